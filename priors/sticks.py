@@ -16,10 +16,10 @@ from npbayes.priors.logspace import log1m_exp_neg_exp, log_softplus
 
 
 class BetaBreak(Distribution):
-    """The law of log(−b·log(1 − v)) for v ~ Beta(a, b).
+    """The law of log(−log(1 − v)) for v ~ Beta(a, b).
 
     A Beta site cannot come closer to 1 than float32's resolution, which biases sticks at small b. This variable has no
-    such limit, and for a = 1 its law does not depend on b, so a learned concentration makes no funnel.
+    such limit, and for a = 1 its law only shifts with log b, so a learned concentration makes no funnel.
     """
 
     arg_constraints = {"a": constraints.positive, "b": constraints.positive}  # noqa: RUF012
@@ -32,16 +32,15 @@ class BetaBreak(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         gammas = jax.random.loggamma(key, jnp.stack([self.a, self.b], -1), (*sample_shape, *self.batch_shape, 2))
-        return jnp.log(self.b) + log_softplus(gammas[..., 0] - gammas[..., 1])
+        return log_softplus(gammas[..., 0] - gammas[..., 1])
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         log_taken, _ = self.log_shares(value)
-        return jnp.asarray((self.a - 1) * log_taken - jnp.exp(value) + value - jnp.log(self.b) - betaln(self.a, self.b))
+        return jnp.asarray((self.a - 1) * log_taken - self.b * jnp.exp(value) + value - betaln(self.a, self.b))
 
     def log_shares(self, value: ArrayLike) -> tuple[Array, Array]:
         """Return log v and log(1 − v)."""
-        log_rate = value - jnp.log(self.b)
-        return log1m_exp_neg_exp(log_rate), -jnp.exp(log_rate)
+        return log1m_exp_neg_exp(jnp.asarray(value)), -jnp.exp(value)
 
 
 def log_weights_from_breaks(log_taken: Array, log_left: Array) -> Array:

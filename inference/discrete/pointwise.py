@@ -1,0 +1,100 @@
+"""The log-likelihood of each row, for leave-one-out cross-validation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jax import Array
+
+from npbayes.inference.discrete.marginal import latent_values, require_all_data
+from npbayes.inference.discrete.plan import CannotSumOut, Plan, make_plan
+from npbayes.inference.discrete.sites import Site
+from npbayes.inference.discrete.structure import ModelStructure
+from npbayes.inference.discrete.tables import add, checked_terms, eliminate, tabulate
+from npbayes.inference.discrete.terms import Model, Values, bind
+
+
+def summed_per_row(structure: ModelStructure) -> dict[str, tuple[str, ...]]:
+    """Return, for each observed site, the discrete sites that `pointwise_log_likelihood` sums out of its rows.
+
+    The log-likelihood is conditional on the drawn values of all other latent sites.
+    """
+    return {name: tuple(sorted(plan.order)) for name, plan in _row_plans(structure).items()}
+
+
+def pointwise_log_likelihood(
+    model: Model,
+    structure: ModelStructure,
+    values: Values,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> dict[str, Array]:
+    """Return the log-likelihood of each row of each observed site, given one draw.
+
+    A row is one element of the site's batch shape. Discrete variables that belong to that row alone are summed out
+    under their law given everything but the row. That is their prior, unless another site also informs them: with two
+    observed sites x and y, the result for y is log p(y_i | x_i), as leaving out y_i alone requires.
+
+    Parameters
+    ----------
+    model, structure, args, kwargs
+        The original model, its description and its arguments. Wrap a model that subsamples in `without_subsampling`.
+    values
+        One draw of all latent sites, discrete ones included, and any fitted `numpyro.param`.
+
+    Returns
+    -------
+    dict
+        An array of each observed site's batch shape. Factors are left out.
+    """
+    require_all_data(structure)
+    bound, values, sites = bind(model, args, kwargs), latent_values(structure, values), structure.sites
+    terms = checked_terms(bound, sites, values)
+    return {
+        name: _summed_rows(bound, sites, name, plan, values)
+        if plan.order
+        else terms[name].sum(tuple(range(-sites[name].num_summed_axes, 0)))
+        for name, plan in _row_plans(structure).items()
+    }
+
+
+def _summed_rows(model: Callable[[], Any], sites: Mapping[str, Site], name: str, plan: Plan, values: Values) -> Array:
+    tables = tabulate(model, sites, plan, values)
+    rows = [plan.term_dims[name][axis] for axis in _row_axes(sites[name])]
+
+    def log_sum(terms: Mapping[str, Any]) -> Array:
+        totals, _ = eliminate(terms.values(), plan, keep=rows)
+        return add(list(totals.values())).arranged(rows)
+
+    others = {term: table for term, table in tables.items() if term != name}
+    return (log_sum(tables) - log_sum(others)).reshape(sites[name].batch_shape)
+
+
+def _row_plans(structure: ModelStructure) -> dict[str, Plan]:
+    sites = structure.sites
+    return {name: _row_plan(sites, sites[name]) for name in structure.names("observed") if not sites[name].is_factor}
+
+
+def _row_plan(sites: Mapping[str, Site], observed: Site) -> Plan:
+    try:
+        return make_plan(sites, _own_sites(sites, observed))
+    except CannotSumOut:
+        return make_plan(sites, ())
+
+
+def _row_axes(observed: Site) -> list[int]:
+    return [axis for axis, size in enumerate(observed.batch_shape) if size > 1]
+
+
+def _own_sites(sites: Mapping[str, Site], observed: Site) -> list[str]:
+    """Find the discrete sites with separate elements for each row that the row reads, directly or through others."""
+    own: list[str] = []
+    frontier: list[tuple[Site, Sequence[int | None]]] = [(observed, _row_axes(observed))]
+    while frontier:
+        reader, row_axes = frontier.pop()
+        for name, followed in reader.reads.items():
+            axes = [axis for row in row_axes for axis in sites[name].parallel_axes if followed[axis] == row]
+            if name not in own and len(axes) == len(row_axes):
+                own.append(name)
+                readers = [site for site in sites.values() if name in site.reads]
+                frontier += [(site, [site.reads[name][axis] for axis in axes]) for site in readers]
+    return own

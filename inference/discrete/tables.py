@@ -1,0 +1,141 @@
+"""Tables of log densities over the joint values of discrete sites, and their exact sums."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import reduce
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from npbayes.inference.discrete.plan import Dim, Plan
+from npbayes.inference.discrete.sites import Site
+from npbayes.inference.discrete.terms import Values, log_terms, run
+from npbayes.priors.logspace import draw_categorical
+
+Axis = str | Dim
+
+
+class Table(NamedTuple):
+    """An array with named axes: a site's name for the joint values of its cell, or a dim."""
+
+    axes: tuple[Axis, ...]
+    array: Array
+
+    def arranged(self, axes: Sequence[Axis]) -> Array:
+        """Return the array with its axes in the given order, and length 1 on those that it lacks."""
+        ordered = self.array.transpose([self.axes.index(axis) for axis in axes if axis in self.axes])
+        return jnp.expand_dims(ordered, [i for i, axis in enumerate(axes) if axis not in self.axes])
+
+    def reduced(self, reduction: Callable[..., Array], axes: Collection[Axis]) -> "Table":
+        """Return the table with some axes reduced away."""
+        positions = tuple(i for i, axis in enumerate(self.axes) if axis in axes)
+        return Table(tuple(axis for axis in self.axes if axis not in axes), reduction(self.array, positions))
+
+
+def combinations(site: Site) -> Array:
+    """Return every joint value of one cell of a site, with shape (combination, *cell_shape)."""
+    digits = np.indices((len(site.support),) * prod(site.cell_shape))
+    return jnp.asarray(site.support.start + digits.reshape(len(digits), -1).T.reshape(-1, *site.cell_shape), int)
+
+
+def lowest_value(site: Site) -> Array:
+    """Return a stand-in for a discrete site, for runs of the model whose kept results do not read it."""
+    return jnp.full(site.shape, site.support.start, int)
+
+
+def checked_terms(model: Callable[[], Any], sites: Mapping[str, Site], values: Values) -> dict[str, Array]:
+    """Return the model's terms, having checked that they are those that `sites` describes."""
+    if missing := [name for name, site in sites.items() if site.kind != "observed" and name not in values]:
+        raise ValueError(f"no value was given for the latent sites {missing}")
+    terms = log_terms(run(model, values))
+    for name in {**sites, **terms}:
+        if name not in sites or name not in terms or terms[name].shape != sites[name].term_shape:
+            raise ValueError(f"site {name!r} is not as it was when the model was inspected; inspect it again")
+    return terms
+
+
+def tabulate(model: Callable[[], Any], sites: Mapping[str, Site], plan: Plan, values: Values) -> dict[str, Table]:
+    """Return a table for each term that reads the planned sites. The model runs once for each set of sites read."""
+    values = {**values, **{name: lowest_value(sites[name]) for name in plan.order}}
+    scopes = {term: tuple(name for name in sites[term].reads if name in plan.dims) for term in plan.term_dims}
+    tables = {}
+    for scope in dict.fromkeys(scopes.values()):
+        kept_axes = {term: dims.keys() for term, dims in plan.term_dims.items() if scopes[term] == scope}
+        for term, array in _tabulate_scope(model, sites, scope, kept_axes, values).items():
+            tables[term] = Table((*scope, *plan.term_dims[term].values()), array)
+    return tables
+
+
+def _tabulate_scope(
+    model: Callable[[], Any],
+    sites: Mapping[str, Site],
+    scope: tuple[str, ...],
+    kept_axes: Mapping[str, Collection[int]],
+    values: Values,
+) -> dict[str, Array]:
+    # Mapping leaves every site its own shape, so the user's code need not broadcast over an extra axis.
+    def try_all(cell: Array) -> dict[str, Array]:
+        tried = {**values, scope[0]: jnp.broadcast_to(cell, sites[scope[0]].shape)}
+        return _tabulate_scope(model, sites, scope[1:], kept_axes, tried)
+
+    if scope:
+        return jax.vmap(try_all)(combinations(sites[scope[0]]))
+    terms = checked_terms(model, sites, values)
+    return {
+        name: terms[name].sum(tuple(axis for axis in range(terms[name].ndim) if axis not in kept))
+        for name, kept in kept_axes.items()
+    }
+
+
+def add(tables: Sequence[Table]) -> Table:
+    """Add log densities. A value ruled out by one table stays so, even where it makes another NaN."""
+
+    def plus(first: Array, second: Array) -> Array:
+        return jnp.where(jnp.isneginf(first) | jnp.isneginf(second), -jnp.inf, first + second)
+
+    axes = tuple(dict.fromkeys(axis for table in tables for axis in table.axes))
+    return Table(axes, reduce(plus, [table.arranged(axes) for table in tables]))
+
+
+def eliminate(
+    tables: Iterable[Table], plan: Plan, keep: Collection[Dim] = ()
+) -> tuple[dict[str, Table], dict[str, Table]]:
+    """Sum out the planned sites.
+
+    Returns
+    -------
+    totals
+        The log sum of each connected group of sites, along the dims in `keep`, under the name of its last site.
+    joints
+        The table from which each site was summed, which is its law given the sites summed after it.
+    """
+    pending, totals, joints = list(tables), {}, {}
+    for name in plan.order:
+        joints[name] = add([table for table in pending if name in table.axes])
+        pending = [table for table in pending if name not in table.axes]
+        summed = joints[name].reduced(_log_sum_exp, [name])
+        neighbours = [axis for axis in summed.axes if isinstance(axis, str)]
+        finished = set(plan.dims[name]).difference(keep, *(plan.dims[other] for other in neighbours))
+        summed = summed.reduced(jnp.sum, finished)
+        if neighbours:
+            pending.append(summed)
+        else:
+            totals[name] = summed
+    return totals, joints
+
+
+def _log_sum_exp(array: Array, axes: tuple[int, ...]) -> Array:
+    """Sum in logs. A slice with nothing possible gives −inf and a zero gradient, where the usual one is NaN."""
+    possible = ~jnp.isneginf(array).all(axes, keepdims=True)
+    total = jax.nn.logsumexp(jnp.where(possible, array, 0.0), axes, keepdims=True)
+    return jnp.where(possible, total, -jnp.inf).squeeze(axes)
+
+
+def draw_possible(key: Array, logits: Array) -> Array:
+    """Draw indices along the first axis. Rounding in a cumulative sum never selects one whose logit is −inf."""
+    drawn = draw_categorical(key, logits, axis=0)
+    possible = jnp.take_along_axis(logits, drawn[None], 0)[0] > -jnp.inf
+    return jnp.where(possible, drawn, logits.argmax(0))

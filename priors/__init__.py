@@ -1,6 +1,39 @@
 """Random measures, their closed forms, and component families, for the zoo and for users' own models."""
 
-from npbayes.priors.counts import expected_num_clusters, num_clusters_pmf, truncation_for
+from npbayes.priors.buffet import IndianBuffetProcess
+from npbayes.priors.counts import (
+    concentration_for_clusters,
+    concentration_for_features,
+    expected_num_clusters,
+    expected_num_features,
+    num_clusters_pmf,
+    num_features_pmf,
+    truncation_for,
+)
+from npbayes.priors.dependent import dependent_sticks, hdp_weights
+from npbayes.priors.dirichlet_process import DirichletProcess
+from npbayes.priors.features import beta_bernoulli, ibp_sticks, log_odds
+from npbayes.priors.restaurant import ChineseRestaurantProcess
+from npbayes.priors.shrinkage import cumulative_shrinkage_loadings, multiplicative_gamma_scales
 from npbayes.priors.sticks import stick_breaking
 
-__all__ = ["expected_num_clusters", "num_clusters_pmf", "stick_breaking", "truncation_for"]
+__all__ = [
+    "ChineseRestaurantProcess",
+    "DirichletProcess",
+    "IndianBuffetProcess",
+    "beta_bernoulli",
+    "concentration_for_clusters",
+    "concentration_for_features",
+    "cumulative_shrinkage_loadings",
+    "dependent_sticks",
+    "expected_num_clusters",
+    "expected_num_features",
+    "hdp_weights",
+    "ibp_sticks",
+    "log_odds",
+    "multiplicative_gamma_scales",
+    "num_clusters_pmf",
+    "num_features_pmf",
+    "stick_breaking",
+    "truncation_for",
+]

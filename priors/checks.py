@@ -18,7 +18,7 @@ def check_count(name: str, value: object, lowest: int = 0) -> None:
 def check_numbers(**arguments: ArrayLike) -> None:
     """Refuse anything but single real numbers."""
     for name, value in arguments.items():
-        if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf":
+        if np.ndim(value) or not (isinstance(value, jax.core.Tracer) or np.asarray(value).dtype.kind in "iuf"):
             raise TypeError(f"{name} must be a single number, not {value!r}")
 
 

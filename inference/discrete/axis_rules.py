@@ -13,11 +13,13 @@ Rule = Callable[[JaxprEqn, int, int], int | None]
 
 _ELEMENTWISE = """
     abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp complex conj
-    convert_element_type copy cos cosh device_put digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt igamma
-    igammac imag integer_pow is_finite le lgamma log log1p log2 logistic lt max min mul ne neg nextafter not
-    one_minus_square or polygamma pow real reduce_precision regularized_incomplete_beta rem round rsqrt select_n
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor zeta
+    convert_element_type copy cos cosh cospi digamma div eq eq_to erf erf_inv erfc exp exp2 expm1 floor ge gt igamma
+    igammac imag integer_pow is_finite le le_to lgamma log log1p log2 logistic lt lt_to max min mul ne neg nextafter
+    not one_minus_square or polygamma polynomial pow real reduce_precision regularized_incomplete_beta rem round
+    rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square
+    stop_gradient sub tan tanh xor zeta
 """
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 _REDUCTIONS = "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor"
 _ALONG_AN_AXIS = "cumlogsumexp cummax cummin cumprod cumsum split"
 _SCATTERS = "scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub"
@@ -107,7 +109,7 @@ _RULES: dict[str, Rule] = {
     **_for_each(_REDUCTIONS, lambda eq, _, axis: _after_removing(axis, eq.params["axes"])),
     **_for_each(_ALONG_AN_AXIS, lambda eq, _, axis: _unless(axis == eq.params["axis"], axis)),
     **_for_each("concatenate sort", lambda eq, _, axis: _unless(axis == eq.params["dimension"], axis)),
-    **_for_each("slice dynamic_slice dynamic_update_slice tile", _elementwise),
+    **_for_each("bitcast_convert_type device_put dynamic_slice dynamic_update_slice slice tile", _elementwise),
     **_for_each(_SCATTERS, _scatter),
     **_for_each(_MATRIX_FUNCTIONS, _matrix_function),
     "broadcast_in_dim": lambda eq, _, axis: eq.params["broadcast_dimensions"][axis],

@@ -92,8 +92,7 @@ class EnumeratedGibbs(MCMCKernel):
         names = [name for name in sites if name in state.z]
         z, faults = sweep(key, bind(self.model, model_args, kwargs), sites, names, {**fixed, **state.z})
         if self._warn:
-            first = (faults > 0) & (state.num_faults == 0)
-            jax.lax.cond(first, lambda: jax.debug.callback(_warn_of_fault, first), lambda: None)
+            _warn_if((faults > 0) & (state.num_faults == 0))
         # Saturating keeps a long faulty run from wrapping round to zero.
         return EnumeratedGibbsState(z, jnp.minimum(state.num_faults + faults, 2**30), rng_key)
 
@@ -178,11 +177,18 @@ def _find_possible(
     return jax.lax.while_loop(impossible, retry, (jnp.array(0), z))[1]
 
 
-def _warn_of_fault(happened: Array) -> None:
-    if happened:  # Under `jax.vmap` both branches of a `cond` run.
+def _warn_if(faulty: Array) -> None:
+    def warn() -> None:
         warnings.warn(
             "EnumeratedGibbs met a log density that is NaN or +inf, or a discrete variable with no possible value. "
             "The draws may not follow the posterior; check the model and the data.",
             RuntimeWarning,
             stacklevel=1,
         )
+
+    def call_back(pending: Array) -> Array:
+        jax.debug.callback(warn)
+        return jnp.zeros_like(pending)
+
+    # With chains under `jax.vmap`, a `cond` would call Python at every step. A loop does so only on a fault.
+    jax.lax.while_loop(lambda pending: pending, call_back, faulty)

@@ -40,7 +40,7 @@ class Links:
 
     def _follow(self, source: str, label: Label) -> Any:
         outputs = propagate(self._jaxpr, [label if name == source else FREE for name in self._inputs])
-        return jax.tree.structure(self._shapes).unflatten(outputs)
+        return jax.tree.unflatten(jax.tree.structure(self._shapes), outputs)
 
     def _read_by(self, part: str, name: str) -> tuple[str, ...]:
         def reads(labels: Any) -> bool:

@@ -1,7 +1,7 @@
 """Tables of log densities over the joint values of discrete sites, and their exact sums."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.inference.discrete.compact import call_compactly
 from npbayes.inference.discrete.plan import Dim, Plan
 from npbayes.inference.discrete.sites import Site
 from npbayes.inference.discrete.terms import Values, log_terms, run
@@ -76,18 +77,20 @@ def _tabulate_scope(
     kept_axes: Mapping[str, Collection[int]],
     values: Values,
 ) -> dict[str, Array]:
-    # Mapping leaves every site its own shape, so the user's code need not broadcast over an extra axis.
-    def try_all(cell: Array) -> dict[str, Array]:
-        tried = {**values, scope[0]: jnp.broadcast_to(cell, sites[scope[0]].shape)}
-        return _tabulate_scope(model, sites, scope[1:], kept_axes, tried)
+    def terms_at(*tried: Array) -> dict[str, Array]:
+        terms = checked_terms(model, sites, {**values, **dict(zip(scope, tried, strict=True))})
+        return {
+            name: terms[name].sum(tuple(axis for axis in range(terms[name].ndim) if axis not in kept))
+            for name, kept in kept_axes.items()
+        }
 
-    if scope:
-        return jax.vmap(try_all)(combinations(sites[scope[0]]))
-    terms = checked_terms(model, sites, values)
-    return {
-        name: terms[name].sum(tuple(axis for axis in range(terms[name].ndim) if axis not in kept))
-        for name, kept in kept_axes.items()
-    }
+    # Mapping leaves every site its own shape, so the user's code need not broadcast over an extra axis.
+    def try_all(*cells: Array) -> dict[str, Array]:
+        if len(cells) < len(scope):
+            return jax.vmap(partial(try_all, *cells))(combinations(sites[scope[len(cells)]]))
+        return dict(call_compactly(terms_at, cells, [sites[name].shape for name in scope]))
+
+    return try_all()
 
 
 def add(tables: Sequence[Table]) -> Table:

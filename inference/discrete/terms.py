@@ -24,7 +24,7 @@ def bind(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None) ->
 def run(model: Callable[[], Any], values: Values) -> Trace:
     """Trace a model at the given values, out of sight of any enclosing handler."""
     with handlers.block(), handlers.seed(rng_seed=0):
-        return handlers.trace(handlers.substitute(model, data=dict(values))).get_trace()
+        return dict(handlers.trace(handlers.substitute(model, data=dict(values))).get_trace())
 
 
 def log_terms(trace: Trace) -> dict[str, Array]:

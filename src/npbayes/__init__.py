@@ -1,0 +1,30 @@
+"""Bayesian nonparametric models on NumPyro, JAX and ArviZ.
+
+The public names are those in ``__all__`` here and in `npbayes.datasets`, `npbayes.priors` and `npbayes.testing`.
+"""
+
+from npbayes import datasets, priors, testing
+from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.fitting import fit
+from npbayes.inference.options import NUTS, SVI, Gibbs
+from npbayes.inference.result import Fit, load
+from npbayes.models import DPMixture, PitmanYorMixture
+from npbayes.priors.components.gaussian import Gaussian
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NUTS",
+    "SVI",
+    "DPMixture",
+    "DiagnosticWarning",
+    "Fit",
+    "Gaussian",
+    "Gibbs",
+    "PitmanYorMixture",
+    "datasets",
+    "fit",
+    "load",
+    "priors",
+    "testing",
+]

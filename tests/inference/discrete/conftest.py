@@ -18,21 +18,21 @@ from scipy.special import softmax
 from npbayes.inference.discrete import inspect_model
 
 Y = np.array([-0.8, 0.3, 1.4, 0.6])
-LOC = np.array([-1.0, 0.2, 1.1])
+LOC = (-1.0, 0.2, 1.1)  # Not an array, whose dtype JAX would remember when 64 bits are switched on.
 
 
 def mixture(y):
     shift = sample("shift", dist.Normal())
     with plate("row", len(y)):
         z = sample("z", dist.Categorical(np.array([0.5, 0.3, 0.2])))
-        sample("y", dist.StudentT(4.0, deterministic("mean", jnp.add(LOC, shift)[z]), 0.8), obs=y)
+        sample("y", dist.StudentT(4.0, deterministic("mean", jnp.add(np.array(LOC), shift)[z]), 0.8), obs=y)
 
 
 def features(y):
     shift = sample("shift", dist.Normal())
     with plate("row", len(y)):
         z = sample("z", dist.Bernoulli(np.array([0.6, 0.4, 0.3])).to_event(1))
-        sample("y", dist.Normal(z @ np.stack([LOC, LOC**2], 1) + shift, 0.7).to_event(1), obs=y)
+        sample("y", dist.Normal(z @ np.stack([LOC, np.square(LOC)], 1) + shift, 0.7).to_event(1), obs=y)
 
 
 def two_sites(y):
@@ -61,7 +61,7 @@ def change_point(y):
 def groups(y):
     shift = sample("shift", dist.Normal())
     with plate("group", 2, dim=-1):
-        kind = sample("kind", dist.Categorical(logits=LOC))
+        kind = sample("kind", dist.Categorical(logits=np.array(LOC)))
         with plate("row", 2, dim=-2):
             z = sample("z", dist.Bernoulli(logits=kind - 1.0))
             sample("y", dist.Normal(shift * kind + z, 0.8), obs=y)
@@ -87,7 +87,7 @@ def local_continuous(y):
 
 def counted(y):
     shift = sample("shift", dist.Normal())
-    z = sample("z", dist.Categorical(logits=LOC).expand([len(y)]))
+    z = sample("z", dist.Categorical(logits=np.array(LOC)).expand([len(y)]))
     factor("crowding", -0.3 * (jnp.bincount(z, length=3) ** 2).sum())
     sample("y", dist.Normal(shift + z, 1.2).to_event(1), obs=y)
 

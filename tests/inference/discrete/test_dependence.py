@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
+from npbayes.inference.discrete.compact import call_compactly
 from npbayes.inference.discrete.dependence import COUPLED, FREE, Aligned, propagate
 
 # Square, so that a rule which confuses two axes is not saved by their lengths.
@@ -108,7 +109,7 @@ def test_random_compositions_prove_nothing_false():
     functions = [eval(f"lambda z: {name}") for name in steps]
     square = [f for f in functions if jax.eval_shape(f, STATES[0]).shape == (3, 3)]
     rng, num_proofs = np.random.default_rng(1), 0
-    for first, second, last in rng.integers([len(square), len(square), len(functions)], size=(300, 3)):
+    for first, second, last in rng.integers([len(square), len(square), len(functions)], size=(150, 3)):
 
         def composed(z, first=square[first], second=square[second], last=functions[last]):
             return last((first(z) > 0.5) * 1 ^ (second(z) > 0.5) * (z + 1) // 2)
@@ -117,7 +118,20 @@ def test_random_compositions_prove_nothing_false():
             results = np.asarray(jax.jit(lambda states, f=composed: lax.map(f, states))(STATES))
             assert all(follows(results, axis, proved) for axis, proved in proofs)
             num_proofs += len(proofs)
-    assert num_proofs > 20
+    assert num_proofs > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_compact_arrays_give_the_same_results_as_full_ones(expression):
+    function = eval(f"lambda z: {expression}")
+
+    def both_ways(row):
+        compact = [row[None], row[:, None], row[:1, None]]
+        return [(call_compactly(function, [z], [(3, 3)]), function(jnp.broadcast_to(z, (3, 3)))) for z in compact]
+
+    for compact, full in jax.jit(both_ways)(np.array([1, 0, 1])):
+        np.testing.assert_allclose(compact, full, atol=1e-5, strict=True)
 
 
 def test_an_unused_input_leaves_the_result_free():

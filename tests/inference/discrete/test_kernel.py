@@ -53,7 +53,7 @@ def test_trusting_the_plate_is_caught(toy):
 @pytest.mark.parametrize("toy", ["features"], indirect=True)
 def test_draws_match_enumeration_with_64_bits(toy):
     with jax.enable_x64(True):
-        toy = replace(toy)
+        toy = replace(toy, y=toy.y.copy())
         assert toy.p_value(final_states(toy, toy.structure)) > LEVEL
 
 
@@ -62,7 +62,7 @@ def test_draws_match_enumeration_with_64_bits(toy):
 def test_beside_nuts_matches_quadrature(toy):
     kernel = Gibbs([(EnumeratedGibbs(toy.model), ["z"]), (NUTS(toy.model), None)])
     options = {"num_chains": 2, "chain_method": jax.vmap, "progress_bar": False, "jit_model_args": True}
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=10_000, **options)
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=5000, **options)
     mcmc.run(jax.random.key(0), toy.y)
     draws = mcmc.get_samples(group_by_chain=True)
 

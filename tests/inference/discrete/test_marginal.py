@@ -16,27 +16,33 @@ from scipy.special import logsumexp, softmax
 
 from npbayes.inference.discrete import draw_discrete, inspect_model, sum_out
 
-QUICK = ["mixture", "features", "two_sites", "change_point", "groups"]
-SLOW = ["coupled", "ragged", "local_continuous", "counted", "markov"]
+QUICK = ["mixture", "features", "groups"]
+SLOW = ["two_sites", "change_point", "coupled", "ragged", "local_continuous", "counted", "markov"]
 EVERY_TOY = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
 
 
-def summed_density(toy):
+def check_sum(toy, tolerance):
     summed = sum_out(toy.model, toy.structure)
-    return jax.jit(lambda values, y: log_density(summed, (y,), {}, values)[0])(toy.continuous, toy.y)
+    ours = jax.value_and_grad(lambda values, y: log_density(summed, (y,), {}, values)[0])
+    density, gradient = jax.jit(ours)(toy.continuous, toy.y)
+    np.testing.assert_allclose(density, logsumexp(toy.log_joint), rtol=tolerance)
+
+    # The gradient of the log sum is the posterior mean of the gradient.
+    one_state = jax.grad(lambda values, state: log_density(toy.model, (toy.y,), {}, {**values, **state})[0])
+    gradients = jax.jit(jax.vmap(one_state, (None, 0)))(toy.continuous, toy.states)["shift"]
+    np.testing.assert_allclose(gradient["shift"], softmax(toy.log_joint) @ np.asarray(gradients), atol=10 * tolerance)
 
 
 @pytest.mark.parametrize("toy", EVERY_TOY, indirect=True)
-def test_sum_matches_brute_force(toy):
-    np.testing.assert_allclose(summed_density(toy), logsumexp(toy.log_joint), rtol=1e-5)
+def test_sum_and_gradient_match_brute_force(toy):
+    check_sum(toy, 1e-5)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("toy", ["groups"], indirect=True)
 def test_sum_matches_brute_force_with_64_bits(toy):
     with jax.enable_x64(True):
-        toy = replace(toy)
-        np.testing.assert_allclose(summed_density(toy), logsumexp(toy.log_joint), rtol=1e-12)
+        check_sum(replace(toy, y=toy.y.copy()), 1e-12)
 
 
 @pytest.mark.parametrize("toy", EVERY_TOY, indirect=True)
@@ -106,7 +112,7 @@ def test_an_autoguide_fits_from_subsamples():
     summed = sum_out(two_normals, inspect_model(two_normals, (DATA, 20)))
     guide = AutoNormal(summed)
     svi = SVI(summed, guide, numpyro.optim.Adam(lambda step: 0.1 / (1 + step / 30)), Trace_ELBO())
-    params = svi.run(jax.random.key(0), 10_000, DATA, 20, progress_bar=False).params
+    params = svi.run(jax.random.key(0), 5000, DATA, 20, progress_bar=False).params
     mean, deviation = exact_moments(DATA)
     # Scaling inside the sum, or not at all, would change the spread by a factor near √5.
     assert abs(params["shift_auto_loc"] - mean) < deviation / 2

@@ -1,0 +1,126 @@
+"""Tables as users have them, turned into checked arrays that remember their row and column labels."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+LARGEST_VALUE = 1e100
+
+
+@dataclass(frozen=True)
+class Table:
+    """Finite float64 `values` of shape (rows, columns). `flat` says that they came as one series."""
+
+    values: NDArray[np.float64]
+    rows: pd.Index
+    columns: pd.Index
+    flat: bool
+
+    def like(self, values: NDArray[Any]) -> pd.DataFrame | pd.Series:
+        """Give new rows this table's column names and form."""
+        if self.flat:
+            return pd.Series(values[:, 0], name=self.columns[0])
+        return pd.DataFrame(values, columns=self.columns)
+
+
+def read_table(data: Any, argument: str = "data") -> Table:
+    """Read a data frame, series, array, list or dict of columns. Errors call it `argument`."""
+    labelled = _to_pandas(data, argument)
+    flat = isinstance(labelled, pd.Series)
+    frame = labelled.to_frame() if flat else labelled
+    if 0 in frame.shape:
+        raise ValueError(f"{argument} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns")
+    if frame.columns.has_duplicates:
+        raise ValueError(f"{argument} has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
+    values = np.column_stack([_numbers(column, f"column {name!r} of {argument}") for name, column in frame.items()])
+    return Table(values, frame.index, frame.columns, flat)
+
+
+def read_like(data: Any, fitted: Table, argument: str) -> Table:
+    """Read new rows for a fitted table: by column name if both have names, and otherwise by position."""
+    labelled = _to_pandas(data, argument)
+    if isinstance(labelled, pd.Series) and len(fitted.columns) > 1:
+        if _is_named(labelled.index) and set(fitted.columns) <= set(labelled.index):
+            labelled = labelled.to_frame().T
+        else:
+            raise ValueError(f"{argument} must be a table with {len(fitted.columns)} columns; write one row as [row]")
+    if isinstance(labelled, pd.DataFrame):
+        absent = [name for name in fitted.columns if name not in labelled.columns]
+        if _is_named(labelled.columns) and not absent:
+            labelled = labelled[list(fitted.columns)]
+        elif _is_named(labelled.columns) and _is_named(fitted.columns):
+            raise ValueError(f"{argument} lacks the fitted column {absent[0]!r}; it has {list(labelled.columns)}")
+        elif labelled.shape[1] != len(fitted.columns):
+            raise ValueError(f"{argument} has {labelled.shape[1]} columns, and the fitted data {len(fitted.columns)}")
+    return read_table(labelled, argument)
+
+
+def _is_named(labels: pd.Index) -> bool:
+    return not labels.equals(pd.RangeIndex(len(labels)))
+
+
+def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data
+    if data is None or isinstance(data, str | bytes | PathLike | set):
+        hint = "; read a file with pandas first" if isinstance(data, str | PathLike) else ""
+        raise TypeError(f"{argument} must be a table or an array, not {type(data).__name__}{hint}")
+    if hasattr(data, "to_pandas"):  # Polars, Arrow and xarray
+        return data.to_pandas()
+    if hasattr(data, "toarray"):
+        raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray()")
+    if isinstance(data, dict):
+        return pd.DataFrame({name: np.atleast_1d(v) if np.isscalar(v) else v for name, v in data.items()})
+    try:
+        array = np.atleast_1d(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data))
+    except ValueError as error:
+        raise ValueError(f"the rows of {argument} differ in length") from error
+    if array.ndim > 2:
+        raise ValueError(f"{argument} must have one or two dimensions, not the shape {array.shape}")
+    if array.dtype.names or (array.size and isinstance(array.flat[0], dict)):
+        return pd.DataFrame(data)
+    return pd.Series(array) if array.ndim == 1 else pd.DataFrame(array)
+
+
+def _numbers(column: pd.Series, place: str) -> NDArray[np.float64]:
+    if column.dtype.kind in "mMc":
+        raise TypeError(f"{place} holds {column.dtype} values; convert it to real numbers or drop it")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        raise TypeError(f"{place} is categorical, and only number columns can be fitted; drop it")
+    if column.dtype.kind not in "biuf":
+        column = _parse_text(column, place)
+    values: NDArray[np.float64] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if (missing := np.isnan(values)).any():
+        raise ValueError(
+            f"{place} has missing values ({missing.sum()} in all, the first in row {_first(column, missing)!r}), "
+            "which are not supported; drop those rows with .dropna() or fill them in"
+        )
+    if (huge := np.abs(values) > LARGEST_VALUE).any():
+        raise ValueError(
+            f"{place} holds {values[huge][0]} in row {_first(column, huge)!r}; "
+            f"values must be finite and within ±{LARGEST_VALUE:g}"
+        )
+    return values
+
+
+def _parse_text(column: pd.Series, place: str) -> pd.Series:
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    unreadable = (numbers.isna() & column.notna()).to_numpy()
+    if not unreadable.any():
+        return numbers
+    value = column[unreadable].iloc[0]
+    if str(value).strip().replace(",", "").replace(".", "").lstrip("+-").isdigit():
+        advice = "read the file with pandas' decimal= or thousands= option"
+    elif numbers.notna().any():
+        advice = "correct it, or read the file with pandas' na_values= option and drop the row"
+    else:
+        advice = "only number columns can be fitted, so drop it"
+    raise TypeError(f"{place} holds {value!r} in row {_first(column, unreadable)!r}, which is not a number; {advice}")
+
+
+def _first(column: pd.Series, found: NDArray[np.bool_]) -> Any:
+    return column.index[found][:1].tolist()[0]

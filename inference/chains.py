@@ -1,0 +1,95 @@
+"""The one runner: chains side by side, warm-up, thinning, progress, interruption and checkpoints."""
+
+import os
+import threading
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from npbayes.inference.checkpoint import Checkpoint
+from npbayes.inference.options import Schedule
+from npbayes.inference.progress import Progress, stack_padded
+from npbayes.inference.protocol import Draws, Sampler
+
+# Chains take turns this long, so that all have draws when the user interrupts.
+_TURN_SECONDS = 0.2
+
+
+def run_chains(
+    sampler: Sampler, schedule: Schedule, seed: np.random.SeedSequence, bar: tqdm, checkpoint: Checkpoint | None = None
+) -> Draws:
+    """Run the chains on every core. After Ctrl-C, return the draws that all of them have made.
+
+    Each step has its own key, so the draws do not depend on when a chain pauses.
+    """
+    stop = threading.Event()
+    chains = [
+        _Chain(sampler, schedule, child.generate_state(4 * schedule.num_steps + 4).reshape(-1, 2, 2), stop)
+        for child in seed.spawn(schedule.num_chains)
+    ]
+    progress = checkpoint.restore(lambda: sampler.init(chains[0].keys[0, 0])) if checkpoint else None
+    progress = progress or [Progress() for _ in chains]
+    bar.reset(schedule.num_chains * schedule.num_steps)
+    try:
+        _take_turns(chains, progress, bar, checkpoint)
+    except KeyboardInterrupt:
+        if not all(chain.draws for chain in progress):
+            raise
+    finally:
+        if checkpoint and all(chain.state is not None for chain in progress):
+            checkpoint.save(progress)
+    num_draws = min(len(chain.draws) for chain in progress)
+    stacked = stack_padded([draw for chain in progress for draw in chain.draws[:num_draws]])
+    return {name: values.reshape(len(chains), num_draws, *values.shape[1:]) for name, values in stacked.items()}
+
+
+@dataclass(frozen=True)
+class _Chain:
+    sampler: Sampler
+    schedule: Schedule
+    keys: NDArray[Any]
+    stop: threading.Event
+
+    def advance(self, progress: Progress, x64: bool) -> Progress:
+        deadline = time.perf_counter() + _TURN_SECONDS
+        step, draws = progress.step, []
+        with jax.enable_x64(x64):  # the caller's setting holds only in the caller's thread
+            state = self.sampler.init(self.keys[0, 0]) if progress.state is None else progress.state
+            while step < self.schedule.num_steps and time.perf_counter() < deadline and not self.stop.is_set():
+                step += 1
+                state = jax.block_until_ready(self.sampler.step(self.keys[step, 0], state))
+                if self.schedule.keeps(step):
+                    draws.append({k: np.array(v) for k, v in self.sampler.record(self.keys[step, 1], state).items()})
+        return Progress(step, state, progress.draws + tuple(draws))
+
+
+def _take_turns(chains: list[_Chain], progress: list[Progress], bar: tqdm, checkpoint: Checkpoint | None) -> None:
+    """Give each free core to the chain that is furthest behind, and keep `progress` current."""
+    num_workers, schedule = min(len(chains), _num_cores()), chains[0].schedule
+    running: dict[Future[Progress], int] = {}
+    with ThreadPoolExecutor(num_workers, thread_name_prefix="npbayes") as pool:
+        try:
+            while unfinished := [i for i, chain in enumerate(progress) if chain.step < schedule.num_steps]:
+                waiting = sorted(set(unfinished) - set(running.values()), key=lambda i: progress[i].step)
+                for i in waiting[: num_workers - len(running)]:
+                    running[pool.submit(chains[i].advance, progress[i], bool(jax.enable_x64.value))] = i
+                for future in wait(running, _TURN_SECONDS, FIRST_COMPLETED).done:
+                    progress[running[future]] = future.result()
+                    del running[future]
+                warming = min(chain.step for chain in progress) < schedule.num_warmup
+                bar.set_description("warming up" if warming else "drawing", refresh=False)
+                bar.update(sum(chain.step for chain in progress) - bar.n)
+                if checkpoint and checkpoint.is_due() and all(chain.state is not None for chain in progress):
+                    checkpoint.save(progress)
+        finally:
+            chains[0].stop.set()
+
+
+def _num_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,83 @@
+"""Scalar hyperparameters, each a fixed number or learned under a NumPyro distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpyro.distributions import Distribution, biject_to
+
+from npbayes.inference.slice import slice_step
+
+Hyperparameter = float | Distribution
+Values = dict[str, Array]
+
+
+def checked_hyperparameter(name: str, value: Any, lowest: float, highest: float = np.inf) -> Hyperparameter:
+    """Return a number as a float. Refuse a prior that is not for one real number between the bounds."""
+    if not isinstance(value, Distribution):
+        number = np.asarray(value)[()] if hasattr(value, "shape") else value
+        if isinstance(number, bool) or not isinstance(number, Real):
+            raise TypeError(f"{name} must be a number or a NumPyro distribution, not {value!r}")
+        return float(number)
+    if value.shape() or value.is_discrete:
+        raise ValueError(f"the prior on {name} must be a continuous distribution of one number")
+    low, high = getattr(value.support, "lower_bound", -np.inf), getattr(value.support, "upper_bound", np.inf)
+    if low < lowest or high > highest:
+        raise ValueError(f"the prior on {name} must lie between {lowest} and {highest}, not between {low} and {high}")
+    return value
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Hyperparameters:
+    """A model's hyperparameters. A `position` holds the learned ones, unconstrained and in order of name."""
+
+    fixed: dict[str, Any]
+    priors: dict[str, Distribution]
+
+    @classmethod
+    def of(cls, **given: Hyperparameter) -> "Hyperparameters":
+        priors = {name: value for name, value in given.items() if isinstance(value, Distribution)}
+        return cls({name: value for name, value in given.items() if name not in priors}, priors)
+
+    def start(self, rng: np.random.Generator) -> Any:
+        return rng.uniform(-1, 1, len(self.priors)).astype(jnp.result_type(float))
+
+    def sample(self) -> Values:
+        return self.fixed | {name: numpyro.sample(name, prior) for name, prior in sorted(self.priors.items())}
+
+    def learned(self, position: Array) -> Values:
+        priors = sorted(self.priors.items())
+        return {name: biject_to(prior.support)(position[i]) for i, (name, prior) in enumerate(priors)}
+
+    def values(self, position: Array) -> Values:
+        return self.fixed | self.learned(position)
+
+    def log_prior(self, position: Array) -> Array:
+        total = jnp.zeros(())
+        for i, (name, value) in enumerate(self.learned(position).items()):
+            prior = self.priors[name]
+            total += prior.log_prob(value) + biject_to(prior.support).log_abs_det_jacobian(position[i], value)
+        return total
+
+    def update(self, key: Array, position: Array, log_likelihood: Callable[[Values], Array]) -> Array:
+        """Take one exact step on their posterior."""
+        if not self.priors:
+            return position
+        return slice_step(key, lambda point: self.log_prior(point) + log_likelihood(self.values(point)), position)
+
+    def improve(self, position: Array, log_likelihood: Callable[[Values], Array]) -> Array:
+        """Move towards their posterior mode, never downhill, by the best of several steps along each axis."""
+        if not self.priors:
+            return position
+        lengths = np.array([-1, -0.3, -0.1, -0.03, 0.03, 0.1, 0.3, 1])
+        steps = np.concatenate([np.zeros((1, len(position))), np.kron(np.eye(len(position)), lengths[:, None])])
+        points = position + steps.astype(position.dtype)
+        heights = jax.vmap(lambda point: self.log_prior(point) + log_likelihood(self.values(point)))(points)
+        return points[jnp.argmax(jnp.where(jnp.isfinite(heights), heights, -jnp.inf))]

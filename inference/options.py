@@ -1,0 +1,112 @@
+"""The options of each engine, and the length of a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar
+
+
+def check_count(name: str, value: object, least: int = 1, *, optional: bool = False) -> None:
+    """Refuse a value that is not an integer of at least `least`."""
+    if optional and value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gibbs:
+    """Gibbs sampling: discrete variables are drawn from their enumerated conditionals.
+
+    Parameters
+    ----------
+    collapsed
+        Whether a mixture integrates out weights and parameters and moves one row at a time, or draws them and moves
+        all rows at once. Both have the same posterior. By default the faster is used.
+    sweeps_per_draw
+        Sweeps of a zoo model between draws. By default small data get more, since their sweeps cost little.
+    """
+
+    name: ClassVar[str] = "gibbs"
+    collapsed: bool | None = None
+    sweeps_per_draw: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.collapsed not in (None, True, False):
+            raise TypeError(f"collapsed must be True, False or None, not {self.collapsed!r}")
+        check_count("sweeps_per_draw", self.sweeps_per_draw, optional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NUTS:
+    """The No-U-Turn sampler. Discrete variables are summed out, and drawn afterwards.
+
+    Parameters
+    ----------
+    target_accept_prob
+        Raise it towards 1 for smaller steps and fewer divergences.
+    max_tree_depth
+        A draw takes at most 2 to this power gradients.
+    dense_mass
+        Whether to adapt a full mass matrix.
+    """
+
+    name: ClassVar[str] = "nuts"
+    target_accept_prob: float = 0.8
+    max_tree_depth: int = 10
+    dense_mass: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.target_accept_prob < 1:
+            raise ValueError(f"target_accept_prob must be between 0 and 1, not {self.target_accept_prob}")
+        check_count("max_tree_depth", self.max_tree_depth)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVI:
+    """Variational inference: fast, approximate, and usually too sure of itself.
+
+    Parameters
+    ----------
+    num_steps
+        The most steps to take. The search stops sooner if the bound settles.
+    batch_size
+        Rows in a step of a zoo model. By default a step uses them all.
+    guide
+        For your own model: a NumPyro guide, or an autoguide class.
+    """
+
+    name: ClassVar[str] = "svi"
+    num_steps: int | None = None
+    batch_size: int | None = None
+    guide: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_count("num_steps", self.num_steps, optional=True)
+        check_count("batch_size", self.batch_size, optional=True)
+        if not (self.guide is None or callable(self.guide)):
+            raise TypeError(f"guide must be a NumPyro guide or an autoguide class, not {self.guide!r}")
+
+
+Engine = Gibbs | NUTS | SVI
+ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Gibbs, NUTS, SVI)}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Each chain takes `num_warmup` steps, then keeps every `thinning`-th until it has `num_draws`."""
+
+    num_chains: int
+    num_warmup: int
+    num_draws: int
+    thinning: int
+
+    @property
+    def num_steps(self) -> int:
+        return self.num_warmup + self.num_draws * self.thinning
+
+    def keeps(self, step: int) -> bool:
+        """Say whether the state after this step, counted from 1, is a draw."""
+        return step > self.num_warmup and (step - self.num_warmup) % self.thinning == 0

@@ -1,0 +1,92 @@
+"""What a model offers the engines. A zoo model binds its data into a `Problem`, and the rest follows from that."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.result import Fit, Run
+
+Key = Any
+"""A raw JAX key: two uint32, which a step outside JAX can use as its seed."""
+
+Draws = dict[str, NDArray[Any]]
+"""Arrays of shape (chain, draw, ...)."""
+
+
+class Sampler(Protocol):
+    """A Markov chain as pure functions of a key and a state, which is a pytree of arrays.
+
+    The runner calls these from Python, so each compiles what it needs, in JAX or Numba, and a state may change shape.
+    """
+
+    @property
+    def algorithm(self) -> str:
+        """A phrase for the report."""
+
+    def init(self, key: Key) -> Any: ...
+
+    def step(self, key: Key, state: Any) -> Any: ...
+
+    def record(self, key: Key, state: Any) -> Mapping[str, Any]:
+        """Return the arrays of one draw. Those whose length varies between draws are padded with zeros."""
+
+
+class Ascent(Protocol):
+    """A variational optimisation."""
+
+    @property
+    def most_steps(self) -> int:
+        """The default limit on the steps."""
+
+    def climb(self, key: Key, most_steps: int) -> Iterator["Foothold"]:
+        """Yield the best approximation so far, again and again, and end when the bound has settled."""
+
+    def sampler(self, state: Any, schedule: Schedule) -> Sampler:
+        """Return a sampler of draws from the approximation."""
+
+
+@dataclass(frozen=True)
+class Foothold:
+    """A variational state, its evidence lower bound, and the steps taken in all."""
+
+    state: Any
+    bound: float
+    num_steps: int
+
+
+class Problem(Protocol):
+    """A model with its data, checked and ready for any engine."""
+
+    def choose_method(self) -> tuple[str, str]:
+        """Return the engine for ``method="auto"``, and why."""
+
+    def prepare(self, engine: Engine) -> "Problem":
+        """Return the problem as this engine will fit it, or refuse before anything compiles."""
+
+    def default_length(self, engine: Engine) -> tuple[int, int]:
+        """Return the warm-up steps and draws of a chain."""
+
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler: ...
+
+    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler: ...
+
+    def svi(self, options: SVI) -> Ascent: ...
+
+    def enlarged(self, draws: Draws) -> "Problem | None":
+        """Return a problem to fit in place of this one, if the draws show that an automatic truncation binds."""
+
+    def result(self, draws: Draws, run: Run) -> Fit: ...
+
+    def identity(self) -> Any:
+        """Return a pytree that differs whenever the model or the data do, to tell checkpoints apart."""
+
+
+@runtime_checkable
+class ZooModel(Protocol):
+    """A NumPyro model with fast paths of its own."""
+
+    def _bind(self, *args: Any, **kwargs: Any) -> Problem: ...

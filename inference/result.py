@@ -1,0 +1,209 @@
+"""`Fit`: what every engine returns for every model."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from npbayes.inference import arviz_bridge, display, serialization, storage
+from npbayes.inference.diagnostics import Check, Report, check_divergences, check_mixing, summarise
+from npbayes.inference.options import check_count
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STORAGE_BUDGET = 2**28
+"""The bytes that the pointwise log-likelihood, or the assignments, may take and still be stored unasked."""
+
+REQUEST_LIMIT = 2**32
+"""The bytes beyond which an array of draws is refused even on request."""
+
+OPTIONAL_GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive")
+
+Groups = dict[str, xr.Dataset]
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a fit was made. `settled`, `steps` and `bounds` belong to SVI."""
+
+    method: str
+    algorithm: str
+    reason: str
+    seed: int
+    num_chains: int
+    num_warmup: int
+    num_draws: int
+    thinning: int
+    interrupted: bool
+    settled: bool | None
+    steps: list[int]
+    bounds: list[float]
+
+
+class Fit(ABC):
+    """A fitted model. `npbayes.fit` and `npbayes.load` make one, with further methods for the model's family.
+
+    Attributes
+    ----------
+    model
+        The model, with its data-derived defaults and its truncation fixed.
+    method
+        ``"gibbs"``, ``"nuts"`` or ``"svi"``.
+    """
+
+    def __init__(self, model: Any, groups: Groups, run: Run) -> None:
+        self.model = model
+        self.method = run.method
+        self._groups = groups
+        self._run = run
+
+    @cached_property
+    def idata(self) -> Any:
+        """The draws for ArviZ: an ``InferenceData`` under ArviZ 0.x, and an ``xarray.DataTree`` under 1.x."""
+        groups = {"posterior": self._posterior} | self._groups
+        if "log_likelihood" not in groups and self._log_likelihood_bytes() <= STORAGE_BUDGET:
+            groups |= self._make_groups("log_likelihood", 0)
+        return arviz_bridge.to_idata(groups)
+
+    def add_groups(self, *names: str, seed: int = 0) -> Any:
+        """Add groups to `idata`, and return it.
+
+        Parameters
+        ----------
+        *names
+            Any of ``"posterior_predictive"``, ``"prior"``, ``"prior_predictive"``, and ``"log_likelihood"`` if that
+            was too large to be there from the start. The two prior groups come together.
+        seed
+            For the new draws.
+        """
+        check_count("seed", seed, 0)
+        if not names or not set(names) <= set(OPTIONAL_GROUPS):
+            raise ValueError(f"names must be among {OPTIONAL_GROUPS}, not {names}")
+        for name in dict.fromkeys(name.replace("prior_predictive", "prior") for name in names):
+            for made, group in self._make_groups(name, seed).items():
+                arviz_bridge.add_group(self.idata, made, group)
+        return self.idata
+
+    def summary(self) -> pd.DataFrame:
+        """Return the posterior's means, standard deviations and 90% intervals, with R-hat and ESS unless from SVI."""
+        return summarise(self._posterior, with_mixing=self.method != "svi")
+
+    def diagnose(self) -> Report:
+        """Say whether to trust the fit, and what to do if not. Only quantities free of labels are judged."""
+        return self._report
+
+    @abstractmethod
+    def plot(self) -> "Figure":
+        """Draw what was found."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, which `npbayes.load` and ArviZ open. An earlier file stays whole if this fails."""
+        header = {
+            "result": serialization.name_of(type(self)),
+            "model": serialization.encode(self.model),
+            "run": asdict(self._run),
+        }
+        storage.write(path, header, arviz_bridge.groups_of(self.idata))
+
+    def __repr__(self) -> str:
+        return display.as_text(*self._contents())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(*self._contents())
+
+    def _contents(self) -> tuple[str, dict[str, str], pd.DataFrame, Report]:
+        run = self._run
+        method = run.algorithm + (f". Chosen because {run.reason}." if run.reason else ".")
+        if self.method == "svi":
+            length = f"{run.num_chains * run.num_draws:,} from the approximation, after {run.steps[-1]:,} steps."
+        else:
+            length = f"{run.num_chains} × {run.num_draws:,}, after {run.num_warmup:,} warm-up steps."
+        model = serialization.spell(serialization.encode(self.model))
+        title, findings, table = self._findings()
+        return title, {"Model": model, "Method": method, "Draws": length} | findings, table, self.diagnose()
+
+    @cached_property
+    def _posterior(self) -> xr.Dataset:
+        return self._groups["posterior"] if "posterior" in self._groups else self._make_posterior()
+
+    @cached_property
+    def _report(self) -> Report:
+        return Report((*self._engine_checks(), *self._model_checks()))
+
+    def _engine_checks(self) -> Iterator[Check]:
+        run = self._run
+        if run.interrupted:
+            yield Check("run", "notice", f"interrupted; it keeps {run.num_draws:,} draws a chain.")
+        if self.method != "svi":
+            yield from check_mixing(self._judged(), self._mixing_advice())
+        elif run.settled:
+            yield Check("bound", "ok", f"settled at {run.bounds[-1]:,.1f} after {run.steps[-1]:,} steps.")
+        else:
+            yield Check("bound", "failure", f"not settled after {run.steps[-1]:,} steps. Raise SVI(num_steps=).")
+        if self.method == "svi":
+            yield Check("approximation", "notice", "variational intervals tend to be too narrow.")
+        if "diverging" in self._groups.get("sample_stats", ()):
+            yield check_divergences(self._groups["sample_stats"]["diverging"].values)
+
+    def _mixing_advice(self) -> str:
+        return "Run longer, with thinning=5 or a larger num_samples."
+
+    def _make_posterior(self) -> xr.Dataset:
+        """Derive the posterior group, for a family that leaves this until it is needed."""
+        raise KeyError("posterior")
+
+    @abstractmethod
+    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+        """Return the report's title, its lines about what was found, and its table."""
+
+    @abstractmethod
+    def _judged(self) -> Mapping[str, np.ndarray]:
+        """Return the label-free traces whose mixing decides the report."""
+
+    @abstractmethod
+    def _model_checks(self) -> Iterator[Check]: ...
+
+    @abstractmethod
+    def _log_likelihood_bytes(self) -> float:
+        """Return the size of the pointwise log-likelihood, which is infinite if the model has none."""
+
+    @abstractmethod
+    def _make_groups(self, name: str, seed: int) -> Groups:
+        """Compute an optional group. ``"prior"`` stands for the prior predictive too."""
+
+
+def load(path: str | os.PathLike[str], model: Any = None) -> Any:
+    """Open a fit written by `Fit.save`.
+
+    Parameters
+    ----------
+    path
+        The file. It holds no code, and none is run.
+    model
+        The model that was fitted. It is needed only if it was, or held, your own code.
+    """
+    header, groups = storage.read(path)
+    result = serialization.class_named(header["result"])
+    return result(serialization.decode(header["model"], model), groups, Run(**header["run"]))
+
+
+def check_request(what: str, num_bytes: float, instead: str) -> None:
+    """Refuse at once an array that would not fit in memory."""
+    if num_bytes > REQUEST_LIMIT:
+        size, limit = num_bytes / 2**30, REQUEST_LIMIT / 2**30
+        raise ValueError(f"{what} would take {size:.1f} GiB, and the limit is {limit:.0f} GiB; {instead}")
+
+
+def draws_dataset(variables: Mapping[str, Any], **coords: Any) -> xr.Dataset:
+    """Make a group from arrays of shape (chain, draw), or pairs of further dimensions and an array."""
+    pairs = {name: value if isinstance(value, tuple) else ((), value) for name, value in variables.items()}
+    group = xr.Dataset({name: (("chain", "draw", *dims), values) for name, (dims, values) in pairs.items()})
+    positions = {dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw")}
+    return group.assign_coords(positions | {dim: labels for dim, labels in coords.items() if dim in group.dims})

@@ -1,0 +1,132 @@
+"""Models and labels as JSON. Classes go by registered names, so a file never holds code."""
+
+import dataclasses
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+T = TypeVar("T", bound=type)
+
+_CLASSES: dict[str, type] = {}
+
+
+def registered(name: str) -> Callable[[T], T]:
+    """Give a class the name under which files hold it. Saved fits depend on it, so it must never change."""
+
+    def register(cls: T) -> T:
+        _CLASSES[name] = cls
+        return cls
+
+    return register
+
+
+def name_of(cls: type) -> str | None:
+    return next((name for name, known in _CLASSES.items() if known is cls), None)
+
+
+def class_named(name: str) -> Any:
+    if name not in _CLASSES:
+        raise ValueError(f"this release of npbayes has no {name!r}; upgrade it to open the file")
+    return _CLASSES[name]
+
+
+def encode(value: Any) -> Any:
+    """Describe a model in JSON's types. A user's own code is recorded by name only."""
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    if name := name_of(type(value)):
+        return {"class": name, "fields": {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}}
+    if isinstance(value, dist.Distribution) and getattr(dist, type(value).__name__, None) is type(value):
+        names = [name for name in inspect.signature(type(value).__init__).parameters if name != "validate_args"][1:]
+        if all(hasattr(value, name) for name in names):
+            return {"distribution": type(value).__name__, "fields": {n: encode(getattr(value, n)) for n in names}}
+    return {"own_code": getattr(value, "__name__", type(value).__name__)}
+
+
+def decode(described: Any, given: Any = None) -> Any:
+    """Rebuild a model, taking each piece of a user's own code from the same place in `given`."""
+    if not isinstance(described, dict):
+        return np.array(described) if isinstance(described, list) else described
+    if "own_code" in described:
+        if given is None:
+            raise ValueError(f"this fit used your own {described['own_code']!r}; open it with load(path, model=...)")
+        return given
+    cls = class_named(described["class"]) if "class" in described else getattr(dist, described["distribution"], None)
+    if "class" not in described and not (isinstance(cls, type) and issubclass(cls, dist.Distribution)):
+        raise ValueError(f"NumPyro has no distribution {described['distribution']!r}")
+    return cls(**{name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()})
+
+
+def spell(described: Any) -> str:
+    """Write a described model as the call that makes it, with long arrays shown by their shape."""
+    if isinstance(described, list):
+        return f"[{', '.join(map(spell, described))}]" if np.size(described) <= 4 else f"<{_shape(described)} array>"
+    if not isinstance(described, dict):
+        return f"{described:.4g}" if isinstance(described, float) else repr(described)
+    if "own_code" in described:
+        return str(described["own_code"])
+    fields = {name: spell(field) for name, field in described["fields"].items() if field is not None}
+    if "distribution" in described:
+        return f"{described['distribution']}({', '.join(fields.values())})"
+    return f"{described['class']}({', '.join(f'{name}={text}' for name, text in fields.items())})"
+
+
+def _shape(nested: list[Any]) -> str:
+    return " × ".join(map(str, np.shape(nested)))
+
+
+class Described:
+    """A base for zoo models, which print and compare by their description."""
+
+    def __repr__(self) -> str:
+        return spell(encode(self))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(self) is type(other) and self._key() == other._key())  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> str | int:
+        text = json.dumps(encode(self))
+        return id(self) if '"own_code"' in text else text
+
+
+def encode_index(index: pd.Index) -> str:
+    """Write row or column labels as JSON. Labels of a type that pandas cannot read back become text."""
+    if isinstance(index, pd.RangeIndex):
+        content: dict[str, Any] = {"range": [index.start, index.stop, index.step]}
+    else:
+        levels = [index.get_level_values(i) for i in range(index.nlevels)]
+        content = {"levels": [{"dtype": str(level.dtype), "values": _plain(level)} for level in levels]}
+    return json.dumps(content | {"names": list(index.names)}, default=str)
+
+
+def decode_index(text: str) -> pd.Index:
+    content = json.loads(text)
+    names = [tuple(name) if isinstance(name, list) else name for name in content["names"]]
+    if "range" in content:
+        return pd.RangeIndex(*content["range"], name=names[0])
+    levels = [
+        pd.Index(level["values"], dtype="category" if "interval" in level["dtype"] else level["dtype"])
+        for level in content["levels"]
+    ]
+    return levels[0].rename(names[0]) if len(levels) == 1 else pd.MultiIndex.from_arrays(levels, names=names)
+
+
+def _plain(level: pd.Index) -> list[Any]:
+    return [None if missing else value for value, missing in zip(level.tolist(), level.isna(), strict=True)]
+
+
+def coordinate(index: pd.Index) -> np.ndarray:
+    """Return labels in a form that netCDF and ArviZ take: numbers, naive times or text, and positions if they repeat."""
+    plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM"
+    values = index.to_numpy() if plain else np.array([str(label) for label in index], object)
+    return values if pd.Index(values).is_unique else np.arange(len(index))

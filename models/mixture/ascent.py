@@ -1,0 +1,166 @@
+"""The search for the best variational mixture: steps, then merges, deletions and splits, until nothing helps."""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import entr
+
+from npbayes.inference.options import Schedule
+from npbayes.inference.protocol import Foothold, Key
+from npbayes.models.mixture import variational
+from npbayes.models.mixture.target import Target, scattered_start
+from npbayes.models.mixture.variational import State, VariationalDraws, from_responsibilities, responsibilities
+
+_FIRST_SLOTS = 32
+_PASSES_IN_A_STRIDE = 4
+_MOST_STRIDES_IN_A_TRIAL = 5
+_SETTLED_GAIN_FOR_A_ROW = 2e-5
+
+Search = Generator[Foothold, None, bool]
+
+
+class MixtureAscent:
+    """Every change is kept only if it raises the bound on all rows. `num_tracked` gives the rows to draw labels for."""
+
+    most_steps = 200_000
+
+    def __init__(
+        self, target: Target, batch_size: int | None, log_jacobian: float, num_tracked: Callable[[Schedule], int]
+    ) -> None:
+        assert target.truncation
+        self._target, self._x, self._level = target, np.asarray(target.x), target.truncation
+        self._batch_size = batch_size if batch_size and batch_size < len(self._x) else None
+        self._log_jacobian, self._num_tracked = len(self._x) * log_jacobian, num_tracked
+
+    def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
+        self._rng, self._steps, self._most_steps, self._rate = np.random.default_rng(key), 0, most_steps, 0.5
+        num_slots = min(_FIRST_SLOTS, self._level)
+        labels = scattered_start(self._rng, self._x, min(num_slots, 1 + len(self._x) // 4))
+        weights = (labels == np.arange(num_slots)[:, None]).astype(self._x.dtype)
+        self._best = from_responsibilities(self._target, weights, self._target.hyperparameters.start(self._rng))
+        improved = True
+        while improved:
+            yield from self._settle()
+            deleted = yield from self._try_each(self._without)
+            split = yield from self._try_each(self._halved)
+            improved = deleted or split
+
+    def sampler(self, state: State, schedule: Schedule) -> VariationalDraws:
+        batches = f"batches of {self._batch_size:,}" if self._batch_size else "all rows"
+        algorithm = f"Natural-gradient variational inference on {batches}, with merge, delete and split moves"
+        return VariationalDraws.of(self._target, state, self._num_tracked(schedule), algorithm)
+
+    @property
+    def _tolerance(self) -> float:
+        """The gain too small to count, which stays above the rounding error of the bound."""
+        noise = 8 * np.finfo(self._x.dtype).eps * abs(float(self._best.bound))
+        return float(max(_SETTLED_GAIN_FOR_A_ROW * len(self._x), noise))
+
+    def _foothold(self) -> Foothold:
+        return Foothold(self._best, float(self._best.bound) + self._log_jacobian, self._steps)
+
+    def _stride(self, state: State) -> State:
+        """Take a few steps on all rows, or an epoch of minibatch steps and one on all rows, which gives the bound."""
+        if self._batch_size:
+            num_steps = min(max(len(self._x) // self._batch_size, 10), max(self._most_steps - self._steps - 1, 0))
+            key = self._rng.integers(2**32, size=2, dtype=np.uint32)
+            state = variational.minibatch_steps(key, self._target, state, num_steps, self._rate, self._batch_size)
+            self._steps += num_steps
+        for _ in range(1 if self._batch_size else min(_PASSES_IN_A_STRIDE, self._most_steps - self._steps)):
+            state = _full_step(self._target, state)
+            self._steps += 1
+        return state
+
+    def _settle(self) -> Generator[Foothold, None, None]:
+        gain = np.inf
+        while gain > self._tolerance:
+            before, stepped = float(self._best.bound), self._stride(self._best)
+            if self._batch_size and not float(stepped.bound) > before + self._tolerance:
+                # Either the bound has settled or the noise of the batches hides the gain. A step on all rows tells.
+                stepped, self._rate = _full_step(self._target, self._best), self._rate / 2
+            self._best = max(self._best, stepped, self._merged(stepped), key=lambda state: float(state.bound))
+            gain = float(self._best.bound) - before
+            yield self._foothold()
+
+    def _merged(self, state: State) -> State:
+        """Merge disjoint pairs of clusters, each of which would raise the bound by itself."""
+        weights, partners, gains = map(np.array, _merge_gains(self._target, state))
+        used: set[int] = set()
+        for slot in np.argsort(-gains)[: np.count_nonzero(gains > 0)]:
+            if not used & {slot, partners[slot]}:
+                used |= {slot, partners[slot]}
+                weights[partners[slot]] += weights[slot]
+                weights[slot] = 0
+        return State(*from_responsibilities(self._target, weights, state.position)) if used else state
+
+    def _try_each(self, propose: Callable[[int], State | None]) -> Search:
+        """Propose a change to each cluster, from the last slot to the first, and give it a few strides to pay off."""
+        improved = False
+        for slot in np.flatnonzero(self._best.statistics.count)[::-1]:
+            if np.asarray(self._best.statistics.count)[slot] and (trial := propose(int(slot))):
+                if self._overtakes(trial):
+                    improved = True
+                    yield from self._settle()
+                yield self._foothold()
+        return improved
+
+    def _overtakes(self, trial: State) -> bool:
+        before = -np.inf
+        for stride in range(_MOST_STRIDES_IN_A_TRIAL):
+            trial = self._stride(trial)
+            # The margin is what the same strides could have gained with no change at all.
+            gap = float(self._best.bound) + (stride + 1) * self._tolerance - float(trial.bound)
+            if gap < 0:
+                self._best = trial
+                return True
+            if not gap < (float(trial.bound) - before) * (_MOST_STRIDES_IN_A_TRIAL - stride):
+                break
+            before = float(trial.bound)
+        return False
+
+    def _without(self, slot: int) -> State | None:
+        counts = np.array(self._best.statistics.count)
+        counts[slot] = 0
+        return self._best._replace(statistics=self._best.statistics._replace(count=counts)) if counts.any() else None
+
+    def _halved(self, slot: int) -> State | None:
+        """Cut a cluster across its longest axis, adding slots if none is free."""
+        counts = np.asarray(self._best.statistics.count)
+        if counts[slot] < 2 or np.count_nonzero(counts) == self._level:
+            return None
+        weights = np.array(responsibilities(self._target, self._best))
+        if counts.all():
+            weights = np.pad(weights, [(0, min(len(counts), self._level - len(counts))), (0, 0)])
+        residuals = self._x - weights[slot] @ self._x / counts[slot]
+        beyond = residuals @ np.linalg.eigh((residuals.T * weights[slot]) @ residuals)[1][:, -1] > 0
+        free = np.append(counts, 0).argmin()
+        weights[free], weights[slot] = weights[slot] * beyond, weights[slot] * ~beyond
+        return State(*from_responsibilities(self._target, weights, self._best.position))
+
+
+def _full_step(target: Target, state: State) -> State:
+    return State(*from_responsibilities(target, responsibilities(target, state), state.position))
+
+
+@jax.jit
+def _merge_gains(target: Target, state: State) -> tuple[Array, Array, Array]:
+    """Pair each cluster with the one that next best explains its rows, and find what merging them would gain."""
+    logits = variational.logits(target, state, target.x)
+    weights, statistics, is_open = jax.nn.softmax(logits, 0), state.statistics, state.statistics.count > 0
+    others = is_open & ~jnp.eye(len(is_open), dtype=bool)
+    partners = jnp.argmax(jnp.where(others, weights @ jnp.where(is_open[:, None], logits, 0).T, -jnp.inf), 1)
+    joined = target.family.merge(statistics, jax.tree.map(lambda values: values[partners], statistics))
+
+    def log_joint_after(slot: Array) -> Any:
+        merged = jax.tree.map(lambda all_, new: all_.at[partners[slot]].set(new[slot]).at[slot].set(0), statistics, joined)
+        order = jnp.argsort(-merged.count)
+        return variational.log_joint(target, jax.tree.map(lambda values: values[order], merged), state.position)
+
+    entropies = entr(weights).sum(1)
+    gains = jax.lax.map(log_joint_after, jnp.arange(len(partners))) - variational.log_joint(target, statistics, state.position)
+    gains += entr(weights + weights[partners]).sum(1) - entropies - entropies[partners]
+    return weights, partners, jnp.where(is_open & others.any(1), gains, -jnp.inf)

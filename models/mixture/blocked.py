@@ -1,0 +1,127 @@
+"""Blocked Gibbs: weights and parameters are drawn, and then all rows move at once."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from npbayes.inference.protocol import Key
+from npbayes.models.mixture.split_merge import Partition, split_or_merge
+from npbayes.models.mixture.target import Target, scattered_start, slots_for, trimmed
+from npbayes.priors.logspace import draw_categorical
+
+NUM_SPLIT_MERGES = 2
+
+
+class State(NamedTuple):
+    partition: Partition
+    position: Array
+
+
+def update_hyperparameters(key: Array, target: Target, state: State) -> State:
+    return state._replace(position=target.update_hyperparameters(key, state.position, state.partition.statistics.count))
+
+
+def split_and_merge(key: Array, target: Target, state: State) -> State:
+    if len(target.x) == 1:
+        return state
+    law = target.law(state.position)
+
+    def attempt(partition: Partition, key: Array) -> tuple[Partition, None]:
+        return split_or_merge(key, target, law, partition), None
+
+    return state._replace(partition=jax.lax.scan(attempt, state.partition, jax.random.split(key, NUM_SPLIT_MERGES))[0])
+
+
+def swap_sticks(key: Array, target: Target, state: State) -> State:
+    if target.truncation is None:
+        return state
+    labels, statistics = state.partition
+    order = target.law(state.position).draw_order(key, statistics.count)  # type: ignore[union-attr]
+    swapped = Partition(jnp.argsort(order).astype(labels.dtype)[labels], jax.tree.map(lambda s: s[order], statistics))
+    return state._replace(partition=swapped)
+
+
+def reassign_rows(key: Array, target: Target, state: State) -> State:
+    """Draw the leading sticks and their atoms, then move every row that sits in one of them."""
+    weight_key, atom_key, row_key = jax.random.split(key, 3)
+    labels, statistics = state.partition
+    num_slots = len(statistics.count)
+    slots, log_weights = target.law(state.position).draw_open_slots(weight_key, statistics.count)
+    atoms = {name: values[slots] for name, values in target.family.draw(atom_key, statistics).items()}
+    logits = log_weights[:, None] + target.family.log_likelihood(atoms, target.x)
+    drawn = slots[draw_categorical(row_key, logits, axis=0)].astype(labels.dtype)
+    labels = jnp.where(jnp.zeros(num_slots, bool).at[slots].set(True)[labels], drawn, labels)
+    return state._replace(partition=Partition(labels, target.family.summarise(target.x, labels, num_slots)))
+
+
+SWEEP = (update_hyperparameters, split_and_merge, swap_sticks, reassign_rows)
+
+
+@dataclass(frozen=True)
+class BlockedGibbs:
+    """For the infinite process, the slots double whenever the clusters come near to filling half of them."""
+
+    target: Target
+    sweeps_per_draw: int
+    num_tracked: int
+    moves: tuple[Any, ...] = SWEEP
+    algorithm = "Blocked Gibbs with split-merge moves"
+
+    def init(self, key: Key) -> State:
+        rng = np.random.default_rng(key)
+        num_clusters = min(int(rng.integers(1, 11)), self.target.truncation or 10)
+        labels = scattered_start(rng, np.asarray(self.target.x), num_clusters)
+        return self.state_at(labels, self.target.hyperparameters.start(rng))
+
+    def state_at(self, labels: NDArray[np.int32], position: Any) -> State:
+        num_slots = self.target.truncation or self._slots_for(int(labels.max()) + 1)
+        return State(_partition(self.target, labels, num_slots), position)
+
+    def step(self, key: Key, state: State) -> State:
+        for turn in range(self.sweeps_per_draw):
+            state = self._with_room(_sweep(key, turn, self.target, state, self.moves))
+        return state
+
+    def record(self, key: Key, state: State) -> dict[str, NDArray[Any]]:
+        return trimmed(_describe(key, self.target, state), state.partition.labels, self.num_tracked)
+
+    def _slots_for(self, num_clusters: int) -> int:
+        """Keep the clusters within half the slots even after the splits, with sticks to spare for new ones."""
+        return 2 * slots_for(num_clusters + max(NUM_SPLIT_MERGES + 1, num_clusters // 4), self.target.x)
+
+    def _with_room(self, state: State) -> State:
+        if self.target.truncation:
+            return state
+        counts = np.asarray(state.partition.statistics.count)
+        if (missing := self._slots_for(int(np.count_nonzero(counts))) - len(counts)) <= 0:
+            return state
+        padded = jax.tree.map(lambda s: np.pad(s, [(0, missing)] + [(0, 0)] * (s.ndim - 1)), state.partition.statistics)
+        return state._replace(partition=state.partition._replace(statistics=padded))
+
+
+@partial(jax.jit, static_argnames="num_slots")
+def _partition(target: Target, labels: Array, num_slots: int) -> Partition:
+    return Partition(labels, target.family.summarise(target.x, labels, num_slots))
+
+
+@partial(jax.jit, static_argnames="moves")
+def _sweep(key: Key, turn: int, target: Target, state: State, moves: tuple[Any, ...]) -> State:
+    for move, move_key in zip(moves, jax.random.split(jax.random.fold_in(key, turn), len(moves)), strict=True):
+        state = move(move_key, target, state)
+    return state
+
+
+@jax.jit
+def _describe(key: Key, target: Target, state: State) -> dict[str, Array]:
+    weight_key, atom_key = jax.random.split(key)
+    statistics = state.partition.statistics
+    weights = target.law(state.position).draw_weights(weight_key, statistics.count)
+    width = target.truncation or len(statistics.count) // 2
+    draw = target.describe(weights, target.family.draw(atom_key, statistics), statistics.count, width)
+    return target.with_log_likelihood(draw) | target.hyperparameters.values(state.position)

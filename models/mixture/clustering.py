@@ -1,0 +1,87 @@
+"""The point partition of a fit, and every draw aligned to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.models.mixture.point_partition import Labels, by_size, overlaps, point_partition, spread_out
+from npbayes.models.mixture.predictive import Floats, Predictive, scatter
+from npbayes.models.mixture.target import atoms_of
+
+_DRAWS_FOR_UNTRACKED_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """`assignments` has shape (draws, tracked rows), and `tracked` gives those rows' places among all `labels`."""
+
+    predictive: Predictive
+    assignments: Labels
+    tracked: Labels
+    labels: Labels
+
+    @classmethod
+    def find(cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats) -> "Clustering":
+        """Partition the tracked rows, and give each of the others its most probable cluster."""
+        labels = np.zeros(len(values), np.int64)
+        labels[tracked] = point_partition(assignments)
+        if len(others := np.setdiff1d(np.arange(len(values)), tracked)):
+            few = {name: spread_out(draws, _DRAWS_FOR_UNTRACKED_ROWS) for name, draws in predictive.draws.items()}
+            partial = cls(
+                Predictive(predictive.units, few), spread_out(assignments, _DRAWS_FOR_UNTRACKED_ROWS), tracked, labels
+            )
+            labels[others] = partial.probabilities(values[others])[:, :-1].argmax(1)
+        return cls(predictive, assignments, tracked, by_size(labels))
+
+    def probabilities(self, values: Floats) -> Floats:
+        return self.predictive.probabilities(values, self._atom_shares)
+
+    def weights(self) -> Floats:
+        """Return each draw's weight of each cluster. An atom's weight is divided as its rows are."""
+        return np.asarray(np.einsum("sk,skc->sc", self.predictive.draws["weight"], self._atom_shares), float)
+
+    def parameters(self) -> dict[str, Floats]:
+        """Return each draw's parameters of each cluster: the average over its rows of the parameters of their atoms."""
+        occupied = self._overlaps.any(2)
+        atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
+        parameters = self.predictive.units.parameters(atoms)
+        return {name: self._row_shares.mT @ scatter(values, occupied) for name, values in parameters.items()}
+
+    def covariances(self) -> Floats:
+        """Return each cluster's covariance, averaged over its rows and over the draws."""
+        occupied = self._overlaps.any(2)
+        atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
+        shares, total = self._row_shares[occupied], np.zeros(())
+        step = max(2**22 // self.predictive.units.dimension**2, 1)
+        for start in range(0, len(shares), step):
+            block = self.predictive.units.covariances({name: v[start : start + step] for name, v in atoms.items()})
+            total = total + np.tensordot(shares[start : start + step], block, (0, 0))
+        return total / self.predictive.num_draws
+
+    @cached_property
+    def _overlaps(self) -> NDArray[Any]:
+        return overlaps(self.assignments, self.labels[self.tracked], self.predictive.draws["weight"].shape[1])
+
+    @cached_property
+    def _atom_shares(self) -> Floats:
+        return np.asarray(self._overlaps / np.maximum(self._overlaps.sum(2, keepdims=True), 1))
+
+    @cached_property
+    def _row_shares(self) -> Floats:
+        return np.asarray(self._overlaps / self._overlaps.sum(1, keepdims=True, dtype=float))
+
+
+def similarity(assignments: Labels) -> Floats:
+    """Return the share of draws in which each pair of rows is together, for draws of shape (draws, rows)."""
+    num_draws, num_rows = assignments.shape
+    atoms = np.arange(assignments.max() + 1)[:, None]
+    step = max(2**24 // (len(atoms) * num_rows), 1)
+    together = np.zeros((num_rows, num_rows), np.float32)
+    for start in range(0, num_draws, step):
+        members = (assignments[start : start + step, None] == atoms).reshape(-1, num_rows)
+        members = members[members.any(1)].astype(np.float32)
+        together += members.T @ members
+    return np.asarray(np.divide(together, num_draws, dtype=float))

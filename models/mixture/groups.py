@@ -1,0 +1,54 @@
+"""A mixture's draws and data as ArviZ groups, and the way back."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from npbayes.datasets.tables import Table
+from npbayes.inference.nuts import STATISTICS
+from npbayes.inference.protocol import Draws
+from npbayes.inference.result import Groups, draws_dataset
+from npbayes.inference.serialization import coordinate, decode_index, encode_index
+from npbayes.models.mixture.target import ATOM_PREFIX
+
+
+def engine_groups(draws: Draws, table: Table, order: NDArray[Any], truncation: str, log_jacobian: float) -> Groups:
+    """Sort what an engine returned into groups. It saw the rows in `order`, and in whitened units."""
+    raw: dict[str, Any] = {name: draws[name] for name in ("num_clusters", "concentration", "discount", "rest")}
+    raw["weight"] = ("atom",), draws["weight"]
+    for name in filter(lambda name: name.startswith(ATOM_PREFIX), draws):
+        raw[name] = ("atom", *(f"{name}_{axis}" for axis in range(draws[name].ndim - 3))), draws[name]
+    tracked = order[: draws["assignment"].shape[-1]]
+    raw["assignment"] = ("tracked_row",), np.take(draws["assignment"], np.argsort(tracked), -1)
+
+    statistics = {name: draws[name] for name in (*STATISTICS, "left_out") if name in draws}
+    if "total_log_likelihood" in draws:
+        statistics["total_log_likelihood"] = draws["total_log_likelihood"].astype(float) + log_jacobian
+    observed = xr.Dataset({"x": (("row", "column"), table.values)}, coordinates(table))
+    observed.attrs = {"rows": encode_index(table.rows), "columns": encode_index(table.columns), "flat": int(table.flat)}
+    return {
+        "raw": draws_dataset(raw, tracked_row=np.sort(tracked)).assign_attrs(truncation=truncation),
+        "sample_stats": draws_dataset(statistics),
+        "observed_data": _without_lone_column(observed),
+    }
+
+
+def table_of(groups: Groups) -> Table:
+    observed = groups["observed_data"]
+    rows, columns = decode_index(observed.attrs["rows"]), decode_index(observed.attrs["columns"])
+    return Table(observed["x"].values.reshape(len(rows), -1), rows, columns, bool(observed.attrs["flat"]))
+
+
+def coordinates(table: Table) -> dict[str, NDArray[Any]]:
+    return {"row": coordinate(table.rows), "column": coordinate(table.columns)}
+
+
+def replicates_group(values: NDArray[Any], table: Table) -> xr.Dataset:
+    """Make a predictive group, shaped like the observed data, from an array of shape (chain, draw, row, column)."""
+    return _without_lone_column(draws_dataset({"x": (("row", "column"), values)}, **coordinates(table)))
+
+
+def _without_lone_column(group: xr.Dataset) -> xr.Dataset:
+    return group.squeeze("column", drop=True) if group.sizes["column"] == 1 else group

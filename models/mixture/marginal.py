@@ -1,0 +1,84 @@
+"""The mixture under NUTS: assignments are summed out of the density, and drawn afterwards."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+from numpyro import handlers
+from numpyro.infer.hmc import HMCState
+
+from npbayes.inference.nuts import NUTSKernel
+from npbayes.inference.options import NUTS
+from npbayes.inference.protocol import Key
+from npbayes.models.mixture.target import Target, trimmed
+from npbayes.priors.components.family import Atoms
+from npbayes.priors.logspace import draw_categorical
+from npbayes.priors.partitions import TruncatedSticks
+from npbayes.priors.sticks import stick_breaking
+
+
+def marginal_model(target: Target) -> tuple[dict[str, Array], Array, Atoms, Array]:
+    """Run the mixture's own sites on whitened rows, with a sum in place of the assignments."""
+    assert target.truncation
+    values = target.hyperparameters.sample()
+    log_weights = stick_breaking("weights", truncation=target.truncation, **values)
+    atoms = target.family.sample_atoms("component", target.truncation)
+    logits = log_weights[:, None] + target.family.log_likelihood(atoms, target.x)
+    numpyro.factor("x", jax.nn.logsumexp(logits, 0).sum())
+    return values, log_weights, atoms, logits
+
+
+def _describe(target: Target, key: Key, sites: Mapping[str, Array]) -> dict[str, Array]:
+    values, log_weights, atoms, logits = handlers.substitute(marginal_model, sites)(target)
+    labels = draw_categorical(key, logits, axis=0)
+    counts = jnp.bincount(labels, length=len(log_weights))
+    draw = target.describe(TruncatedSticks(**values).split_weights(log_weights, counts), atoms, counts)
+    return target.with_log_likelihood(draw) | dict(values) | {"labels": labels}
+
+
+@jax.jit
+def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Array) -> dict[str, Array]:
+    assert target.truncation
+    statistics = target.family.summarise(x, labels, target.truncation)
+    breaks = TruncatedSticks(**target.hyperparameters.values(position)).typical_breaks(statistics.count)
+    atoms = target.family.site_values("component", target.family.draw(key, statistics))
+    return target.hyperparameters.learned(position) | atoms | {"weights_breaks": breaks}
+
+
+@dataclass(frozen=True)
+class MarginalNUTS:
+    """`pilot` returns labels of the first rows, and a position. From a random start NUTS seldom finds the clusters."""
+
+    target: Target
+    options: NUTS
+    num_warmup: int
+    pilot: Callable[[Key], tuple[NDArray[Any], Any]]
+    num_tracked: int
+    algorithm = "NUTS with the assignments summed out"
+
+    def init(self, key: Key) -> Any:
+        assert self.target.truncation
+        labels, position = self.pilot(key)
+        labels = np.minimum(labels, self.target.truncation - 1).astype(np.int32)
+        x = np.asarray(self.target.x)[: len(labels)]
+        return self._kernel.init(key, _sites_near(key, self.target, x, labels, position))
+
+    def step(self, key: Key, state: HMCState) -> Any:
+        return self._kernel.step(key, state)
+
+    def record(self, key: Key, state: HMCState) -> dict[str, NDArray[Any]]:
+        draw = self._kernel.record(key, state)
+        labels = draw.pop("labels")
+        return trimmed(draw, labels, self.num_tracked)
+
+    @property
+    def _kernel(self) -> NUTSKernel:
+        model, describe = Partial(marginal_model, self.target), Partial(_describe, self.target)
+        return NUTSKernel(model, describe, self.options, self.num_warmup)

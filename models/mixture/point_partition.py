@@ -1,0 +1,104 @@
+"""The one partition that best stands for the draws: it minimises the expected variation of information.
+
+Up to a constant, that loss is Σ_c f(n_c) − 2·mean over draws of Σ_kc f(n_kc), with f(n) = n·log n. It needs only each
+draw's table of counts against the candidate, and no matrix of pairs of rows.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import xlogy
+
+Labels = NDArray[np.integer[Any]]
+
+_MOST_DRAWS = 1000
+_MOST_CELLS = 2_000_000
+_NUM_CANDIDATES = 30
+_NUM_STARTS = 3
+
+
+def point_partition(assignments: Labels) -> Labels:
+    """Return labels, numbered from the largest cluster, for draws of shape (draws, rows)."""
+    search = _Search(spread_out(assignments, min(_MOST_DRAWS, max(_MOST_CELLS // assignments.shape[1], 50))))
+    candidates = sorted(spread_out(search.draws, _NUM_CANDIDATES), key=search.loss)
+    return by_size(min(map(search.descend, candidates[:_NUM_STARTS]), key=search.loss))
+
+
+def spread_out(draws: NDArray[Any], most: int) -> NDArray[Any]:
+    """Return at most `most` evenly spaced draws."""
+    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
+
+
+def by_size(labels: Labels) -> Labels:
+    """Renumber clusters from the largest, with ties in order of first appearance."""
+    _, first, compact, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+    return np.argsort(np.lexsort((first, -sizes)))[compact]
+
+
+def overlaps(assignments: Labels, labels: Labels, num_atoms: int) -> NDArray[np.float32]:
+    """Count the rows that each draw's atoms share with each cluster of `labels`: shape (draws, atoms, clusters)."""
+    num_clusters = int(labels.max()) + 1
+    tables = np.empty((len(assignments), num_atoms * num_clusters), np.float32)
+    for table, draw in zip(tables, assignments, strict=True):
+        table[:] = np.bincount(draw.astype(np.intp) * num_clusters + labels, minlength=len(table))
+    return tables.reshape(-1, num_atoms, num_clusters)
+
+
+def _f(n: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(xlogy(n, np.maximum(n, 1)))
+
+
+class _Search:
+    def __init__(self, draws: Labels) -> None:
+        self.draws = draws
+        num_draws, num_rows = draws.shape
+        # One column for each cluster of each draw, with a 1 for its rows.
+        starts = np.concatenate([[0], np.cumsum(draws.max(1).astype(np.intp) + 1)])
+        self._cells = np.ascontiguousarray((draws + starts[:-1, None]).T)
+        pointers = np.arange(num_rows + 1) * num_draws
+        self._members = sparse.csr_array((np.ones(draws.size), self._cells.ravel(), pointers), (num_rows, starts[-1]))
+
+    def loss(self, labels: Labels) -> float:
+        return float(_f(np.bincount(labels)).sum() - 2 * _f(self._table(labels)).sum() / len(self.draws))
+
+    def descend(self, labels: Labels) -> Labels:
+        """Move rows and merge clusters until neither lowers the loss."""
+        labels, loss = by_size(labels), self.loss(labels)
+        while True:
+            for proposal in self._proposals(labels):
+                if (lower := self.loss(proposal)) < loss - 1e-9:
+                    labels, loss = by_size(proposal), lower
+                    break
+            else:
+                return labels
+
+    def _table(self, labels: Labels) -> NDArray[Any]:
+        """Count the rows in each draw's clusters by label, with a last column for a new cluster."""
+        width = int(labels.max()) + 2
+        cells = (self._cells * width + labels[:, None]).ravel()
+        return np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
+
+    def _proposals(self, labels: Labels) -> Any:
+        table, share = self._table(labels), 2 / len(self.draws)
+        sizes = np.bincount(labels, minlength=table.shape[1])
+        joining = _f(sizes + 1) - _f(sizes) - share * (self._members @ (_f(table + 1) - _f(table)))
+        leaving = _f(sizes - 1) - _f(sizes) - share * (self._members @ (_f(table - 1) - _f(table)))
+        rows = np.arange(len(labels))
+        changes = joining + leaving[rows, labels, None]
+        changes[rows, labels] = 0
+        # Moves that help one at a time may not help together, so try fewer and fewer of the best.
+        best = changes.min(1)
+        movers = np.argsort(best, kind="stable")[: np.count_nonzero(best < -1e-9)]
+        while len(movers):
+            moved = labels.copy()
+            moved[movers] = changes[movers].argmin(1)
+            yield moved
+            movers = movers[: len(movers) // 2]
+
+        apart = _f(sizes) - share * _f(table).sum(0)
+        for cluster in range(len(sizes) - 2, 0, -1):
+            together = _f(sizes[:cluster] + sizes[cluster]) - share * _f(table[:, :cluster] + table[:, [cluster]]).sum(0)
+            if (merging := together - apart[:cluster] - apart[cluster]).min() < 0:
+                yield np.where(labels == cluster, merging.argmin(), labels)

@@ -1,0 +1,143 @@
+"""The mixture's mean-field approximation: its natural-gradient steps, its bound, and draws from it.
+
+The optimal factors for sticks and parameters follow from the rows' weighted statistics, so those are the whole state.
+The bound is then the marginal likelihood of the statistics, plus the entropy of the assignments. The hyperparameters
+sit at their mode while the bound is raised, and are drawn given each draw's cluster sizes afterwards.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import entr
+from numpy.typing import NDArray
+
+from npbayes.inference.protocol import Key
+from npbayes.models.mixture.target import Target, trimmed
+from npbayes.priors.components.family import Statistics
+from npbayes.priors.partitions import TruncatedSticks
+
+_NEGLIGIBLE_COUNT = 1e-3
+
+
+class State(NamedTuple):
+    """Slots with a count of 0 are closed, and there may be fewer slots than sticks."""
+
+    statistics: Statistics
+    position: Array
+    bound: Array
+
+
+def _law(target: Target, position: Array) -> TruncatedSticks:
+    return TruncatedSticks(**target.hyperparameters.values(position))
+
+
+def _padded(target: Target, counts: Array) -> Array:
+    assert target.truncation
+    return jnp.pad(counts, (0, target.truncation - len(counts)))
+
+
+def logits(target: Target, state: State, x: Array) -> Array:
+    counts = state.statistics.count
+    log_weights = _law(target, state.position).expected_log_weights(_padded(target, counts))[: len(counts)]
+    open_ = jnp.where(counts > 0, log_weights, -jnp.inf)
+    return open_[:, None] + target.family.expected_log_likelihood(state.statistics, x)
+
+
+@jax.jit
+def responsibilities(target: Target, state: State) -> Array:
+    """Return each row's probability of each slot, with shape (slots, rows)."""
+    return jax.nn.softmax(logits(target, state, target.x), 0)
+
+
+@jax.jit
+def from_responsibilities(target: Target, weights: Array, position: Array) -> State:
+    """Take a natural-gradient step of length 1 on all rows, put the sticks in order, and compute the bound."""
+    statistics = target.family.summarise_weighted(target.x, weights)
+    statistics = target.family.reweight(statistics, statistics.count > _NEGLIGIBLE_COUNT)
+    statistics = _in_best_order(target, statistics, position)
+    counts = _padded(target, statistics.count)
+    position = target.hyperparameters.improve(position, lambda values: TruncatedSticks(**values).log_likelihood(counts))
+    bound = log_joint(target, statistics, position) + entr(weights).sum() + target.hyperparameters.log_prior(position)
+    return State(statistics, position, bound)
+
+
+def log_joint(target: Target, statistics: Statistics, position: Array) -> Array:
+    from_sticks = _law(target, position).log_terms(_padded(target, statistics.count))
+    return from_sticks.sum() + target.family.log_marginal_terms(statistics).sum()
+
+
+def _in_best_order(target: Target, statistics: Statistics, position: Array) -> Statistics:
+    """Sort by size. The largest may do better in the last stick, which takes the rest, if every stick has a slot."""
+    order = jnp.argsort(-statistics.count)
+    if len(order) == target.truncation:
+        orders = jnp.stack([order, jnp.roll(order, -1)])
+        order = orders[jnp.argmax(jax.vmap(_law(target, position).log_terms)(statistics.count[orders]).sum(1))]
+    return jax.tree.map(lambda values: values[order], statistics)
+
+
+@partial(jax.jit, static_argnames="batch_size")
+def minibatch_steps(key: Key, target: Target, state: State, num_steps: int, rate: float, batch_size: int) -> State:
+    """Take natural-gradient steps of length `rate`, each on a random batch. The bound is left as it was."""
+    family, num_rows = target.family, len(target.x)
+
+    def step(turn: Array, state: State) -> State:
+        x = target.x[jax.random.randint(jax.random.fold_in(key, turn), (batch_size,), 0, num_rows)]
+        batch = family.summarise_weighted(x, jax.nn.softmax(logits(target, state, x), 0))
+        old, new = family.reweight(state.statistics, 1 - rate), family.reweight(batch, rate * num_rows / batch_size)
+        return state._replace(statistics=family.merge(old, new))
+
+    return State(*jax.lax.fori_loop(0, num_steps, step, state))
+
+
+class _Draw(NamedTuple):
+    labels: Array
+    position: Array
+    draw: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class VariationalDraws:
+    """Draws from the approximation. `cumulative` holds the tracked rows' running sums of responsibility."""
+
+    target: Target
+    state: State
+    cumulative: Array
+    untracked_counts: Array
+    algorithm: str
+
+    @classmethod
+    def of(cls, target: Target, state: State, num_tracked: int, algorithm: str) -> "VariationalDraws":
+        weights = np.asarray(responsibilities(target, state))
+        cumulative = np.cumsum(weights[:, :num_tracked], 0)
+        untracked = np.round(weights[:, num_tracked:].sum(1))
+        return cls(target, state, jax.device_put(cumulative / cumulative[-1]), jax.device_put(untracked), algorithm)
+
+    def init(self, key: Key) -> _Draw:
+        return self._draw(key, self.state.position)
+
+    def step(self, key: Key, state: _Draw) -> _Draw:
+        return self._draw(key, state.position)
+
+    def record(self, key: Key, state: _Draw) -> dict[str, NDArray[Any]]:
+        return trimmed(state.draw, state.labels, len(state.labels))
+
+    def _draw(self, key: Key, position: Array) -> _Draw:
+        return _Draw(*_draw(key, self.target, self.state.statistics, self.cumulative, self.untracked_counts, position))
+
+
+@jax.jit
+def _draw(
+    key: Key, target: Target, statistics: Statistics, cumulative: Array, untracked_counts: Array, position: Array
+) -> _Draw:
+    row_key, hyper_key, weight_key, atom_key = jax.random.split(key, 4)
+    labels = jnp.sum(cumulative <= jax.random.uniform(row_key, cumulative.shape[1:]), 0, dtype=jnp.int32)
+    counts = untracked_counts + jnp.bincount(labels, length=len(cumulative))
+    position = target.update_hyperparameters(hyper_key, position, _padded(target, counts))
+    weights = _law(target, position).draw_weights(weight_key, _padded(target, counts))
+    draw = target.describe(weights, target.family.draw(atom_key, statistics), counts)
+    return _Draw(labels, position, draw | target.hyperparameters.values(position))

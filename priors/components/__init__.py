@@ -1,0 +1,1 @@
+"""Component families with their base measures."""

@@ -1,0 +1,58 @@
+"""What the engines need of a component family."""
+
+from typing import Any, Protocol
+
+from jax import Array
+
+Atoms = dict[str, Array]
+"""The parameters of several clusters. Every array has the clusters on its first axis."""
+
+Statistics = Any
+"""Sufficient statistics: a pytree with the clusters on the first axis, a `count` field, and zeros for no rows."""
+
+
+class Family(Protocol):
+    """A likelihood with its conjugate base measure, as a JAX pytree.
+
+    Rows `x` have shape (rows, columns), and densities come back with shape (clusters, rows). Methods that take
+    statistics are given those of all clusters, so a family may hold parameters that the clusters share.
+    """
+
+    def summarise(self, x: Array, labels: Array, size: int) -> Statistics:
+        """Return the statistics of `size` clusters from each row's label."""
+
+    def summarise_weighted(self, x: Array, weights: Array) -> Statistics:
+        """Return the statistics from weights of shape (clusters, rows)."""
+
+    def merge(self, first: Statistics, second: Statistics) -> Statistics:
+        """Return the statistics of both sets of rows, cluster by cluster."""
+
+    def reweight(self, statistics: Statistics, factor: Array) -> Statistics:
+        """Return the statistics with every row counted `factor` times."""
+
+    def log_marginal_terms(self, statistics: Statistics) -> Array:
+        """Return a term for each cluster. Their sum is the log marginal likelihood of all rows."""
+
+    def draw(self, key: Array, statistics: Statistics) -> Atoms:
+        """Draw all clusters' parameters from their posterior."""
+
+    def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
+        """Return the log density of each row under each atom."""
+
+    def expected_log_likelihood(self, statistics: Statistics, x: Array) -> Array:
+        """Return the log density averaged over the posterior of the parameters."""
+
+    def log_predictive(self, statistics: Statistics, x: Array) -> Array:
+        """Return the log of the density averaged over the posterior of the parameters."""
+
+    def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
+        """Return each row's log density in a cluster of its own, given the parameters that `atoms` share."""
+
+    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+        """Draw one row from each atom or, where `new` is set, from a cluster of its own."""
+
+    def sample_atoms(self, name: str, size: int) -> Atoms:
+        """Register the base measure's sites in a NumPyro model."""
+
+    def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
+        """Return the values of those sites at which `sample_atoms` gives `atoms`."""

@@ -1,0 +1,112 @@
+"""The Gaussian component as users give it, with its prior in the data's units."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
+
+from npbayes.priors.components import gaussian_defaults as defaults
+from npbayes.priors.components.whitening import Whitening
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """Gaussian clusters with a conjugate prior.
+
+    cov ~ InverseWishart(degrees_of_freedom, scale) and mu ~ Normal(mean, cov / mean_precision), in the data's units.
+    Whatever is left out is set from the data.
+
+    Parameters
+    ----------
+    covariance
+        ``"full"``; ``"diagonal"``, where each variance is InverseGamma(degrees_of_freedom / 2, scale / 2);
+        ``"spherical"``, with one such variance for all columns; ``"tied"``, with one matrix for all clusters; or the
+        known covariance, as a matrix, its diagonal or a variance.
+    mean
+        A number, or one for each column.
+    mean_precision
+        How many rows the prior mean is worth.
+    degrees_of_freedom
+        Above the number of columns minus 1 for a matrix, and above 0 otherwise.
+    scale
+        A matrix, its diagonal or a number.
+    """
+
+    covariance: Any = "full"
+    mean: Any = None
+    mean_precision: float | None = None
+    degrees_of_freedom: float | None = None
+    scale: Any = None
+
+    def __post_init__(self) -> None:
+        for name, value in defaults.checked(self._settings()).items():
+            object.__setattr__(self, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Gaussian) and all(
+            map(np.array_equal, self._settings().values(), other._settings().values())
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.mean_precision, self.degrees_of_freedom))
+
+    def resolve(self, data: Any, columns: Sequence[Hashable] | None = None) -> "Gaussian":
+        """Return a copy whose defaults are fixed from `data`, of shape (rows, columns). Errors use `columns`."""
+        values = np.asarray(data, float).reshape(len(data), -1)
+        names = list(getattr(data, "columns", range(values.shape[1])) if columns is None else columns)
+        return replace(self, **defaults.completed(self._settings(), values, names))
+
+    def base_measure(self, name: str, size: int) -> "GaussianAtoms":
+        """Draw the parameters of `size` clusters inside a NumPyro model.
+
+        This opens a plate called `name`, and records ``{name}_mean`` and ``{name}_covariance`` in the data's units.
+        Index the result by assignments to get their distribution.
+        """
+        units = whitening(self)
+        atoms = units.family.sample_atoms(name, size)
+        root = atoms["root"]
+        if root.ndim == 2:
+            root = root[..., None] * jnp.eye(units.dimension)
+        factor = units.factor @ jnp.linalg.inv(root).mT
+        mean = numpyro.deterministic(f"{name}_mean", units.mean + atoms["mean"] @ units.factor.T)
+        covariance = numpyro.deterministic(f"{name}_covariance", factor @ factor.mT)
+        return GaussianAtoms(jnp.asarray(mean), jnp.asarray(covariance))
+
+    def _settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True)
+class GaussianAtoms:
+    """Clusters' means and covariances. ``atoms[z]`` is the distribution of rows assigned to clusters `z`."""
+
+    mean: Array
+    covariance: Array
+
+    def __getitem__(self, assignments: ArrayLike) -> dist.Distribution:
+        scale_tril = jnp.linalg.cholesky(self.covariance)[assignments]
+        return dist.MultivariateNormal(self.mean[assignments], scale_tril=scale_tril, validate_args=False)
+
+
+def whitening(component: Gaussian) -> Whitening:
+    """Return the units in which a fully specified component's prior is standard."""
+    structure = defaults.structure_of(component.covariance)
+    known = structure == "known"
+    needed = ["mean", "mean_precision"] + ([] if known else ["degrees_of_freedom", "scale"])
+    if absent := [name for name in needed if getattr(component, name) is None]:
+        raise ValueError(f"this Gaussian has no {absent[0]}; give one, or call .resolve(data) first")
+    scale = component.covariance if known else component.scale
+    dimension = max(np.size(component.mean), len(np.atleast_1d(scale)))
+    return Whitening(
+        structure,
+        np.broadcast_to(component.mean, dimension),
+        np.linalg.cholesky(defaults.as_matrix(scale, dimension)),
+        component.mean_precision or 0.0,
+        component.degrees_of_freedom or 0.0,
+    )

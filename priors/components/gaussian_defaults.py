@@ -1,0 +1,120 @@
+"""Checks on a Gaussian component's settings, and the defaults that follow the data."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.priors.components.local_scale import local_covariance
+
+Floats = NDArray[np.float64]
+
+STRUCTURES = ("full", "diagonal", "spherical", "tied")
+MOST_COLUMNS_FOR_A_MATRIX = 200
+
+
+def structure_of(covariance: Any) -> str:
+    return covariance if isinstance(covariance, str) else "known"
+
+
+def as_matrix(scale: Any, dimension: int) -> Floats:
+    """Return a number, a diagonal or a matrix as a matrix."""
+    return np.asarray(scale, float) if np.ndim(scale) == 2 else np.diag(np.broadcast_to(scale, dimension))
+
+
+def checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the given settings as floats and read-only arrays, or say which one cannot be right."""
+    structure = structure_of(settings["covariance"])
+    if isinstance(settings["covariance"], str) and structure not in STRUCTURES or settings["covariance"] is None:
+        raise ValueError(f"covariance must be one of {STRUCTURES} or a matrix, not {settings['covariance']!r}")
+    most_axes = {"covariance": 2, "mean": 1, "mean_precision": 0, "degrees_of_freedom": 0, "scale": 2}
+    given = {
+        name: _numbers(name, value, most_axes[name])
+        for name, value in settings.items()
+        if value is not None and (name != "covariance" or structure == "known")
+    }
+    for name in given.keys() - {"mean"}:
+        _check_positive(name, given[name])
+    if structure == "known" and (unused := sorted(given.keys() & {"degrees_of_freedom", "scale"})):
+        raise ValueError(f"{unused[0]} has no use when the covariance is known; leave it out")
+    if "scale" in given and structure in ("diagonal", "spherical"):
+        scale = as_matrix(given["scale"], len(np.atleast_1d(given["scale"])))
+        allowed = np.diag(scale) if structure == "diagonal" else scale[0, 0]
+        if not np.array_equal(scale, as_matrix(allowed, len(scale))):
+            form = "a number or one for each column" if structure == "diagonal" else "one number"
+            raise ValueError(f"scale must be {form} for a {structure} covariance")
+    return given
+
+
+def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable]) -> dict[str, Any]:
+    """Fill in what was left out: clusters shaped like the data's neighbourhoods, with means that span the data."""
+    structure, dimension = structure_of(settings["covariance"]), values.shape[1]
+    _check_sizes(settings, dimension)
+    block = dimension if structure in ("full", "tied") else 1
+    done = {"mean": np.broadcast_to(values.mean(0) if settings["mean"] is None else settings["mean"], dimension)}
+    if structure == "known":
+        within = as_matrix(settings["covariance"], dimension)
+    else:
+        # With weaker information, each cluster pays so much to learn a large matrix that clusters merge.
+        freedom = settings["degrees_of_freedom"] or 2.0 * block + 2
+        if freedom <= block - 1:
+            raise ValueError(f"degrees_of_freedom must be above {block - 1} for {dimension} columns, not {freedom}")
+        weight = max(freedom - block - 1, freedom / 2)
+        scale = settings["scale"] if settings["scale"] is not None else weight * _within(structure, values, columns)
+        done |= {"degrees_of_freedom": freedom, "scale": scale}
+        within = as_matrix(scale, dimension) / weight
+    if settings["mean_precision"] is None:
+        offsets = values - done["mean"]
+        spread = np.trace(np.linalg.solve(within, offsets.T @ offsets)) / values.size
+        done["mean_precision"] = 0.25 / max(spread, 1.0)
+    return done
+
+
+def _within(structure: str, values: Floats, columns: list[Hashable]) -> Any:
+    if not np.isfinite(values).all():
+        raise ValueError(f"column {columns[np.isfinite(values).all(0).argmin()]!r} has missing or infinite values")
+    constant = np.ptp(values, axis=0) <= 1e-14 * np.abs(values).max(0)
+    if constant.any():
+        cause = "there is only one row" if len(values) == 1 else "it is constant"
+        raise ValueError(
+            f"no prior scale can be set from column {columns[constant.argmax()]!r}, because {cause}; "
+            "drop the column, or give the scale with component=Gaussian(scale=...)"
+        )
+    local = local_covariance(values)
+    return {"diagonal": np.diag(local), "spherical": np.diag(local).mean()}.get(structure, local)
+
+
+def _check_sizes(settings: dict[str, Any], dimension: int) -> None:
+    for name in ("covariance", "mean", "scale"):
+        if np.ndim(settings[name]) and len(settings[name]) != dimension:
+            raise ValueError(f"{name} is for {len(settings[name])} columns, but the data have {dimension}")
+    if structure_of(settings["covariance"]) in ("full", "tied") and dimension > MOST_COLUMNS_FOR_A_MATRIX:
+        raise ValueError(
+            f"covariance={settings['covariance']!r} takes at most {MOST_COLUMNS_FOR_A_MATRIX} columns, and the data "
+            f"have {dimension}; use component=Gaussian(covariance='diagonal'), or reduce the dimension first"
+        )
+
+
+def _numbers(name: str, value: Any, most_axes: int) -> Any:
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be given in numbers, not as {value!r}") from error
+    if array.ndim > most_axes or not array.size or not np.isfinite(array).all():
+        form = ("a finite number", "a finite number or vector", "a finite number, vector or matrix")[most_axes]
+        raise ValueError(f"{name} must be {form}, not {value!r}")
+    array.flags.writeable = False
+    return array if array.ndim else float(array)
+
+
+def _check_positive(name: str, value: Any) -> None:
+    square = np.ndim(value) == 2 and len(value) == len(value.T)
+    if np.ndim(value) < 2 or square:
+        diagonal = np.diag(value) if square else np.asarray(value)
+        if (diagonal <= 0).any():
+            raise ValueError(f"{name} must be positive, not {value}")
+    if np.ndim(value) == 2:
+        correlation = value / np.sqrt(np.outer(np.diag(value), np.diag(value))) if square else value
+        if not (square and np.allclose(correlation, correlation.T) and np.linalg.eigvalsh(correlation)[0] > 1e-14):
+            raise ValueError(f"{name} must be a symmetric positive definite matrix")

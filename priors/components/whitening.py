@@ -1,0 +1,81 @@
+"""The way between the data's units and those in which a Gaussian prior is standard.
+
+The engines see only whitened rows. This side works in float64, so a large offset or an extreme unit costs nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+
+from npbayes.priors.components.family import Family
+from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
+from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
+
+Floats = NDArray[np.floating[Any]]
+
+_FAMILIES = {
+    "full": FullNormal,
+    "tied": TiedNormal,
+    "diagonal": DiagonalNormal,
+    "spherical": SphericalNormal,
+    "known": KnownNormal,
+}
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """A row is ``mean + factor @ whitened``, with `factor` lower triangular."""
+
+    structure: str
+    mean: Floats
+    factor: Floats
+    mean_precision: float
+    degrees_of_freedom: float
+
+    @property
+    def dimension(self) -> int:
+        return len(self.mean)
+
+    @property
+    def family(self) -> Family:
+        # In one dimension a matrix is its diagonal, which needs no factorising.
+        structure = "diagonal" if (self.structure, self.dimension) == ("full", 1) else self.structure
+        return _FAMILIES[structure](self.mean_precision, self.degrees_of_freedom, self.dimension)
+
+    @property
+    def log_jacobian(self) -> float:
+        """What a log density gains on the way from whitened units to the data's."""
+        return -float(np.log(np.diag(self.factor)).sum())
+
+    def whiten(self, values: Floats) -> Floats:
+        return np.ascontiguousarray(solve_triangular(self.factor, (values - self.mean).T, lower=True).T)
+
+    def unwhiten(self, values: Floats) -> Floats:
+        return self.mean + values @ self.factor.T
+
+    def covariances(self, atoms: dict[str, Floats]) -> Floats:
+        """Return atoms' covariance matrices in the data's units."""
+        root = atoms["root"].astype(float)
+        factor = self.factor / root[:, None, :] if root.ndim == 2 else self.factor @ np.linalg.inv(root).mT
+        return np.asarray(factor @ factor.mT)
+
+    def parameters(self, atoms: dict[str, Floats]) -> dict[str, Floats]:
+        """Return atoms' means and standard deviations in the data's units."""
+        root = atoms["root"].astype(float)
+        if root.ndim == 2:
+            variances = np.broadcast_to(root**-2, atoms["mean"].shape) @ np.square(self.factor).T
+        else:
+            variances = np.diagonal(self.covariances(atoms), axis1=1, axis2=2)
+        return {"mean": self.unwhiten(atoms["mean"]), "sd": np.sqrt(variances)}
+
+    def marginal(self, column: int, atoms: dict[str, Floats]) -> tuple["Whitening", dict[str, Floats]]:
+        """Return the units, and the atoms, of one column on its own."""
+        factor = np.linalg.norm(self.factor[column]).reshape(1, 1)
+        freedom = self.degrees_of_freedom - (self.dimension - 1 if self.structure in ("full", "tied") else 0)
+        units = Whitening(self.structure, self.mean[[column]], factor, self.mean_precision, freedom)
+        mean, sd = (values[:, [column]] for values in self.parameters(atoms).values())
+        root = factor / sd
+        return units, {"mean": units.whiten(mean), "root": root[..., None] if self.structure == "tied" else root}

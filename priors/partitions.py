@@ -1,0 +1,141 @@
+"""What stick-breaking weights imply for a partition: its probability, and the weights given the cluster sizes.
+
+Clusters sit in a fixed number of slots, and `counts` holds each slot's rows. The infinite and the truncated process
+are different models whenever the truncation binds, so each has its own law behind the same methods.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import betaln, digamma, gammaln
+
+from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose
+from npbayes.priors.sticks import break_parameters, log_weights_from_breaks
+
+
+class Weights(NamedTuple):
+    """Log weights of the occupied slots (−inf elsewhere), of all other atoms together, and of what is cut off."""
+
+    log_occupied: Array
+    log_rest: Array
+    left_out: Array
+
+
+class InfiniteSticks(NamedTuple):
+    """The Pitman-Yor process. Every placing of the clusters in the slots is equally likely."""
+
+    concentration: Array
+    discount: Array
+
+    def log_terms(self, counts: Array) -> Array:
+        """Return terms that sum to the log probability of an assignment, up to a constant in the partition."""
+        sizes = gammaln(jnp.maximum(counts, 1) - self.discount) - gammaln(1 - self.discount)
+        rank = jnp.arange(len(counts))
+        placing = jnp.where(rank < jnp.sum(counts > 0), jnp.log(len(counts) - rank), 0.0)
+        return sizes + self._log_openings(counts) - placing
+
+    def log_likelihood(self, counts: Array) -> Array:
+        """Return the log probability of the partition, up to a constant in concentration and discount."""
+        sizes = log_multichoose(1 - self.discount, jnp.maximum(counts - 1, 0))
+        return jnp.sum(sizes + self._log_openings(counts)) - log_multichoose(self.concentration + 1, counts.sum() - 1)
+
+    def draw_weights(self, key: Array, counts: Array) -> Weights:
+        occupied = counts > 0
+        rest = self.concentration + occupied.sum() * self.discount
+        drawn = draw_log_dirichlet(key, jnp.append(jnp.where(occupied, counts - self.discount, 0.0), rest))
+        return Weights(jnp.where(occupied, drawn[:-1], -jnp.inf), drawn[-1], jnp.zeros(()))
+
+    def draw_open_slots(self, key: Array, counts: Array) -> tuple[Array, Array]:
+        """Draw the slots and log weights of the first len(counts) / 2 sticks. At most half the slots may be occupied.
+
+        The sticks are the atoms in size-biased order, which is the order in which exponential clocks ring. Which
+        sticks come first does not depend on the rows, so moving rows among them alone is an exact Gibbs step.
+        """
+        weight_key, break_key, clock_key = jax.random.split(key, 3)
+        occupied = counts > 0
+        weights = self.draw_weights(weight_key, counts)
+        rest = self.concentration + occupied.sum() * self.discount
+        log_taken, log_left = _draw_breaks(break_key, *break_parameters(rest, self.discount, len(counts)))
+        log_unbroken = weights.log_rest + log_weights_from_breaks(jnp.zeros_like(log_left), log_left)[:-1]
+        log_waits = jnp.log(jax.random.exponential(clock_key, (2, len(counts))))
+        fresh = jnp.maximum(jnp.cumsum(~occupied) - 1, 0)  # each empty slot takes the next stick broken from the rest
+        fresh_clocks = jax.lax.cumlogsumexp(log_waits[1] - log_unbroken)[fresh]
+        slots = jnp.argsort(jnp.where(occupied, log_waits[0] - weights.log_occupied, fresh_clocks))[: len(counts) // 2]
+        return slots, jnp.where(occupied, weights.log_occupied, (log_unbroken + log_taken)[fresh])[slots]
+
+    def _log_openings(self, counts: Array) -> Array:
+        rank = jnp.arange(len(counts))
+        opens = (rank > 0) & (rank < jnp.sum(counts > 0))
+        return jnp.log(jnp.where(opens, self.concentration + rank * self.discount, 1.0))
+
+
+class TruncatedSticks(NamedTuple):
+    """The process cut to one stick for each slot, in order, with the last taking the rest."""
+
+    concentration: Array
+    discount: Array
+
+    def log_terms(self, counts: Array) -> Array:
+        """Return terms that sum to the log probability of an assignment."""
+        prior = break_parameters(*self, len(counts) - 1)
+        return jnp.append(betaln(*self._breaks(counts)) - betaln(*prior), 0.0)
+
+    def log_likelihood(self, counts: Array) -> Array:
+        """Return the log probability of the counts: that of an assignment, up to a constant in the hyperparameters."""
+        a, b = break_parameters(*self, len(counts) - 1)
+        here, later = counts[:-1], _rows_from(counts)[1:]
+        terms = log_multichoose(jnp.stack([a, b, a + b]), jnp.stack([here, later, here + later]))
+        return jnp.sum(terms[0] + terms[1] - terms[2])
+
+    def draw_weights(self, key: Array, counts: Array) -> Weights:
+        return self.split_weights(self.draw_open_slots(key, counts)[1], counts)
+
+    def split_weights(self, log_weights: Array, counts: Array) -> Weights:
+        """Set the empty slots' weights apart. The last stick would on average pass `left_out` on to later ones."""
+        passed_on = self.concentration + len(counts) * self.discount
+        left_out = jnp.exp(log_weights[-1]) * passed_on / (passed_on + 1 - self.discount)
+        log_rest = jax.nn.logsumexp(jnp.where(counts > 0, -jnp.inf, log_weights))
+        return Weights(jnp.where(counts > 0, log_weights, -jnp.inf), log_rest, left_out)
+
+    def draw_open_slots(self, key: Array, counts: Array) -> tuple[Array, Array]:
+        """Return every slot, with a draw of its log weight."""
+        return jnp.arange(len(counts)), log_weights_from_breaks(*_draw_breaks(key, *self._breaks(counts)))
+
+    def draw_order(self, key: Array, counts: Array) -> Array:
+        """Return which old slot each slot takes over, after Metropolis swaps of neighbouring sticks."""
+        slots = jnp.arange(len(counts))
+
+        def swap_neighbours(order: Array, turn: tuple[Array, Array]) -> tuple[Array, None]:
+            # A swap changes only its own two terms, so disjoint pairs are judged at once.
+            parity, log_uniform = turn
+            partner = jnp.clip(((slots + parity) ^ 1) - parity, 0, len(counts) - 1)
+            change = self.log_terms(counts[order[partner]]) - self.log_terms(counts[order])
+            accepted = log_uniform[jnp.minimum(slots, partner)] < change + change[partner]
+            return jnp.where(accepted, order[partner], order), None
+
+        turns = jnp.arange(4) % 2, jnp.log(jax.random.uniform(key, (4, len(counts))))
+        return jax.lax.scan(swap_neighbours, slots, turns)[0]
+
+    def expected_log_weights(self, counts: Array) -> Array:
+        a, b = self._breaks(counts)
+        return log_weights_from_breaks(digamma(a) - digamma(a + b), digamma(b) - digamma(a + b))
+
+    def typical_breaks(self, counts: Array) -> Array:
+        """Return the value of `stick_breaking`'s latent site at the sticks' posterior means."""
+        a, b = self._breaks(counts)
+        return jnp.log(jnp.log1p(a / b))
+
+    def _breaks(self, counts: Array) -> tuple[Array, Array]:
+        a, b = break_parameters(*self, len(counts) - 1)
+        return a + counts[:-1], b + _rows_from(counts)[1:]
+
+
+def _rows_from(counts: Array) -> Array:
+    return jax.lax.cumsum(counts, reverse=True)
+
+
+def _draw_breaks(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    log_taken, log_left = jax.nn.log_softmax(draw_log_gamma(key, jnp.stack([a, b])), axis=0)
+    return log_taken, log_left

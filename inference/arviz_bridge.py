@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 
@@ -35,14 +34,3 @@ def add_group(idata: Any, name: str, group: xr.Dataset) -> None:
         idata[name] = xr.DataTree(group)
     else:
         idata.extend(to_idata({name: group}), join="right")
-
-
-def mixing(draws: xr.Dataset) -> tuple[Any, Any]:
-    """Return rank-normalised split R-hat and bulk effective sample size, each indexed by variable."""
-    if draws.sizes["chain"] == 1:  # ArviZ wants two chains, so compare the halves
-        half = draws.sizes["draw"] // 2
-        draws = draws.isel(chain=0, draw=slice(2 * half), drop=True).drop_vars("draw", errors="ignore")
-        draws = draws.coarsen(draw=half).construct(draw=("chain", "draw")).transpose("chain", "draw", ...)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # constant traces divide by zero, and the report explains them
-        return _arviz().rhat(draws), _arviz().ess(draws, method="bulk")

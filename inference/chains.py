@@ -46,7 +46,7 @@ def run_chains(
             checkpoint.save(progress)
     num_draws = min(len(chain.draws) for chain in progress)
     stacked = stack_padded([draw for chain in progress for draw in chain.draws[:num_draws]])
-    return {name: values.reshape(len(chains), num_draws, *values.shape[1:]) for name, values in stacked.items()}
+    return sampler.complete({name: v.reshape(len(chains), num_draws, *v.shape[1:]) for name, v in stacked.items()})
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,18 @@ def _take_turns(chains: list[_Chain], progress: list[Progress], bar: tqdm, check
                 for future in wait(running, _TURN_SECONDS, FIRST_COMPLETED).done:
                     progress[running[future]] = future.result()
                     del running[future]
-                warming = min(chain.step for chain in progress) < schedule.num_warmup
-                bar.set_description("warming up" if warming else "drawing", refresh=False)
-                bar.update(sum(chain.step for chain in progress) - bar.n)
+                _show(bar, progress, schedule)
                 if checkpoint and checkpoint.is_due() and all(chain.state is not None for chain in progress):
                     checkpoint.save(progress)
         finally:
             chains[0].stop.set()
+
+
+def _show(bar: tqdm, progress: list[Progress], schedule: Schedule) -> None:
+    steps = [chain.step for chain in progress]
+    if sum(steps) > bar.n:
+        bar.set_description("warming up" if min(steps) < schedule.num_warmup else "drawing", refresh=False)
+        bar.update(sum(steps) - bar.n)
 
 
 def _num_cores() -> int:

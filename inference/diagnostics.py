@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.inference.arviz_bridge import mixing
+from npbayes.inference import mixing
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
@@ -93,8 +93,7 @@ def _check_trace(name: str, trace: np.ndarray, advice: str) -> Check:
     if (stuck := varies & (trace == trace[:, :1]).all((0, 1))).any():
         values = ", ".join(f"{value:g}" for value in trace[:, 0, stuck.argmax()])
         return Check(name, "failure", f"each chain is stuck at its own value ({values}). {advice}")
-    r_hats, sizes = mixing(xr.Dataset({"trace": (("chain", "draw", "element"), trace[..., varies].astype(float))}))
-    r_hat, ess = float(np.max(r_hats["trace"].values)), float(np.min(sizes["trace"].values))
+    r_hat, ess = mixing.r_hat(trace[..., varies]).max(), mixing.bulk_ess(trace[..., varies]).min()
     found = f"R-hat {r_hat:.3f}, bulk ESS {ess:.0f}" + (f" (worst of {varies.sum()})" if varies.sum() > 1 else "")
     if r_hat < MOST_R_HAT and ess > LEAST_ESS:
         return Check(name, "ok", f"{found}.")
@@ -112,10 +111,11 @@ def summarise(posterior: xr.Dataset, *, with_mixing: bool) -> pd.DataFrame:
     """Tabulate every element of every variable, with the same columns under any ArviZ."""
     over = ("chain", "draw")
     posterior = posterior.astype(float)
-    columns = {"mean": posterior.mean(over), "sd": posterior.std(over)}
+    columns: dict[str, Any] = {"mean": posterior.mean(over), "sd": posterior.std(over)}
     columns |= {f"{level:.0%}": posterior.quantile(level, over) for level in (0.05, 0.95)}
     if with_mixing and posterior.sizes["draw"] >= LEAST_DRAWS:
-        columns["r_hat"], columns["ess_bulk"] = mixing(posterior)
+        for title, statistic in (("r_hat", mixing.r_hat), ("ess_bulk", mixing.bulk_ess)):
+            columns[title] = {name: statistic(draws.values) for name, draws in posterior.items()}
     labels = [label for name in posterior for label in _element_labels(posterior[name].isel(chain=0, draw=0))]
     table = {title: np.concatenate([np.ravel(found[name]) for name in posterior]) for title, found in columns.items()}
     return pd.DataFrame(table, labels)

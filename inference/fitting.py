@@ -12,10 +12,11 @@ from tqdm import tqdm
 from npbayes.inference.chains import run_chains
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.diagnostics import DiagnosticWarning
-from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule, check_count
+from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Problem, ZooModel
 from npbayes.inference.result import Run
 from npbayes.inference.svi import ascend
+from npbayes.priors.checks import check_count
 
 
 def fit(

@@ -2,18 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, ClassVar
 
-
-def check_count(name: str, value: object, least: int = 1, *, optional: bool = False) -> None:
-    """Refuse a value that is not an integer of at least `least`."""
-    if optional and value is None:
-        return
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
+from npbayes.priors.checks import check_count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +27,7 @@ class Gibbs:
     def __post_init__(self) -> None:
         if self.collapsed not in (None, True, False):
             raise TypeError(f"collapsed must be True, False or None, not {self.collapsed!r}")
-        check_count("sweeps_per_draw", self.sweeps_per_draw, optional=True)
+        check_count("sweeps_per_draw", self.sweeps_per_draw, 1, optional=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +52,7 @@ class NUTS:
     def __post_init__(self) -> None:
         if not 0 < self.target_accept_prob < 1:
             raise ValueError(f"target_accept_prob must be between 0 and 1, not {self.target_accept_prob}")
-        check_count("max_tree_depth", self.max_tree_depth)
+        check_count("max_tree_depth", self.max_tree_depth, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +75,8 @@ class SVI:
     guide: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        check_count("num_steps", self.num_steps, optional=True)
-        check_count("batch_size", self.batch_size, optional=True)
+        check_count("num_steps", self.num_steps, 1, optional=True)
+        check_count("batch_size", self.batch_size, 1, optional=True)
         if not (self.guide is None or callable(self.guide)):
             raise TypeError(f"guide must be a NumPyro guide or an autoguide class, not {self.guide!r}")
 

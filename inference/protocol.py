@@ -23,9 +23,7 @@ class Sampler(Protocol):
     The runner calls these from Python, so each compiles what it needs, in JAX or Numba, and a state may change shape.
     """
 
-    @property
-    def algorithm(self) -> str:
-        """A phrase for the report."""
+    algorithm: str  # a phrase for the report
 
     def init(self, key: Key) -> Any: ...
 
@@ -33,6 +31,10 @@ class Sampler(Protocol):
 
     def record(self, key: Key, state: Any) -> Mapping[str, Any]:
         """Return the arrays of one draw. Those whose length varies between draws are padded with zeros."""
+
+    def complete(self, draws: Draws) -> Draws:
+        """Add to the records whatever is cheaper to compute for all of them at once."""
+        return draws
 
 
 class Ascent(Protocol):

@@ -13,7 +13,7 @@ import xarray as xr
 
 from npbayes.inference import arviz_bridge, display, serialization, storage
 from npbayes.inference.diagnostics import Check, Report, check_divergences, check_mixing, summarise
-from npbayes.inference.options import check_count
+from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

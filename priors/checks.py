@@ -7,8 +7,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 
-def check_count(name: str, value: object, lowest: int = 0) -> None:
-    """Refuse anything but an integer of at least `lowest`."""
+def check_count(name: str, value: object, lowest: int = 0, *, optional: bool = False) -> None:
+    """Refuse anything but an integer of at least `lowest`, or None if that is `optional`."""
+    if optional and value is None:
+        return
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < lowest:

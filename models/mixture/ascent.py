@@ -156,11 +156,15 @@ def _merge_gains(target: Target, state: State) -> tuple[Array, Array, Array]:
     joined = target.family.merge(statistics, jax.tree.map(lambda values: values[partners], statistics))
 
     def log_joint_after(slot: Array) -> Any:
-        merged = jax.tree.map(lambda all_, new: all_.at[partners[slot]].set(new[slot]).at[slot].set(0), statistics, joined)
+        merged = jax.tree.map(
+            lambda all_, new: all_.at[partners[slot]].set(new[slot]).at[slot].set(0), statistics, joined
+        )
         order = jnp.argsort(-merged.count)
         return variational.log_joint(target, jax.tree.map(lambda values: values[order], merged), state.position)
 
     entropies = entr(weights).sum(1)
-    gains = jax.lax.map(log_joint_after, jnp.arange(len(partners))) - variational.log_joint(target, statistics, state.position)
+    gains = jax.lax.map(log_joint_after, jnp.arange(len(partners))) - variational.log_joint(
+        target, statistics, state.position
+    )
     gains += entr(weights + weights[partners]).sum(1) - entropies - entropies[partners]
     return weights, partners, jnp.where(is_open & others.any(1), gains, -jnp.inf)

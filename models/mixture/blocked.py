@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key
+from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.split_merge import Partition, split_or_merge
 from npbayes.models.mixture.target import Target, scattered_start, slots_for, trimmed
 from npbayes.priors.logspace import draw_categorical
@@ -64,7 +64,7 @@ SWEEP = (update_hyperparameters, split_and_merge, swap_sticks, reassign_rows)
 
 
 @dataclass(frozen=True)
-class BlockedGibbs:
+class BlockedGibbs(Sampler):
     """For the infinite process, the slots double whenever the clusters come near to filling half of them."""
 
     target: Target

@@ -4,13 +4,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key
+from npbayes.inference.protocol import Draws, Key, Sampler
 from npbayes.models.mixture import collapsed_loop as loop
-from npbayes.models.mixture.target import Target, scattered_start, slots_for, trimmed
+from npbayes.models.mixture.target import Target, is_by_cluster, scattered_start, slots_for
 from npbayes.priors.components.whitening import Whitening
 
 # Given a tied covariance, the rows are whitened again and the covariance is as good as known.
@@ -22,15 +23,19 @@ _STRUCTURES = {
     "known": loop.KNOWN,
 }
 REASSIGN, SPLIT_OR_MERGE = 0, 1
+_ELEMENTS_AT_ONCE = 2**21
 
 
 class State(NamedTuple):
+    """`root` is that of the tied precision, and is empty for other covariances."""
+
     labels: NDArray[np.int64]
-    position: Array
-    draw: dict[str, Array]
+    position: NDArray[Any]
+    concentration_and_discount: NDArray[Any]
+    root: NDArray[Any]
 
 
-class CollapsedGibbs:
+class CollapsedGibbs(Sampler):
     """`x` is the target's rows in float64, and `plan` lists the moves between two draws."""
 
     algorithm = "Collapsed Gibbs with split-merge moves"
@@ -44,35 +49,69 @@ class CollapsedGibbs:
 
     def init(self, key: Key) -> State:
         rng = np.random.default_rng(key)
-        labels = scattered_start(rng, self._x, int(rng.integers(1, 11))).astype(np.int64)
-        return self.given_partition(key, labels, self._target.hyperparameters.start(rng))
+        labels = scattered_start(rng, self._x, int(rng.integers(1, 11)))
+        return self.state_at(key, labels, self._target.hyperparameters.start(rng))
+
+    def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any]) -> State:
+        """Draw what the clusters share, given the partition."""
+        num_slots = slots_for(int(labels.max()) + 1, self._target.x)
+        drawn = _draw_shared(key, self._target, labels.astype(np.int32), position, num_slots, self._tied)
+        return State(labels.astype(np.int64), *map(np.asarray, drawn))
 
     def step(self, key: Key, state: State) -> State:
-        return self.given_partition(key, self._move_rows(int(key[0]), state), state.position)
-
-    def record(self, key: Key, state: State) -> dict[str, NDArray[Any]]:
-        return trimmed(state.draw, state.labels, self._num_tracked)
-
-    def given_partition(self, key: Key, labels: NDArray[np.int64], position: Array) -> State:
-        num_slots = slots_for(int(labels.max()) + 1, self._target.x)
-        return State(labels, *_draw_the_rest(key, self._target, labels.astype(np.int32), position, num_slots))
-
-    def _move_rows(self, seed: int, state: State) -> NDArray[np.int64]:
-        x = self._x @ np.asarray(state.draw["atom_root"])[0] if self._tied else self._x
-        concentration, discount = float(state.draw["concentration"]), float(state.draw["discount"])
-        labels = state.labels.copy()
+        x, labels = self._x @ state.root if self._tied else self._x, state.labels.copy()
+        concentration, discount = state.concentration_and_discount.tolist()
         table, work, queue = loop.buffers(self._prior, *x.shape)
-        loop.sweep(seed, self._prior, table, x, labels, concentration, discount, self._plan, work, queue)
-        return labels
+        loop.sweep(int(key[0]), self._prior, table, x, labels, concentration, discount, self._plan, work, queue)
+        if self._tied or len(state.position):
+            return self.state_at(key, labels, state.position)
+        return state._replace(labels=labels)
+
+    def record(self, key: Key, state: State) -> dict[str, Any]:
+        labels = state.labels.astype(np.int16 if len(state.labels) <= 2**15 else np.int32)
+        return {"key": key, "labels": labels, "position": state.position}
+
+    def complete(self, draws: Draws) -> Draws:
+        """Draw weights and parameters for every partition. Many at a time cost a tenth as much as one by one."""
+        shape, (num_rows, dimension) = draws["key"].shape[:2], self._x.shape
+        flat = [draws[name].reshape(-1, *draws[name].shape[2:]) for name in ("key", "labels")]
+        flat.append(draws["position"].reshape(len(flat[0]), -1))
+        most = int(flat[1].max()) + 1
+        num_slots = slots_for(most, self._target.x)
+        size = int(np.clip(_ELEMENTS_AT_ONCE // (num_slots * max(num_rows, dimension) * dimension), 1, 100))
+        blocks = []
+        for start in range(0, len(flat[0]), size):
+            places = np.minimum(np.arange(start, start + size), len(flat[0]) - 1)
+            key, labels, position = (values[places] for values in flat)
+            block = {
+                k: np.asarray(v) for k, v in _draw_the_rest(key, self._target, labels, position, num_slots).items()
+            }
+            assignment = np.take_along_axis(block.pop("rank").astype(labels.dtype), labels[:, : self._num_tracked], 1)
+            blocks.append(
+                {k: v[:, :most] if is_by_cluster(k) else v for k, v in block.items()} | {"assignment": assignment}
+            )
+        joined = {name: np.concatenate([block[name] for block in blocks])[: len(flat[0])] for name in blocks[0]}
+        return {name: values.reshape(*shape, *values.shape[1:]) for name, values in joined.items()}
+
+
+@partial(jax.jit, static_argnames=("num_slots", "tied"))
+def _draw_shared(
+    key: Key, target: Target, labels: Array, position: Array, num_slots: int, tied: bool
+) -> tuple[Array, Array, Array]:
+    hyper_key, root_key = jax.random.split(key) if tied else (key, key)
+    statistics = target.family.summarise(target.x, labels, num_slots)
+    position = target.update_hyperparameters(hyper_key, position, statistics.count)
+    root = target.family.draw(root_key, statistics)["root"][0] if tied else jnp.zeros(0)
+    return position, jnp.array(target.law(position)), root
 
 
 @partial(jax.jit, static_argnames="num_slots")
-def _draw_the_rest(
-    key: Key, target: Target, labels: Array, position: Array, num_slots: int
-) -> tuple[Array, dict[str, Array]]:
-    hyper_key, weight_key, atom_key = jax.random.split(key, 3)
-    statistics = target.family.summarise(target.x, labels, num_slots)
-    position = target.update_hyperparameters(hyper_key, position, statistics.count)
-    weights = target.law(position).draw_weights(weight_key, statistics.count)
-    draw = target.describe(weights, target.family.draw(atom_key, statistics), statistics.count)
-    return position, target.with_log_likelihood(draw) | target.hyperparameters.values(position)
+def _draw_the_rest(keys: Array, target: Target, labels: Array, positions: Array, num_slots: int) -> dict[str, Array]:
+    def complete(key: Array, labels: Array, position: Array) -> dict[str, Array]:
+        weight_key, atom_key = jax.random.split(key)
+        statistics = target.family.summarise(target.x, labels.astype(jnp.int32), num_slots)
+        weights = target.law(position).draw_weights(weight_key, statistics.count)
+        draw = target.describe(weights, target.family.draw(atom_key, statistics), statistics.count)
+        return target.with_log_likelihood(draw) | target.hyperparameters.values(position)
+
+    return jax.vmap(complete)(keys, labels, positions)

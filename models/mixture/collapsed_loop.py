@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
@@ -44,9 +45,16 @@ def make_prior(structure: int, mean_precision: float, freedom: float, num_rows: 
     return Prior(structure, mean_precision, np.column_stack([constant, power]))
 
 
+# Without reference counts, passing an array to a helper is free. That doubles the speed, and forbids allocating.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
+
+
 def _compiled(function: F) -> F:
-    options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
-    return cast(F, numba.njit(**options)(function))  # type: ignore[call-overload]
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))  # type: ignore[no-untyped-call]
+
+
+def _entry_point(function: F) -> F:
+    return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))  # type: ignore[call-overload]
 
 
 @_compiled
@@ -155,7 +163,9 @@ def _reassign(
             highest = max(highest, work[odds + k])
         total = 0.0
         for k in range(NUM_SCRATCH, end + 1):
-            seats = table[k, SIZE] - (k == own) - discount if k < end else alpha + discount * (end - NUM_SCRATCH - alone)
+            seats = (
+                table[k, SIZE] - (k == own) - discount if k < end else alpha + discount * (end - NUM_SCRATCH - alone)
+            )
             total += seats * math.exp(work[odds + k] - highest)
             work[odds + k] = total
         threshold, chosen = np.random.random() * total, NUM_SCRATCH  # noqa: NPY002
@@ -223,7 +233,7 @@ def _split_or_merge(
     return end + 1
 
 
-@_compiled
+@_entry_point
 def sweep(
     seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, alpha: float, discount: float, plan: Ints,
     work: Floats, queue: Ints,

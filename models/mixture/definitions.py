@@ -54,7 +54,9 @@ class _StickBreakingMixture(Described):
         fixed = self._hyperparameters.fixed
         concentration, discount = fixed.get("concentration", 1.0), fixed.get("discount")
         # A learned discount can come as close to 0 as it likes, but never reaches it.
-        check_pitman_yor(concentration, np.finfo(float).tiny if discount is None and concentration == 0 else discount or 0)
+        check_pitman_yor(
+            concentration, np.finfo(float).tiny if discount is None and concentration == 0 else discount or 0
+        )
 
     def resolve(self, data: Any) -> Self:
         """Return a copy with the component's defaults set from `data`, and an integer truncation."""

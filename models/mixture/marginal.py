@@ -16,7 +16,7 @@ from numpyro.infer.hmc import HMCState
 
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key
+from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Target, trimmed
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.logspace import draw_categorical
@@ -53,7 +53,7 @@ def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Arr
 
 
 @dataclass(frozen=True)
-class MarginalNUTS:
+class MarginalNUTS(Sampler):
     """`pilot` returns labels of the first rows, and a position. From a random start NUTS seldom finds the clusters."""
 
     target: Target

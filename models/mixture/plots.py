@@ -15,7 +15,18 @@ from npbayes.models.mixture.prior import prior_counts
 if TYPE_CHECKING:
     from npbayes.models.mixture.result import MixtureFit
 
-_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b52ab", "#8c6d31", "#b5bd00", "#555555"]
+_COLOURS = [
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#d55e00",
+    "#56b4e9",
+    "#7b52ab",
+    "#8c6d31",
+    "#b5bd00",
+    "#555555",
+]
 _MOST_POINTS = 3000
 _MOST_SIMILARITY_ROWS = 400
 
@@ -144,7 +155,9 @@ def _similarity(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     matrix, labels = similarity(fit._assignments_of(rows)), fit._clustering.labels[rows]
     within = (matrix * (labels == labels[:, None])).sum(1)
     order = np.lexsort((fit._table.values[rows, columns[0]] if len(fit._table.columns) == 1 else -within, labels))
-    image = ax.imshow(matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto")
+    image = ax.imshow(
+        matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto"
+    )
     ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
     ax.set(xticks=[], yticks=[])
     shown = f"{len(rows):,} of {num_rows:,} rows" if len(rows) < num_rows else "rows"

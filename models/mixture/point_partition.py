@@ -99,6 +99,8 @@ class _Search:
 
         apart = _f(sizes) - share * _f(table).sum(0)
         for cluster in range(len(sizes) - 2, 0, -1):
-            together = _f(sizes[:cluster] + sizes[cluster]) - share * _f(table[:, :cluster] + table[:, [cluster]]).sum(0)
+            together = _f(sizes[:cluster] + sizes[cluster]) - share * _f(table[:, :cluster] + table[:, [cluster]]).sum(
+                0
+            )
             if (merging := together - apart[:cluster] - apart[cluster]).min() < 0:
                 yield np.where(labels == cluster, merging.argmin(), labels)

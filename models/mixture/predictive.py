@@ -57,7 +57,9 @@ class Predictive:
         """
         blocks = []
         for x, length in self._row_blocks(values):
-            parts = [_shared_out(self.units.family, draws, x) for draws in _draw_blocks(self.draws | {"shares": shares})]
+            parts = [
+                _shared_out(self.units.family, draws, x) for draws in _draw_blocks(self.draws | {"shares": shares})
+            ]
             log_scales, masses = (np.array(part, float) for part in zip(*parts, strict=True))
             total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, :length]
             blocks.append((total / total.sum(0)).T)

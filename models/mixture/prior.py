@@ -39,7 +39,9 @@ def prior_counts(model: Any, num_rows: int, most: int, *, infinite: bool, num_dr
     for stick in range(1, most + 2 if infinite else model.truncation):
         if not waiting[counts <= most].any():
             break
-        share = rng.beta(np.maximum(1 - discount, 1e-30), np.maximum(concentration + stick * discount, 1e-30), num_draws)
+        share = rng.beta(
+            np.maximum(1 - discount, 1e-30), np.maximum(concentration + stick * discount, 1e-30), num_draws
+        )
         # In order of first appearance, each stick of the infinite process holds the first row that is still waiting.
         first = np.minimum(waiting, int(infinite))
         seated = first + rng.binomial(waiting - first, share)

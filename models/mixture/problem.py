@@ -19,6 +19,7 @@ from npbayes.models.mixture.ascent import MixtureAscent
 from npbayes.models.mixture.blocked import BlockedGibbs
 from npbayes.models.mixture.groups import engine_groups
 from npbayes.models.mixture.marginal import MarginalNUTS
+from npbayes.models.mixture.point_partition import by_size
 from npbayes.models.mixture.result import MixtureFit
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.gaussian import whitening
@@ -47,7 +48,9 @@ class MixtureProblem:
     def prepare(self, engine: Engine) -> "MixtureProblem":
         level = self.model.truncation
         if level > levels.MOST_STICKS:
-            raise ValueError(f"truncation is at most {levels.MOST_STICKS:,}; for more, use truncation='auto' with Gibbs")
+            raise ValueError(
+                f"truncation is at most {levels.MOST_STICKS:,}; for more, use truncation='auto' with Gibbs"
+            )
         if isinstance(engine, SVI) and engine.guide is not None:
             raise ValueError("a mixture has its own variational family and takes no guide; use SVI() without one")
         if isinstance(engine, Gibbs) and engine.collapsed and not self.automatic:
@@ -72,7 +75,7 @@ class MixtureProblem:
         suits_collapsed = self.automatic and len(self._x) <= MOST_ROWS_FOR_COLLAPSED
         num_sweeps = options.sweeps_per_draw
         if suits_collapsed if options.collapsed is None else options.collapsed:
-            return self._collapsed(len(self._x), num_sweeps or self._affordable_sweeps(30), self._num_tracked(schedule))
+            return self._collapsed(len(self._x), num_sweeps or self._affordable_sweeps(10), self._num_tracked(schedule))
         return BlockedGibbs(self._target(), num_sweeps or self._affordable_sweeps(5), self._num_tracked(schedule))
 
     def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
@@ -122,7 +125,9 @@ class MixtureProblem:
 
     def _target_on(self, x: NDArray[Any], truncation: int | None) -> Target:
         target: Any = Target(x, self._units.family, self.model._hyperparameters, truncation)  # type: ignore[arg-type]
-        return Target(**vars(jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), target)))
+        return Target(
+            **vars(jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), target))
+        )
 
     def _num_tracked(self, schedule: Schedule) -> int:
         """Return how many rows' assignments are stored."""
@@ -137,7 +142,9 @@ class MixtureProblem:
         from npbayes.models.mixture.collapsed import REASSIGN, SPLIT_OR_MERGE, CollapsedGibbs  # Numba loads slowly
 
         x = self._x[:num_rows]
-        return CollapsedGibbs(self._target_on(x, None), self._units, x, [SPLIT_OR_MERGE, REASSIGN] * num_sweeps, num_tracked)
+        return CollapsedGibbs(
+            self._target_on(x, None), self._units, x, [SPLIT_OR_MERGE, REASSIGN] * num_sweeps, num_tracked
+        )
 
     def _pilot(self, key: Key) -> tuple[NDArray[Any], Any]:
         """Return labels in order of size for the first rows, and the hyperparameters, from a short Gibbs run."""
@@ -145,4 +152,4 @@ class MixtureProblem:
         state = sampler.init(key)
         for step_key in np.random.default_rng(key).integers(2**32, size=(10, 2), dtype=np.uint32):
             state = sampler.step(step_key, state)
-        return sampler.record(key, state)["assignment"], state.position
+        return by_size(state.labels), state.position

@@ -10,13 +10,13 @@ import xarray as xr
 
 from npbayes.datasets.tables import Table, read_like
 from npbayes.inference.diagnostics import Check
-from npbayes.inference.options import check_count
 from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture import checks, groups, prior
 from npbayes.models.mixture.clustering import Clustering, similarity
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import ATOM_PREFIX
+from npbayes.priors.checks import check_count
 from npbayes.priors.components.gaussian import whitening
 
 if TYPE_CHECKING:

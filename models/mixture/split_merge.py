@@ -85,7 +85,9 @@ def _allocate(
     def allocate_batch(state: _Allocation) -> _Allocation:
         size = jnp.minimum(jnp.clip(state.done // 2, 1, width), length - state.done)
         rows, real = jax.lax.dynamic_slice_in_dim(queue, state.done, width), jnp.arange(width) < size
-        log_odds = jax.nn.log_softmax(jnp.log(state.sides.count)[:, None] + family.log_predictive(state.sides, x[rows]), 0)
+        log_odds = jax.nn.log_softmax(
+            jnp.log(state.sides.count)[:, None] + family.log_predictive(state.sides, x[rows]), 0
+        )
         drawn = jnp.log(jax.random.uniform(jax.random.fold_in(key, state.done), (width,))) < log_odds[1]
         second = jnp.where(draw, drawn, given[rows])
         batch = family.summarise_weighted(x[rows], jnp.stack([real & ~second, real & second]).astype(x.dtype))

@@ -58,6 +58,10 @@ def atoms_of(draw: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(ATOM_PREFIX): values for name, values in draw.items() if name.startswith(ATOM_PREFIX)}
 
 
+def is_by_cluster(name: str) -> bool:
+    return name == "weight" or name.startswith(ATOM_PREFIX)
+
+
 def log_shares(family: Family, draw: Mapping[str, Array], x: Array) -> Array:
     """Return log(weight × density) of each row in each of a draw's clusters and, last, in a new cluster."""
     atoms, weight = atoms_of(draw), draw["weight"][:, None]
@@ -70,7 +74,7 @@ def trimmed(draw: Mapping[str, Any], labels: Any, num_tracked: int) -> dict[str,
     kept = {name: np.asarray(values) for name, values in draw.items()}
     num_clusters = int(kept["num_clusters"])
     for name in kept:
-        if name == "weight" or name.startswith(ATOM_PREFIX):
+        if is_by_cluster(name):
             kept[name] = kept[name][:num_clusters]
     rank = kept.pop("rank").astype(np.int16 if num_clusters < 2**15 else np.int32)
     return kept | {"assignment": rank[np.asarray(labels)[:num_tracked]]}

@@ -16,7 +16,7 @@ from jax import Array
 from jax.scipy.special import entr
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key
+from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Target, trimmed
 from npbayes.priors.components.family import Statistics
 from npbayes.priors.partitions import TruncatedSticks
@@ -101,7 +101,7 @@ class _Draw(NamedTuple):
 
 
 @dataclass(frozen=True)
-class VariationalDraws:
+class VariationalDraws(Sampler):
     """Draws from the approximation. `cumulative` holds the tracked rows' running sums of responsibility."""
 
     target: Target

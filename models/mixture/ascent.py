@@ -71,7 +71,7 @@ class MixtureAscent:
             state = variational.minibatch_steps(key, self._target, state, num_steps, self._rate, self._batch_size)
             self._steps += num_steps
         for _ in range(1 if self._batch_size else min(_PASSES_IN_A_STRIDE, self._most_steps - self._steps)):
-            state = _full_step(self._target, state)
+            state = variational.full_step(self._target, state)
             self._steps += 1
         return state
 
@@ -81,7 +81,7 @@ class MixtureAscent:
             before, stepped = float(self._best.bound), self._stride(self._best)
             if self._batch_size and not float(stepped.bound) > before + self._tolerance:
                 # Either the bound has settled or the noise of the batches hides the gain. A step on all rows tells.
-                stepped, self._rate = _full_step(self._target, self._best), self._rate / 2
+                stepped, self._rate = variational.full_step(self._target, self._best), self._rate / 2
             self._best = max(self._best, stepped, self._merged(stepped), key=lambda state: float(state.bound))
             gain = float(self._best.bound) - before
             yield self._foothold()
@@ -140,10 +140,6 @@ class MixtureAscent:
         free = np.append(counts, 0).argmin()
         weights[free], weights[slot] = weights[slot] * beyond, weights[slot] * ~beyond
         return State(*from_responsibilities(self._target, weights, self._best.position))
-
-
-def _full_step(target: Target, state: State) -> State:
-    return State(*from_responsibilities(target, responsibilities(target, state), state.position))
 
 
 @jax.jit

@@ -95,4 +95,4 @@ def scattered_start(rng: np.random.Generator, x: NDArray[Any], num_clusters: int
 
 def slots_for(num_clusters: int, x: Array) -> int:
     """Return a power of two that holds the clusters. Small data get spare slots, since compiling again costs more."""
-    return max(32 if x.size <= 20_000 else 8, 1 << (num_clusters - 1).bit_length())
+    return max(32 if x.size <= 200_000 else 8, 1 << (num_clusters - 1).bit_length())

@@ -56,13 +56,25 @@ def responsibilities(target: Target, state: State) -> Array:
 
 @jax.jit
 def from_responsibilities(target: Target, weights: Array, position: Array) -> State:
-    """Take a natural-gradient step of length 1 on all rows, put the sticks in order, and compute the bound."""
+    """Return the best state for these responsibilities, with its sticks in order."""
+    return _best_state(target, weights, entr(weights).sum(), position)
+
+
+@jax.jit
+def full_step(target: Target, state: State) -> State:
+    """Take a natural-gradient step of length 1 on all rows."""
+    log_weights = jax.nn.log_softmax(logits(target, state, target.x), 0)
+    weights = jnp.exp(log_weights)
+    return _best_state(target, weights, -jnp.sum(weights * log_weights, where=weights > 0), state.position)
+
+
+def _best_state(target: Target, weights: Array, entropy: Array, position: Array) -> State:
     statistics = target.family.summarise_weighted(target.x, weights)
     statistics = target.family.reweight(statistics, statistics.count > _NEGLIGIBLE_COUNT)
     statistics = _in_best_order(target, statistics, position)
     counts = _padded(target, statistics.count)
     position = target.hyperparameters.improve(position, lambda values: TruncatedSticks(**values).log_likelihood(counts))
-    bound = log_joint(target, statistics, position) + entr(weights).sum() + target.hyperparameters.log_prior(position)
+    bound = log_joint(target, statistics, position) + entropy + target.hyperparameters.log_prior(position)
     return State(statistics, position, bound)
 
 

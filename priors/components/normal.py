@@ -17,7 +17,7 @@ from jax import Array
 from npbayes.priors.components.family import Atoms
 
 LOG_2PI = float(np.log(2 * np.pi))
-_ELEMENTS_AT_ONCE = 2**20
+_ELEMENTS_AT_ONCE = 2**15
 
 
 class Moments(NamedTuple):
@@ -31,7 +31,8 @@ class Moments(NamedTuple):
 def map_clusters(function: Callable[..., Array], x: Array, *arrays: Array) -> Array:
     """Map over clusters a function whose work is the size of `x`, as many at a time as fit in the cache."""
     batch = 2 ** int(np.log2(max(1, _ELEMENTS_AT_ONCE // x.size)))
-    return jnp.asarray(jax.lax.map(lambda one: function(*one), arrays, batch_size=min(batch, len(arrays[0]))))
+    batch_size = min(batch, len(arrays[0])) if batch > 1 else None
+    return jnp.asarray(jax.lax.map(lambda one: function(*one), arrays, batch_size=batch_size))
 
 
 def scaled(factor: Array, array: Array) -> Array:
@@ -92,7 +93,10 @@ class NormalFamily(ABC):
     def summarise_weighted(self, x: Array, weights: Array) -> Moments:
         count = weights.sum(-1)
         mean = weights @ x / jnp.maximum(count, 1e-30)[:, None]
-        scatter = map_clusters(lambda centre, row: self._weighted_squares(x.T - centre[:, None], row), x, mean, weights)
+        columns = jax.lax.optimization_barrier(x.T)  # transposed once, and not again for each cluster
+        scatter = map_clusters(
+            lambda centre, row: self._weighted_squares(columns - centre[:, None], row), x, mean, weights
+        )
         return Moments(count, mean, scatter)
 
     def merge(self, first: Moments, second: Moments) -> Moments:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from npbayes.inference.chains import run_chains
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.generic import Arguments, GenericProblem, Target
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Problem, ZooModel
 from npbayes.inference.result import Run
@@ -103,6 +104,8 @@ def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
         raise TypeError(f"model must be an instance: write {model.__name__}() and not {model.__name__}")
     if isinstance(model, ZooModel):
         return model._bind(*args, **kwargs)
+    if callable(model):
+        return GenericProblem(Target.of(model, Arguments(args, kwargs).copied()))
     raise TypeError(f"model must come first, as in fit(DPMixture(), data); got {type(model).__name__}")
 
 

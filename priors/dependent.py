@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from npbayes.priors.checks import check_finite
 from npbayes.priors.latents import StandardisedGamma
+from npbayes.priors.roles import marked
 from npbayes.priors.sticks import log_weights_from_breaks
 
 # A log weight is about −1 / (its Dirichlet parameter), which must fit in float32.
@@ -47,7 +48,8 @@ def hdp_weights(name: str, concentration: ArrayLike, log_weights: ArrayLike) -> 
     log_parameters = jnp.log(jnp.asarray(concentration))[..., None] + jnp.asarray(log_weights)
     gammas = StandardisedGamma(jnp.maximum(log_parameters, _LOWEST_LOG_PARAMETER))
     log_group_weights = jax.nn.log_softmax(gammas.log_gamma(numpyro.sample(f"{name}_gammas", gammas.to_event(1))))
-    numpyro.deterministic(name, jnp.exp(log_group_weights))
+    with marked("weights"):
+        numpyro.deterministic(name, jnp.exp(log_group_weights))
     return log_group_weights
 
 
@@ -79,7 +81,8 @@ def dependent_sticks(name: str, scores: ArrayLike, link: Literal["probit", "logi
     if scores.ndim == 0:
         raise ValueError("scores must have a last axis with one score for each break")
     log_weights = log_weights_from_breaks(_LOG_CDFS[link](scores), _LOG_CDFS[link](-scores))
-    numpyro.deterministic(name, jnp.exp(log_weights))
+    with marked("weights"):
+        numpyro.deterministic(name, jnp.exp(log_weights))
     return log_weights
 
 

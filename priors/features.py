@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from npbayes.priors.checks import check_finite
 from npbayes.priors.latents import LogExponential
+from npbayes.priors.roles import marked
 from npbayes.priors.sticks import check_truncation
 
 
@@ -33,7 +34,8 @@ def ibp_sticks(name: str, concentration: ArrayLike, truncation: int) -> Array:
         Finite, decreasing log probabilities. Use them as ``Bernoulli(logits=log_odds(log_probabilities))``.
     """
     log_probabilities = jnp.cumsum(_log_betas(f"{name}_breaks", concentration, truncation), -1)
-    numpyro.deterministic(name, jnp.exp(log_probabilities))
+    with marked("probabilities"):
+        numpyro.deterministic(name, jnp.exp(log_probabilities))
     return log_probabilities
 
 
@@ -59,7 +61,8 @@ def beta_bernoulli(name: str, concentration: ArrayLike, truncation: int) -> Arra
     """
     # The K-th power of a Beta(α, 1) variate is Beta(α/K, 1).
     log_probabilities = _log_betas(f"{name}_betas", concentration, truncation) * truncation
-    numpyro.deterministic(name, jnp.exp(log_probabilities))
+    with marked("probabilities"):
+        numpyro.deterministic(name, jnp.exp(log_probabilities))
     return log_probabilities
 
 

@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution, constraints
 from npbayes.priors.checks import check_count, check_finite
 from npbayes.priors.features import ibp_sticks, log_odds
 from npbayes.priors.latents import StandardisedGamma
+from npbayes.priors.roles import marked
 from npbayes.priors.sticks import check_truncation
 
 
@@ -44,7 +45,8 @@ def multiplicative_gamma_scales(
     first, later = jnp.asarray(first_shape)[..., None], jnp.asarray(later_shape)[..., None]
     gammas = StandardisedGamma(jnp.log(jnp.where(jnp.arange(truncation) == 0, first, later)))
     log_scales = -jnp.cumsum(gammas.log_gamma(numpyro.sample(f"{name}_gammas", gammas.to_event(1))), -1) / 2
-    numpyro.deterministic(name, jnp.exp(log_scales))
+    with marked("scales"):
+        numpyro.deterministic(name, jnp.exp(log_scales))
     return log_scales
 
 
@@ -91,10 +93,12 @@ def cumulative_shrinkage_loadings(
     check_finite(spike_variance=spike_variance, positive=True)
     arguments = (jnp.asarray(each, float) for each in (concentration, slab_shape, slab_scale, spike_variance))
     concentration, *shared = jnp.broadcast_arrays(*arguments)
-    logits = log_odds(ibp_sticks(f"{name}_slab", concentration, truncation))
+    with marked(None):  # these are no probabilities of a row's features
+        logits = log_odds(ibp_sticks(f"{name}_slab", concentration, truncation))
     column = SpikeAndSlab(size, *jnp.broadcast_arrays(logits, *(each[..., None] for each in shared)))
     columns = numpyro.sample(f"{name}_columns", column.to_event(1))
-    numpyro.deterministic(f"{name}_active", jax.nn.sigmoid(jnp.subtract(*column.log_joints(columns))))
+    with marked("activity"):
+        numpyro.deterministic(f"{name}_active", jax.nn.sigmoid(jnp.subtract(*column.log_joints(columns))))
     return jnp.asarray(numpyro.deterministic(name, jnp.swapaxes(columns, -1, -2)))
 
 

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from npbayes.priors.logspace import log1m_exp_neg_exp, log_softplus
+from npbayes.priors.roles import marked
 
 
 class BetaBreak(Distribution):
@@ -102,7 +103,9 @@ def stick_breaking(name: str, concentration: ArrayLike, truncation: int, discoun
     check_truncation(truncation)
     check_pitman_yor(concentration, discount)
     breaks = BetaBreak(*break_parameters(concentration, discount, truncation - 1))
-    value = numpyro.sample(f"{name}_breaks", breaks.to_event(1))
+    with marked("breaks"):
+        value = numpyro.sample(f"{name}_breaks", breaks.to_event(1))
     log_weights = log_weights_from_breaks(*breaks.log_shares(value))
-    numpyro.deterministic(name, jnp.exp(log_weights))
+    with marked("weights"):
+        numpyro.deterministic(name, jnp.exp(log_weights))
     return log_weights

@@ -39,17 +39,17 @@ class Unaligned(Enum):
 FREE, COUPLED = Unaligned.FREE, Unaligned.COUPLED
 Label = Aligned | Unaligned
 
-_CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
+CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
 
 
 def propagate(jaxpr: Any, inputs: Sequence[Label]) -> list[Label]:
     """Return the labels of a jaxpr's outputs, given those of its inputs."""
-    labels: dict[Any, Label] = dict(zip(_opened(jaxpr).invars, inputs, strict=True))
+    labels: dict[Any, Label] = dict(zip(opened(jaxpr).invars, inputs, strict=True))
 
     def read(variable: Any) -> Label:
         return FREE if isinstance(variable, Literal) else labels.get(variable, FREE)
 
-    for equation in _opened(jaxpr).eqns:
+    for equation in opened(jaxpr).eqns:
         operands = [read(variable) for variable in equation.invars]
         if all(label is FREE for label in operands):
             continue
@@ -58,10 +58,11 @@ def propagate(jaxpr: Any, inputs: Sequence[Label]) -> list[Label]:
             labels.update(dict.fromkeys([*references, *equation.outvars], COUPLED))
         else:
             labels.update(zip(equation.outvars, _through(equation, operands), strict=True))
-    return [read(variable) for variable in _opened(jaxpr).outvars]
+    return [read(variable) for variable in opened(jaxpr).outvars]
 
 
-def _opened(jaxpr: Any) -> Any:
+def opened(jaxpr: Any) -> Any:
+    """Return a jaxpr without its constants."""
     return getattr(jaxpr, "jaxpr", jaxpr)
 
 
@@ -73,7 +74,7 @@ def _join(first: Label, second: Label) -> Label:
 
 def _through(equation: JaxprEqn, operands: list[Label]) -> list[Label]:
     name = equation.primitive.name
-    if name in _CALLS:
+    if name in CALLS:
         (body,) = jaxprs_in_params(equation.params)
         return propagate(body, operands)
     if name in _CONTROL_FLOW:
@@ -124,7 +125,7 @@ def _while(equation: JaxprEqn, operands: list[Label]) -> list[Label]:
 
 
 def _scan(equation: JaxprEqn, operands: list[Label]) -> list[Label]:
-    body = _opened(equation.params["jaxpr"])
+    body = opened(equation.params["jaxpr"])
     num_whole, num_carried = _num_whole(equation.invars, body.invars), _num_whole(equation.outvars, body.outvars)
     constants, start = operands[: num_whole - num_carried], operands[num_whole - num_carried : num_whole]
     slices = [_shift(label, -1) for label in operands[num_whole:]]

@@ -119,8 +119,10 @@ class EnumeratedGibbs(MCMCKernel):
         return with_deterministic
 
 
-def gibbs_kernel(model: Model, structure: ModelStructure, *, warn: bool = True, **nuts_options: Any) -> Gibbs:
-    """Compose `EnumeratedGibbs` for a model's discrete sites, then NUTS for its continuous ones, if it has each.
+def gibbs_kernel(
+    model: Model, structure: ModelStructure, *, warn: bool = True, nuts_first: bool = False, **nuts_options: Any
+) -> Gibbs:
+    """Compose `EnumeratedGibbs` for a model's discrete sites with NUTS for its continuous ones, if it has each.
 
     Raises
     ------
@@ -136,7 +138,7 @@ def gibbs_kernel(model: Model, structure: ModelStructure, *, warn: bool = True, 
         blocks.append((EnumeratedGibbs(model, structure, warn=warn), discrete))
     if continuous := structure.names("continuous"):
         blocks.append((NUTS(model, **nuts_options), continuous))
-    return Gibbs(blocks)
+    return Gibbs(blocks[::-1] if nuts_first else blocks)
 
 
 def _split_kwargs(model_kwargs: Mapping[str, Any] | None) -> tuple[dict[str, Any], Values]:

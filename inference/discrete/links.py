@@ -16,7 +16,7 @@ class Links:
     """The jaxpr from a model's latent values to its terms, supports and deterministic sites, and what it proves."""
 
     def __init__(self, model: Callable[[], Any], sites: Mapping[str, Site]) -> None:
-        latents = {name: _abstract_value(site) for name, site in sites.items() if site.kind != "observed"}
+        latents = {name: abstract_value(site) for name, site in sites.items() if site.kind != "observed"}
         self._jaxpr, self._shapes = jax.make_jaxpr(lambda values: _parts(model, values), return_shape=True)(latents)
         self._inputs = sorted(latents)  # JAX flattens a dict in this order
         self._sites = sites
@@ -58,7 +58,8 @@ class Links:
         return replace(site, term_shape=shape, reads=reads, support_reads=self._read_by("support", site.name))
 
 
-def _abstract_value(site: Site) -> jax.ShapeDtypeStruct:
+def abstract_value(site: Site) -> jax.ShapeDtypeStruct:
+    """Return the shape and type of a latent site's value."""
     return jax.ShapeDtypeStruct(site.shape, jnp.result_type(float if site.kind == "continuous" else int))
 
 

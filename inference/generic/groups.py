@@ -1,0 +1,98 @@
+"""The draws of a user's model as ArviZ's groups, with the notes that its report needs after loading."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from npbayes.inference.generic.layout import public
+from npbayes.inference.generic.packing import pack
+from npbayes.inference.generic.quantities import check_truncation, tail_name
+from npbayes.inference.generic.target import Target
+from npbayes.inference.protocol import Draws
+from npbayes.inference.result import Groups, draws_dataset
+from npbayes.inference.serialization import coordinate
+
+NOTES = "npbayes_notes"
+
+
+def make_groups(target: Target, draws: Draws) -> Groups:
+    def part(group: str) -> Draws:
+        return {key.partition("/")[2]: values for key, values in draws.items() if key.partition("/")[0] == group}
+
+    layout, quantities, recorded = target.layout, part("label_free"), part("posterior")
+    stored = {name: recorded[name] for name in layout.shapes if name in recorded}
+    fingerprint, observed = probe(target, stored)
+    coords = row_labels(target, observed)
+    arguments, arrays = pack(target.given)
+    labelled = layout.labelled()
+    single = [name for name in target.discrete if name in stored and stored[name][0, 0].size == 1]
+    judged = [name for name in layout.shapes if name in (*target.continuous, *single) and name not in labelled]
+    notes = {
+        "judged": [public(name) for name in (*judged, *quantities)],
+        "unjudged": [public(name) for name in (*target.continuous, *target.discrete) if name not in judged],
+        "params": [public(name) for name in layout.params],
+        "inputs": [name for name in target.inputs if name in stored],
+        "observed": [site.name for site in layout.observed()],
+        "unstored": [public(name) for name in layout.shapes if name not in stored and name not in observed],
+        "local": local_sites(target),
+        "has_labels": bool(layout.pieces),
+        "checks": [astuple(check_truncation(p, layout.num_rows(p), quantities[tail_name(p)])) for p in layout.pieces],
+        "fingerprint": fingerprint,
+        "arguments": arguments,
+    }
+    data = xr.Dataset({public(name): (layout.dims(name), values) for name, values in observed.items()})
+    groups = {
+        "posterior": site_group(target, stored | quantities, coords),
+        "sample_stats": draws_dataset(part("sample_stats")).assign_attrs({NOTES: json.dumps(notes)}),
+        "log_likelihood": site_group(target, part("log_likelihood"), coords) if part("log_likelihood") else None,
+        "observed_data": _with_coords(data, coords),
+        "constant_data": arrays,
+    }
+    return {name: group for name, group in groups.items() if group}
+
+
+def site_group(target: Target, draws: Mapping[str, np.ndarray], coords: Mapping[str, Any]) -> xr.Dataset:
+    """Make a group from arrays of shape (chain, draw, ...), whose further axes are the first of their sites'."""
+    variables = {
+        public(name): (target.layout.dims(name)[: values.ndim - 2] if values.ndim > 2 else (), values)
+        for name, values in draws.items()
+    }
+    return _with_coords(draws_dataset(variables), coords)
+
+
+def _with_coords(group: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
+    return group.assign_coords({dim: coords.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
+
+
+def row_labels(target: Target, observed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the pandas index of each observed site that has one, under the name of its first dimension."""
+    indexes = {name: target.given.index_of(values) for name, values in observed.items()}
+    return {target.layout.dims(name)[0]: coordinate(index) for name, index in indexes.items() if index is not None}
+
+
+def local_sites(target: Target) -> dict[str, bool]:
+    """Return the latent sites that run along the rows, and whether new rows are independent of the old ones there."""
+    sites = target.full.structure.sites
+    return {
+        name: sites[name].plates[axis] is not None or axis in sites[name].independent_axes
+        for name, axis in target.layout.row_axes().items()
+    }
+
+
+def probe(target: Target, draws: Mapping[str, np.ndarray]) -> tuple[dict[str, list[float]], dict[str, np.ndarray]]:
+    """Return the observed data, after the sum and the size of each site's terms at the first draw.
+
+    These tell whether a function is still the model that was fitted. A discrete site that was not stored counts up.
+    """
+    values = {}
+    for name, like in target.abstract_inputs().items():
+        counting = np.resize(target.full.structure.sites[name].support, like.shape) if name not in draws else None
+        values[name] = np.asarray(draws[name][0, 0] if counting is None else counting, like.dtype)
+    terms, observed = target.probe(values)
+    finite = {name: np.nan_to_num(np.asarray(term, float), posinf=0, neginf=0) for name, term in terms.items()}
+    fingerprint = {name: [term.sum(), np.abs(term).sum()] for name, term in finite.items()}
+    return fingerprint, {name: np.array(values) for name, values in observed.items()}

@@ -1,0 +1,82 @@
+"""A user's model with its arguments: which engine suits it, and how long that runs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+from npbayes.inference.generic.ascent import GenericAscent
+from npbayes.inference.generic.groups import make_groups
+from npbayes.inference.generic.guides import Family
+from npbayes.inference.generic.records import Recorder
+from npbayes.inference.generic.refusals import check_engine, check_observed, refusal
+from npbayes.inference.generic.result import GenericFit
+from npbayes.inference.generic.samplers import GenericGibbs, SummedNUTS
+from npbayes.inference.generic.target import Target
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.result import Run
+
+_MOST_SWEEPS = 10
+_ELEMENTS_PER_DRAW = 5_000
+
+
+@dataclass(frozen=True)
+class GenericProblem:
+    """`family` is set by `prepare`, under SVI."""
+
+    target: Target
+    family: Family | None = None
+
+    def choose_method(self) -> tuple[str, str]:
+        reasons = {name: refusal(self.target, name) for name in ("gibbs", "nuts", "svi")}
+        if not (self.target.discrete or reasons["nuts"]):
+            return "nuts", "every latent site is continuous"
+        if not reasons["gibbs"]:
+            return "gibbs", "the model has discrete sites, and drawing them is exact and cheaper than summing them out"
+        if not reasons["nuts"]:
+            return "nuts", f"Gibbs cannot fit the model: {reasons['gibbs']}"
+        if not reasons["svi"]:
+            return "svi", f"no Markov chain can fit the model: {reasons['nuts']}"
+        raise ValueError(f"no engine can fit this model: {'; and '.join(dict.fromkeys(map(str, reasons.values())))}")
+
+    def prepare(self, engine: Engine) -> "GenericProblem":
+        check_engine(self.target, engine)
+        check_observed(self.target)
+        if not isinstance(engine, SVI):
+            return self
+        family = Family(self.target, engine.guide)
+        family.check()
+        return replace(self, family=family)
+
+    def default_length(self, engine: Engine) -> tuple[int, int]:
+        return (0, 250) if isinstance(engine, SVI) else (500, 1000)
+
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+        num_sweeps = options.sweeps_per_draw or self._affordable_sweeps()
+        return GenericGibbs(Recorder.within_budget(self.target, schedule), num_sweeps, schedule.num_warmup)
+
+    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+        return SummedNUTS(Recorder.within_budget(self.target, schedule), options, schedule.num_warmup)
+
+    def svi(self, options: SVI) -> GenericAscent:
+        return self._ascent
+
+    def enlarged(self, draws: Draws) -> None:
+        """A user's truncation is obeyed, and reported if it binds."""
+
+    def result(self, draws: Draws, run: Run) -> GenericFit:
+        return GenericFit(self.target.function, make_groups(self.target, draws), run, self.target.given)
+
+    def identity(self) -> Any:
+        return list(self.target.layout.shapes), self.target.probe.identity(), self.family and self._ascent.identity()
+
+    @cached_property
+    def _ascent(self) -> GenericAscent:
+        assert self.family, "call `prepare` first"
+        return GenericAscent(self.family)
+
+    def _affordable_sweeps(self) -> int:
+        """Discrete and continuous sites hold each other back, so small models get more sweeps between draws."""
+        size = sum(prod(self.target.layout.shapes[name].shape) for name in self.target.discrete)
+        return max(min(_ELEMENTS_PER_DRAW // size, _MOST_SWEEPS), 1) if size else 1

@@ -1,0 +1,72 @@
+"""What is kept of each draw, within the storage budget."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from npbayes.inference import result
+from npbayes.inference.discrete.terms import Values
+from npbayes.inference.generic.quantities import label_free
+from npbayes.inference.generic.target import Target
+from npbayes.inference.options import Schedule
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Turns the values of a model's inputs into a draw, whose keys are ``"{group}/{name}"``."""
+
+    target: Target
+    stored: tuple[str, ...]
+    stores_pointwise: bool
+
+    @classmethod
+    def within_budget(cls, target: Target, schedule: Schedule) -> "Recorder":
+        """Leave out the discrete sites, the deterministic ones or the log-likelihood, each if it passes the budget."""
+        shapes, structure = target.layout.shapes, target.full.structure
+        num_draws = schedule.num_chains * schedule.num_draws
+
+        def size(names: Any) -> int:
+            return num_draws * sum(prod(shapes[name].shape) * _stored_type(target, name).itemsize for name in names)
+
+        stored = [*target.continuous, *target.layout.params]
+        if size(target.discrete) <= result.STORAGE_BUDGET or not target.is_summable:  # these could not be drawn later
+            stored += target.discrete
+        result.check_request("the draws", size(stored), "keep fewer, with a smaller num_samples")
+        derived = [name for name, reads in structure.deterministic.items() if name in shapes and {*reads} <= {*stored}]
+        derived.sort(key=lambda name: size([name]))
+        stored += [name for i, name in enumerate(derived) if size(derived[: i + 1]) <= result.STORAGE_BUDGET]
+        fits = _pointwise_bytes(target, num_draws) <= result.STORAGE_BUDGET
+        return cls(target, tuple(name for name in shapes if name in stored), fits)
+
+    def __call__(self, key: Array, values: Values, statistics: Values) -> dict[str, Array]:
+        target = self.target
+        values, faults = target.with_discrete(key, values)
+        sites, terms, pointwise = target.sites(values), target.terms(values), target.pointwise(values)
+        factors = [terms[name] for name, site in target.full.structure.sites.items() if site.is_factor]
+        joint = sum((term.sum() for term in terms.values()), jnp.zeros(()))
+        groups = {
+            "posterior": {name: sites[name].astype(_stored_type(target, name)) for name in self.stored},
+            "label_free": label_free(target.layout, sites),
+            "log_likelihood": pointwise if self.stores_pointwise else {},
+            "sample_stats": {
+                "lp": joint,
+                **statistics,
+                "total_log_likelihood": sum((term.sum() for term in [*pointwise.values(), *factors]), jnp.zeros(())),
+                "faults": statistics.get("faults", 0) + faults + ~jnp.isfinite(joint),
+            },
+        }
+        return {f"{group}/{name}": value for group, arrays in groups.items() for name, value in arrays.items()}
+
+
+def _pointwise_bytes(target: Target, num_draws: int) -> int:
+    num_rows = sum(prod(site.batch_shape) for site in target.layout.observed())
+    return num_draws * num_rows * jnp.result_type(float).itemsize
+
+
+def _stored_type(target: Target, name: str) -> Any:
+    values = target.full.structure.sites[name].support if name in target.discrete else None
+    is_small = values and max(-values.start, values.stop) < 2**15
+    return jnp.dtype(jnp.int16) if is_small else target.layout.shapes[name].dtype

@@ -1,0 +1,84 @@
+"""Where a chain or an ascent begins: the likeliest of some random points."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer import init_to_sample, init_to_uniform
+
+from npbayes.inference.discrete.terms import Message, log_terms, run
+from npbayes.inference.generic.refusals import position
+from npbayes.inference.generic.target import Target
+
+_NUM_CANDIDATES = 32
+
+
+class Start(NamedTuple):
+    """The latent values, the continuous ones unconstrained, and the terms that were not finite at any candidate."""
+
+    values: dict[str, Array]
+    unconstrained: dict[str, Array]
+    hopeless: dict[str, Array]
+
+
+def find_start(key: Array, target: Target) -> Start:
+    """Try draws from the prior, which have the model's scale, and points near zero, which suit vague priors."""
+
+    def attempt(number: Array) -> tuple[Start, Array, Array]:
+        return _candidate(jax.random.fold_in(key, number), target, from_prior=number % 2 == 0)
+
+    def keep_better(best: Any, number: Array) -> tuple[Any, None]:
+        (old, old_faults, old_score), (new, faults, score) = best, attempt(number)
+        better = (number == 0) | (faults < old_faults) | ((faults == old_faults) & (score > old_score))
+        start, faults, score = jax.tree.map(lambda a, b: jnp.where(better, a, b), (new, faults, score), best)
+        return (start._replace(hopeless=jax.tree.map(jnp.logical_and, old.hopeless, new.hopeless)), faults, score), None
+
+    attempt = jax.jit(attempt)  # traced once for its shapes and the loop
+    numbers = jnp.arange(_NUM_CANDIDATES)
+    nothing = jax.tree.map(jnp.ones_like, jax.eval_shape(attempt, numbers[0]))
+    start: Start = jax.lax.scan(keep_better, nothing, numbers)[0][0]
+    return start
+
+
+def _candidate(key: Array, target: Target, from_prior: Array) -> tuple[Start, Array, Array]:
+    def choose(site: Message) -> Array | None:
+        drawn = init_to_sample(site)
+        return None if drawn is None else jnp.where(from_prior, drawn, init_to_uniform(site))
+
+    with handlers.block():
+        trace = handlers.trace(handlers.substitute(handlers.seed(target.full.model, key), substitute_fn=choose))
+        sites = trace.get_trace()
+    values = {name: sites[name]["value"] for name in (*target.continuous, *target.discrete)}
+    terms = log_terms(sites)
+    hopeless = {name: ~jnp.isfinite(term) for name, term in terms.items()}
+    if target.discrete and target.is_summable:
+        terms = log_terms(run(target.full.summed, {name: values[name] for name in target.continuous}))
+    unconstrained, scores = {}, list(terms.values())
+    for name in target.continuous:
+        transform = biject_to(sites[name]["fn"].support)
+        unconstrained[name] = transform.inv(values[name])
+        scores.append(transform.log_abs_det_jacobian(unconstrained[name], values[name]))
+    flat = jnp.concatenate([jnp.ravel(score) for score in scores])
+    finite = jnp.isfinite(flat)
+    return Start(values, unconstrained, hopeless), (~finite).sum(), jnp.where(finite, flat, 0).sum()
+
+
+def no_start(hopeless: Mapping[str, Any], gradients: Mapping[str, Any]) -> ValueError:
+    """Explain why a start has no finite density or gradient."""
+    for name, wrong in hopeless.items():
+        if np.any(wrong):
+            return ValueError(
+                f"site {name!r} has no finite density{position(tuple(np.argwhere(wrong)[0]))} at any of "
+                f"{_NUM_CANDIDATES} starting points; look for NaN, infinite or impossible values in what it reads"
+            )
+    names = [name for name, gradient in gradients.items() if not np.isfinite(gradient).all()]
+    return ValueError(
+        "found no starting point with a finite density and gradient"
+        + (f" for the sites {names}" if names else "")
+        + "; check that the priors allow the data, and that no branch of a jnp.where is NaN"
+    )

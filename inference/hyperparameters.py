@@ -13,9 +13,22 @@ from jax import Array
 from numpyro.distributions import Distribution, biject_to
 
 from npbayes.inference.slice import slice_step
+from npbayes.priors.sticks import check_pitman_yor
 
 Hyperparameter = float | Distribution
 Values = dict[str, Array]
+
+
+def checked_pitman_yor(concentration: Any, discount: Any) -> dict[str, Hyperparameter]:
+    """Return both by name. Refuse what would allow a pair outside 0 ≤ discount < 1 and concentration > −discount."""
+    given = {
+        "concentration": checked_hyperparameter("concentration", concentration, 0),
+        "discount": checked_hyperparameter("discount", discount, 0, 1),
+    }
+    # A learned discount can come as close to 0 as it likes, but never reaches it.
+    extremes = {"concentration": 1.0, "discount": np.finfo(float).tiny} | Hyperparameters.of(**given).fixed
+    check_pitman_yor(extremes["concentration"], extremes["discount"])
+    return given
 
 
 def checked_hyperparameter(name: str, value: Any, lowest: float, highest: float = np.inf) -> Hyperparameter:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
@@ -92,3 +91,10 @@ class ZooModel(Protocol):
     """A NumPyro model with fast paths of its own."""
 
     def _bind(self, *args: Any, **kwargs: Any) -> Problem: ...
+
+
+def refuse_surplus(model: ZooModel, takes: str, extra: tuple[Any, ...], unknown: Mapping[str, Any]) -> None:
+    """Refuse arguments that `fit` passed on and the model has no use for, such as a misspelt keyword."""
+    if extra or unknown:
+        surplus = f"the keyword {next(iter(unknown))!r}" if unknown else "a second argument"
+        raise TypeError(f"{type(model).__name__} is fitted to {takes}, and does not take {surplus}")

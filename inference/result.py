@@ -201,6 +201,13 @@ def check_request(what: str, num_bytes: float, instead: str) -> None:
         raise ValueError(f"{what} would take {size:.1f} GiB, and the limit is {limit:.0f} GiB; {instead}")
 
 
+def central_interval(interval: float) -> list[float]:
+    """Return the quantiles that bound this probability."""
+    if not 0 < interval < 1:
+        raise ValueError(f"interval must be a probability between 0 and 1, not {interval}")
+    return [(1 - interval) / 2, (1 + interval) / 2]
+
+
 def draws_dataset(variables: Mapping[str, Any], **coords: Any) -> xr.Dataset:
     """Make a group from arrays of shape (chain, draw), or pairs of further dimensions and an array."""
     pairs = {name: value if isinstance(value, tuple) else ((), value) for name, value in variables.items()}

@@ -126,7 +126,7 @@ def _plain(level: pd.Index) -> list[Any]:
 
 
 def coordinate(index: pd.Index) -> np.ndarray:
-    """Return labels in a form that netCDF and ArviZ take: numbers, naive times or text, and positions if they repeat."""
+    """Return labels as netCDF and ArviZ take them: numbers, naive times or text, and positions if they repeat."""
     plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM"
     values = index.to_numpy() if plain else np.array([str(label) for label in index], object)
     return values if pd.Index(values).is_unique else np.arange(len(index))

@@ -1,5 +1,6 @@
 """The zoo. Each family has a folder with its NumPyro model, its conditionals, its result and its pictures."""
 
 from npbayes.models.mixture.definitions import DPMixture, PitmanYorMixture
+from npbayes.models.species.definition import PitmanYorSpecies
 
-__all__ = ["DPMixture", "PitmanYorMixture"]
+__all__ = ["DPMixture", "PitmanYorMixture", "PitmanYorSpecies"]

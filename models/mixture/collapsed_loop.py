@@ -185,7 +185,8 @@ def _reassign(
 
 @_compiled
 def _split_or_merge(
-    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, alpha: float, discount: float, work: Floats, queue: Ints
+    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, alpha: float, discount: float, work: Floats,
+    queue: Ints,
 ) -> int:  # fmt: skip
     """Propose to split the cluster of two random rows by sequential allocation, or to merge theirs (Dahl 2003).
 

@@ -9,12 +9,13 @@ import numpyro.distributions as dist
 from jax.core import Tracer
 
 from npbayes.datasets.tables import Table, read_table
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_pitman_yor
+from npbayes.inference.protocol import refuse_surplus
 from npbayes.inference.serialization import Described, registered
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.priors.components.gaussian import Gaussian
-from npbayes.priors.sticks import check_pitman_yor, check_truncation, stick_breaking
+from npbayes.priors.sticks import check_truncation, stick_breaking
 
 registered("Gaussian")(Gaussian)
 
@@ -50,13 +51,9 @@ class _StickBreakingMixture(Described):
         if not (isinstance(self.truncation, str) and self.truncation == "auto"):
             check_truncation(self.truncation)
             object.__setattr__(self, "truncation", int(self.truncation))
-        object.__setattr__(self, "concentration", checked_hyperparameter("concentration", self.concentration, 0))
-        fixed = self._hyperparameters.fixed
-        concentration, discount = fixed.get("concentration", 1.0), fixed.get("discount")
-        # A learned discount can come as close to 0 as it likes, but never reaches it.
-        check_pitman_yor(
-            concentration, np.finfo(float).tiny if discount is None and concentration == 0 else discount or 0
-        )
+        for name, value in checked_pitman_yor(self.concentration, getattr(self, "discount", 0.0)).items():
+            if hasattr(self, name):
+                object.__setattr__(self, name, value)
 
     def resolve(self, data: Any) -> Self:
         """Return a copy with the component's defaults set from `data`, and an integer truncation."""
@@ -73,9 +70,7 @@ class _StickBreakingMixture(Described):
         return replace(self, component=component, truncation=levels.first(len(table.values), self._hyperparameters))
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> MixtureProblem:
-        if extra or unknown:
-            surplus = f"the keyword {next(iter(unknown))!r}" if unknown else "a second argument"
-            raise TypeError(f"{type(self).__name__} is fitted to one table of data, and does not take {surplus}")
+        refuse_surplus(self, "one table of data", extra, unknown)
         table = read_table(data)
         return MixtureProblem(self._resolved(table), table, automatic=self.truncation == "auto")
 
@@ -134,10 +129,6 @@ class PitmanYorMixture(_StickBreakingMixture):
     """
 
     discount: Hyperparameter = field(default_factory=lambda: dist.Beta(1.0, 3.0))
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "discount", checked_hyperparameter("discount", self.discount, 0, 1))
-        super().__post_init__()
 
     @property
     def _hyperparameters(self) -> Hyperparameters:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from npbayes.inference.style import COLOURS, finish
 from npbayes.models.mixture.clustering import similarity
 from npbayes.models.mixture.point_partition import spread_out
 from npbayes.models.mixture.prior import prior_counts
@@ -15,18 +16,6 @@ from npbayes.models.mixture.prior import prior_counts
 if TYPE_CHECKING:
     from npbayes.models.mixture.result import MixtureFit
 
-_COLOURS = [
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#d55e00",
-    "#56b4e9",
-    "#7b52ab",
-    "#8c6d31",
-    "#b5bd00",
-    "#555555",
-]
 _MOST_POINTS = 3000
 _MOST_SIMILARITY_ROWS = 400
 
@@ -72,13 +61,6 @@ def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1.0))
 
 
-def _finish(ax: Axes, title: str, xlabel: Any, ylabel: Any) -> None:
-    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
-    ax.set_xlabel(str(xlabel), parse_math=False, usetex=False)
-    ax.set_ylabel(str(ylabel), parse_math=False, usetex=False)
-    ax.spines[["top", "right"]].set_visible(False)
-
-
 def _name(fit: "MixtureFit", column: int) -> Any:
     name = fit._table.columns[column]
     return f"column {name}" if isinstance(name, int | np.integer) else name
@@ -92,11 +74,11 @@ def _density(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     mean, lower, upper = predictive.band(grid[:, None], 0.9).T
     bins = int(np.clip(3 * np.sqrt(len(values)) / 2, 20, 80))
     ax.hist(values, _edges(values, bins) if np.ptp(values) else 1, density=True, color="0.85", label="data")
-    ax.fill_between(grid, lower, upper, color=_COLOURS[0], alpha=0.25, linewidth=0, label="90% band")
-    ax.plot(grid, mean, color=_COLOURS[0], label="posterior mean")
+    ax.fill_between(grid, lower, upper, color=COLOURS[0], alpha=0.25, linewidth=0, label="90% band")
+    ax.plot(grid, mean, color=COLOURS[0], label="posterior mean")
     ax.set_xlim(grid[0], grid[-1])
     ax.legend(frameon=False, fontsize="small")
-    _finish(ax, "Density", _name(fit, columns[0]), "density")
+    finish(ax, "Density", _name(fit, columns[0]), "density")
 
 
 def _edges(values: np.ndarray, bins: int) -> Any:
@@ -113,7 +95,7 @@ def _clusters(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
     size = float(np.clip(6000 / len(rows), 4, 24))
     for label in range(labels.max() + 1):
-        style = {"color": _COLOURS[label % len(_COLOURS)], "label": str(label) if label < len(_COLOURS) else None}
+        style = {"color": COLOURS[label % len(COLOURS)], "label": str(label) if label < len(COLOURS) else None}
         ax.scatter(x[labels == label], y[labels == label], size, linewidths=0, alpha=0.85, **style)
     if len(columns) > 1:
         _outline(fit, columns, ax)
@@ -123,7 +105,7 @@ def _clusters(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
         ax.set_ylim(0, 1.04)
     ax.legend(title="cluster", frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     ylabel = _name(fit, columns[1]) if len(columns) > 1 else "probability of its cluster"
-    _finish(ax, "Clusters, with 90% regions" if len(columns) > 1 else "Clusters", _name(fit, columns[0]), ylabel)
+    finish(ax, "Clusters, with 90% regions" if len(columns) > 1 else "Clusters", _name(fit, columns[0]), ylabel)
 
 
 def _outline(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
@@ -132,7 +114,7 @@ def _outline(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
         angles = np.linspace(0, 2 * np.pi, 100)
         circle = np.sqrt(-2 * np.log(0.1)) * np.stack([np.cos(angles), np.sin(angles)])
         outline = means[label, :, None] + np.linalg.cholesky(covariance) @ circle
-        ax.plot(*outline, color=_COLOURS[label % len(_COLOURS)], linewidth=1)
+        ax.plot(*outline, color=COLOURS[label % len(COLOURS)], linewidth=1)
 
 
 def _count(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
@@ -141,12 +123,12 @@ def _count(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     prior = prior_counts(fit.model, len(fit._table.rows), most, infinite=fit._raw.attrs["truncation"] == "infinite")
     counts = np.arange(1, most + 1)
     shares = [np.bincount(draws, minlength=most + 1)[1 : most + 1] / len(draws) for draws in (posterior, prior)]
-    ax.bar(counts, shares[0], color=_COLOURS[0], label="posterior")
+    ax.bar(counts, shares[0], color=COLOURS[0], label="posterior")
     ax.plot(counts, shares[1], "o-", color="0.4", markersize=3, linewidth=1, label="prior")
-    ax.axvline(found, color=_COLOURS[1], linestyle="--", label=f"{found} in labels()")
+    ax.axvline(found, color=COLOURS[1], linestyle="--", label=f"{found} in labels()")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(frameon=False, fontsize="small")
-    _finish(ax, "Number of clusters", "occupied clusters", "probability")
+    finish(ax, "Number of clusters", "occupied clusters", "probability")
 
 
 def _similarity(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
@@ -161,4 +143,4 @@ def _similarity(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
     ax.set(xticks=[], yticks=[])
     shown = f"{len(rows):,} of {num_rows:,} rows" if len(rows) < num_rows else "rows"
-    _finish(ax, "Similarity", f"{shown}, in order of cluster", "")
+    finish(ax, "Similarity", f"{shown}, in order of cluster", "")

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from npbayes.inference.result import central_interval
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.whitening import Whitening
@@ -46,7 +47,7 @@ class Predictive:
 
     def band(self, values: Floats, interval: float) -> Floats:
         """Return three columns: the mean density of each row, and the ends of its central credible interval."""
-        ends = [(1 - interval) / 2, (1 + interval) / 2]
+        ends = central_interval(interval)
         densities = (np.exp(block, dtype=float) for block in self.log_densities(values))
         return np.concatenate([np.column_stack([block.mean(0), *np.quantile(block, ends, 0)]) for block in densities])
 

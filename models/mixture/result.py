@@ -109,8 +109,6 @@ class MixtureFit(Fit):
         index = pd.Index(table.values[:, 0], name=self._table.columns[0]) if len(table.columns) == 1 else table.rows
         if interval is None:
             return pd.Series(np.exp(self._predictive.log_density(table.values)), index, name="density")
-        if not 0 < interval < 1:
-            raise ValueError(f"interval must be a probability between 0 and 1, not {interval}")
         return pd.DataFrame(self._predictive.band(table.values, interval), index, ["density", "lower", "upper"])
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame | pd.Series:
@@ -207,9 +205,9 @@ class MixtureFit(Fit):
         title = f"{type(self.model).__name__} fitted to {_some(num_rows, 'row')} × {_some(num_columns, 'column')}"
         low, high = np.quantile(self._pooled("num_clusters"), [0.05, 0.95], method="inverted_cdf")
         findings = {
-            "Clusters": f"{len(table)} in labels(). The draws hold {self._pooled('num_clusters').mean():.1f} on average "
-            f"(90% interval {low} to {high}). That count takes in short-lived small clusters, so it is no estimate of a "
-            "true number."
+            "Clusters": f"{len(table)} in labels(). The draws hold {self._pooled('num_clusters').mean():.1f} on "
+            f"average (90% interval {low} to {high}). That count takes in short-lived small clusters, so it is no "
+            "estimate of a true number."
         }
         for name in self._scalars[1:]:
             low, high = np.quantile(self._pooled(name), [0.05, 0.95])

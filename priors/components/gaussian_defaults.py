@@ -26,7 +26,7 @@ def as_matrix(scale: Any, dimension: int) -> Floats:
 def checked(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the given settings as floats and read-only arrays, or say which one cannot be right."""
     structure = structure_of(settings["covariance"])
-    if isinstance(settings["covariance"], str) and structure not in STRUCTURES or settings["covariance"] is None:
+    if (isinstance(settings["covariance"], str) and structure not in STRUCTURES) or settings["covariance"] is None:
         raise ValueError(f"covariance must be one of {STRUCTURES} or a matrix, not {settings['covariance']!r}")
     most_axes = {"covariance": 2, "mean": 1, "mean_precision": 0, "degrees_of_freedom": 0, "scale": 2}
     given = {
@@ -67,7 +67,8 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
     if settings["mean_precision"] is None:
         offsets = values - done["mean"]
         spread = np.trace(np.linalg.solve(within, offsets.T @ offsets)) / values.size
-        done["mean_precision"] = 0.25 / max(spread, 1.0)
+        # The means' prior is about six times as wide as the data, so that a cluster must earn its place.
+        done["mean_precision"] = 0.025 / max(spread, 1.0)
     return done
 
 

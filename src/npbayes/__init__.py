@@ -8,7 +8,7 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
 from npbayes.inference.result import Fit, load
-from npbayes.models import DPMixture, PitmanYorMixture
+from npbayes.models import DPMixture, PitmanYorMixture, PitmanYorSpecies
 from npbayes.priors.components.gaussian import Gaussian
 
 __version__ = "0.1.0"
@@ -22,6 +22,7 @@ __all__ = [
     "Gaussian",
     "Gibbs",
     "PitmanYorMixture",
+    "PitmanYorSpecies",
     "datasets",
     "fit",
     "load",

@@ -1,0 +1,1 @@
+"""Tests that hold a sampler to its model by simulation. `npbayes.testing` offers them."""

@@ -1,0 +1,69 @@
+"""The joint-distribution test of a Markov chain's step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics, draw_keys
+from npbayes.inference.calibration.verdict import Verdict, judge, moments, rank_among
+from npbayes.priors.checks import check_count
+
+
+def joint_distribution_test(
+    model: Callable[..., Any],
+    step: Callable[[Any, Sites, Sites], Mapping[str, Any]],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    statistics: Statistics | None = None,
+    num_chains: int = 200,
+    num_steps: int = 20,
+    seed: int = 0,
+) -> Verdict:
+    """Check that a step leaves a model's posterior as it is (Geweke 2004).
+
+    Each chain starts at a draw from the prior, then takes turns to simulate the data and to take a step. If the step is
+    right, every state is still a draw from the prior. The chains are independent, so the spread of their means gives
+    the effective sample size, however slowly they mix. The test does not show that a step can reach every state.
+
+    Parameters
+    ----------
+    model, args, kwargs
+        A NumPyro model and its arguments. The data give only the shapes, and a few rows test best.
+    step
+        ``step(key, latent, observed)`` takes a JAX key and two dicts of sites' values, and returns new values for some
+        or all of the latent sites.
+    statistics
+        ``statistics(latent, observed)`` returns a dict of numbers to compare. By default these are the first five
+        elements of each latent site, and the log-likelihood.
+    num_chains, num_steps
+        More chains find smaller faults, and more steps let a fault build up.
+    seed
+        For the simulation and the steps' keys.
+    """
+    check_count("num_chains", num_chains, 20)
+    check_count("num_steps", num_steps, 1)
+    simulator, rng = Simulator(model, args, kwargs), np.random.default_rng(seed)
+    forwards = [jax.device_get(simulator.draw(key, {})) for key in draw_keys(rng, num_chains * (num_steps + 1))]
+    visited, moved = [], False
+    for latent, observed in forwards[:num_chains]:
+        for step_key, data_key in draw_keys(rng, num_steps, 2):
+            updated = jax.device_get(dict(step(step_key, dict(latent), observed)))
+            if unknown := updated.keys() - latent.keys():
+                raise ValueError(f"step returned {min(unknown)!r}, and the latent sites are {simulator.latent}")
+            moved = moved or any(not np.array_equal(value, latent[name]) for name, value in updated.items())
+            latent = latent | updated
+            visited.append((latent, observed))
+            observed = jax.device_get(simulator.draw(data_key, latent)[1])
+    if not moved:
+        raise ValueError("step never changed a value, so there is nothing to test")
+
+    prior, scores, ranks = simulator.tabulate(statistics, forwards[num_chains:]), {}, {}
+    for name, values in simulator.tabulate(statistics, visited).items():
+        by_chain = rank_among(rng, prior[name], values).reshape(num_chains, num_steps)
+        means = moments(by_chain).mean(-1)
+        scores[name] = means.mean(1) / np.sqrt(means.var(1, ddof=1) / num_chains + 1 / len(prior[name]))
+        ranks[name] = by_chain[:, -1]
+    return judge(scores, ranks)

@@ -1,0 +1,63 @@
+"""A NumPyro model run forwards, and the statistics by which its draws are compared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+from numpyro import handlers
+
+Sites = dict[str, Any]
+Statistics = Callable[[Sites, Sites], Mapping[str, Any]]
+
+_MOST_ELEMENTS = 5
+
+
+class Simulator:
+    """The observed sites are those that have data under `args` and `kwargs`. Only the shapes of those data matter."""
+
+    def __init__(self, model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> None:
+        self._model = lambda: model(*args, **(kwargs or {}))
+        sites = self._sample_sites(handlers.seed(self._model, 0))
+        if factors := [name for name, site in sites.items() if site["fn"].event_shape == (0,) and site["is_observed"]]:
+            raise ValueError(f"site {factors[0]!r} is a factor, so the model cannot be simulated")
+        self.observed = [name for name, site in sites.items() if site["is_observed"]]
+        self.latent = [name for name in sites if name not in self.observed]
+        if not (self.observed and self.latent):
+            raise ValueError("the model needs a latent site and an observed one; pass data of the shape to simulate")
+        self.draw = jax.jit(self._draw)
+        self._compiled_statistics = jax.jit(self._usual_statistics)
+
+    def _draw(self, key: Any, given: Sites) -> tuple[Sites, Sites]:
+        """Return the latent and the observed values, drawing all but those given."""
+        sites = self._sample_sites(handlers.seed(handlers.substitute(handlers.uncondition(self._model), given), key))
+        return {name: sites[name]["value"] for name in self.latent}, {
+            name: sites[name]["value"] for name in self.observed
+        }
+
+    def _usual_statistics(self, latent: Sites, observed: Sites) -> dict[str, Any]:
+        """Return the first few elements of each latent site, and the log-likelihood, which ties them to the data."""
+        sites = self._sample_sites(handlers.substitute(self._model, latent | observed))
+        statistics = {"log_likelihood": sum(sites[name]["fn"].log_prob(observed[name]).sum() for name in observed)}
+        for name, value in latent.items():
+            places = list(np.ndindex(jnp.shape(value)))[:_MOST_ELEMENTS]
+            statistics |= {f"{name}{list(place) if place else ''}": value[place] for place in places}
+        return statistics
+
+    def tabulate(self, statistics: Statistics | None, pairs: Sequence[tuple[Sites, Sites]]) -> dict[str, NDArray[Any]]:
+        """Evaluate the statistics on each pair of latent and observed values."""
+        evaluate = statistics or self._compiled_statistics
+        rows = [jax.device_get(dict(evaluate(*pair))) for pair in pairs]
+        if arrays := [name for name, value in rows[0].items() if np.ndim(value)]:
+            raise ValueError(f"statistic {arrays[0]!r} must be a single number")
+        return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+
+    @staticmethod
+    def _sample_sites(model: Callable[[], Any]) -> dict[str, Any]:
+        return {name: site for name, site in handlers.trace(model).get_trace().items() if site["type"] == "sample"}
+
+
+def draw_keys(rng: np.random.Generator, *shape: int) -> NDArray[np.uint32]:
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)

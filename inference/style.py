@@ -1,0 +1,16 @@
+"""The look that all pictures share."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b52ab", "#8c6d31", "#b5bd00", "#555555"]
+
+
+def finish(ax: "Axes", title: str, xlabel: Any, ylabel: Any) -> None:
+    """Label the axes. The labels may be users' text, so they are never read as mathematics."""
+    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    ax.set_xlabel(str(xlabel), parse_math=False, usetex=False)
+    ax.set_ylabel(str(ylabel), parse_math=False, usetex=False)
+    ax.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,1 @@
+"""The Pitman-Yor model of how often species, words or other kinds occur."""

@@ -1,0 +1,67 @@
+"""The species model with its counts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.result import Run, draws_dataset
+from npbayes.inference.serialization import coordinate, encode, encode_index
+from npbayes.models.species.engines import NormalAscent, SliceGibbs, SpeciesNUTS, Target
+from npbayes.models.species.laws import Spectrum, Urn
+from npbayes.models.species.result import SpeciesFit
+
+
+@dataclass(frozen=True)
+class SpeciesProblem:
+    model: Any
+    counts: pd.Series
+
+    def choose_method(self) -> tuple[str, str]:
+        return "gibbs", "it is exact, and needs no tuning"
+
+    def prepare(self, engine: Engine) -> "SpeciesProblem":
+        if not (isinstance(engine, Gibbs) or self.model._hyperparameters.priors):
+            raise ValueError(f"with both parameters fixed, {engine.name} has nothing to learn; use method='gibbs'")
+        if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
+            raise ValueError("the species model takes neither a guide nor a batch_size; use SVI() without them")
+        return self
+
+    def default_length(self, engine: Engine) -> tuple[int, int]:
+        return {"gibbs": 50, "nuts": 500, "svi": 0}[engine.name], 1000
+
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+        return SliceGibbs(self._target, options.sweeps_per_draw)
+
+    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+        return SpeciesNUTS(self._target, options, schedule.num_warmup)
+
+    def svi(self, options: SVI) -> NormalAscent:
+        return NormalAscent(self._target)
+
+    def enlarged(self, draws: Draws) -> None:
+        return None
+
+    def result(self, draws: Draws, run: Run) -> SpeciesFit:
+        statistics = dict(draws)
+        parameters = {name: statistics.pop(name) for name in ("concentration", "discount")}
+        urn = Urn(**parameters, total=self.counts.sum(), kinds=len(self.counts))
+        posterior = {name: parameters[name] for name in sorted(self.model._hyperparameters.priors)}
+        posterior["unseen_mass"] = urn.draw_unseen_mass(np.random.default_rng(run.seed))
+        variables = {"count": ("kind", self.counts.to_numpy()), "num_kinds": ("sample", [len(self.counts)])}
+        observed = xr.Dataset(
+            variables, {"kind": coordinate(self.counts.index)}, {"kinds": encode_index(self.counts.index)}
+        )
+        groups = {"posterior": draws_dataset(posterior), "sample_stats": draws_dataset(statistics)}
+        return SpeciesFit(self.model, groups | {"observed_data": observed}, run)
+
+    def identity(self) -> Any:
+        return encode(self.model), self.counts.to_numpy()
+
+    @property
+    def _target(self) -> Target:
+        return Target(Spectrum.of(self.counts), self.model._hyperparameters)

@@ -1,0 +1,10 @@
+import matplotlib.pyplot as plt
+import pytest
+
+plt.switch_backend("Agg")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")

@@ -1,0 +1,32 @@
+"""Fitting as the tests do it, and holding draws to exact values."""
+
+import warnings
+
+import numpy as np
+from numpyro.diagnostics import effective_sample_size
+
+import npbayes as npb
+
+STANDARD_ERRORS = 4.5  # A right sampler passes one comparison but for 7 times in a million.
+
+
+def quiet_fit(model, *args, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", npb.DiagnosticWarning)
+        return npb.fit(model, *args, progress_bar=False, **options)
+
+
+def short_fit(model, *args, **options):
+    return quiet_fit(model, *args, **{"num_chains": 2, "num_warmup": 100, "num_samples": 100} | options)
+
+
+def worst_score(draws, exact):
+    """Return the largest error of the means of draws of shape (chain, draw, ...), in Monte Carlo standard errors."""
+    draws = np.asarray(draws, float)
+    size = np.minimum(effective_sample_size(draws), draws.shape[0] * draws.shape[1])
+    assert np.all(size > 100), "too few effective draws for the comparison to mean anything"
+    return np.max(np.abs(draws.mean((0, 1)) - exact) / (draws.std((0, 1)) / np.sqrt(size)))
+
+
+def assert_means(draws, exact):
+    assert worst_score(draws, exact) < STANDARD_ERRORS

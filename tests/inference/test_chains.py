@@ -1,0 +1,122 @@
+"""What the runner promises of any fit: seeds, interruption, checkpoints, and no side effects."""
+
+import _thread
+import itertools
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+from fitting import quiet_fit, short_fit
+
+import npbayes as npb
+from npbayes.models.mixture.blocked import BlockedGibbs
+from npbayes.models.mixture.collapsed import CollapsedGibbs
+
+X = np.random.default_rng(0).normal(np.repeat([-10.0, 0.0, 10.0], 30))
+
+
+@pytest.fixture(autouse=True)
+def _listen_for_ctrl_c():
+    """A shell starts background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def interrupt_after(monkeypatch, sampler, num_steps):
+    step, calls = sampler.step, itertools.count()
+
+    def slow_step(*args):
+        time.sleep(0.005)
+        if next(calls) == num_steps:
+            _thread.interrupt_main()
+        return step(*args)
+
+    monkeypatch.setattr(sampler, "step", slow_step)
+
+
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+def test_the_seed_alone_decides_the_draws(tmp_path, capsys):
+    plain = short_fit(npb.DPMixture(), X)
+    options = {"num_chains": 2, "num_warmup": 100, "num_samples": 100, "checkpoint": tmp_path / "chains"}
+    xr.testing.assert_identical(npb.fit(npb.DPMixture(), X, **options)._raw, plain._raw)
+    assert "400/400" in capsys.readouterr().err
+    assert not short_fit(npb.DPMixture(), X, seed=1)._raw.equals(plain._raw)
+    assert not np.array_equal(*plain._raw["concentration"])
+
+
+def test_thinning_keeps_every_such_step():
+    every, thinned = (short_fit(npb.DPMixture(), X, thinning=thinning) for thinning in (1, 4))
+    np.testing.assert_array_equal(thinned.assignments(), every.assignments()[:, 3::4])
+
+
+@pytest.mark.parametrize("sampler", [CollapsedGibbs, pytest.param(BlockedGibbs, marks=pytest.mark.slow)])
+def test_ctrl_c_keeps_the_draws_and_a_checkpoint_goes_on_from_them(sampler, tmp_path, monkeypatch):
+    options = {"method": npb.Gibbs(collapsed=sampler is CollapsedGibbs), "num_warmup": 10, "num_samples": 600}
+    unbroken = short_fit(npb.DPMixture(), X, **options)
+    with monkeypatch.context() as patch:
+        interrupt_after(patch, sampler, 400)
+        broken = short_fit(npb.DPMixture(), X, checkpoint=tmp_path / "chains", **options)
+    kept = broken.assignments().sizes["draw"]
+    assert 0 < kept < 600
+    assert "interrupted" in repr(broken)
+    np.testing.assert_array_equal(broken.assignments(), unbroken.assignments()[:, :kept])
+    resumed = short_fit(npb.DPMixture(), X, checkpoint=tmp_path / "chains", **options)
+    xr.testing.assert_identical(resumed._raw, unbroken._raw)
+    with pytest.raises(ValueError, match="other data"):
+        short_fit(npb.DPMixture(), X + 1, checkpoint=tmp_path / "chains", **options)
+
+
+def test_ctrl_c_before_any_draw_is_passed_on(monkeypatch):
+    interrupt_after(monkeypatch, CollapsedGibbs, 5)
+    with pytest.raises(KeyboardInterrupt):
+        quiet_fit(npb.DPMixture(), X)
+
+
+def test_a_foreign_file_is_not_overwritten_by_a_checkpoint(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ValueError, match="another kind of file"):
+        short_fit(npb.DPMixture(), X, checkpoint=path)
+    assert path.read_text() == "mine"
+
+
+def test_a_fit_that_is_not_ok_warns_once():
+    with pytest.warns(npb.DiagnosticWarning, match="bulk ESS") as caught:
+        npb.fit(npb.DPMixture(), X, num_samples=20, progress_bar=False)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow), "svi"])
+def test_a_second_fit_of_the_same_shape_compiles_nothing(method, caplog):
+    model = npb.DPMixture(truncation=10 if method == "nuts" else "auto")
+    short_fit(model, X, method=method)
+    with jax.log_compiles():
+        jax.jit(lambda x: x + 1)(1.0)
+    assert "Compiling" in caplog.text
+    caplog.clear()
+    jax.config.update("jax_log_compiles", True)  # the context manager would not reach the chains' threads
+    try:
+        short_fit(model, 3 * X[::-1] + 1, method=method, seed=1)
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    assert "Compiling" not in caplog.text
+
+
+@pytest.mark.slow
+def test_importing_is_light_and_fitting_changes_no_setting():
+    script = """
+import sys, jax, numpy as np, os
+settings = lambda: (dict(jax.config.values), np.geterr(), np.get_printoptions(), os.environ.get("XLA_FLAGS"))
+before = settings()
+import npbayes as npb
+assert not {"arviz", "matplotlib", "numba", "sklearn"} & set(sys.modules)
+npb.fit(npb.DPMixture(), npb.datasets.galaxies(), progress_bar=False)
+assert all(after == old or {k: after[k] for k in old} == old for after, old in zip(settings(), before))
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,0 +1,146 @@
+"""Joint-distribution tests of each Gibbs move, with the concentration and the discount learned."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+
+from npbayes import priors, testing
+from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.models.mixture import blocked, collapsed
+from npbayes.models.mixture.target import Target
+from npbayes.priors.components.gaussian import whitening
+from npbayes.priors.partitions import InfiniteSticks
+
+from . import exact
+
+NUM_ROWS = 6
+HYPERPRIORS = {"concentration": dist.Gamma(2.0, 1.5), "discount": dist.Beta(2.0, 4.0)}
+slow = pytest.mark.slow
+
+
+def standard_component(structure):
+    """Return a prior under which whitening changes nothing."""
+    scale = {"known": {"covariance": np.eye(2)}, "spherical": {"scale": 1.0}}.get(structure, {"scale": np.eye(2)})
+    return replace(exact.component(structure, 2), mean=np.zeros(2), **scale)
+
+
+def definition(gaussian, truncation, x):
+    values = {name: numpyro.sample(name, prior) for name, prior in HYPERPRIORS.items()}
+    if truncation:
+        law = dist.Categorical(logits=priors.stick_breaking("weights", truncation=truncation, **values))
+        z = numpyro.sample("z", law.expand([NUM_ROWS]).to_event(1))
+    else:
+        z = numpyro.sample("z", priors.ChineseRestaurantProcess(num_customers=NUM_ROWS, **values))
+    numpyro.sample("x", gaussian.base_measure("component", NUM_ROWS)[z].to_event(1), obs=x)
+
+
+def statistics(latent, observed):
+    z, x, means = latent["z"], observed["x"], latent["component_whitened_mean"]
+    together, distances = z == z[:, None], np.linalg.norm(x - x[:, None], axis=-1)
+    return {name: latent[name] for name in HYPERPRIORS} | {
+        "count": len(set(z)),
+        "largest": np.bincount(z).max(),
+        "first label": z[-1],
+        "count over concentration": len(set(z)) / (latent["concentration"] + 1),
+        "count times discount": len(set(z)) * latent["discount"],
+        "share of distance within": distances[together].sum() / distances.sum(),
+        "mean": means[z[0], 0],
+        "residual": np.linalg.norm(x[0] - means[z[0]]),
+    }
+
+
+@jax.jit
+def parameters_given(key, target, labels):
+    return target.family.site_values(
+        "component", target.family.draw(key, target.family.summarise(target.x, labels, NUM_ROWS))
+    )
+
+
+def verdict(move, structure="full", truncation=None):
+    """`move` takes a key, the target, its units, the labels and the position, and returns new labels and a position."""
+    gaussian = standard_component(structure)
+    units, hyperparameters = whitening(gaussian), Hyperparameters.of(**HYPERPRIORS)
+
+    def step(key, latent, observed):
+        move_key, atom_key = np.random.default_rng(key).integers(2**32, size=(2, 2), dtype=np.uint32)
+        target = Target(observed["x"], units.family, hyperparameters, truncation)
+        odds = latent["discount"] / (1 - latent["discount"])
+        position = np.log([latent["concentration"], odds], dtype=np.float32)
+        labels, position = map(np.asarray, move(move_key, target, units, latent["z"], position))
+        labels = (labels if truncation else pd.factorize(labels)[0]).astype(np.int32)
+        values = {"concentration": np.exp(position[0]), "discount": 1 / (1 + np.exp(-position[1]))}
+        return values | {"z": labels} | parameters_given(atom_key, target, labels)
+
+    args = gaussian, truncation, np.zeros((NUM_ROWS, 2))
+    return testing.joint_distribution_test(definition, step, args, statistics=statistics, num_chains=250, num_steps=12)
+
+
+def collapsed_moves(*plan):
+    def move(key, target, units, labels, position):
+        sampler = collapsed.CollapsedGibbs(target, units, target.x.astype(float), list(plan), NUM_ROWS)
+        return sampler.step(key, sampler.state_at(key[::-1], labels, position))[:2]
+
+    return move
+
+
+def blocked_moves(*moves):
+    def move(key, target, units, labels, position):
+        sampler = blocked.BlockedGibbs(target, 1, NUM_ROWS, moves)
+        state = sampler.step(key, sampler.state_at(labels, position))
+        return state.partition.labels, state.position
+
+    return move
+
+
+@pytest.mark.parametrize(
+    "plan", [[collapsed.REASSIGN], [collapsed.SPLIT_OR_MERGE] * 3], ids=["reassign", "split-merge"]
+)
+@pytest.mark.parametrize(
+    "structure", ["full", *(pytest.param(name, marks=slow) for name in ("diagonal", "spherical", "tied", "known"))]
+)
+def test_each_collapsed_move(structure, plan):
+    assert (found := verdict(collapsed_moves(*plan), structure)).ok, found
+
+
+@pytest.mark.parametrize(
+    ("move", "truncation"),
+    [
+        (blocked.split_and_merge, None),
+        (blocked.reassign_rows, None),
+        pytest.param(blocked.update_hyperparameters, None, marks=slow),
+        *(pytest.param(move, 4, marks=slow) for move in blocked.SWEEP),
+    ],
+)
+def test_each_blocked_move(move, truncation):
+    assert (found := verdict(blocked_moves(move), truncation=truncation)).ok, found
+
+
+@slow
+@pytest.mark.parametrize("truncation", [None, 4])
+def test_the_blocked_sweep(truncation):
+    assert (found := verdict(blocked_moves(*blocked.SWEEP), truncation=truncation)).ok, found
+
+
+def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
+    right = collapsed.loop.sweep
+    monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:6], 0.0, *args[7:]))  # no discount
+    assert not verdict(collapsed_moves(collapsed.REASSIGN)).ok
+
+
+@slow
+def test_a_wrong_term_in_the_split_merge_ratio_is_found(monkeypatch):
+    right = InfiniteSticks.log_terms
+    monkeypatch.setattr(
+        InfiniteSticks, "log_terms", lambda law, counts: right(law, counts) + jnp.log(2.0) * (counts > 0)
+    )
+
+    def uncached(*args):
+        return blocked.split_and_merge(*args)
+
+    assert not verdict(blocked_moves(uncached)).ok

@@ -1,0 +1,29 @@
+"""The notebooks, and the code in the README and the manual, run as written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebook_runs(path, tmp_path, monkeypatch):
+    import nbclient
+    import nbformat
+
+    monkeypatch.setenv("NPBAYES_QUICK", "1")
+    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tmp_path), timeout=600)
+    assert any("image/png" in output.get("data", ()) for cell in notebook.cells for output in cell.get("outputs", ()))
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/mixtures.md", "docs/priors.md", "docs/species.md", "docs/testing.md"]
+)
+def test_the_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

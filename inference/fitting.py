@@ -12,7 +12,7 @@ from tqdm import tqdm
 from npbayes.inference.chains import run_chains
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.diagnostics import DiagnosticWarning
-from npbayes.inference.generic import Arguments, GenericProblem, Target
+from npbayes.inference.generic import GenericProblem
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Problem, ZooModel
 from npbayes.inference.result import Run
@@ -105,7 +105,7 @@ def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
     if isinstance(model, ZooModel):
         return model._bind(*args, **kwargs)
     if callable(model):
-        return GenericProblem(Target.of(model, Arguments(args, kwargs).copied()))
+        return GenericProblem.of(model, args, kwargs)
     raise TypeError(f"model must come first, as in fit(DPMixture(), data); got {type(model).__name__}")
 
 

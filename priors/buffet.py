@@ -62,7 +62,7 @@ class IndianBuffetProcess(Distribution):
         used = jax.random.permutation(place_key, places, axis=-1, independent=True) < count
         return jnp.where(count > width, -1, used & _draw_dishes(dish_key, (*shape, n, width)))
 
-    @validate_sample
+    @validate_sample  # type: ignore[untyped-decorator]
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         if jnp.shape(value)[-2:] != self.event_shape:
             raise ValueError(f"value must end in the shape {self.event_shape}, but has shape {jnp.shape(value)}")

@@ -17,7 +17,7 @@ from npbayes.priors.logspace import log_multichoose
 from npbayes.priors.sticks import check_pitman_yor
 
 
-class _OrderOfAppearance(constraints.Constraint):
+class _OrderOfAppearance(constraints.Constraint[Any]):
     """Integer labels that start at 0, where each new one is the lowest not yet used."""
 
     is_discrete = True
@@ -75,9 +75,9 @@ class ChineseRestaurantProcess(Distribution):
         shape = (*sample_shape, *self.batch_shape)
         parameters = (jnp.broadcast_to(each, shape).ravel() for each in (self.concentration, self.discount))
         tables = jax.vmap(partial(_seat, *self.event_shape))(jax.random.split(key, prod(shape)), *parameters)
-        return tables.reshape(*shape, *self.event_shape)
+        return jnp.reshape(tables, (*shape, *self.event_shape))
 
-    @validate_sample
+    @validate_sample  # type: ignore[untyped-decorator]
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         (n,) = self.event_shape
         if jnp.shape(value)[-1:] != (n,):

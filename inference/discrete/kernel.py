@@ -96,7 +96,7 @@ class EnumeratedGibbs(MCMCKernel):
         # Saturating keeps a long faulty run from wrapping round to zero.
         return EnumeratedGibbsState(z, jnp.minimum(state.num_faults + faults, 2**30), rng_key)
 
-    def refresh(self, state: EnumeratedGibbsState, model_args: Any, model_kwargs: Any) -> EnumeratedGibbsState:
+    def refresh(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         """Return the state, which caches nothing."""
         return state
 

@@ -81,7 +81,7 @@ def _is_table(value: Any) -> bool:
 
 
 def _converted(value: Any, to_array: Callable[[np.ndarray], Any]) -> Any:
-    if np.isscalar(value) or not (isinstance(value, list) or hasattr(value, "__array__")):
+    if np.isscalar(value) or np.ma.is_masked(value) or not (isinstance(value, list) or hasattr(value, "__array__")):
         return value
     return value if (numbers := as_numbers(value)) is None else to_array(numbers)
 

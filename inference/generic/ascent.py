@@ -30,6 +30,7 @@ _RATE_FACTOR = 3.0
 _NUM_PARTICLES = 100
 _LEAST_GAIN = 0.02
 _NUM_STALLS = 3
+_MOST_SKIPPED = 0.02
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class _Climber:
     @property
     def bound(self) -> float:
         return float(self.estimates.mean()) if np.isfinite(self.estimates).all() else -np.inf
+
+    def or_better(self, other: "_Climber") -> "_Climber":
+        return other if other.bound > self.bound else self
 
     def is_above(self, other: "_Climber") -> bool:
         """Both sets of estimates use the same random numbers, so most of their noise cancels in the difference."""
@@ -63,40 +67,38 @@ class GenericAscent:
     def __init__(self, family: Family) -> None:
         self._family, self._target = family, family.target
         self._model = self._target.written.summed
-        self._start = Program(lambda key: find_start(key, self._target), EXAMPLE_KEY)
+        self._start = Program(lambda key: find_start(key, self._target), EXAMPLE_KEY, seldom_run=True)
         self._example = {name: self._start.shapes.values[name] for name in self._target.continuous}
-        self._init = Program(lambda key, start: self._svi(key, start, _FIRST_RATE)[1], EXAMPLE_KEY, self._example)
+        self._init = Program(
+            lambda key, start: self._svi(key, start, _FIRST_RATE)[1], EXAMPLE_KEY, self._example, seldom_run=True
+        )
         self._stage = Program(self._run_stage, EXAMPLE_KEY, self._init.shapes, 0, 0.0)
 
     def identity(self) -> Any:
         return self._init.identity(), self._stage.identity()
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        rng = np.random.default_rng(key)
-        particle_key, *keys = rng.integers(2**32, size=(2 + 2 * _NUM_STARTS, 2), dtype=np.uint32)
+        keys = np.random.default_rng(key).integers(2**32, size=(1 + _NUM_STARTS, 2, 2), dtype=np.uint32)
         num_steps = 0
 
-        def advance(state: Any, length: int, rate: float) -> _Climber:
+        def advance(state: Any, length: int, rate: float = _FIRST_RATE) -> _Climber:
             nonlocal num_steps
             length = min(length, most_steps - num_steps)
             num_steps += length
-            state, params, estimates = self._stage(particle_key, state, length, rate)
+            state, params, estimates = self._stage(keys[0, 0], state, length, rate)
             return _Climber(state, params, np.asarray(estimates, float))
 
-        trial_steps, best = int(np.clip(most_steps // (4 * _NUM_STARTS), 1, _STAGE_STEPS)), None
-        for _ in range(_NUM_STARTS):
-            start = self._start(keys.pop())
-            centre = {name: start.values[name] for name in self._example}
-            trial = advance(self._init(key := keys.pop(), centre), trial_steps, _FIRST_RATE)
-            if self._reorders and np.isfinite(trial.bound) and num_steps < most_steps:
-                again = advance(self._init(key, self._reordered(key, trial.params)), trial_steps, _FIRST_RATE)
-                trial = max(trial, again, key=lambda climber: climber.bound)
-            best = trial if best is None or trial.bound > best.bound else best
+        trial_steps = int(np.clip(most_steps // (4 * _NUM_STARTS), 1, _STAGE_STEPS))
+        best = _Climber(None, None, np.array([-np.inf]))
+        for start_key, key in keys[1:]:
+            start = self._start(start_key)
+            trial = advance(self._init(key, {name: start.values[name] for name in self._example}), trial_steps)
+            if self._reorders and np.isfinite(trial.bound):
+                trial = trial.or_better(advance(self._init(key, self._reordered(key, trial.params)), trial_steps))
+            best = best.or_better(trial)
             if np.isfinite(best.bound):
                 yield Foothold(best.params, best.bound, num_steps)
-            if num_steps >= most_steps:
-                break
-        if best is None or not np.isfinite(best.bound):
+        if not np.isfinite(best.bound):
             error = no_start(start.hopeless, {})
             error.add_note("Under SVI, the guide must also stay within the support of each site.")
             raise error
@@ -104,12 +106,13 @@ class GenericAscent:
         rate, stalls, current = _FIRST_RATE, 0, best
         while stalls < _NUM_STALLS:
             current = advance(current.state, _STAGE_STEPS, rate)
-            stalls = 0 if current.is_above(best) else stalls + 1
-            rate /= _RATE_FACTOR if stalls else 1
-            if np.isfinite(current.bound):
-                best = current if current.bound > best.bound else best
+            if current.is_above(best):
+                stalls = 0
+            elif np.isfinite(current.bound):
+                stalls, rate = stalls + 1, rate / _RATE_FACTOR
             else:
-                current = best
+                current, rate = best, rate / _RATE_FACTOR
+            best = best.or_better(current)
             yield Foothold(best.params, best.bound, num_steps)
 
     def sampler(self, state: Any, schedule: Schedule) -> Sampler:
@@ -135,16 +138,18 @@ class GenericAscent:
     def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
         svi = self._ready(key, rate)
 
-        def step(number: Array, carry: tuple[SVIState, Any]) -> tuple[SVIState, Any]:
-            state = svi.stable_update(carry[0])[0]
-            share = 1 / jnp.maximum(number + 1 - length // 2, 1)  # a running mean over the second half
-            present = svi.optim.get_params(state.optim_state)
-            return state, jax.tree.map(lambda mean, new: mean + share * (new - mean), carry[1], present)
+        def step(number: Array, carry: tuple[SVIState, Any, Array]) -> tuple[SVIState, Any, Array]:
+            state, loss = svi.stable_update(carry[0])  # which skips a step that is not finite, and gives NaN
+            share = 1 / jnp.maximum(number + 1 - length // 2, 1)  # for running means over the second half
+            present = (svi.optim.get_params(state.optim_state), jnp.isnan(loss))
+            return state, *jax.tree.map(lambda mean, new: mean + share * (new - mean), carry[1:], present)
 
-        state, mean = jax.lax.fori_loop(0, length, step, (state, svi.optim.get_params(state.optim_state)))
-        params = svi.constrain_fn(mean)
-        keys = jax.random.split(key, _NUM_PARTICLES)
-        return state, params, jax.lax.map(lambda key: -svi.loss.loss(key, params, svi.model, svi.guide), keys)
+        first = (state, svi.optim.get_params(state.optim_state), jnp.zeros(()))
+        state, mean, skipped = jax.lax.fori_loop(0, length, step, first)
+        params, keys = svi.constrain_fn(mean), jax.random.split(key, _NUM_PARTICLES)
+        estimates = jax.lax.map(lambda key: -svi.loss.loss(key, params, svi.model, svi.guide), keys)
+        # An optimiser that cannot move would look settled.
+        return state, params, jnp.where(skipped > _MOST_SKIPPED, jnp.nan, estimates)
 
     def _draw(self, key: Array, params: Any) -> dict[str, Array]:
         drawn = self._family.draw(key, self._ready(key).guide, params)
@@ -171,7 +176,7 @@ class GenericAscent:
             keys = jax.random.split(key, max(piece.size for piece in pieces))
             return constrain_fn(model, (), {}, jax.lax.scan(sweep, unconstrain_fn(model, (), {}, values), keys)[0])
 
-        return Program(reordered, EXAMPLE_KEY, self._stage.shapes[1])
+        return Program(reordered, EXAMPLE_KEY, self._stage.shapes[1], seldom_run=True)
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,21 @@ import hashlib
 import re
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 _MOST_KEPT = 32
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _executables: OrderedDict[str, Any] = OrderedDict()
 
 
 class Program:
     """A function compiled for arguments shaped like the examples. Calls trace nothing, so any thread may make them.
+
+    One that is `seldom_run` is compiled several times faster, into slower code.
 
     Attributes
     ----------
@@ -26,7 +30,7 @@ class Program:
         The shapes and types of the result.
     """
 
-    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *examples: Any, seldom_run: bool = False) -> None:
         abstract = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), examples)
         closed, self.shapes = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(*abstract)
         jaxpr, self._constants = closed.jaxpr, jax.device_put(list(closed.consts))
@@ -40,10 +44,15 @@ class Program:
         lowered = jax.jit(flat, keep_unused=True).lower(*inputs)
         text = lowered.as_text()
         self._digest = hashlib.sha256(text.encode()).hexdigest()
-        self._executable = _compile(lowered, self._digest) if _is_whole(text, len(inputs)) else lowered.compile()
+        key = f"{self._digest} {seldom_run} {jax.default_device.value}"
+        self._executable = _executables.pop(key, None) or _compile(lowered, seldom_run)
+        if _is_whole(text, len(inputs)):
+            _executables[key] = self._executable
+        if len(_executables) > _MOST_KEPT:
+            _executables.popitem(last=False)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._result.unflatten(self._executable(*self._constants, *jax.tree.leaves(arguments)))
+        return jax.tree.unflatten(self._result, self._executable(*self._constants, *jax.tree.leaves(arguments)))
 
     def identity(self) -> Any:
         """Return a pytree that differs whenever the program or the data in it do."""
@@ -56,9 +65,8 @@ def _is_whole(text: str, num_inputs: int) -> bool:
     return signature is not None and signature.group().count("%arg") == num_inputs and "callback" not in text
 
 
-def _compile(lowered: Any, digest: str) -> Any:
-    key = f"{digest} {jax.default_device.value}"
-    executable = _executables[key] = _executables.pop(key, None) or lowered.compile()
-    if len(_executables) > _MOST_KEPT:
-        _executables.popitem(last=False)
-    return executable
+def _compile(lowered: Any, seldom_run: bool) -> Any:
+    for options in (_UNOPTIMISED | {"xla_cpu_use_fusion_emitters": False}, _UNOPTIMISED) if seldom_run else ():
+        with suppress(jax.errors.JaxRuntimeError):  # XLA's options come and go
+            return lowered.compile(options)
+    return lowered.compile()

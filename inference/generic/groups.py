@@ -35,7 +35,7 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "judged": [public(name) for name in (*judged, *quantities)],
         "unjudged": [public(name) for name in (*target.continuous, *target.discrete) if name not in judged],
         "params": [public(name) for name in layout.params],
-        "inputs": [name for name in target.inputs if name in stored],
+        "inputs": target.inputs,
         "observed": [site.name for site in layout.observed()],
         "unstored": [public(name) for name in layout.shapes if name not in stored and name not in observed],
         "local": local_sites(target),

@@ -32,7 +32,7 @@ class Family:
         return isinstance(self._maker, type) and issubclass(self._maker, AutoGuide)
 
     def build(self, start: Values) -> Any:
-        """Return a guide without arguments. An autoguide is centred on `start`, and holds values of the present trace."""
+        """Return a guide without arguments. An autoguide is centred on `start`, and serves only the present trace."""
         if self.given and not self.is_automatic:
             return self.target.usable.bind(self.given)
         if not self.target.continuous:

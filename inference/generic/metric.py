@@ -16,6 +16,9 @@ from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.layout import Layout, Piece
 from npbayes.inference.generic.quantities import occupancy
 
+ACCEPT_PROB = 0.95
+"""The posterior's shape changes with the discrete sites, so steps tuned to its average must leave a margin."""
+
 _NUM_TERMS = 3
 _MOST_RATIO = 20.0
 _LEAST_COEFFICIENT = 1e-20
@@ -74,3 +77,10 @@ class Metric:
         counts = occupancy(self.layout, piece, point)[: point[name].shape[axis]]
         features = jnp.stack([jnp.ones(len(counts)), counts > 0, counts])
         return coefficients * jnp.expand_dims(features, [i + 1 for i in range(point[name].ndim) if i != axis])
+
+
+def with_tuned_step(state: HMCState, rate: Array) -> HMCState:
+    """Move the step size towards `ACCEPT_PROB`. Dual averaging would cut it tenfold for one sweep in a tight spot."""
+    excess = jnp.maximum((state.accept_prob - ACCEPT_PROB) / (1 - ACCEPT_PROB), -5.0)
+    step_size = state.adapt_state.step_size * jnp.exp(rate * excess / 3)
+    return state._replace(adapt_state=state.adapt_state._replace(step_size=step_size))

@@ -83,6 +83,6 @@ def _unpack(described: Any, arrays: xr.Dataset) -> Any:
         case "registered":
             return serialization.decode(described["value"])
     raise ValueError(
-        f"the saved fit could not hold the model's argument of type {described['name']}, so the model cannot run on its "
-        "old arguments; bind that one with functools.partial before fitting, or pass all of them to predictive()"
+        f"the saved fit could not hold the model's argument of type {described['name']}, so the model cannot run on "
+        "its old arguments; bind that one with functools.partial before fitting, or pass all of them to predictive()"
     )

@@ -1,10 +1,13 @@
 """A user's model with its arguments: which engine suits it, and how long that runs."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
 
+from npbayes.inference.discrete.terms import Model
+from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.ascent import GenericAscent
 from npbayes.inference.generic.groups import make_groups
 from npbayes.inference.generic.guides import Family
@@ -28,6 +31,14 @@ class GenericProblem:
     target: Target
     family: Family | None = None
 
+    @classmethod
+    def of(cls, function: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "GenericProblem":
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Out-of-support")  # `check_observed` refuses these, and says where
+            target = Target.of(function, Arguments(args, kwargs).copied())
+            check_observed(target)
+        return cls(target)
+
     def choose_method(self) -> tuple[str, str]:
         reasons = {name: refusal(self.target, name) for name in ("gibbs", "nuts", "svi")}
         if not (self.target.discrete or reasons["nuts"]):
@@ -42,7 +53,6 @@ class GenericProblem:
 
     def prepare(self, engine: Engine) -> "GenericProblem":
         check_engine(self.target, engine)
-        check_observed(self.target)
         if not isinstance(engine, SVI):
             return self
         family = Family(self.target, engine.guide)
@@ -50,11 +60,14 @@ class GenericProblem:
         return replace(self, family=family)
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
-        return (0, 250) if isinstance(engine, SVI) else (500, 1000)
+        if isinstance(engine, SVI):
+            return 0, 250
+        return max(1000 // self._num_sweeps(engine), 200) if isinstance(engine, Gibbs) else 500, 1000
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
-        num_sweeps = options.sweeps_per_draw or self._affordable_sweeps()
-        return GenericGibbs(Recorder.within_budget(self.target, schedule), num_sweeps, schedule.num_warmup)
+        return GenericGibbs(
+            Recorder.within_budget(self.target, schedule), self._num_sweeps(options), schedule.num_warmup
+        )
 
     def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
         return SummedNUTS(Recorder.within_budget(self.target, schedule), options, schedule.num_warmup)
@@ -76,7 +89,7 @@ class GenericProblem:
         assert self.family, "call `prepare` first"
         return GenericAscent(self.family)
 
-    def _affordable_sweeps(self) -> int:
+    def _num_sweeps(self, options: Gibbs) -> int:
         """Discrete and continuous sites hold each other back, so small models get more sweeps between draws."""
         size = sum(prod(self.target.layout.shapes[name].shape) for name in self.target.discrete)
-        return max(min(_ELEMENTS_PER_DRAW // size, _MOST_SWEEPS), 1) if size else 1
+        return options.sweeps_per_draw or (max(min(_ELEMENTS_PER_DRAW // size, _MOST_SWEEPS), 1) if size else 1)

@@ -39,7 +39,7 @@ _TAILS = {
 
 def label_free(layout: Layout, values: Values) -> dict[str, Array]:
     """Return the quantities of every piece, given the values of all sites in one draw."""
-    quantities = {}
+    quantities: dict[str, Array] = {}
     for piece in layout.pieces:
         if piece.is_first:
             quantities |= _counts(layout, piece, values)

@@ -1,6 +1,5 @@
 """What is refused before anything compiles: data that the model rules out, and engines that cannot fit it."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,9 +54,7 @@ def check_observed(target: Target) -> None:
             for site in target.layout.observed():
                 _check_site(trace[site.name], site.shape)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Out-of-support")
-        jax.eval_shape(visit, target.abstract_inputs())
+    jax.eval_shape(visit, target.abstract_inputs())
 
 
 def _check_site(site: Message, shape: tuple[int, ...]) -> None:

@@ -6,6 +6,7 @@ The move is its own inverse and is accepted on the model's whole density, so it 
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ def ordered_pieces(layout: Layout) -> list[Piece]:
     ]
 
 
-def relabel(key: Array, pieces: Sequence[Piece], potential: Callable[[Values], Array], point: Values) -> Values:
+def relabel(key: Array, pieces: Sequence[Piece], potential: Callable[[Any], Array], point: Values) -> Values:
     """Offer each pair of neighbours an exchange, from the last pair to the first.
 
     `point` holds unconstrained continuous sites and any discrete ones, and `potential` is its negative log density.
@@ -35,7 +36,7 @@ def relabel(key: Array, pieces: Sequence[Piece], potential: Callable[[Values], A
     return point
 
 
-def _sweep(key: Array, piece: Piece, potential: Callable[[Values], Array], point: Values) -> Values:
+def _sweep(key: Array, piece: Piece, potential: Callable[[Any], Array], point: Values) -> Values:
     def offer(carry: tuple[Values, Array], turn: tuple[Array, Array]) -> tuple[tuple[Values, Array], None]:
         (current, energy), (first, threshold) = carry, turn
         proposal, log_jacobian = exchanged(piece, current, first)
@@ -48,7 +49,7 @@ def _sweep(key: Array, piece: Piece, potential: Callable[[Values], Array], point
     pairs = jnp.arange(piece.size - 1)
     offered = jax.random.bernoulli(skip_key, 0.8, pairs.shape)
     thresholds = jnp.where(offered, jax.random.exponential(key, pairs.shape), -jnp.inf)
-    return jax.lax.scan(offer, (dict(point), potential(point)), (pairs, thresholds), reverse=True)[0][0]
+    return jax.lax.scan(offer, (point, potential(point)), (pairs, thresholds), reverse=True)[0][0]
 
 
 def exchanged(piece: Piece, point: Values, first: Array) -> tuple[dict[str, Array], Array]:

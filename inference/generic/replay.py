@@ -33,7 +33,7 @@ def for_each_draw(function: ForDraw, draws: Draws, shape: tuple[int, ...], seed:
         check_request(what, sum(array.size * array.dtype.itemsize for array in results.values()), "keep fewer draws")
         return results
 
-    results = Program(over_draws, keys, flat)(keys, flat)
+    results = Program(over_draws, keys, flat, seldom_run=True)(keys, flat)
     return {name: np.array(values).reshape(*shape, *values.shape[1:]) for name, values in results.items()}
 
 

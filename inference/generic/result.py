@@ -23,7 +23,7 @@ from npbayes.inference.generic.replay import ForDraw, for_each_draw, simulate
 from npbayes.inference.generic.target import Target
 from npbayes.inference.protocol import Draws
 from npbayes.inference.result import Fit, Groups, Run
-from npbayes.inference.serialization import encode, registered, spell
+from npbayes.inference.serialization import registered
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class GenericFit(Fit):
         ----------
         *args, **kwargs
             The model's arguments. What they give as ``obs`` sets only the shape, so zeros will do, or None if the model
-            allows it.
+            allows it. Whatever else the model computes from them, such as a scale for its priors, is computed anew.
         redraw
             The latent sites to draw anew. The others keep their posterior draws. By default these are the sites that
             have an element for each row, where rows are the first axis of the observed data.
@@ -88,12 +88,12 @@ class GenericFit(Fit):
         check_count("seed", seed, 0)
         redrawn = self._redrawn(redraw)
         if self._arguments or '"unsaved"' not in json.dumps(self._notes["arguments"]):
-            inputs = self._complete_inputs(self._target(), redrawn)
-        else:
-            inputs = self._inputs
-        target = Target.of(self.model, Arguments(args, kwargs))
-        shapes = target.layout.shapes
-        kept = {name: values for name, values in inputs.items() if name in shapes and name not in redrawn}
+            self._target()  # which refuses a function that has changed
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Out-of-support")  # the values given as `obs` go unused
+            target = Target.of(self.model, Arguments(args, kwargs))
+            shapes = target.layout.shapes
+        kept = {name: self.draws(name).values for name in self._notes["inputs"] if name in shapes.keys() - redrawn}
         for name, values in kept.items():
             if values.shape[2:] != shapes[name].shape:
                 raise ValueError(
@@ -128,7 +128,9 @@ class GenericFit(Fit):
 
     @property
     def _inputs(self) -> Draws:
-        return {name: self._posterior[public(name)].values for name in self._notes["inputs"]}
+        """The stored draws of the sites whose values determine all others."""
+        stored = [name for name in self._notes["inputs"] if public(name) in self._posterior.data_vars]
+        return {name: self._posterior[public(name)].values for name in stored}
 
     @cached_property
     def _coords(self) -> dict[str, Any]:
@@ -167,17 +169,6 @@ class GenericFit(Fit):
                 "say which sites to draw anew with redraw=[...], or keep them all with redraw=[]"
             )
         return list(self._notes["local"])
-
-    def _complete_inputs(self, target: Target, unwanted: Collection[str] = ()) -> Draws:
-        """Return the draws of the model's inputs, with any discrete sites that were not stored."""
-        inputs = self._inputs
-        if not (absent := [name for name in target.discrete if name not in (*inputs, *unwanted)]):
-            return inputs
-
-        def draw(key: Array, values: Values) -> dict[str, Array]:
-            return {name: value for name, value in target.with_discrete(key, values)[0].items() if name in absent}
-
-        return inputs | for_each_draw(draw, inputs, self._shape, self._run.seed, "the discrete sites")
 
     def _replay(self, target: Target, function: ForDraw, seed: int, what: str, stride: int = 1) -> xr.Dataset:
         """Apply a function to the inputs of every `stride`-th draw, all of them present."""
@@ -240,11 +231,8 @@ class GenericFit(Fit):
             yield Check("not judged", "notice", f"{names}. These are discrete arrays, or depend on arbitrary labels.")
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
-        findings, data = {}, self._groups.get("observed_data", xr.Dataset())
-        if data:
-            findings["Observed"] = (
-                ", ".join(f"{k} ({' × '.join(map(str, v.shape)) or 1})" for k, v in data.items()) + "."
-            )
-        if self._notes["unstored"]:
-            findings["Not stored"] = f"{', '.join(self._notes['unstored'])}, for their size. Use draws(name)."
-        return f"Fit of {spell(encode(self.model))}", findings, self.summary()
+        data = self._groups.get("observed_data", xr.Dataset())
+        observed = ", ".join(f"{name} ({' × '.join(map(str, values.shape)) or 1})" for name, values in data.items())
+        unstored = ", ".join(self._notes["unstored"])
+        findings = {"Not stored": f"{unstored}, for their size. Use draws(name)."} if unstored else {}
+        return f"Your own model, fitted to {observed or 'no data'}", findings, self.summary()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers, infer
+from numpyro.infer.gibbs import with_conditioning
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, potential_energy
 
@@ -15,7 +16,7 @@ from npbayes.inference.discrete import gibbs_kernel
 from npbayes.inference.discrete.sweep import sweep
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
-from npbayes.inference.generic.metric import Metric
+from npbayes.inference.generic.metric import ACCEPT_PROB, Metric, with_tuned_step
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
 from npbayes.inference.generic.starts import Start, find_start, no_start
@@ -25,9 +26,6 @@ from npbayes.inference.protocol import Key, Sampler
 
 EXAMPLE_KEY = np.zeros(2, np.uint32)
 
-# A component's posterior narrows when it gains rows, so steps tuned to the average assignment must leave a margin.
-_GIBBS_ACCEPT_PROB = 0.95
-
 
 class _Chain(Sampler, ABC):
     """Compiles a chain's three functions at once, because NumPyro's handlers cannot be traced in two threads."""
@@ -36,7 +34,7 @@ class _Chain(Sampler, ABC):
         self._recorder, self._target = recorder, recorder.target
         self._pieces = ordered_pieces(self._target.layout)
         self.algorithm = algorithm + (", and exchanges of neighbouring sticks" if self._pieces else "")
-        self._init = Program(self._checked_start, EXAMPLE_KEY)
+        self._init = Program(self._checked_start, EXAMPLE_KEY, seldom_run=True)
         self._step = Program(self._advance, EXAMPLE_KEY, self._init.shapes[0])
         self._record = Program(self._describe, EXAMPLE_KEY, self._init.shapes[0])
 
@@ -110,7 +108,13 @@ class GenericGibbs(_Chain):
         self._sweeps_per_step, self._warmup_sweeps = sweeps_per_step, num_warmup * sweeps_per_step
         self._metric = Metric.of(target.layout, target.continuous)
         self._kernel = gibbs_kernel(
-            target.full.model, target.full.structure, warn=False, nuts_first=True, target_accept_prob=_GIBBS_ACCEPT_PROB
+            target.full.model,
+            target.full.structure,
+            warn=False,
+            nuts_first=True,
+            target_accept_prob=ACCEPT_PROB,
+            adapt_step_size=not self._metric.sites,
+            step_size=0.1,
         )
         blocks = [f"Gibbs for {', '.join(target.discrete)}"] if target.discrete else []
         blocks += ["NUTS for the continuous sites"] if target.continuous else []
@@ -133,18 +137,21 @@ class GenericGibbs(_Chain):
         if self._target.discrete:  # the wild states of warm-up may overflow, which says nothing of the draws
             faults = jnp.where(state.num_sweeps > self._warmup_sweeps, blocks[-1].num_faults, 0)
             blocks[-1] = blocks[-1]._replace(num_faults=faults)
+        if self._pieces:  # NUTS caches its energy and gradient, and `Gibbs.refresh` does not renew them
+            given = with_conditioning({}, {name: point[name] for name in self._target.discrete})
+            blocks[0] = self._kernel.blocks[0][0].refresh(blocks[0], (), given)
         inner = state.inner._replace(z=point, block_states=tuple(blocks))
-        inner = self._kernel.refresh(inner, (), {}) if self._pieces else inner
         state = state._replace(inner=inner, diverging=jnp.array(False))
         return jax.lax.scan(lambda state, _: (self._sweep(state), None), state, length=self._sweeps_per_step)[0]
 
     def _sweep(self, state: _GibbsState) -> _GibbsState:
         inner, coefficients, num_sweeps, diverging = state
-        if coefficients:
+        if self._metric.sites:
             nuts, *others = inner.block_states
             rate = jnp.where(num_sweeps < self._warmup_sweeps, jax.lax.rsqrt(num_sweeps + 10.0), 0.0)
             coefficients = self._metric.learn(coefficients, inner.z, nuts.z_grad, rate)
-            inner = inner._replace(block_states=(self._metric.applied(coefficients, inner.z, nuts), *others))
+            nuts = with_tuned_step(self._metric.applied(coefficients, inner.z, nuts), rate)
+            inner = inner._replace(block_states=(nuts, *others))
         inner = self._kernel.sample(inner, (), {})
         diverging |= inner.block_states[0].diverging if self._target.continuous else False
         return _GibbsState(inner, coefficients, num_sweeps + 1, diverging)

@@ -1,4 +1,4 @@
-"""Where a chain or an ascent begins: the likeliest of some random points."""
+"""Where a chain or an ascent begins: a random point with a finite density."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from npbayes.inference.discrete.terms import Message, log_terms, run
 from npbayes.inference.generic.refusals import position
 from npbayes.inference.generic.target import Target
 
-_NUM_CANDIDATES = 32
+_MOST_CANDIDATES = 32
 
 
 class Start(NamedTuple):
@@ -27,21 +27,29 @@ class Start(NamedTuple):
 
 
 def find_start(key: Array, target: Target) -> Start:
-    """Try draws from the prior, which have the model's scale, and points near zero, which suit vague priors."""
+    """Take the likelier of a draw from the prior, which has the model's scale, and a point near zero, for vague priors.
 
+    More are tried only while none has a finite density. The best of many would put every chain in the tallest mode.
+    """
+
+    @jax.jit  # traced once, for its shapes and for the loop
     def attempt(number: Array) -> tuple[Start, Array, Array]:
         return _candidate(jax.random.fold_in(key, number), target, from_prior=number % 2 == 0)
 
-    def keep_better(best: Any, number: Array) -> tuple[Any, None]:
+    def unfinished(carry: Any) -> Any:
+        number, (_, faults, _) = carry
+        return (number < 2) | ((faults > 0) & (number < _MOST_CANDIDATES))
+
+    def keep_better(carry: Any) -> Any:
+        number, best = carry
         (old, old_faults, old_score), (new, faults, score) = best, attempt(number)
         better = (number == 0) | (faults < old_faults) | ((faults == old_faults) & (score > old_score))
         start, faults, score = jax.tree.map(lambda a, b: jnp.where(better, a, b), (new, faults, score), best)
-        return (start._replace(hopeless=jax.tree.map(jnp.logical_and, old.hopeless, new.hopeless)), faults, score), None
+        hopeless = jax.tree.map(jnp.logical_and, old.hopeless, new.hopeless)
+        return number + 1, (start._replace(hopeless=hopeless), faults, score)
 
-    attempt = jax.jit(attempt)  # traced once for its shapes and the loop
-    numbers = jnp.arange(_NUM_CANDIDATES)
-    nothing = jax.tree.map(jnp.ones_like, jax.eval_shape(attempt, numbers[0]))
-    start: Start = jax.lax.scan(keep_better, nothing, numbers)[0][0]
+    nothing = jax.tree.map(jnp.ones_like, jax.eval_shape(attempt, jnp.int32(0)))
+    start: Start = jax.lax.while_loop(unfinished, keep_better, (jnp.int32(0), nothing))[1][0]
     return start
 
 
@@ -74,7 +82,7 @@ def no_start(hopeless: Mapping[str, Any], gradients: Mapping[str, Any]) -> Value
         if np.any(wrong):
             return ValueError(
                 f"site {name!r} has no finite density{position(tuple(np.argwhere(wrong)[0]))} at any of "
-                f"{_NUM_CANDIDATES} starting points; look for NaN, infinite or impossible values in what it reads"
+                f"{_MOST_CANDIDATES} starting points; look for NaN, infinite or impossible values in what it reads"
             )
     names = [name for name, gradient in gradients.items() if not np.isfinite(gradient).all()]
     return ValueError(

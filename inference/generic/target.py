@@ -1,6 +1,5 @@
 """A user's function with its arguments, and what tracing it shows."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,9 +32,7 @@ class Bound:
 
     @classmethod
     def of(cls, model: Callable[[], Any]) -> "Bound":
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Out-of-support")  # `check_observed` refuses these, and says where
-            return cls(model, inspect_model(model))
+        return cls(model, inspect_model(model))
 
     @property
     def summed(self) -> Callable[[], Any]:
@@ -45,7 +42,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Target:
-    """`usable` is the form of the `given` arguments that the function runs on. Unlike `full`, `written` may subsample."""
+    """`usable` is the form of the `given` arguments on which it runs. Unlike `full`, `written` may subsample."""
 
     function: Model
     given: Arguments
@@ -116,7 +113,7 @@ class Target:
             sites = self.sites(values)
             return self.terms(values), {site.name: sites[site.name] for site in self.layout.observed()}
 
-        return Program(probe, self.abstract_inputs())
+        return Program(probe, self.abstract_inputs(), seldom_run=True)
 
     def abstract_inputs(self) -> dict[str, Any]:
         sites = self.full.structure.sites

@@ -53,7 +53,7 @@ def _edges(values: np.ndarray) -> np.ndarray:
 def _replicates(observed: xr.DataArray, replicates: xr.Dataset, ax: Axes) -> None:
     edges = _edges(observed.values.ravel())
     counts = np.histogram(observed.values.astype(float), edges)[0]
-    ax.stairs(counts, edges, fill=True, color="0.8", label="data")
+    ax.stairs(counts, edges, color="k", zorder=3, label="data")
     if observed.name in replicates:
         drawn = replicates[observed.name].values.reshape(-1, observed.size)
         low, high = np.quantile([np.histogram(each.astype(float), edges)[0] for each in drawn], [0.05, 0.95], axis=0)

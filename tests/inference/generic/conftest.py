@@ -1,14 +1,9 @@
-"""Models that several files fit, and the comparison of draws with an exact answer."""
+"""The model that several files fit."""
 
-import warnings
-
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from numpyro.diagnostics import effective_sample_size
 
-import npbayes as npb
 from npbayes import priors
 
 
@@ -26,28 +21,3 @@ def robust_mixture(y):
 @pytest.fixture(name="robust_mixture", scope="session")
 def _robust_mixture():
     return robust_mixture
-
-
-@pytest.fixture(scope="session")
-def fit():
-    """`npbayes.fit` for runs that may be too short for their diagnostics."""
-
-    def quietly(*args, **kwargs):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", npb.DiagnosticWarning)
-            return npb.fit(*args, **{"progress_bar": False, "num_chains": 2} | kwargs)
-
-    return quietly
-
-
-@pytest.fixture(scope="session")
-def assert_mean():
-    """Assert that draws of shape (chain, draw) are within four Monte Carlo errors of a mean, and are not stuck."""
-
-    def check(draws, exact):
-        draws = np.asarray(draws, float)
-        ess = min(effective_sample_size(draws), draws.size)
-        assert ess > 200
-        assert abs(draws.mean() - exact) < 4 * draws.std() / np.sqrt(ess)
-
-    return check

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from fitting import assert_means, quiet_fit
 from numpyro import param, plate, sample, subsample
 from numpyro.distributions import constraints
 from numpyro.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal
@@ -15,6 +16,7 @@ from scipy.special import expit
 
 import npbayes as npb
 
+fit = partial(quiet_fit, num_chains=2)
 slow = pytest.mark.slow
 Y = np.random.default_rng(0).normal(3.0, 1.0, 200)
 MEAN, SD = Y.sum() / (len(Y) + 0.01), (len(Y) + 0.01) ** -0.5
@@ -41,24 +43,24 @@ def own_guide(y, flags):
 
 
 @pytest.mark.parametrize("guide", [None, pytest.param(own_guide, marks=slow)])
-def test_the_posterior_and_the_evidence_are_exact(fit, assert_mean, guide):
+def test_the_posterior_and_the_evidence_are_exact(guide):
     flags = Y - 2
     result = fit(outliers, Y, flags, method=npb.SVI(guide=guide), num_samples=NUM_DRAWS)
     assert_normal(result.draws("mean").values, MEAN, SD)
-    assert_mean(result.draws("z")[..., 0], expit(np.log(3 / 7) + 2 * flags[0] - 2))
+    assert_means(result.draws("z")[..., 0], expit(np.log(3 / 7) + 2 * flags[0] - 2))
     evidence = stats.multivariate_normal.logpdf(Y, cov=np.eye(len(Y)) + 100)
     evidence += np.log(0.7 * stats.norm.pdf(flags) + 0.3 * stats.norm.pdf(flags, 2)).sum()
     assert result._run.bounds[-1] == pytest.approx(evidence, abs=0.05)
     assert result.diagnose().ok
 
 
-def test_too_few_steps_fail_the_report(fit):
+def test_too_few_steps_fail_the_report():
     result = fit(outliers, Y, Y - 2, method=npb.SVI(num_steps=40))
     assert "not settled after 40 steps" in result.diagnose().warning
 
 
 @slow
-def test_a_subsampled_plate_gives_the_posterior_of_all_rows(fit):
+def test_a_subsampled_plate_gives_the_posterior_of_all_rows():
     result = fit(outliers, Y, Y - 2, batch_size=50, num_samples=NUM_DRAWS)
     assert result.method == "svi"
     assert_normal(result.draws("mean").values, MEAN, SD, slack=0.3)
@@ -67,7 +69,7 @@ def test_a_subsampled_plate_gives_the_posterior_of_all_rows(fit):
 
 
 @slow
-def test_subsampled_local_sites_are_drawn_for_all_rows(fit):
+def test_subsampled_local_sites_are_drawn_for_all_rows():
     def model(y):
         with plate("row", len(y), subsample_size=5):
             sample("y", dist.Normal(sample("effect", dist.Normal())), obs=subsample(y, 0))
@@ -78,7 +80,7 @@ def test_subsampled_local_sites_are_drawn_for_all_rows(fit):
 
 
 @slow
-def test_a_param_goes_to_its_maximum_likelihood_value(fit):
+def test_a_param_goes_to_its_maximum_likelihood_value():
     def model(y):
         sample("y", dist.Normal(3.0, param("noise", 5.0, constraint=constraints.positive)), obs=y)
 
@@ -90,7 +92,7 @@ def test_a_param_goes_to_its_maximum_likelihood_value(fit):
 
 @slow
 @pytest.mark.parametrize("guide", [partial(AutoMultivariateNormal, init_scale=0.5), AutoLaplaceApproximation])
-def test_an_autoguide_class_finds_a_correlation(fit, guide):
+def test_an_autoguide_class_finds_a_correlation(guide):
     def model():
         sample("total", dist.Normal(sample("parts", dist.Normal().expand([2])).sum(), 0.5), obs=1.0)
 
@@ -100,7 +102,7 @@ def test_an_autoguide_class_finds_a_correlation(fit, guide):
 
 
 @slow
-def test_several_starts_find_the_heavier_of_two_modes(fit):
+def test_several_starts_find_the_heavier_of_two_modes():
     def model():
         modes = dist.Normal(jnp.array([-1.0, 1.0]), jnp.array([0.02, 0.2]))
         sample("x", dist.MixtureSameFamily(dist.Categorical(jnp.array([0.3, 0.7])), modes))
@@ -110,7 +112,7 @@ def test_several_starts_find_the_heavier_of_two_modes(fit):
 
 
 @slow
-def test_a_nan_gradient_does_not_pass_for_a_settled_bound(fit):
+def test_a_nan_gradient_does_not_pass_for_a_settled_bound():
     def model():
         x = sample("x", dist.Normal())
         sample("y", dist.Normal(jnp.where(x > 100, jnp.sqrt(x - 100), x)), obs=3.0)

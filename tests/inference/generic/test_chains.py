@@ -1,12 +1,14 @@
 """Gibbs and NUTS on users' models, against enumeration and closed forms."""
 
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from fitting import assert_means, quiet_fit
 from jax.flatten_util import ravel_pytree
 from numpyro import factor, handlers, plate, sample
 from numpyro.contrib.control_flow import scan
@@ -19,6 +21,7 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.relabel import exchanged, ordered_pieces
 from npbayes.inference.generic.target import Target
 
+fit = partial(quiet_fit, num_chains=2)
 slow = pytest.mark.slow
 Y = np.array([-1.6, -1.2, -1.4, 1.5, 0.3])
 T = 4
@@ -64,7 +67,7 @@ def exact_means(centres):
 
 @pytest.mark.parametrize("centres", [pytest.param(ALIKE, marks=slow), TILTED], ids=["alike", "tilted"])
 @pytest.mark.parametrize("method", [npb.Gibbs(sweeps_per_draw=2), npb.NUTS()], ids=["gibbs", "nuts"])
-def test_a_mixture_matches_enumeration(fit, assert_mean, method, centres):
+def test_a_mixture_matches_enumeration(method, centres):
     """Tilted priors make the components unlike, so exchanging them must be judged on the whole density."""
     result = fit(sticks_mixture, Y, centres, method=method, num_warmup=300, num_samples=4000)
     z, loc = result.draws("z").values, result.draws("loc").values
@@ -78,7 +81,7 @@ def test_a_mixture_matches_enumeration(fit, assert_mean, method, centres):
         "last mass": result.draws("weights_last_mass"),
     }
     for name, exact in exact_means(centres).items():
-        assert_mean(drawn[name], exact)
+        assert_means(drawn[name], exact)
     # An energy left stale by an exchange shows as rejections at any step size, and so as very long trajectories.
     assert result._groups["sample_stats"]["n_steps"].mean() < 50
     assert "it binds" in repr(result.diagnose())
@@ -103,12 +106,12 @@ def coupled_rows(y):
         sample("y", dist.Normal(z - jnp.roll(z, 1), 0.9), obs=y)
 
 
-def test_only_discrete_sites_match_enumeration(fit, assert_mean):
+def test_only_discrete_sites_match_enumeration():
     result = fit(coupled_rows, Y, num_warmup=20, num_samples=2000)
     states = np.array(list(itertools.product(range(2), repeat=len(Y))))
     terms = stats.bernoulli.logpmf(states, 0.4) + stats.norm.logpdf(Y, states - np.roll(states, 1, 1), 0.9)
     for row, exact in enumerate(softmax(terms.sum(1)) @ states):
-        assert_mean(result.draws("z")[..., row], exact)
+        assert_means(result.draws("z")[..., row], exact)
     assert result.method == "gibbs"
     assert result.diagnose().ok
 
@@ -121,19 +124,19 @@ def poisson_rate(counts):
     ("method", "x64"),
     [("auto", False), pytest.param("gibbs", False, marks=slow), pytest.param("nuts", True, marks=slow)],
 )
-def test_only_continuous_sites_match_the_conjugate_posterior(fit, assert_mean, method, x64):
+def test_only_continuous_sites_match_the_conjugate_posterior(method, x64):
     with jax.enable_x64(x64):
         result = fit(poisson_rate, [3, 0, 4], method=method, num_samples=2000)
     assert result.draws("rate").dtype == (np.float64 if x64 else np.float32)
-    assert_mean(result.draws("rate"), 9 / 4)
-    assert_mean(result.draws("rate") ** 2, 9 * 10 / 16)
+    assert_means(result.draws("rate"), 9 / 4)
+    assert_means(result.draws("rate") ** 2, 9 * 10 / 16)
     assert result.diagnose().ok
     assert method != "auto" or "NUTS. Chosen because every latent site is continuous" in repr(result)
 
 
 @slow
 @pytest.mark.parametrize("method", ["gibbs", "nuts"])
-def test_a_feature_model_matches_enumeration(fit, assert_mean, method):
+def test_a_feature_model_matches_enumeration(method):
     def features(y):
         log_chances = priors.beta_bernoulli("chances", 1.5, truncation=3)
         effects = sample("effects", dist.Normal(0.0, 2.0).expand([3]).to_event(1))
@@ -147,12 +150,12 @@ def test_a_feature_model_matches_enumeration(fit, assert_mean, method):
     posterior = softmax(betaln(0.5 + z.sum(1), 4 - z.sum(1)).sum(1) + likelihood)
     with jax.enable_x64(method == "gibbs"):
         result = fit(features, y, method=method, num_warmup=300, num_samples=3000)
-    assert_mean(result.draws("chances_num_features"), posterior @ z.any(1).sum(1))
-    assert_mean(result.draws("z")[..., 0, :].sum(axis=-1), posterior @ z[:, 0].sum(1))
+    assert_means(result.draws("chances_num_features"), posterior @ z.any(1).sum(1))
+    assert_means(result.draws("z")[..., 0, :].sum(axis=-1), posterior @ z[:, 0].sum(1))
 
 
 @slow
-def test_without_data_a_hierarchy_of_gaussian_clusters_keeps_its_prior(fit, assert_mean):
+def test_without_data_a_hierarchy_of_gaussian_clusters_keeps_its_prior():
     """Exchanges must carry along the groups' weights and the matrices, and allow for a discount."""
     component = npb.Gaussian(mean=[1.0, 2.0], mean_precision=1.0, degrees_of_freedom=8.0, scale=5.0)
 
@@ -168,13 +171,13 @@ def test_without_data_a_hierarchy_of_gaussian_clusters_keeps_its_prior(fit, asse
     method = npb.Gibbs(sweeps_per_draw=1)
     result = fit(hierarchy, np.array([0, 0, 1]), method=method, num_warmup=500, num_samples=2500)
     for stick, exact in enumerate([0.35, 0.65 * 0.7 / 2.3, 0.65 * 1.6 / 2.3]):
-        assert_mean(result.draws("top")[..., stick], exact)
-        assert_mean(result.draws("z")[..., 2] == stick, exact)
-    assert_mean(result.draws("cluster_covariance")[..., 0, 1, 1], 1.0)
+        assert_means(result.draws("top")[..., stick], exact)
+        assert_means(result.draws("z")[..., 2] == stick, exact)
+    assert_means(result.draws("cluster_covariance")[..., 0, 1, 1], 1.0)
 
 
 @slow
-def test_a_markov_chain_in_a_scan_matches_enumeration_and_asks_what_to_redraw(fit, assert_mean):
+def test_a_markov_chain_in_a_scan_matches_enumeration_and_asks_what_to_redraw():
     def markov(y):
         def step(previous, value):
             z = sample("z", dist.Bernoulli(0.2 + 0.6 * previous))
@@ -186,13 +189,13 @@ def test_a_markov_chain_in_a_scan_matches_enumeration_and_asks_what_to_redraw(fi
     result = fit(markov, Y, num_warmup=20, num_samples=2000)
     z = np.array(list(itertools.product(range(2), repeat=len(Y))))
     terms = stats.bernoulli.logpmf(z, 0.2 + 0.6 * np.pad(z[:, :-1], [(0, 0), (1, 0)])) + stats.norm.logpdf(Y, z - 1)
-    assert_mean(result.draws("z").values.sum(-1), softmax(terms.sum(1)) @ z.sum(1))
+    assert_means(result.draws("z").values.sum(-1), softmax(terms.sum(1)) @ z.sum(1))
     with pytest.raises(ValueError, match="'z' runs along the rows but is in no plate"):
         result.predictive(np.zeros(5))
-    assert_mean(result.predictive(np.zeros(2), redraw=["z"])["y"][..., 1], 0.8 * 0.2 + 0.2 * 0.8 - 1)
+    assert_means(result.predictive(np.zeros(2), redraw=["z"])["y"][..., 1], 0.8 * 0.2 + 0.2 * 0.8 - 1)
 
 
-def test_a_second_fit_compiles_nothing_yet_sees_new_data_and_globals(fit, assert_mean):
+def test_a_second_fit_compiles_nothing_yet_sees_new_data_and_globals():
     settings, compilations = {"shape": 2.0}, []
 
     def model(counts):
@@ -204,10 +207,10 @@ def test_a_second_fit_compiles_nothing_yet_sees_new_data_and_globals(fit, assert
     first = fit(model, np.array([3, 0, 4]))
     jax.monitoring.register_event_duration_secs_listener(count)
     try:
-        assert_mean(fit(model, np.array([9, 8, 7])).draws("rate"), 26 / 4)
+        assert_means(fit(model, np.array([9, 8, 7])).draws("rate"), 26 / 4)
         assert not compilations
         settings["shape"] = 20.0
-        assert_mean(fit(model, np.array([3, 0, 4])).draws("rate"), 27 / 4)
+        assert_means(fit(model, np.array([3, 0, 4])).draws("rate"), 27 / 4)
         assert compilations
     finally:
         jax.monitoring.unregister_event_duration_listener(count)
@@ -215,7 +218,7 @@ def test_a_second_fit_compiles_nothing_yet_sees_new_data_and_globals(fit, assert
         first.predictive(np.zeros(2, int))
 
 
-def test_the_seed_decides_the_draws_with_or_without_a_checkpoint(fit, tmp_path, monkeypatch):
+def test_the_seed_decides_the_draws_with_or_without_a_checkpoint(tmp_path, monkeypatch):
     options = {"method": npb.Gibbs(sweeps_per_draw=2), "num_warmup": 300, "num_samples": 400}
     unbroken = fit(sticks_mixture, Y, ALIKE, **options)
 
@@ -236,7 +239,7 @@ def test_the_seed_decides_the_draws_with_or_without_a_checkpoint(fit, tmp_path, 
 
 
 @pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=slow)])
-def test_a_nan_density_is_never_silent(fit, method):
+def test_a_nan_density_is_never_silent(method):
     def model():
         z = sample("z", dist.DiscreteUniform(-1, 1))
         factor("root", jnp.sqrt(z * 1.0))
@@ -251,7 +254,7 @@ def test_a_nan_density_is_never_silent(fit, method):
 
 
 @slow
-def test_a_nan_covariate_is_traced_to_its_row(fit):
+def test_a_nan_covariate_is_traced_to_its_row():
     def model(x, y):
         sample("y", dist.Normal(sample("slope", dist.Normal()) * x), obs=y)
 
@@ -260,19 +263,19 @@ def test_a_nan_covariate_is_traced_to_its_row(fit):
 
 
 @slow
-def test_masked_gaps_are_left_out_of_the_posterior(fit, assert_mean):
+def test_masked_gaps_are_left_out_of_the_posterior():
     def model(y):
         mean = sample("mean", dist.Normal())
         with plate("row", len(y)), handlers.mask(mask=~np.isnan(y)):
             sample("y", dist.Normal(mean), obs=y)
 
-    assert_mean(fit(model, np.array([1.0, np.nan, 2.0])).draws("mean"), 1.0)
+    assert_means(fit(model, np.array([1.0, np.nan, 2.0])).draws("mean"), 1.0)
 
 
 @slow
 @pytest.mark.arviz
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi"])
-def test_the_robust_mixture_finds_three_groups(fit, robust_mixture, method):
+def test_the_robust_mixture_finds_three_groups(robust_mixture, method):
     groups = np.repeat(np.arange(3), 20)
     y = 6.0 * (groups - 1) + 0.5 * np.random.default_rng(0).standard_normal(60)
     result = fit(robust_mixture, y.tolist(), method=method, num_warmup=200, num_samples=200)
@@ -288,7 +291,7 @@ def test_the_robust_mixture_finds_three_groups(fit, robust_mixture, method):
 
 
 @slow
-def test_chains_start_far_enough_apart_to_show_a_second_mode(fit):
+def test_chains_start_far_enough_apart_to_show_a_second_mode():
     def model():
         modes = dist.Normal(jnp.array([-5.0, 5.0]), jnp.array([0.02, 0.2]))
         sample("x", dist.MixtureSameFamily(dist.Categorical(jnp.array([0.5, 0.5])), modes))

@@ -1,14 +1,18 @@
 """What is refused before anything compiles."""
 
+from functools import partial
+
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from fitting import quiet_fit
 from numpyro import param, plate, sample, subsample
 from numpyro.infer.autoguide import AutoNormal
 
 import npbayes as npb
 
+fit = partial(quiet_fit, num_chains=2)
 Y = np.linspace(-1, 1, 20)
 
 
@@ -65,7 +69,7 @@ def only_discrete(y):
         (coupled, npb.Gibbs(collapsed=True), "for the zoo"),
     ],
 )
-def test_an_unsuitable_engine_names_the_site_and_the_alternatives(fit, model, method, message):
+def test_an_unsuitable_engine_names_the_site_and_the_alternatives(model, method, message):
     with pytest.raises(ValueError, match=message):
         fit(model, Y, method=method)
 
@@ -73,13 +77,13 @@ def test_an_unsuitable_engine_names_the_site_and_the_alternatives(fit, model, me
 @pytest.mark.parametrize(
     "y", [[0.0, np.nan, 1.0], np.array([0.0, np.inf]), pd.Series([0, None], dtype="Int64"), np.array([0.0, 1e300])]
 )
-def test_observations_must_be_finite(fit, robust_mixture, y):
+def test_observations_must_be_finite(robust_mixture, y):
     with pytest.raises(ValueError, match=r"site 'y' observes .* at position 1, which is not finite"):
         fit(robust_mixture, y)
 
 
 @pytest.mark.parametrize("y", [["1,5", "2"], np.ma.masked_invalid([0.0, np.nan])])
-def test_observations_must_be_plain_numbers(fit, robust_mixture, y):
+def test_observations_must_be_plain_numbers(robust_mixture, y):
     with pytest.raises(TypeError, match="site 'y' observes"):
         fit(robust_mixture, y)
 
@@ -94,7 +98,7 @@ def test_observations_must_be_plain_numbers(fit, robust_mixture, y):
         (lambda rate: dist.Dirichlet(rate * np.ones(2)), [[0.5, 0.5], [0.2, 0.8], [0.5, 0.7]]),
     ],
 )
-def test_observations_must_lie_in_the_support(fit, likelihood, y):
+def test_observations_must_lie_in_the_support(likelihood, y):
     with pytest.raises(ValueError, match="at position 2, which is outside the support"):
         fit(lambda: sample("y", likelihood(sample("rate", dist.Exponential())), obs=y))
 
@@ -114,11 +118,11 @@ def shifted(y):
         (AutoNormal(shifted), "not an instance"),
     ],
 )
-def test_a_guide_must_match_the_model(fit, guide, message):
+def test_a_guide_must_match_the_model(guide, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(shifted, Y, method=npb.SVI(guide=guide))
 
 
-def test_the_models_own_error_reaches_the_user(fit, robust_mixture):
+def test_the_models_own_error_reaches_the_user(robust_mixture):
     with pytest.raises(TypeError, match="unexpected keyword argument 'num_draws'"):
         fit(robust_mixture, Y, num_draws=5)

@@ -1,6 +1,7 @@
 """What a fit of a user's own model offers: groups, predictions, pictures and files."""
 
 import io
+from functools import partial
 
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
@@ -9,6 +10,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import xarray as xr
+from fitting import assert_means, quiet_fit
 from numpyro import deterministic, handlers, plate, sample
 from scipy import stats
 from scipy.special import expit
@@ -18,6 +20,7 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.packing import pack, unpack
 from npbayes.inference.generic.target import Target
 
+fit = partial(quiet_fit, num_chains=2)
 pytestmark = pytest.mark.arviz
 
 SLOPE = "$slope_{<b>$"
@@ -40,7 +43,7 @@ def direct_log_likelihood(result):
 
 
 @pytest.fixture(scope="module")
-def result(fit):
+def result():
     return fit(jumps, TABLE.x, y=TABLE.y, **SHORT)
 
 
@@ -64,7 +67,7 @@ def pointwise_loo(az, idata):
 
 
 @pytest.mark.parametrize("form", [np.asarray, jnp.asarray, list])
-def test_every_form_of_the_arguments_gives_the_same_draws(fit, result, form):
+def test_every_form_of_the_arguments_gives_the_same_draws(result, form):
     other = fit(jumps, form(TABLE.x.values), form(TABLE.y.values), **SHORT)
     np.testing.assert_array_equal(other.draws(SLOPE), result.draws(SLOPE))
 
@@ -79,10 +82,10 @@ def test_arguments_are_left_as_given_if_the_model_can_use_them():
 
 
 @pytest.mark.parametrize("num_rows", [12, 3])
-def test_new_rows_get_new_jumps_and_the_old_slope(result, assert_mean, num_rows):
+def test_new_rows_get_new_jumps_and_the_old_slope(result, num_rows):
     new = result.predictive(np.full(num_rows, 2.0), np.zeros(num_rows) if num_rows == 12 else None)
     assert new["y"].shape == (2, 500, num_rows)
-    assert_mean(new["jump.z"][..., 0], 0.25)
+    assert_means(new["jump.z"][..., 0], 0.25)
     noise = (new["y"] - 2 * result.draws(SLOPE) - 4 * new["jump.z"]).values
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
 
@@ -104,7 +107,7 @@ def test_optional_groups_follow_their_laws(result):
         assert stats.kstest(noise.values.ravel(), "norm").pvalue > 1e-3
 
 
-def test_past_the_budget_large_arrays_come_on_request(fit, assert_mean, monkeypatch):
+def test_past_the_budget_large_arrays_come_on_request(monkeypatch):
     monkeypatch.setattr("npbayes.inference.result.STORAGE_BUDGET", 1000)
     lean = fit(jumps, TABLE.x, TABLE.y, **SHORT)
     assert list(lean.idata.posterior.data_vars) == [SLOPE]
@@ -114,7 +117,7 @@ def test_past_the_budget_large_arrays_come_on_request(fit, assert_mean, monkeypa
     )
     z, line = lean.draws("jump/z").values, lean.draws(SLOPE).values[..., None] * TABLE.x.values
     np.testing.assert_allclose(lean.draws("mean"), line + 4 * z, atol=1e-5)
-    assert_mean((z - expit(np.log(1 / 3) + 4 * (TABLE.y.values - line) - 8)).sum(-1), 0.0)
+    assert_means((z - expit(np.log(1 / 3) + 4 * (TABLE.y.values - line) - 8)).sum(-1), 0.0)
 
 
 def test_users_names_stay_text(result):

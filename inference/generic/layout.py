@@ -60,6 +60,7 @@ class Layout:
         self._sites = structure.sites
         self._classes = AxisClasses()
         self._roles: dict[str, Role] = {}
+        self._scanned: list[str] = []
         self.shapes: dict[str, jax.ShapeDtypeStruct] = {}
         self.params: list[str] = []
         self.unsupported: list[str] = []
@@ -75,6 +76,7 @@ class Layout:
             axes = self._axes[name]
             self._axes[name] = axes._replace(along=(axes.along + self._classes.fresh(array.ndim).along)[: array.ndim])
         self._plates = self._join_plates()
+        self._join_steps()
         self.pieces = list(self._pieces())
 
     def dims(self, name: str) -> tuple[str, ...]:
@@ -126,6 +128,8 @@ class Layout:
                 parts[name] = jnp.asarray(site["value"])
                 self.shapes[name] = jax.ShapeDtypeStruct(parts[name].shape, parts[name].dtype)
                 self.params += [name] if site["type"] == "param" else []
+            if site.get("_control_flow_done") and name in self.shapes and self.shapes[name].ndim:
+                self._scanned.append(name)
             if site.get(ROLE_KEY) and name in self.shapes:
                 self._roles[name] = site[ROLE_KEY]
         return parts
@@ -145,6 +149,13 @@ class Layout:
                 if plate and plates.setdefault(plate, (axis, length))[1] == length:
                     self._classes.join(plates[plate][0], axis)
         return plates
+
+    def _join_steps(self) -> None:
+        """Join the first axes of the sites in NumPyro's `scan`, whose jaxpr reads them by a counter."""
+        steps: dict[int, int] = {}
+        for name in self._scanned:
+            axis = self._axes[name].along[0]
+            self._classes.join(steps.setdefault(self.shapes[name].shape[0], axis), axis)
 
     def _pieces(self) -> Iterator[Piece]:
         seen = set()

@@ -40,7 +40,7 @@ class Checkpoint:
         chains = []
         for chain, step in enumerate(steps):
             leaves = self._under(f"{self.stage}/{chain}/state/")
-            state = structure.unflatten(leaves[str(i)] for i in range(len(leaves)))
+            state = jax.tree.unflatten(structure, [leaves[str(i)] for i in range(len(leaves))])
             draws = self._under(f"{self.stage}/{chain}/draws/")
             rows = (dict(zip(draws, row, strict=True)) for row in zip(*draws.values(), strict=True))
             chains.append(Progress(int(step), state, tuple(rows)))

@@ -62,7 +62,7 @@ class Hyperparameters:
     def start(self, rng: np.random.Generator) -> Any:
         return rng.uniform(-1, 1, len(self.priors)).astype(jnp.result_type(float))
 
-    def sample(self) -> Values:
+    def sample(self) -> dict[str, Any]:
         return self.fixed | {name: numpyro.sample(name, prior) for name, prior in sorted(self.priors.items())}
 
     def learned(self, position: Array) -> Values:

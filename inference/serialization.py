@@ -58,7 +58,9 @@ def decode(described: Any, given: Any = None) -> Any:
         if given is None:
             raise ValueError(f"this fit used your own {described['own_code']!r}; open it with load(path, model=...)")
         return given
-    cls = class_named(described["class"]) if "class" in described else getattr(dist, described["distribution"], None)
+    cls: Any = (
+        class_named(described["class"]) if "class" in described else getattr(dist, described["distribution"], None)
+    )
     if "class" not in described and not (isinstance(cls, type) and issubclass(cls, dist.Distribution)):
         raise ValueError(f"NumPyro has no distribution {described['distribution']!r}")
     return cls(**{name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()})
@@ -89,7 +91,7 @@ class Described:
         return spell(encode(self))
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (type(self) is type(other) and self._key() == other._key())  # type: ignore[attr-defined]
+        return self is other or (type(self) is type(other) and self._key() == other._key())
 
     def __hash__(self) -> int:
         return hash(self._key())

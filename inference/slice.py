@@ -27,6 +27,6 @@ def slice_step(key: Array, log_density: Callable[[Array], Array], position: Arra
         accepted = jnp.isfinite(height) & (height >= level)
         return row + 1, accepted, point, jnp.where(below, point, lower), jnp.where(below, upper, point)
 
-    start = (jnp.array(2), jnp.array(False), position, lower, lower + _WIDTH)
+    start: tuple[Array, ...] = (jnp.array(2), jnp.array(False), position, lower, lower + _WIDTH)
     _, accepted, point, *_ = jax.lax.while_loop(lambda c: ~c[1] & (c[0] < len(uniforms)), attempt, start)
     return jnp.where(accepted, point, position)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import entr
+from numpy.typing import NDArray
 
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import Foothold, Key
@@ -18,8 +19,11 @@ from npbayes.models.mixture.variational import State, VariationalDraws, from_res
 _FIRST_SLOTS = 32
 _PASSES_IN_A_STRIDE = 4
 _MOST_STRIDES_IN_A_TRIAL = 5
+_MOST_PIECES = 8
 _SETTLED_GAIN_FOR_A_ROW = 2e-5
 
+Rows = NDArray[np.floating[Any]]
+Labels = NDArray[np.integer[Any]]
 Search = Generator[Foothold, None, bool]
 
 
@@ -47,7 +51,7 @@ class MixtureAscent:
             yield from self._settle()
             deleted = yield from self._try_each(self._without)
             split = yield from self._try_each(self._halved)
-            improved = deleted or split
+            improved = deleted or split or (yield from self._try_each(self._shattered))
 
     def sampler(self, state: State, schedule: Schedule) -> VariationalDraws:
         batches = f"batches of {self._batch_size:,}" if self._batch_size else "all rows"
@@ -128,17 +132,31 @@ class MixtureAscent:
         return self._best._replace(statistics=self._best.statistics._replace(count=counts)) if counts.any() else None
 
     def _halved(self, slot: int) -> State | None:
-        """Cut a cluster across its longest axis, adding slots if none is free."""
+        """Cut a cluster across its longest axis."""
+
+        def sides(x: Rows) -> Labels:
+            residuals = x - x.mean(0)
+            return np.asarray(residuals @ np.linalg.eigh(residuals.T @ residuals)[1][:, -1] > 0, int)
+
+        return self._divided(slot, 2, sides)
+
+    def _shattered(self, slot: int) -> State | None:
+        """Cut a cluster into many pieces. An even row of clusters, fitted as one, gains nothing from a single cut."""
+        return self._divided(slot, _MOST_PIECES, lambda x: scattered_start(self._rng, x, _MOST_PIECES))
+
+    def _divided(self, slot: int, most_pieces: int, cut: Callable[[Rows], Labels]) -> State | None:
+        """Hand pieces of a cluster to free slots, adding slots if too few are free."""
         counts = np.asarray(self._best.statistics.count)
-        if counts[slot] < 2 or np.count_nonzero(counts) == self._level:
-            return None
         weights = np.array(responsibilities(self._target, self._best))
-        if counts.all():
+        members = np.flatnonzero(weights.argmax(0) == slot)
+        if len(members) < most_pieces or np.count_nonzero(counts) == self._level:
+            return None
+        if np.count_nonzero(counts) + most_pieces - 1 > len(counts):
             weights = np.pad(weights, [(0, min(len(counts), self._level - len(counts))), (0, 0)])
-        residuals = self._x - weights[slot] @ self._x / counts[slot]
-        beyond = residuals @ np.linalg.eigh((residuals.T * weights[slot]) @ residuals)[1][:, -1] > 0
-        free = np.append(counts, 0).argmin()
-        weights[free], weights[slot] = weights[slot] * beyond, weights[slot] * ~beyond
+        free = np.flatnonzero(np.pad(counts, (0, len(weights) - len(counts))) == 0)
+        homes = np.append(slot, free)
+        shares, weights[slot, members] = weights[slot, members], 0
+        weights[homes[cut(self._x[members]) % len(homes)], members] = shares
         return State(*from_responsibilities(self._target, weights, self._best.position))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.split_merge import Partition, split_or_merge
-from npbayes.models.mixture.target import Target, scattered_start, slots_for, trimmed
+from npbayes.models.mixture.target import Pilot, Target, slots_for, trimmed
 from npbayes.priors.logspace import draw_categorical
 
 NUM_SPLIT_MERGES = 2
@@ -68,16 +68,18 @@ class BlockedGibbs(Sampler):
     """For the infinite process, the slots double whenever the clusters come near to filling half of them."""
 
     target: Target
+    pilot: Pilot
     sweeps_per_draw: int
     num_tracked: int
     moves: tuple[Any, ...] = SWEEP
     algorithm = "Blocked Gibbs with split-merge moves"
 
     def init(self, key: Key) -> State:
-        rng = np.random.default_rng(key)
-        num_clusters = min(int(rng.integers(1, 11)), self.target.truncation or 10)
-        labels = scattered_start(rng, np.asarray(self.target.x), num_clusters)
-        return self.state_at(labels, self.target.hyperparameters.start(rng))
+        labels, position = self.pilot(key)
+        labels = np.minimum(labels, (self.target.truncation or len(labels)) - 1).astype(np.int32)
+        if len(labels) < len(self.target.x):
+            labels = np.asarray(_extended(self.target, labels, slots_for(int(labels.max()) + 1, self.target.x)))
+        return self.state_at(labels, position)
 
     def state_at(self, labels: NDArray[np.int32], position: Any) -> State:
         num_slots = self.target.truncation or self._slots_for(int(labels.max()) + 1)
@@ -108,6 +110,14 @@ class BlockedGibbs(Sampler):
 @partial(jax.jit, static_argnames="num_slots")
 def _partition(target: Target, labels: Array, num_slots: int) -> Partition:
     return Partition(labels, target.family.summarise(target.x, labels, num_slots))
+
+
+@partial(jax.jit, static_argnames="num_slots")
+def _extended(target: Target, labels: Array, num_slots: int) -> Array:
+    """Give every row its likeliest cluster among those of the first rows."""
+    statistics = target.family.summarise(target.x[: len(labels)], labels, num_slots)
+    logits = jnp.log(statistics.count)[:, None] + target.family.log_predictive(statistics, target.x)
+    return jnp.argmax(logits, 0).astype(labels.dtype)
 
 
 @partial(jax.jit, static_argnames="moves")

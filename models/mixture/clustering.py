@@ -45,14 +45,14 @@ class Clustering:
 
     def parameters(self) -> dict[str, Floats]:
         """Return each draw's parameters of each cluster: the average over its rows of the parameters of their atoms."""
-        occupied = self._overlaps.any(2)
+        occupied = np.asarray(self._overlaps.any(2))
         atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
         parameters = self.predictive.units.parameters(atoms)
         return {name: self._row_shares.mT @ scatter(values, occupied) for name, values in parameters.items()}
 
     def covariances(self) -> Floats:
         """Return each cluster's covariance, averaged over its rows and over the draws."""
-        occupied = self._overlaps.any(2)
+        occupied = np.asarray(self._overlaps.any(2))
         atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
         shares, total = self._row_shares[occupied], np.zeros(())
         step = max(2**22 // self.predictive.units.dimension**2, 1)

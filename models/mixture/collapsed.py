@@ -22,7 +22,10 @@ _STRUCTURES = {
     "tied": loop.KNOWN,
     "known": loop.KNOWN,
 }
-REASSIGN, SPLIT_OR_MERGE = 0, 1
+SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
+# In many dimensions each piece of a cluster fits its own rows so well that exact moves never join the pieces.
+_SETTLING = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
+_MOST_FIRST_CLUSTERS = 24
 _ELEMENTS_AT_ONCE = 2**21
 
 
@@ -48,9 +51,13 @@ class CollapsedGibbs(Sampler):
         )
 
     def init(self, key: Key) -> State:
-        rng = np.random.default_rng(key)
-        labels = scattered_start(rng, self._x, int(rng.integers(1, 11)))
-        return self.state_at(key, labels, self._target.hyperparameters.start(rng))
+        """Start from a random number of clusters, and rather too many, then join those that belong together."""
+        rng, most = np.random.default_rng(key), min(_MOST_FIRST_CLUSTERS, 1 + len(self._x) // 4)
+        labels = scattered_start(rng, self._x, int(rng.integers(1 + most // 3, most + 1)))
+        state = self.state_at(key, labels, self._target.hyperparameters.start(rng))
+        for plan in _SETTLING:
+            state = self._move(rng.integers(2**32, size=2, dtype=np.uint32), state, np.array(plan, np.int64))
+        return state
 
     def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any]) -> State:
         """Draw what the clusters share, given the partition."""
@@ -59,10 +66,13 @@ class CollapsedGibbs(Sampler):
         return State(labels.astype(np.int64), *map(np.asarray, drawn))
 
     def step(self, key: Key, state: State) -> State:
+        return self._move(key, state, self._plan)
+
+    def _move(self, key: Key, state: State, plan: NDArray[np.int64]) -> State:
         x, labels = self._x @ state.root if self._tied else self._x, state.labels.copy()
         concentration, discount = state.concentration_and_discount.tolist()
         table, work, queue = loop.buffers(self._prior, *x.shape)
-        loop.sweep(int(key[0]), self._prior, table, x, labels, concentration, discount, self._plan, work, queue)
+        loop.sweep(int(key[0]), self._prior, table, x, labels, concentration, discount, plan, work, queue)
         if self._tied or len(state.position):
             return self.state_at(key, labels, state.position)
         return state._replace(labels=labels)

@@ -7,7 +7,7 @@ factor by columns). Everything is in one file because Numba's disk cache watches
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 FULL, DIAGONAL, SPHERICAL, KNOWN = range(4)
+REASSIGN, SPLIT_OR_MERGE, MERGE_UPHILL = range(3)
 SIZE, HALF_LOG_DET, MEAN = range(3)
 EMPTY, FIRST, SECOND, JOINED, NUM_SCRATCH = range(5)  # the table's first rows are not clusters of the partition
 
@@ -46,15 +47,11 @@ def make_prior(structure: int, mean_precision: float, freedom: float, num_rows: 
 
 
 # Without reference counts, passing an array to a helper is free. That doubles the speed, and forbids allocating.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
 
 
 def _compiled(function: F) -> F:
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))  # type: ignore[no-untyped-call]
-
-
-def _entry_point(function: F) -> F:
-    return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))  # type: ignore[call-overload]
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 @_compiled
@@ -186,16 +183,19 @@ def _reassign(
 @_compiled
 def _split_or_merge(
     prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, alpha: float, discount: float, work: Floats,
-    queue: Ints,
+    queue: Ints, uphill: bool,
 ) -> int:  # fmt: skip
     """Propose to split the cluster of two random rows by sequential allocation, or to merge theirs (Dahl 2003).
 
     A row's share of the Metropolis ratio is its predictive weight in the pair of clusters over that in their union.
+    With `uphill`, only merge, and whenever that gives a more probable partition. That is not exact; it is for a start.
     """
     i = int(np.random.random() * len(x))  # noqa: NPY002
     j = (i + 1 + int(np.random.random() * (len(x) - 1))) % len(x)  # noqa: NPY002
     first, second = labels[i], labels[j]
     splitting = first == second
+    if uphill and splitting:
+        return end
     length = 0
     for row in range(len(x)):
         if (labels[row] == first or labels[row] == second) and row != i and row != j:
@@ -218,7 +218,7 @@ def _split_or_merge(
             in_pair = max(in_first, in_second) + math.log1p(math.exp(-abs(in_first - in_second)))
             to_second = np.random.random() < math.exp(in_second - in_pair) if splitting else labels[row] == second  # noqa: NPY002
             queue[place] = row if to_second else i
-        log_split += in_pair - in_joined
+        log_split += ((in_second if to_second else in_first) if uphill else in_pair) - in_joined
         _update(prior, table, SECOND if to_second else FIRST, x, row, 1.0, work)
         _update(prior, table, JOINED, x, row, 1.0, work)
     if not math.log(np.random.random()) < (log_split if splitting else -log_split):  # noqa: NPY002
@@ -234,17 +234,17 @@ def _split_or_merge(
     return end + 1
 
 
-@_entry_point
+@numba.njit(nogil=True, cache=True, **_OPTIONS)  # type: ignore[untyped-decorator]
 def sweep(
     seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, alpha: float, discount: float, plan: Ints,
     work: Floats, queue: Ints,
 ) -> int:  # fmt: skip
-    """Update `labels` in place by the moves in `plan`, 0 for a pass over the rows and 1 for a split or merge.
+    """Update `labels` in place by the moves in `plan`.
 
     Labels run from 0 with no gaps. Returns the number of clusters. `buffers` makes the three working arrays.
     """
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps a generator for each thread, apart from NumPy's)
-    end = np.int64(NUM_SCRATCH)
+    end = NUM_SCRATCH
     for i in range(len(x)):
         labels[i] += NUM_SCRATCH
         while end <= labels[i]:
@@ -252,8 +252,10 @@ def sweep(
             end += 1
         _update(prior, table, labels[i], x, i, 1.0, work)
     for step in range(len(plan) if len(x) > 1 else 0):
-        if plan[step]:
-            end = _split_or_merge(prior, table, end, x, labels, alpha, discount, work, queue)
+        if plan[step] != REASSIGN:
+            end = _split_or_merge(
+                prior, table, end, x, labels, alpha, discount, work, queue, plan[step] == MERGE_UPHILL
+            )
         else:
             end = _reassign(prior, table, end, x, labels, alpha, discount, work)
     for i in range(len(x)):

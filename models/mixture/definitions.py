@@ -41,7 +41,7 @@ class _StickBreakingMixture(Described):
 
         log_weights = stick_breaking("weights", truncation=model.truncation, **model._hyperparameters.sample())
         atoms = model.component.base_measure("component", model.truncation)
-        with numpyro.plate("row", num_rows if data is None else len(data)):
+        with numpyro.plate("row", (num_rows or 0) if data is None else len(data)):
             z = numpyro.sample("z", dist.Categorical(logits=log_weights), infer={"enumerate": "parallel"})
             numpyro.sample("x", atoms[z], obs=data)
 

@@ -1,6 +1,5 @@
 """The mixture under NUTS: assignments are summed out of the density, and drawn afterwards."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from numpyro.infer.hmc import HMCState
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import Key, Sampler
-from npbayes.models.mixture.target import Target, trimmed
+from npbayes.models.mixture.target import Pilot, Target, trimmed
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.logspace import draw_categorical
 from npbayes.priors.partitions import TruncatedSticks
@@ -35,7 +34,7 @@ def marginal_model(target: Target) -> tuple[dict[str, Array], Array, Atoms, Arra
     return values, log_weights, atoms, logits
 
 
-def _describe(target: Target, key: Key, sites: Mapping[str, Array]) -> dict[str, Array]:
+def _describe(target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Array]:
     values, log_weights, atoms, logits = handlers.substitute(marginal_model, sites)(target)
     labels = draw_categorical(key, logits, axis=0)
     counts = jnp.bincount(labels, length=len(log_weights))
@@ -54,12 +53,12 @@ def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Arr
 
 @dataclass(frozen=True)
 class MarginalNUTS(Sampler):
-    """`pilot` returns labels of the first rows, and a position. From a random start NUTS seldom finds the clusters."""
+    """It starts from a `pilot` run, since from a random start NUTS seldom finds the clusters."""
 
     target: Target
     options: NUTS
     num_warmup: int
-    pilot: Callable[[Key], tuple[NDArray[Any], Any]]
+    pilot: Pilot
     num_tracked: int
     algorithm = "NUTS with the assignments summed out"
 

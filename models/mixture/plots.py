@@ -58,7 +58,7 @@ def _choose_columns(fit: "MixtureFit", columns: Any) -> list[int]:
 
 
 def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    return covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1.0))
+    return np.asarray(covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1.0)))
 
 
 def _name(fit: "MixtureFit", column: int) -> Any:
@@ -95,8 +95,8 @@ def _clusters(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
     size = float(np.clip(6000 / len(rows), 4, 24))
     for label in range(labels.max() + 1):
-        style = {"color": COLOURS[label % len(COLOURS)], "label": str(label) if label < len(COLOURS) else None}
-        ax.scatter(x[labels == label], y[labels == label], size, linewidths=0, alpha=0.85, **style)
+        colour, name = COLOURS[label % len(COLOURS)], str(label) if label < len(COLOURS) else None
+        ax.scatter(x[labels == label], y[labels == label], size, colour, linewidths=0, alpha=0.85, label=name)
     if len(columns) > 1:
         _outline(fit, columns, ax)
         unsure = certainty < 0.8

@@ -28,7 +28,7 @@ def point_partition(assignments: Labels) -> Labels:
 
 def spread_out(draws: NDArray[Any], most: int) -> NDArray[Any]:
     """Return at most `most` evenly spaced draws."""
-    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
+    return np.take(draws, np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int), 0)
 
 
 def by_size(labels: Labels) -> Labels:

@@ -140,7 +140,7 @@ def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Arra
         by_cluster = jnp.concatenate([draw["shares"].T @ masses[:-1], masses[-1:]])
         return (log_scale, carry[1] * jnp.exp(carry[0] - log_scale) + by_cluster), None
 
-    start = jnp.full(len(x), jnp.finfo(x.dtype).min), jnp.zeros((draws["shares"].shape[-1] + 1, len(x)))
+    start = jnp.full(len(x), np.finfo(x.dtype).min), jnp.zeros((draws["shares"].shape[-1] + 1, len(x)))
     return jax.lax.scan(add, start, draws)[0]
 
 

@@ -76,7 +76,9 @@ class MixtureProblem:
         num_sweeps = options.sweeps_per_draw
         if suits_collapsed if options.collapsed is None else options.collapsed:
             return self._collapsed(len(self._x), num_sweeps or self._affordable_sweeps(10), self._num_tracked(schedule))
-        return BlockedGibbs(self._target(), num_sweeps or self._affordable_sweeps(5), self._num_tracked(schedule))
+        return BlockedGibbs(
+            self._target(), self._pilot, num_sweeps or self._affordable_sweeps(5), self._num_tracked(schedule)
+        )
 
     def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
         return MarginalNUTS(self._target(), options, schedule.num_warmup, self._pilot, self._num_tracked(schedule))
@@ -138,18 +140,16 @@ class MixtureProblem:
         row_cost = 1 + (dimension**2 / 40 if self._units.structure == "full" else dimension / 20)
         return int(np.clip(10_000 / (num_rows * row_cost), 1, most))
 
-    def _collapsed(self, num_rows: int, num_sweeps: int, num_tracked: int) -> Any:
-        from npbayes.models.mixture.collapsed import REASSIGN, SPLIT_OR_MERGE, CollapsedGibbs  # Numba loads slowly
+    def _collapsed(self, num_rows: int, num_sweeps: int, num_tracked: int) -> Sampler:
+        from npbayes.models.mixture.collapsed import SWEEP, CollapsedGibbs  # Numba loads slowly
 
         x = self._x[:num_rows]
-        return CollapsedGibbs(
-            self._target_on(x, None), self._units, x, [SPLIT_OR_MERGE, REASSIGN] * num_sweeps, num_tracked
-        )
+        return CollapsedGibbs(self._target_on(x, None), self._units, x, SWEEP * num_sweeps, num_tracked)
 
     def _pilot(self, key: Key) -> tuple[NDArray[Any], Any]:
         """Return labels in order of size for the first rows, and the hyperparameters, from a short Gibbs run."""
         sampler = self._collapsed(_PILOT_ROWS, 10, _PILOT_ROWS)
         state = sampler.init(key)
-        for step_key in np.random.default_rng(key).integers(2**32, size=(10, 2), dtype=np.uint32):
+        for step_key in np.random.default_rng(key).integers(2**32, size=(3, 2), dtype=np.uint32):
             state = sampler.step(step_key, state)
         return by_size(state.labels), state.position

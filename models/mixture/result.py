@@ -1,6 +1,7 @@
 """What a fitted mixture offers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -209,6 +210,8 @@ class MixtureFit(Fit):
             f"average (90% interval {low} to {high}). That count takes in short-lived small clusters, so it is no "
             "estimate of a true number."
         }
+        if self._raw.attrs["truncation"] == "infinite":  # `model` has a level, which the sampler did not use
+            findings["Model"] = repr(replace(self.model, truncation="auto"))
         for name in self._scalars[1:]:
             low, high = np.quantile(self._pooled(name), [0.05, 0.95])
             findings[name.capitalize()] = f"{self._pooled(name).mean():.2g} (90% interval {low:.2g} to {high:.2g})."

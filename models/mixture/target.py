@@ -1,6 +1,6 @@
 """The posterior that every engine aims at, and the one form in which they all hand over a draw."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,9 @@ from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.partitions import InfiniteSticks, TruncatedSticks, Weights
 
 ATOM_PREFIX = "atom_"
+
+Pilot = Callable[[Any], tuple[NDArray[Any], Any]]
+"""From a key to a start: labels of the first rows in order of size, and a position."""
 
 
 @jax.tree_util.register_dataclass

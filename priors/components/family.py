@@ -27,7 +27,7 @@ class Family(Protocol):
     def merge(self, first: Statistics, second: Statistics) -> Statistics:
         """Return the statistics of both sets of rows, cluster by cluster."""
 
-    def reweight(self, statistics: Statistics, factor: Array) -> Statistics:
+    def reweight(self, statistics: Statistics, factor: Array | float) -> Statistics:
         """Return the statistics with every row counted `factor` times."""
 
     def log_marginal_terms(self, statistics: Statistics) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.priors.components.local_scale import local_covariance
+from npbayes.priors.components.local_scale import least_scales, local_covariance
 
 Floats = NDArray[np.float64]
 
@@ -52,7 +52,9 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
     structure, dimension = structure_of(settings["covariance"]), values.shape[1]
     _check_sizes(settings, dimension)
     block = dimension if structure in ("full", "tied") else 1
-    done = {"mean": np.broadcast_to(values.mean(0) if settings["mean"] is None else settings["mean"], dimension)}
+    done: dict[str, Any] = {
+        "mean": np.broadcast_to(values.mean(0) if settings["mean"] is None else settings["mean"], dimension)
+    }
     if structure == "known":
         within = as_matrix(settings["covariance"], dimension)
     else:
@@ -61,7 +63,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         if freedom <= block - 1:
             raise ValueError(f"degrees_of_freedom must be above {block - 1} for {dimension} columns, not {freedom}")
         weight = max(freedom - block - 1, freedom / 2)
-        scale = settings["scale"] if settings["scale"] is not None else weight * _within(structure, values, columns)
+        scale = settings["scale"] if settings["scale"] is not None else _scale(structure, weight, values, columns)
         done |= {"degrees_of_freedom": freedom, "scale": scale}
         within = as_matrix(scale, dimension) / weight
     if settings["mean_precision"] is None:
@@ -72,7 +74,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
     return done
 
 
-def _within(structure: str, values: Floats, columns: list[Hashable]) -> Any:
+def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable]) -> Any:
     if not np.isfinite(values).all():
         raise ValueError(f"column {columns[np.isfinite(values).all(0).argmin()]!r} has missing or infinite values")
     constant = np.ptp(values, axis=0) <= 1e-14 * np.abs(values).max(0)
@@ -82,8 +84,9 @@ def _within(structure: str, values: Floats, columns: list[Hashable]) -> Any:
             f"no prior scale can be set from column {columns[constant.argmax()]!r}, because {cause}; "
             "drop the column, or give the scale with component=Gaussian(scale=...)"
         )
-    local = local_covariance(values)
-    return {"diagonal": np.diag(local), "spherical": np.diag(local).mean()}.get(structure, local)
+    scale = weight * local_covariance(values)
+    scale += np.diag(np.maximum(least_scales(values) - np.diag(scale), 0))
+    return {"diagonal": np.diag(scale), "spherical": np.diag(scale).mean()}.get(structure, scale)
 
 
 def _check_sizes(settings: dict[str, Any], dimension: int) -> None:

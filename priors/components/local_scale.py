@@ -9,6 +9,8 @@ Floats = NDArray[np.float64]
 
 _MOST_ROWS = 1000
 _NEIGHBOUR_SHARE = 0.3
+_FEWEST_NEIGHBOURS = 6
+_JUMP = 2.5
 _NUM_ROUNDS = 4
 
 
@@ -19,18 +21,27 @@ def local_covariance(values: Floats) -> Floats:
     follows the gaps between them. Each round finds the neighbours in the metric of the last, as Art, Gnanadesikan and
     Kettenring (1982) do. Every column must vary. The result changes with the units as a covariance does.
     """
-    sd = values.std(0, ddof=1)
-    rows = np.random.default_rng(0).permutation(len(values))[:_MOST_ROWS]
-    x, floor = (values[rows] - values.mean(0)) / sd, (_resolution(values) / sd) ** 2 / 4
-    local = np.diag(np.maximum(_column_spreads(x), floor))
+    sd, rng = values.std(0, ddof=1), np.random.default_rng(0)
+    rows = values[rng.permutation(len(values))[:_MOST_ROWS]]
+    # Undo rounding, or rows that share a value would pass for tight clusters.
+    x = (rows - values.mean(0) + _resolution(values) * rng.uniform(-0.5, 0.5, rows.shape)) / sd
+    local = np.diag(_column_spreads(x))
     trust = len(x) / (len(x) + x.shape[1])  # few rows say little about many correlations
     for _ in range(_NUM_ROUNDS):
         pairs = _neighbours(solve_triangular(np.linalg.cholesky(local), x.T, lower=True).T)
         local = x.T @ (pairs.sum(1)[:, None] * x - pairs @ x) / 2
-        variances = np.maximum(np.diag(local), floor)
-        local = trust * (local + local.T) / 2 + np.diag(variances - trust * np.diag(local))
+        local = trust * (local + local.T) / 2 + (1 - trust) * np.diag(np.diag(local))
     # Choosing the nearest rows understates the spread, and in many dimensions too tight a prior isolates single rows.
     return np.asarray((2 - 1 / np.sqrt(x.shape[1])) * local * np.outer(sd, sd))
+
+
+def least_scales(values: Floats) -> Floats:
+    """Return for each column the least prior scale at which rows gain nothing from a cluster on one rounded value.
+
+    Such a cluster's variance is the scale over its size, and its density should not pass 1 / the rounding step.
+    """
+    most_tied = np.array([np.unique(column, return_counts=True)[1].max() for column in values.T])
+    return np.asarray(most_tied * _resolution(values) ** 2 / (2 * np.pi))
 
 
 def _column_spreads(x: Floats) -> Floats:
@@ -40,16 +51,24 @@ def _column_spreads(x: Floats) -> Floats:
 
 
 def _neighbours(x: Floats) -> Floats:
-    """Return symmetric weights on near pairs. In many dimensions even the nearest are a cluster's width apart."""
+    """Return symmetric weights on the pairs of near rows."""
     distances = cdist(x, x, "sqeuclidean")
-    num_neighbours = max(1, round(_NEIGHBOUR_SHARE / np.sqrt(x.shape[1]) * (len(x) - 1)))
-    reach = np.partition(distances, num_neighbours, axis=1)[:, num_neighbours]
-    # The margin takes all tied neighbours, so that rounding error cannot choose among them.
-    near = (distances <= reach[:, None] * (1 + 1e-9)) & ~np.eye(len(x), dtype=bool)
+    ordered = np.sort(distances)
+    reach = ordered[:, _num_neighbours(ordered, x.shape[1])]
+    near = (distances <= reach[:, None]) & ~np.eye(len(x), dtype=bool)
     near[reach > 25 * np.quantile(reach, 0.9)] = False  # outliers have no neighbours
     return np.asarray((near + 0.0 + near.T) / near.sum())
 
 
+def _num_neighbours(ordered: Floats, dimension: int) -> int:
+    """Take a share of the rows, but stop where the distances jump because the neighbours come from other clusters."""
+    # In many dimensions even the nearest rows are a cluster's width apart, so fewer are needed.
+    most = max(1, round(_NEIGHBOUR_SHARE / np.sqrt(dimension) * (len(ordered) - 1)))
+    counts = np.arange(min(_FEWEST_NEIGHBOURS, most), most + 1)
+    level = np.median(ordered[:, counts], 0) / counts ** (2 / dimension)  # flat where the density is even
+    return int(counts[level <= _JUMP * level.min()][-1])
+
+
 def _resolution(values: Floats) -> Floats:
-    """Return the typical step between a column's distinct values: what rounding hides, no cluster can be tighter."""
+    """Return the typical step between a column's distinct values."""
     return np.array([np.quantile(np.diff(np.unique(column)), 0.5, method="lower") for column in values.T])

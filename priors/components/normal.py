@@ -23,7 +23,7 @@ _ELEMENTS_AT_ONCE = 2**15
 class Moments(NamedTuple):
     """Each cluster's row count, mean, and sum of squares about that mean."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     mean: Array
     scatter: Array
 
@@ -35,7 +35,7 @@ def map_clusters(function: Callable[..., Array], x: Array, *arrays: Array) -> Ar
     return jnp.asarray(jax.lax.map(lambda one: function(*one), arrays, batch_size=batch_size))
 
 
-def scaled(factor: Array, array: Array) -> Array:
+def scaled(factor: Array | float, array: Array) -> Array:
     """Multiply each cluster's part of `array` by its own factor."""
     return jnp.reshape(factor, jnp.shape(factor) + (1,) * (array.ndim - jnp.ndim(factor))) * array
 
@@ -105,7 +105,7 @@ class NormalFamily(ABC):
         between = scaled(first.count * share, self._square(gap))
         return Moments(count, first.mean + scaled(share, gap), first.scatter + second.scatter + between)
 
-    def reweight(self, statistics: Moments, factor: Array) -> Moments:
+    def reweight(self, statistics: Moments, factor: Array | float) -> Moments:
         return Moments(factor * statistics.count, statistics.mean, scaled(factor, statistics.scatter))
 
     def log_marginal_terms(self, statistics: Moments) -> Array:

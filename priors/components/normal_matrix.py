@@ -4,18 +4,15 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import digamma, gammaln
 
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.normal import Moments, NormalFamily, map_clusters, scaled
+from npbayes.priors.components.triangular import FEW_COLUMNS, RootNormal, WishartRoot, inverse_root, solve_transposed
 from npbayes.priors.logspace import draw_log_gamma
-
-# Up to this many columns, arithmetic written out element by element fuses into one loop and beats matrix products.
-_FEW_COLUMNS = 6
 
 
 @jax.tree_util.register_dataclass
@@ -24,7 +21,7 @@ class FullNormal(NormalFamily):
     """cov ~ InverseWishart(degrees_of_freedom, I) for each cluster. A root is lower triangular."""
 
     def summarise(self, x: Array, labels: Array, size: int) -> Moments:
-        if self.dimension <= _FEW_COLUMNS:
+        if self.dimension <= FEW_COLUMNS:
             return super().summarise(x, labels, size)
         return self.summarise_weighted(x, jax.nn.one_hot(labels, size, dtype=x.dtype, axis=0))
 
@@ -44,11 +41,11 @@ class FullNormal(NormalFamily):
         return super().site_values(name, atoms) | {f"{name}_precision_root": atoms["root"]}
 
     def _sample_root(self, name: str) -> Array:
-        prior = dist.WishartCholesky(self.degrees_of_freedom, scale_tril=jnp.eye(self.dimension))
+        prior = WishartRoot(self.degrees_of_freedom, self.dimension)
         return jnp.asarray(numpyro.sample(f"{name}_precision_root", prior))
 
     def _sample_means(self, name: str, root: Array) -> Atoms:
-        prior = dist.MultivariateNormal(0.0, precision_matrix=self.mean_precision * root @ root.mT, validate_args=False)
+        prior = RootNormal(jnp.sqrt(self.mean_precision) * root)
         return {"mean": jnp.asarray(numpyro.sample(f"{name}_whitened_mean", prior)), "root": root}
 
     def _wishart(self, moments: Moments) -> tuple[Array, Array]:
@@ -56,11 +53,9 @@ class FullNormal(NormalFamily):
         return self.degrees_of_freedom + moments.count, self._inverse_root(self._spread(moments))
 
     def _inverse_root(self, spread: Array) -> Array:
-        identity = jnp.broadcast_to(jnp.eye(self.dimension), spread.shape)
+        identity = jnp.eye(self.dimension)
         # A ridge at the level of rounding error keeps a very elongated scatter positive definite.
-        scale = identity + spread + 8 * jnp.finfo(spread.dtype).eps * identity * spread
-        upper = jnp.flip(jnp.linalg.cholesky(jnp.flip(scale, (-2, -1))), (-2, -1))
-        return solve_triangular(upper.mT, identity, lower=True)
+        return inverse_root(identity + spread + 8 * np.finfo(spread.dtype).eps * identity * spread)
 
     def _half_freedoms(self, freedom: Array) -> Array:
         return (jnp.expand_dims(freedom, -1) - jnp.arange(self.dimension)) / 2
@@ -97,7 +92,7 @@ class FullNormal(NormalFamily):
         return (residuals * weights) @ residuals.T
 
     def _distances(self, mean: Array, root: Array, x: Array) -> Array:
-        if self.dimension > _FEW_COLUMNS:
+        if self.dimension > FEW_COLUMNS:
             return map_clusters(lambda centre, factor: jnp.square((x - centre) @ factor).sum(-1), x, mean, root)
         columns = range(self.dimension)
         residuals = [x[:, i] - mean[:, i, None] for i in columns]
@@ -107,7 +102,7 @@ class FullNormal(NormalFamily):
         return jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
 
     def _colour(self, root: Array, noise: Array) -> Array:
-        return solve_triangular(root, noise[..., None], lower=True, trans="T")[..., 0]
+        return solve_transposed(root, noise)
 
 
 @jax.tree_util.register_dataclass

@@ -3,6 +3,7 @@
 The engines see only whitened rows. This side works in float64, so a large offset or an extreme unit costs nothing.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
 
 Floats = NDArray[np.floating[Any]]
 
-_FAMILIES = {
+_FAMILIES: dict[str, Callable[[float, float, int], Family]] = {
     "full": FullNormal,
     "tied": TiedNormal,
     "diagonal": DiagonalNormal,

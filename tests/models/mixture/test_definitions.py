@@ -32,7 +32,7 @@ def test_the_density_that_nuts_sees_is_the_models(structure):
         return ours, log_density(enum(model, -2), (exact.ROWS,), {}, sites)[0]
 
     for seed in range(3):
-        ours, defined = both(jax.random.key(seed))
+        ours, defined = map(float, both(jax.random.key(seed)))
         assert ours + len(exact.ROWS) * problem._units.log_jacobian == pytest.approx(defined, rel=1e-4)
 
 

@@ -91,7 +91,7 @@ def collapsed_moves(*plan):
 
 def blocked_moves(*moves):
     def move(key, target, units, labels, position):
-        sampler = blocked.BlockedGibbs(target, 1, NUM_ROWS, moves)
+        sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS, moves)
         state = sampler.step(key, sampler.state_at(labels, position))
         return state.partition.labels, state.position
 
@@ -99,7 +99,7 @@ def blocked_moves(*moves):
 
 
 @pytest.mark.parametrize(
-    "plan", [[collapsed.REASSIGN], [collapsed.SPLIT_OR_MERGE] * 3], ids=["reassign", "split-merge"]
+    "plan", [[collapsed.loop.REASSIGN], [collapsed.loop.SPLIT_OR_MERGE] * 3], ids=["reassign", "split-merge"]
 )
 @pytest.mark.parametrize(
     "structure", ["full", *(pytest.param(name, marks=slow) for name in ("diagonal", "spherical", "tied", "known"))]
@@ -130,7 +130,7 @@ def test_the_blocked_sweep(truncation):
 def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
     right = collapsed.loop.sweep
     monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:6], 0.0, *args[7:]))  # no discount
-    assert not verdict(collapsed_moves(collapsed.REASSIGN)).ok
+    assert not verdict(collapsed_moves(collapsed.loop.REASSIGN)).ok
 
 
 @slow

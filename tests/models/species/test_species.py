@@ -86,7 +86,7 @@ def test_parameters_are_recovered_from_simulated_counts(truth):
 def test_the_likelihood_is_the_restaurants(values):
     law = npb.priors.ChineseRestaurantProcess(values[0], 72, values[1])
     ours = jax.jit(lambda: log_density(npb.PitmanYorSpecies(*values), (COUNTS,), {}, {})[0])()
-    assert ours == pytest.approx(jax.jit(law.log_prob)(np.repeat(np.arange(20), COUNTS)), abs=2e-3)
+    np.testing.assert_allclose(ours, jax.jit(law.log_prob)(np.repeat(np.arange(20), COUNTS)), atol=2e-3)
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.5])

@@ -6,6 +6,7 @@ traces it afresh, and looks up the compiled code by the text of the program. The
 
 import hashlib
 import re
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,10 @@ import jax.numpy as jnp
 _MOST_KEPT = 32
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _executables: OrderedDict[str, Any] = OrderedDict()
+
+# jaxlib shares a batch of LAPACK calls among its threads and waits for them. If all wait at once, it hangs for good.
+_BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
+_one_at_a_time = threading.Lock()
 
 
 class Program:
@@ -43,6 +48,7 @@ class Program:
         inputs = [*self._constants, *jax.tree.leaves(abstract)]
         lowered = jax.jit(flat, keep_unused=True).lower(*inputs)
         text = lowered.as_text()
+        self._runs_alone = bool(_BATCHED_LAPACK.search(text))
         self._digest = hashlib.sha256(text.encode()).hexdigest()
         key = f"{self._digest} {seldom_run} {jax.default_device.value}"
         self._executable = _executables.pop(key, None) or _compile(lowered, seldom_run)
@@ -52,7 +58,11 @@ class Program:
             _executables.popitem(last=False)
 
     def __call__(self, *arguments: Any) -> Any:
-        return jax.tree.unflatten(self._result, self._executable(*self._constants, *jax.tree.leaves(arguments)))
+        inputs = *self._constants, *jax.tree.leaves(arguments)
+        if not self._runs_alone:
+            return jax.tree.unflatten(self._result, self._executable(*inputs))
+        with _one_at_a_time:
+            return jax.tree.unflatten(self._result, jax.block_until_ready(self._executable(*inputs)))
 
     def identity(self) -> Any:
         """Return a pytree that differs whenever the program or the data in it do."""

@@ -46,7 +46,8 @@ def run_chains(
             checkpoint.save(progress)
     num_draws = min(len(chain.draws) for chain in progress)
     stacked = stack_padded([draw for chain in progress for draw in chain.draws[:num_draws]])
-    return sampler.complete({name: v.reshape(len(chains), num_draws, *v.shape[1:]) for name, v in stacked.items()})
+    draws = sampler.complete({name: v.reshape(len(chains), num_draws, *v.shape[1:]) for name, v in stacked.items()})
+    return draws | stack_padded([{k: np.array(v) for k, v in sampler.conclude(c.state).items()} for c in progress])
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ Key = Any
 """A raw JAX key: two uint32, which a step outside JAX can use as its seed."""
 
 Draws = dict[str, NDArray[Any]]
-"""Arrays of shape (chain, draw, ...)."""
+"""Arrays of shape (chain, draw, ...), then any of shape (chain, ...) that the chains conclude with."""
 
 
 class Sampler(Protocol):
@@ -34,6 +34,10 @@ class Sampler(Protocol):
     def complete(self, draws: Draws) -> Draws:
         """Add to the records whatever is cheaper to compute for all of them at once."""
         return draws
+
+    def conclude(self, state: Any) -> Mapping[str, Any]:
+        """Return arrays that sum up a whole chain, such as averages too large to record for each draw."""
+        return {}
 
 
 class Ascent(Protocol):

@@ -142,7 +142,7 @@ class Fit(ABC):
         if run.interrupted:
             yield Check("run", "notice", f"interrupted; it keeps {run.num_draws:,} draws a chain.")
         if self.method != "svi":
-            yield from check_mixing(self._judged(), self._mixing_advice())
+            yield from self._chain_checks()
         elif run.settled:
             yield Check("bound", "ok", f"settled at {run.bounds[-1]:,.1f} after {run.steps[-1]:,} steps.")
         else:
@@ -151,6 +151,9 @@ class Fit(ABC):
             yield Check("approximation", "notice", "variational intervals tend to be too narrow.")
         if "diverging" in self._groups.get("sample_stats", ()):
             yield check_divergences(self._groups["sample_stats"]["diverging"].values)
+
+    def _chain_checks(self) -> Iterator[Check]:
+        return check_mixing(self._judged(), self._mixing_advice())
 
     def _mixing_advice(self) -> str:
         return "Run longer, with thinning=5 or a larger num_samples."

@@ -2,5 +2,6 @@
 
 from npbayes.models.mixture.definitions import DPMixture, PitmanYorMixture
 from npbayes.models.species.definition import PitmanYorSpecies
+from npbayes.models.topics.definitions import HDPLDA, LDA
 
-__all__ = ["DPMixture", "PitmanYorMixture", "PitmanYorSpecies"]
+__all__ = ["HDPLDA", "LDA", "DPMixture", "PitmanYorMixture", "PitmanYorSpecies"]

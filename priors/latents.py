@@ -49,7 +49,7 @@ class StandardisedGamma(Distribution):
         # G is Gamma(a + 1) times Beta(a, 1). Leaving that to JAX would overflow the gradient at small a.
         log_beta = -jnp.exp(draw_log_exponential(exponential_key, shape) - self.log_shape)
         log_gamma = jax.random.loggamma(gamma_key, jnp.exp(self.log_shape) + 1, shape) + log_beta
-        return (self.log_shape + log_softplus(-log_gamma)) / self._step
+        return self.standardise(log_gamma)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         # The gamma density times the Jacobian, with the terms in 1/a and log a cancelled by hand.
@@ -61,6 +61,10 @@ class StandardisedGamma(Distribution):
         """Return log G."""
         log_rate = value * self._step - self.log_shape
         return -jnp.exp(log_rate) - log1m_exp_neg_exp(log_rate)
+
+    def standardise(self, log_gamma: Array) -> Array:
+        """Undo `log_gamma`."""
+        return (self.log_shape + log_softplus(-log_gamma)) / self._step
 
     @property
     def _step(self) -> Array:

@@ -47,13 +47,13 @@ def solve_transposed(root: Array, vectors: Array) -> Array:
     return jnp.stack([solved[j] for j in range(size)], -1)
 
 
-@sequential_vmap
+@sequential_vmap  # type: ignore[untyped-decorator]
 def _inverse_root(matrix: Array) -> Array:
     upper = jnp.flip(jnp.linalg.cholesky(jnp.flip(matrix)))
     return solve_triangular(upper.T, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 
-@sequential_vmap
+@sequential_vmap  # type: ignore[untyped-decorator]
 def _solve_transposed(root: Array, vector: Array) -> Array:
     return solve_triangular(root, vector, lower=True, trans="T")
 

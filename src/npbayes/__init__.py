@@ -8,12 +8,14 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
 from npbayes.inference.result import Fit, load
-from npbayes.models import DPMixture, PitmanYorMixture, PitmanYorSpecies
+from npbayes.models import HDPLDA, LDA, DPMixture, PitmanYorMixture, PitmanYorSpecies
 from npbayes.priors.components.gaussian import Gaussian
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "HDPLDA",
+    "LDA",
     "NUTS",
     "SVI",
     "DPMixture",

@@ -57,10 +57,8 @@ def parameters(fit):
 @pytest.mark.parametrize("counts", [COUNTS, pytest.param(LARGE, marks=slow)], ids=["72 draws", "4 million draws"])
 @pytest.mark.parametrize("method", ["gibbs", "nuts"])
 def test_the_posterior_matches_quadrature(method, counts):
-    draws, (mean, sd, _) = (
-        parameters(quiet_fit(npb.PitmanYorSpecies(), counts, method=method, num_chains=2)),
-        exact(counts),
-    )
+    fit = quiet_fit(npb.PitmanYorSpecies(), counts, method=method, num_chains=2, num_samples=4000)
+    draws, (mean, sd, _) = parameters(fit), exact(counts)
     assert_means(draws, mean)
     assert_means((draws - mean) ** 2, sd**2)
 

@@ -1,0 +1,161 @@
+"""Documents in any form that users have them, as blocks of checked counts."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import groupby, islice
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from npbayes.datasets.tables import read_table
+
+MOST_WORDS = 10_000_000
+LARGEST_COUNT = 1e9
+_DOCUMENTS_AT_ONCE = 2_000
+
+Namer = Callable[[int], str]
+"""From a document's place in a block to how an error calls it."""
+
+
+class Block(NamedTuple):
+    """Documents by words. The columns are ids if `words` is None. Only a matrix says how many words there are."""
+
+    counts: sparse.csr_array
+    words: pd.Index | None
+    is_matrix: bool
+
+
+def is_matrix(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.ndim == 2 and item.dtype.kind in "biuf"
+    return sparse.issparse(item) or isinstance(item, pd.DataFrame)
+
+
+def read_blocks(source: Any, labels: pd.Index | None, drops_stop_words: bool) -> Iterator[Block]:
+    """Read a matrix, or an iterable of documents or of matrices. Errors call documents by their `labels`."""
+    done = 0
+
+    def name(place: int) -> str:
+        return f"document {done + place if labels is None else labels[[done + place]].tolist()[0]!r}"
+
+    for are_matrices, items in groupby([source] if is_matrix(source) else source, is_matrix):
+        while chunk := list(islice(items, 1 if are_matrices else _DOCUMENTS_AT_ONCE)):
+            block = _from_matrix(chunk[0], name) if are_matrices else _from_documents(chunk, name, drops_stop_words)
+            yield block
+            done += block.counts.shape[0]
+
+
+def _from_matrix(matrix: Any, name: Namer) -> Block:
+    words = None
+    if isinstance(matrix, pd.DataFrame):
+        words = None if matrix.columns.equals(pd.RangeIndex(matrix.shape[1])) else matrix.columns
+        if matrix.columns.has_duplicates:
+            raise ValueError(
+                f"the corpus has more than one column named {matrix.columns[matrix.columns.duplicated()][0]!r}"
+            )
+        matrix = _frame_values(matrix)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise TypeError(f"counts must be a matrix of real numbers, not {matrix.dtype} of shape {matrix.shape}")
+    cells = sparse.coo_array(matrix if sparse.issparse(matrix) else np.ma.filled(matrix, 0) + np.float32(0))
+    return Block(_checked(cells, words, name), words, True)
+
+
+def _frame_values(frame: pd.DataFrame) -> Any:
+    if all(isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes):
+        return frame.sparse.to_coo()
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
+        return frame.to_numpy()
+    try:
+        return read_table(frame, "the corpus").values
+    except TypeError as error:
+        raise TypeError(f"{error}. A table must hold counts; for raw text, pass its column alone") from error
+
+
+def _from_documents(documents: list[Any], name: Namer, drops_stop_words: bool) -> Block:
+    if all(map(_is_row_of_numbers, documents)):
+        if len({len(document) for document in documents}) > 1:
+            raise ValueError(_BARE_NUMBERS.format("the documents"))
+        return _from_matrix(np.array(documents, float), name)
+    rows, keys, counts = [], [], []
+    for place, document in enumerate(documents):
+        for key, count in _bag(document, drops_stop_words, place, name):
+            if not (isinstance(count, Real) and (isinstance(key, str) or _is_id(key))):
+                raise ValueError(
+                    f"{name(place)} holds {(key, count)!r}, which is not a word, or an id from 0 to {MOST_WORDS:,}, "
+                    "with its count"
+                )
+            rows.append(place)
+            keys.append(key)
+            counts.append(count)
+    named = [isinstance(key, str) for key in keys]
+    if any(named) and not all(named):
+        raise TypeError(f"{name(rows[named.index(not named[0])])} mixes word ids and words with what came before")
+    columns, words = pd.Index(keys, object).factorize(sort=True) if any(named) else (np.array(keys, int), None)
+    shape = len(documents), columns.max(initial=-1) + 1
+    cells = sparse.coo_array((np.array(counts, float), (np.array(rows, int), columns)), shape)
+    return Block(_checked(cells, words, name), words, False)
+
+
+_BARE_NUMBERS = (
+    "{} hold bare numbers but are not rows of one length, so they are not counts; write word ids as text, or as "
+    "(id, count) pairs"
+)
+
+
+def _is_id(key: Any) -> bool:
+    return isinstance(key, Real) and 0 <= float(key) < MOST_WORDS and float(key).is_integer()
+
+
+def _is_row_of_numbers(document: Any) -> bool:
+    return isinstance(document, list | tuple | np.ndarray) and len(document) > 0 and isinstance(document[0], Real)
+
+
+def _bag(document: Any, drops_stop_words: bool, place: int, name: Namer) -> Iterable[tuple[Any, Any]]:
+    if isinstance(document, str):
+        return Counter(_analyser(drops_stop_words)(document)).items()
+    if isinstance(document, Mapping):
+        return document.items()
+    if pd.api.types.is_scalar(document) and pd.isna(document):  # how pandas reads an empty text
+        return ()
+    if not pd.api.types.is_list_like(document):
+        raise TypeError(f"{name(place)} must be text, a list of words or a list of (id, count), not {document!r}")
+    items = list(document)
+    if all(isinstance(item, str) for item in items):
+        return Counter(items).items()
+    for item in items:
+        if isinstance(item, Real) and not isinstance(items[0], str):
+            raise ValueError(_BARE_NUMBERS.format(f"{name(place)} and the others"))
+        if not isinstance(item, str) and not (pd.api.types.is_list_like(item) and len(item) == 2):
+            raise TypeError(f"{name(place)} holds {item!r}, which is neither a word nor an (id, count) pair")
+    return [(item, 1) if isinstance(item, str) else tuple(item) for item in items]
+
+
+@cache
+def _analyser(drops_stop_words: bool) -> Any:
+    try:
+        from sklearn.feature_extraction.text import CountVectorizer
+    except ImportError as error:
+        raise ImportError("raw text is split into words by scikit-learn; pip install scikit-learn") from error
+    return CountVectorizer(stop_words="english" if drops_stop_words else None).build_analyzer()
+
+
+def _checked(cells: sparse.coo_array, words: pd.Index | None, name: Namer) -> sparse.csr_array:
+    values = cells.data.astype(float)
+    with np.errstate(invalid="ignore"):
+        wrong = np.flatnonzero(~((values >= 0) & (values <= LARGEST_COUNT) & (values % 1 == 0)))
+    if len(wrong):
+        row, column, value = int(cells.row[wrong[0]]), int(cells.col[wrong[0]]), values[wrong[0]]
+        advice = "fill gaps with .fillna(0)" if np.isnan(value) else "tf-idf and other weights will not do"
+        raise ValueError(
+            f"{name(row)} has the count {value:g} for word {column if words is None else words[column]!r}; counts "
+            f"must be whole numbers from 0 to {LARGEST_COUNT:g}, so {advice}"
+        )
+    if cells.shape[1] > MOST_WORDS:
+        raise ValueError(f"the corpus has {cells.shape[1]:,} words, and the limit is {MOST_WORDS:,}")
+    counts = sparse.csr_array((values.astype(np.int64), cells.coords), cells.shape)
+    counts.eliminate_zeros()
+    return counts

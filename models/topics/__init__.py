@@ -1,0 +1,1 @@
+"""Topic models: HDP-LDA and LDA."""

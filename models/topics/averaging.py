@@ -1,0 +1,109 @@
+"""A chain of a topic model as the runner sees it. The topics are summed as it goes, and no draw of them is stored."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from npbayes.inference.options import Schedule
+from npbayes.inference.protocol import Key, Sampler
+from npbayes.models.topics.concentrations import ALPHA, ETA
+from npbayes.models.topics.estimate import Estimate
+from npbayes.models.topics.gibbs import State
+from npbayes.models.topics.tokens import Tokens
+from npbayes.models.topics.top_level import TopLevel
+
+
+class Kernel(Protocol):
+    def init(self, key: Key) -> Any: ...
+
+    def step(self, key: Key, state: Any) -> Any: ...
+
+    def describe(self, key: Key, state: Any) -> tuple[State, dict[str, Any]]:
+        """Return the tokens' topics with the parameters, and any statistics of the step."""
+
+
+class Tally(NamedTuple):
+    """Sums over the draws so far, by the topics' identities. `counts` is the three arrays of a sparse matrix."""
+
+    counts: tuple[Any, Any, Any] = (np.zeros(0), np.zeros(0, np.int32), np.zeros(1, np.int32))
+    lifetimes: NDArray[Any] = np.zeros(0)
+    priors: NDArray[Any] = np.zeros(0)
+    alpha: float = 0.0
+    eta: float = 0.0
+    num_draws: int = 0
+
+    def add(self, state: State, tokens: Tokens) -> "Tally":
+        size, alpha = int(state.num_born), state.values[ALPHA]
+        drawn = tokens.word_counts(state.identities[state.labels], size)
+        counts = self._matrix(size, tokens.num_words) + drawn
+        return Tally(
+            (counts.data, counts.indices, counts.indptr),
+            _lengthened(self.lifetimes, size) + (np.diff(drawn.indptr) > 0),
+            _lengthened(self.priors, size) + np.bincount(state.identities, alpha * state.weights, size),
+            self.alpha + alpha,
+            self.eta + state.values[ETA],
+            self.num_draws + 1,
+        )
+
+    def estimate(self, num_words: int) -> Estimate:
+        """Keep the topics that hold tokens in at least half of the draws."""
+        kept = np.flatnonzero(self.lifetimes >= min(self.num_draws / 2, self.lifetimes.max()))
+        counts = sparse.diags_array(1 / self.lifetimes[kept]) @ self._matrix(len(self.lifetimes), num_words)[kept]
+        prior = self.priors[kept] / self.num_draws
+        rest = max(self.alpha / self.num_draws - prior.sum(), 0.0)
+        return Estimate.sorted(counts.tocsr(), self.eta / self.num_draws, prior, rest)
+
+    def _matrix(self, size: int, num_words: int) -> sparse.csr_array:
+        data, words, starts = self.counts
+        return sparse.csr_array((data, words, np.pad(starts, (0, size + 1 - len(starts)), "edge")), (size, num_words))
+
+
+class Averages(NamedTuple):
+    """`history` has the log-likelihood and the count of topics after each step, warm-up included."""
+
+    inner: Any
+    draw: dict[str, Any]
+    history: NDArray[np.float64]
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Averaging(Sampler):
+    kernel: Kernel
+    tokens: Tokens
+    top_level: TopLevel
+    schedule: Schedule
+    algorithm: str
+
+    def init(self, key: Key) -> Averages:
+        inner = self.kernel.init(key)
+        return Averages(inner, self._describe(key, inner)[1], np.zeros((0, 2)), Tally())
+
+    def step(self, key: Key, state: Averages) -> Averages:
+        inner = self.kernel.step(key, state.inner)
+        described, draw = self._describe(key[::-1], inner)
+        history = np.vstack([state.history, [draw["token_log_likelihood"], draw["num_topics"]]])
+        tally = state.tally.add(described, self.tokens) if self.schedule.keeps(len(history)) else state.tally
+        return Averages(inner, draw, history, tally)
+
+    def record(self, key: Key, state: Averages) -> dict[str, Any]:
+        return state.draw
+
+    def conclude(self, state: Averages) -> dict[str, Any]:
+        history = {"past_likelihoods": state.history[:, 0], "past_counts": state.history[:, 1].astype(int)}
+        return state.tally.estimate(self.tokens.num_words).packed() | history
+
+    def _describe(self, key: Key, inner: Any) -> tuple[State, dict[str, Any]]:
+        state, statistics = self.kernel.describe(key, inner)
+        return state, state.values | statistics | {
+            "num_topics": np.count_nonzero(np.bincount(state.labels)),
+            "token_log_likelihood": state.log_likelihood,
+            "left_out": self.top_level.left_out(state.weights),
+        }
+
+
+def _lengthened(values: NDArray[Any], size: int) -> NDArray[Any]:
+    return np.append(values, np.zeros(size - len(values)))

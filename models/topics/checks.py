@@ -1,0 +1,82 @@
+"""Whether to trust a topic model. Its chains settle in different modes, so R-hat would fail on any real corpus."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.datasets.corpus import Corpus
+from npbayes.inference import mixing
+from npbayes.inference.diagnostics import Check
+from npbayes.models.topics import truncation as levels
+from npbayes.models.topics.estimate import Estimate
+from npbayes.models.topics.merging import overlap
+
+MOST_RISE = 0.03
+LEAST_COSINE = 0.7
+_LEAST_STEPS = 32
+_STANDARD_ERRORS = 3
+
+
+def check_levelled(history: NDArray[Any], num_draws: int) -> Check:
+    """Compare the last quarter of each chain with the quarter before. `history` is (chain, step), with the warm-up."""
+    name, advice, quarter = "likelihood", "Raise num_warmup.", history.shape[1] // 4
+    if history.shape[1] < _LEAST_STEPS:
+        return Check(name, "failure", f"{history.shape[1]} steps are too few to judge. {advice}")
+    if not np.isfinite(history).all():
+        return Check(name, "failure", "some values are not finite. Check the priors.")
+    before, last = history[:, -2 * quarter : -quarter], history[:, -quarter:]
+    rise = (last.mean(1) - before.mean(1)).max()
+    found = f"perplexity fell by {max(-np.expm1(-rise), 0):.1%} at most from the third quarter of a chain to the last"
+    if rise > MOST_RISE + _STANDARD_ERRORS * _noise(np.concatenate([before, last])):
+        return Check(name, "failure", f"still rising: {found}, and {MOST_RISE:.0%} is allowed. {advice}")
+    if num_draws > 2 * quarter and (last.mean(1) - history[:, -num_draws:].mean(1)).max() > 2 * MOST_RISE:
+        return Check(name, "failure", f"it was still rising when the draws began. {advice}")
+    return Check(name, "ok", f"levelled off: {found}.")
+
+
+def recurrence(chosen: Estimate, others: list[Estimate]) -> NDArray[np.float64]:
+    """Return for each topic the share of the other chains that have one like it."""
+    return np.asarray(np.mean([overlap(chosen.counts, other.counts).max(1) >= LEAST_COSINE for other in others], 0))
+
+
+def check_recurrence(chosen: Estimate, others: list[Estimate]) -> Check:
+    if not others:
+        return Check("topics", "notice", "one chain cannot show which topics are stable. Use num_chains=4.")
+    recurs, tokens = recurrence(chosen, others) > 0.5, chosen.counts.sum(1)
+    share = tokens[recurs].sum() / tokens.sum()
+    found = f"{recurs.sum():,} of {len(recurs):,}, with {share:.0%} of the tokens, recur in most other chains."
+    if share > 0.95:
+        return Check("topics", "ok", found)
+    advice = "The rest are one of many ways to divide the words: they predict well, but do not read much into them."
+    return Check("topics", "notice", f"{found} {advice} See recurrence().")
+
+
+def check_truncation(mode: str, level: int, num_tokens: int, left_out: NDArray[Any], enough: int) -> Check:
+    if mode == "infinite":
+        return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
+    found = f"level {level} leaves out {100 * left_out.mean():.2g}% of the mass"
+    if not levels.binds(num_tokens, left_out):
+        return Check("truncation", "ok", f"{found}, and does not bind.")
+    cap = " at this engine's cap" if mode == "automatic" else ""
+    advice = f"Try truncation={max(enough, 2 * level)}, or method='gibbs' with truncation='auto', which needs none."
+    return Check("truncation", "failure", f"it binds{cap}: {found}. {advice}")
+
+
+def check_corpus(corpus: Corpus) -> Iterator[Check]:
+    if corpus.num_ignored:
+        yield Check("corpus", "notice", f"{corpus.num_ignored:,} tokens are not in the vocabulary, and were left out.")
+    if num_empty := np.count_nonzero(corpus.lengths == 0):
+        yield Check("corpus", "notice", f"{num_empty:,} of the documents have no words, and get the prior's shares.")
+
+
+def _noise(quarters: NDArray[Any]) -> float:
+    """Return the standard error of a difference of two quarters' means, from their scatter about their trends."""
+    steps = np.arange(quarters.shape[1])
+    residuals = quarters - np.polynomial.polynomial.polyval(
+        steps, np.polynomial.polynomial.polyfit(steps, quarters.T, 1)
+    )
+    if residuals.std() < 1e-12:
+        return 0.0
+    return float(residuals.std() * np.sqrt(2 * len(quarters) / mixing.bulk_ess(residuals)))

@@ -1,0 +1,58 @@
+"""A corpus as a run of tokens, which is how the samplers see it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+
+class Tokens(NamedTuple):
+    """`words` runs through the documents in order, and `by_word` lists the places of the tokens word by word."""
+
+    words: NDArray[np.int32]
+    document_starts: NDArray[np.int64]
+    by_word: NDArray[np.uint32]
+    word_starts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, counts: sparse.csr_array) -> "Tokens":
+        """Empty documents say nothing about anything, and are left out."""
+        words, lengths = np.repeat(counts.indices, counts.data).astype(np.int32), counts.sum(1)
+        by_word = np.argsort(words, kind="stable").astype(np.uint32)
+        return cls(words, np.append(0, lengths[lengths > 0].cumsum()), by_word, np.append(0, counts.sum(0).cumsum()))
+
+    @property
+    def num_words(self) -> int:
+        return len(self.word_starts) - 1
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.document_starts)
+
+    def word_counts(self, labels: NDArray[Any], num_topics: int) -> sparse.csr_array:
+        """Count the tokens by topic and word."""
+        return _counted(labels[self.by_word], self.word_starts, num_topics)
+
+    def document_counts(self, labels: NDArray[Any], num_topics: int) -> sparse.csr_array:
+        """Count the tokens by topic and document."""
+        return _counted(labels, self.document_starts, num_topics)
+
+
+def _counted(labels: NDArray[Any], starts: NDArray[Any], num_topics: int) -> sparse.csr_array:
+    columns = np.ones(len(labels), np.int32), labels, starts.astype(np.int32)
+    counts = sparse.csc_array(columns, (num_topics, len(starts) - 1)).tocsr()
+    counts.sum_duplicates()
+    return counts
+
+
+class Cells(NamedTuple):
+    """The nonzero counts of a corpus, in the order of its tokens."""
+
+    documents: Any
+    words: Any
+    counts: Any
+
+    @classmethod
+    def of(cls, counts: sparse.csr_array) -> "Cells":
+        return cls(np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr)), counts.indices, counts.data * 1.0)

@@ -1,0 +1,106 @@
+"""The laws of the topics' top-level weights β, given how many tables serve each topic in all documents."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from npbayes.models.topics.concentrations import Evidence, drawn_rate
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Infinite:
+    """The Dirichlet process. Only the topics in use have slots."""
+
+    size = None
+
+    def order(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Ints:
+        """Return the old slot that each new slot takes over. The largest go first, to shorten the sweep's searches."""
+        return np.argsort(-tables, kind="stable")[: np.count_nonzero(tables)]
+
+    def evidence(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Evidence:
+        return Evidence(len(tables), drawn_rate(rng, gamma, tables.sum(keepdims=True)))
+
+    def weights(self, rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, float]:
+        """Draw the slots' weights, and that of all other topics together."""
+        drawn = rng.dirichlet(np.append(tables, gamma))
+        return drawn[:-1], float(drawn[-1])
+
+    def left_out(self, weights: Floats) -> float:
+        """Return the mass that the model would spread over more topics if it could."""
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Truncated:
+    """The process cut to `size` sticks in order, with the last taking the rest."""
+
+    size: int
+
+    def order(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Ints:
+        """Offer neighbours a Metropolis exchange. With m_k tables from slot k on, an order has odds ∏ 1 / (γ + m_k)."""
+        order = np.arange(self.size)
+        for parity in rng.integers(2, size=6):
+            counts, left = tables[order], np.arange(parity, self.size - 1, 2)
+            beyond = np.append(_from_each(counts), 0)[left + 2]
+            log_odds = np.log(gamma + beyond + counts[left + 1]) - np.log(gamma + beyond + counts[left])
+            if len(left) and left[-1] == self.size - 2:  # the last stick is not broken, and has a term of its own
+                log_odds[-1] = _last_term(gamma, counts[-2]) - _last_term(gamma, counts[-1])
+            left = left[np.log(rng.random(len(left))) < log_odds]
+            order[left], order[left + 1] = order[left + 1], order[left]
+        return order
+
+    def evidence(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Evidence:
+        """Draw only the breaks that tables have reached. Given all of them, γ would hardly move."""
+        reached = min(np.flatnonzero(tables)[-1] + 1, self.size - 1)
+        return Evidence(reached, -_breaks(rng, tables, gamma)[1][:reached].sum())
+
+    def weights(self, rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, float]:
+        log_taken, log_left = _breaks(rng, tables, gamma)
+        return np.exp(np.append(log_taken, 0) + np.append(0, log_left.cumsum())), 0.0
+
+    def left_out(self, weights: Floats) -> float:
+        return float(weights[-1])
+
+
+@dataclass(frozen=True)
+class Flat:
+    """LDA's weights, which are uniform on the simplex."""
+
+    size: int
+
+    def order(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Ints:
+        return np.argsort(-tables, kind="stable")
+
+    def evidence(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Evidence:
+        return Evidence(0, 0)
+
+    def weights(self, rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, float]:
+        return rng.dirichlet(tables + 1), 0.0
+
+    def left_out(self, weights: Floats) -> float:
+        return 0.0
+
+
+TopLevel = Infinite | Truncated | Flat
+
+
+def _from_each(tables: Ints) -> Ints:
+    return tables[::-1].cumsum()[::-1]
+
+
+def _last_term(gamma: float, tables: Any) -> Any:
+    return gammaln(gamma + tables) - gammaln(1 + tables)
+
+
+def _breaks(rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, Floats]:
+    """Draw log v and log(1 − v) of each break."""
+    shapes = np.stack([1 + tables[:-1], gamma + _from_each(tables)[1:]])
+    log_gammas = np.log(rng.gamma(shapes + 1)) - rng.exponential(size=shapes.shape) / shapes
+    log_taken, log_left = log_gammas - np.logaddexp(*log_gammas)
+    return log_taken, log_left

@@ -1,0 +1,111 @@
+"""Gibbs and NUTS against the exact posterior of six tokens, each for its own target."""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+from fitting import STANDARD_ERRORS, assert_means, worst_score
+from scipy.special import beta, poch
+from tqdm import tqdm
+
+import npbayes as npb
+from npbayes.inference.chains import run_chains
+from npbayes.inference.options import Schedule
+from npbayes.inference.protocol import Sampler
+
+COUNTS = np.array([[2, 1, 0, 0], [0, 0, 0, 0], [1, 0, 2, 0]])
+DOCUMENTS, WORDS = np.array([0, 0, 0, 2, 2, 2]), np.array([0, 0, 1, 0, 2, 2])
+VALUES = {"concentration": 1.7, "word_concentration": 0.4}
+MODELS = {
+    "infinite": npb.HDPLDA(top_concentration=1.5, **VALUES),
+    "truncated": npb.HDPLDA(top_concentration=1.5, truncation=3, **VALUES),
+    "LDA": npb.LDA(3, **VALUES),
+}
+FIRST, SECOND = np.triu_indices(len(WORDS), 1)
+
+
+@cache
+def stirling(n, m):
+    return int(n == m) if 0 in (n, m) else stirling(n - 1, m - 1) + (n - 1) * stirling(n - 1, m)
+
+
+def top_level_chance(model, tables):
+    """Return E ∏ β_k^tables_k, or for the infinite process the chance of that partition of the tables."""
+    if isinstance(model, npb.LDA):
+        return math.prod(map(math.factorial, tables)) / poch(len(tables), sum(tables))
+    gamma = model.top_concentration
+    if model.truncation == "auto":
+        return math.prod(gamma * math.factorial(m - 1) for m in tables) / poch(gamma, sum(tables))
+    return math.prod(gamma * beta(1 + m, gamma + sum(tables[k + 1 :])) for k, m in enumerate(tables[:-1]))
+
+
+def joint_chance(model, labels, size):
+    alpha, eta, seated, prior = model.concentration, model.word_concentration, Counter(zip(DOCUMENTS, labels)), 0  # noqa: B905
+    for tables in itertools.product(*(range(1, n + 1) for n in seated.values())):
+        ways = math.prod(stirling(n, m) * alpha**m for n, m in zip(seated.values(), tables, strict=True))
+        prior += ways * top_level_chance(model, np.bincount([k for _, k in seated], tables, size).astype(int))
+    words = math.prod(poch(eta, n) for n in Counter(zip(labels, WORDS, strict=True)).values())
+    return prior * words / math.prod(poch(COUNTS.shape[1] * eta, n) for n in Counter(labels).values())
+
+
+def events(labels):
+    """Return whether each pair of tokens shares a topic, and whether there are two topics, or three."""
+    count = (np.diff(np.sort(labels), axis=-1) > 0).sum(-1, keepdims=True) + 1
+    return np.concatenate([labels[..., FIRST] == labels[..., SECOND], count == 2, count == 3], -1)
+
+
+def exact(model):
+    size = model._top_level.size
+    listed = itertools.product(*(range(size or i + 1) for i in range(len(WORDS))))
+    listed = [z for z in listed if size or list(dict.fromkeys(z)) == list(range(max(z) + 1))]
+    chances = [joint_chance(model, z, size or max(z) + 1) for z in listed]
+    return np.average(events(np.array(listed)), 0, chances)
+
+
+@dataclass
+class Labelling(Sampler):
+    kernel: object
+
+    def init(self, key):
+        return self.kernel.init(key)
+
+    def step(self, key, state):
+        return self.kernel.step(key, state)
+
+    def record(self, key, state):
+        return {"labels": self.kernel.describe(key, state)[0].labels}
+
+
+@cache
+def drawn(target, method):
+    engine = npb.Gibbs(sweeps_per_draw=1) if method == "gibbs" else npb.NUTS(target_accept_prob=0.9)
+    schedule = Schedule(2, 300, 5000 if method == "gibbs" else 2500, 1)
+    sampler = getattr(MODELS[target]._bind(COUNTS).prepare(engine), method)(engine, schedule)
+    return events(
+        run_chains(Labelling(sampler.kernel), schedule, np.random.SeedSequence(0), tqdm(disable=True))["labels"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "method"),
+    [*((name, "gibbs") for name in MODELS), ("truncated", "nuts"), pytest.param("LDA", "nuts", marks=pytest.mark.slow)],
+)
+def test_the_sampler_matches_enumeration(target, method):
+    assert_means(drawn(target, method), exact(MODELS[target]))
+
+
+@pytest.mark.slow
+def test_nuts_with_64_bits():
+    with jax.enable_x64(True):
+        assert_means(drawn.__wrapped__("truncated", "nuts"), exact(MODELS["truncated"]))
+
+
+@pytest.mark.parametrize("wrong", [{"top_concentration": 2.2}, {"concentration": 1.1}, {"word_concentration": 0.2}])
+def test_the_comparison_tells_apart_nearby_targets(wrong):
+    nearby = npb.HDPLDA(**VALUES | {"top_concentration": 1.5} | wrong)
+    assert worst_score(drawn("infinite", "gibbs"), exact(nearby)) > STANDARD_ERRORS

@@ -80,10 +80,14 @@ class Hyperparameters:
         return total
 
     def update(self, key: Array, position: Array, log_likelihood: Callable[[Values], Array]) -> Array:
-        """Take one exact step on their posterior."""
+        """Take exact steps on their posterior. One step moves a pair by little, so more of them get more steps."""
         if not self.priors:
             return position
-        return slice_step(key, lambda point: self.log_prior(point) + log_likelihood(self.values(point)), position)
+
+        def step(start: Array, key: Array) -> tuple[Array, None]:
+            return slice_step(key, lambda at: self.log_prior(at) + log_likelihood(self.values(at)), start), None
+
+        return jax.lax.scan(step, position, jax.random.split(key, len(self.priors) ** 2))[0]
 
     def improve(self, position: Array, log_likelihood: Callable[[Values], Array]) -> Array:
         """Move towards their posterior mode, never downhill, by the best of several steps along each axis."""

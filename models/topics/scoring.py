@@ -1,5 +1,6 @@
 """How well topics predict documents, and how well their words belong together."""
 
+import zlib
 from typing import Any
 
 import jax
@@ -21,8 +22,8 @@ _TOKENS_AT_ONCE = 512
 def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
     """Estimate each document's log probability with a particle filter over its tokens' topics.
 
-    The topics not in use count as one, in which all words are equally likely. The random numbers depend on a document
-    alone, so its score does not depend on the others.
+    The topics not in use count as one, in which all words are equally likely. A document's words seed its random
+    numbers, so its score does not depend on the others, and the errors average out over a corpus.
     """
     topics = estimate.probabilities()
     table = padded(np.vstack([topics, np.full(topics.shape[1], 1 / topics.shape[1])]).T)
@@ -30,8 +31,9 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
     start = jnp.broadcast_to(prior, (_NUM_PARTICLES, len(prior)))
     for batch in corpus.batches():
         for first, last in zip(batch.indptr[:-1], batch.indptr[1:], strict=True):
-            rng, particles, total = np.random.default_rng(0), start, 0.0
-            words = rng.permutation(np.repeat(batch.indices[first:last], batch.data[first:last])).astype(np.int32)
+            words = np.repeat(batch.indices[first:last], batch.data[first:last]).astype(np.int32)
+            rng, particles, total = np.random.default_rng(zlib.crc32(words.data)), start, 0.0
+            rng.shuffle(words)
             for part in np.split(words, range(_TOKENS_AT_ONCE, len(words), _TOKENS_AT_ONCE)):
                 uniforms = rng.random((_TOKENS_AT_ONCE, 2), np.float32)
                 particles, score = _filtered(particles, table, np.resize(part, _TOKENS_AT_ONCE), len(part), uniforms)

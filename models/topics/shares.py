@@ -42,7 +42,7 @@ class Chunk(NamedTuple):
             shares = prior + self.assign(likelihoods, odds)[1]
             return jax.lax.cond(number < num_plain, lambda: shares, lambda: _geometric_mean(shares))
 
-        start = jnp.broadcast_to(prior + prior.mean(), (_DOCUMENTS_IN_CHUNK, len(prior)))
+        start = jnp.broadcast_to(prior + prior.sum() / jnp.sum(prior > 0), (_DOCUMENTS_IN_CHUNK, len(prior)))
         return jnp.asarray(jax.lax.fori_loop(0, num_plain + num_variational, improve, start))
 
 

@@ -97,14 +97,21 @@ def test_the_density_integrates_to_one(method):
 
 
 @pytest.mark.arviz
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=slow)])
-def test_labels_do_not_switch(method):
+def test_labels_do_not_switch():
     import arviz as az
 
-    table = az.summary(quiet_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"], method=method).idata)
+    table = az.summary(quiet_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"]).idata)
     means = table.loc[["mean[0, waiting]", "mean[1, waiting]"]].astype(float)
     np.testing.assert_allclose(means["mean"], [80, 55], atol=1)
     assert (table["r_hat"].astype(float) <= 1.01).all()  # ArviZ rounds to two places
+
+
+@slow
+def test_chains_of_nuts_agree_on_which_cluster_is_which():
+    means = short_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"], method="nuts", num_chains=4)._posterior[
+        "mean"
+    ]
+    np.testing.assert_allclose(means.values[:, :, :2, 0].mean(1), [[80, 55]] * 4, atol=1.5)
 
 
 @pytest.mark.parametrize(

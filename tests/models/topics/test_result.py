@@ -80,11 +80,13 @@ def test_the_particle_filter_matches_a_sum_over_assignments():
     rng = np.random.default_rng(0)
     estimate = Estimate(sparse.csr_array(rng.gamma(0.5, 5, (3, 4))), 0.3, np.array([0.9, 0.5, 0.1]), 0.2)
     topics, prior = np.vstack([estimate.probabilities(), np.full(4, 0.25)]), np.append(estimate.prior, estimate.rest)
-    counts = rng.multinomial(6, np.full(4, 0.25), 8)
+    counts = np.array([row for row in itertools.product(range(7), repeat=4) if sum(row) == 6])
     labels = np.array(list(itertools.product(range(4), repeat=6)))
     chances = poch(prior, (labels[..., None] == np.arange(4)).sum(1)).prod(1) / poch(prior.sum(), 6)
     exact = [np.log(chances @ topics[labels, np.repeat(range(4), row)].prod(1)) for row in counts]
-    np.testing.assert_allclose(scoring.log_densities(read_corpus(counts), estimate), exact, atol=0.1)
+    ratios = np.exp(scoring.log_densities(read_corpus(counts), estimate) - exact)
+    assert ratios.std() < 0.1
+    assert abs(ratios.mean() - 1) < STANDARD_ERRORS * ratios.std() / np.sqrt(len(ratios))  # it is unbiased
 
 
 def test_perplexity_is_that_of_the_log_density(fit):

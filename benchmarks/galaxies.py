@@ -15,7 +15,7 @@ from typing import Any
 import arviz as az
 import numpy as np
 import xarray as xr
-from harness import bnpmix, describe_machine, has_bnpmix, timed_fit
+from harness import describe_machine, has_r_package, run_r, timed_fit
 
 import npbayes as npb
 
@@ -32,7 +32,12 @@ first, _ = time.time(), compiled.clear()
 npb.fit(npb.DPMixture(), npb.datasets.galaxies() * 2, seed=1, progress_bar=False)
 print(json.dumps([first, time.time() - first, sum(compiled)]))
 """
-FRESH_NUTS = f"""
+PLAIN_NUTS = f"""
+import time, numpy, textbook
+textbook.run_plainly(numpy.array({Y.tolist()}))
+print([time.time()])
+"""
+TUNED_NUTS = f"""
 import json, time, numpy, numpyro, textbook
 numpyro.set_host_device_count(4)
 run = textbook.sampler(numpy.array({Y.tolist()}))
@@ -56,17 +61,17 @@ def ess(draws: Any) -> float:
     return float(az.ess(xr.Dataset({"x": (("chain", "draw"), np.atleast_2d(draws))}))["x"])
 
 
-def against_bnpmix(y: np.ndarray) -> float:
+def against_bnpmix(y: np.ndarray, seeds: tuple[int, ...] = SEEDS) -> float:
     """Print the rates for the cluster count, and return ours for the log-likelihood."""
     timed_fit(MODEL, y)
-    runs = [timed_fit(MODEL, y, seed=seed) for seed in SEEDS]
+    runs = [timed_fit(MODEL, y, seed=seed) for seed in seeds]
     counts = [run.value.idata["posterior"]["num_clusters"].values for run in runs]
     rate, by_core = np.median(
         [ess(k) / np.array([r.seconds, r.cpu_seconds]) for k, r in zip(counts, runs, strict=True)], 0
     )
     print(f"{len(y)} rows, count: npbayes {rate:.0f} ESS/s, {by_core:.0f} a CPU second, mean {np.mean(counts):.2f}")
-    for method in ("MAR", "ICS", "SLI") if has_bnpmix() else ():
-        theirs = [bnpmix("counts", method, seed, y) for seed in SEEDS]
+    for method in ("MAR", "ICS", "SLI") if has_r_package("BNPmix") else ():
+        theirs = [run_r("bnpmix.R", ["counts", method, seed], y) for seed in seeds]
         peer, mean = np.median([ess(k) / seconds for seconds, k in theirs]), np.mean([k for _, k in theirs])
         print(f"  BNPmix {method} {peer:.1f} ESS/s, mean {mean:.2f}: {rate / peer:.1f}, {by_core / peer:.1f} a CPU")
     return float(np.median([ess(r.value.idata["sample_stats"]["total_log_likelihood"]) / r.seconds for r in runs]))
@@ -75,18 +80,16 @@ def against_bnpmix(y: np.ndarray) -> float:
 def main() -> None:
     describe_machine()
     rate = against_bnpmix(Y)
-    against_bnpmix(timed_fit(MODEL, Y).value.sample(10 * len(Y)).to_numpy())
+    against_bnpmix(timed_fit(MODEL, Y).value.sample(10 * len(Y)).to_numpy(), SEEDS[:1])
 
-    nuts_seconds, runs = in_a_fresh_process(FRESH_NUTS)
+    (plain,), (tuned, runs) = in_a_fresh_process(PLAIN_NUTS), in_a_fresh_process(TUNED_NUTS)
     peer = np.median([ess(draws) / seconds for draws, seconds in runs])
     print(f"Log-likelihood: npbayes {rate:.0f} ESS/s, textbook NUTS {peer:.1f}: ratio {rate / peer:.0f}")
-    print(
-        f"Textbook NUTS in a fresh process: {nuts_seconds:.1f} s; {np.median([s for _, s in runs]):.1f} s once compiled"
-    )
+    print(f"Textbook NUTS in a fresh process: {plain:.1f} s plainly, {tuned:.1f} s with a device for each chain")
     with tempfile.TemporaryDirectory() as cache:
         for label in ("nothing cached", "Numba's cache filled"):
             first, second, compiled = in_a_fresh_process(FRESH_FIT, NUMBA_CACHE_DIR=cache)
-            print(f"Default fit in a fresh process, {label}: {first:.1f} s, {first / nuts_seconds:.2f} of NUTS's time")
+            print(f"A first default fit, {label}: {first:.1f} s, {first / plain:.2f} and {first / tuned:.2f} of those")
             print(f"  a second fit: {second:.1f} s, with {compiled} compilations")
 
 

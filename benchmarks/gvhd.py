@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import bnpmix, describe_machine, has_bnpmix, timed, timed_fit
+from harness import describe_machine, has_r_package, run_r, timed, timed_fit
 
 import npbayes as npb
 
@@ -29,8 +29,8 @@ def gibbs_until(target: float, train: np.ndarray, test: np.ndarray, seed: int) -
 def compare_gibbs(train: np.ndarray, test: np.ndarray, seeds: range) -> None:
     cold = timed_fit(npb.DPMixture(), train, method="gibbs", num_chains=1, num_warmup=10, num_samples=10)
     print(f"  Gibbs, a first 20 sweeps with compiling: {cold.seconds:.1f} s")
-    for seed in seeds if has_bnpmix() else ():
-        seconds, (target,) = bnpmix("held-out", "ICS", seed, train, test)
+    for seed in seeds if has_r_package("BNPmix") else ():
+        seconds, (target,) = run_r("bnpmix.R", ["held-out", "ICS", seed], train, test)
         ours, score, sweeps = gibbs_until(target, train, test, seed)
         print(
             f"  BNPmix {target:.3f} in {seconds:.1f} s; Gibbs {score:.3f} in {ours:.2f} s ({sweeps} sweeps): "

@@ -1,4 +1,4 @@
-"""What the benchmarks share: a clock, the machine's description, and a way to run BNPmix."""
+"""What the benchmarks share: a clock, the machine's description, and a way to run R."""
 
 import os
 import platform
@@ -42,20 +42,20 @@ def describe_machine() -> None:
 
 
 @cache
-def has_bnpmix() -> bool:
-    command = ["Rscript", "-e", "library(BNPmix)"]
+def has_r_package(name: str) -> bool:
+    command = ["Rscript", "-e", f"library({name})"]
     found = bool(shutil.which("Rscript")) and subprocess.run(command, capture_output=True).returncode == 0
     if not found:
-        print("BNPmix is not installed in R, so it is skipped.")
+        print(f"{name} is not installed in R, so it is skipped.")
     return found
 
 
-def bnpmix(task: str, method: str, seed: int, *tables: Any) -> tuple[float, np.ndarray]:
-    """Run a task of bnpmix.R, and return its seconds and its numbers."""
+def run_r(script: str, arguments: list[Any], *tables: Any) -> tuple[float, np.ndarray]:
+    """Run one of the R scripts here on some tables, and return its seconds and its numbers."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.txt") for number in range(len(tables))]
         for path, table in zip(paths, tables, strict=True):
             np.savetxt(path, table)
-        command = ["Rscript", Path(__file__).with_name("bnpmix.R"), task, method, str(seed), *paths]
+        command = ["Rscript", Path(__file__).with_name(script), *map(str, arguments), *paths]
         numbers = np.array(subprocess.run(command, capture_output=True, check=True).stdout.split(), float)
     return numbers[0], numbers[1:]

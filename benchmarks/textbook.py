@@ -25,6 +25,15 @@ def model(y: Any) -> None:
         numpyro.sample("y", mixture, obs=y)
 
 
+def run_plainly(y: Any) -> Any:
+    """Run four chains of 500 + 500 as a tutorial does. With no set-up, they go one after another."""
+    mcmc = MCMC(
+        NUTS(model), num_warmup=500, num_samples=500, num_chains=4, chain_method="sequential", progress_bar=False
+    )
+    mcmc.run(jax.random.key(0), y)
+    return jax.block_until_ready(mcmc.get_samples())
+
+
 def sampler(y: Any) -> Callable[[int], Any]:
     """Return a function from a seed to four chains of 500 + 500. It compiles once, and a chain has its own device."""
 

@@ -1,5 +1,6 @@
 """Collapsed Gibbs for the infinite process: weights and parameters are integrated out while rows move one by one."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 _SETTLING = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
 _MOST_FIRST_CLUSTERS = 24
 _ELEMENTS_AT_ONCE = 2**21
+_QUICK_COMPILING = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
 class State(NamedTuple):
@@ -42,6 +44,7 @@ class CollapsedGibbs(Sampler):
     """`x` is the target's rows in float64, and `plan` lists the moves between two draws."""
 
     algorithm = "Collapsed Gibbs with split-merge moves"
+    _compiled: Future[None] | None = None
 
     def __init__(self, target: Target, units: Whitening, x: NDArray[Any], plan: list[int], num_tracked: int) -> None:
         self._target, self._x, self._plan, self._num_tracked = target, x, np.array(plan, np.int64), num_tracked
@@ -49,6 +52,21 @@ class CollapsedGibbs(Sampler):
         self._prior = loop.make_prior(
             _STRUCTURES[units.structure], units.mean_precision, units.degrees_of_freedom, *x.shape
         )
+
+    def compile_ahead(self) -> None:
+        """Compile what `complete` needs on another core, while Numba loads and the chains run."""
+        num_slots, x64 = slots_for(1, self._target.x), bool(jax.enable_x64.value)
+        position = self._target.hyperparameters.start(np.random.default_rng(0))
+        blank = self.record(np.zeros(2, np.uint32), State(np.zeros(len(self._x), int), position, position, position))
+        keys, labels, positions = (np.repeat(v[None], self._block_size(num_slots), 0) for v in blank.values())
+
+        def run() -> None:
+            with jax.enable_x64(x64):
+                _draw_the_rest(keys, self._target, labels, positions, num_slots)
+
+        pool = ThreadPoolExecutor(1)
+        self._compiled = pool.submit(run)
+        pool.shutdown(wait=False)
 
     def init(self, key: Key) -> State:
         """Start from a random number of clusters, and rather too many, then join those that belong together."""
@@ -83,13 +101,14 @@ class CollapsedGibbs(Sampler):
 
     def complete(self, draws: Draws) -> Draws:
         """Draw weights and parameters for every partition. Many at a time cost a tenth as much as one by one."""
-        shape, (num_rows, dimension) = draws["key"].shape[:2], self._x.shape
+        if self._compiled:
+            self._compiled.result()
+        shape = draws["key"].shape[:2]
         flat = [draws[name].reshape(-1, *draws[name].shape[2:]) for name in ("key", "labels")]
         flat.append(draws["position"].reshape(len(flat[0]), -1))
         most = int(flat[1].max()) + 1
         num_slots = slots_for(most, self._target.x)
-        size = int(np.clip(_ELEMENTS_AT_ONCE // (num_slots * max(num_rows, dimension) * dimension), 1, 100))
-        blocks = []
+        size, blocks = self._block_size(num_slots), []
         for start in range(0, len(flat[0]), size):
             places = np.minimum(np.arange(start, start + size), len(flat[0]) - 1)
             key, labels, position = (values[places] for values in flat)
@@ -103,6 +122,9 @@ class CollapsedGibbs(Sampler):
         joined = {name: np.concatenate([block[name] for block in blocks])[: len(flat[0])] for name in blocks[0]}
         return {name: values.reshape(*shape, *values.shape[1:]) for name, values in joined.items()}
 
+    def _block_size(self, num_slots: int) -> int:
+        return int(np.clip(_ELEMENTS_AT_ONCE // (num_slots * max(self._x.shape) * self._x.shape[1]), 1, 100))
+
 
 @partial(jax.jit, static_argnames=("num_slots", "tied"))
 def _draw_shared(
@@ -115,7 +137,8 @@ def _draw_shared(
     return position, jnp.array(target.law(position)), root
 
 
-@partial(jax.jit, static_argnames="num_slots")
+# On small data this takes longer to compile than to run, and LLVM's costlier passes gain it nothing.
+@partial(jax.jit, static_argnames="num_slots", compiler_options=_QUICK_COMPILING)
 def _draw_the_rest(keys: Array, target: Target, labels: Array, positions: Array, num_slots: int) -> dict[str, Array]:
     def complete(key: Array, labels: Array, position: Array) -> dict[str, Array]:
         weight_key, atom_key = jax.random.split(key)

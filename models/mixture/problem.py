@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,9 @@ from npbayes.models.mixture.result import MixtureFit
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.gaussian import whitening
 from npbayes.priors.components.whitening import Whitening
+
+if TYPE_CHECKING:
+    from npbayes.models.mixture.collapsed import CollapsedGibbs
 
 MOST_ROWS_FOR_COLLAPSED = 5_000
 MOST_ROWS_FOR_GIBBS = 50_000
@@ -75,7 +78,10 @@ class MixtureProblem:
         suits_collapsed = self.automatic and len(self._x) <= MOST_ROWS_FOR_COLLAPSED
         num_sweeps = options.sweeps_per_draw
         if suits_collapsed if options.collapsed is None else options.collapsed:
-            return self._collapsed(len(self._x), num_sweeps or self._affordable_sweeps(10), self._num_tracked(schedule))
+            kept = self._num_tracked(schedule)
+            sampler = self._collapsed(len(self._x), num_sweeps or self._affordable_sweeps(10), kept)
+            sampler.compile_ahead()
+            return sampler
         return BlockedGibbs(
             self._target(), self._pilot, num_sweeps or self._affordable_sweeps(5), self._num_tracked(schedule)
         )
@@ -140,7 +146,7 @@ class MixtureProblem:
         row_cost = 1 + (dimension**2 / 40 if self._units.structure == "full" else dimension / 20)
         return int(np.clip(10_000 / (num_rows * row_cost), 1, most))
 
-    def _collapsed(self, num_rows: int, num_sweeps: int, num_tracked: int) -> Sampler:
+    def _collapsed(self, num_rows: int, num_sweeps: int, num_tracked: int) -> "CollapsedGibbs":
         from npbayes.models.mixture.collapsed import SWEEP, CollapsedGibbs  # Numba loads slowly
 
         x = self._x[:num_rows]

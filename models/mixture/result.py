@@ -11,6 +11,7 @@ import xarray as xr
 
 from npbayes.datasets.tables import Table, read_like
 from npbayes.inference.diagnostics import Check
+from npbayes.inference.display import some
 from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture import checks, groups, prior
@@ -203,7 +204,7 @@ class MixtureFit(Fit):
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         table, (num_rows, num_columns) = self.clusters(), self._table.values.shape
-        title = f"{type(self.model).__name__} fitted to {_some(num_rows, 'row')} × {_some(num_columns, 'column')}"
+        title = f"{type(self.model).__name__} fitted to {some(num_rows, 'row')} × {some(num_columns, 'column')}"
         low, high = np.quantile(self._pooled("num_clusters"), [0.05, 0.95], method="inverted_cdf")
         findings = {
             "Clusters": f"{len(table)} in labels(). The draws hold {self._pooled('num_clusters').mean():.1f} on "
@@ -232,7 +233,3 @@ class MixtureFit(Fit):
         which = np.repeat(np.arange(self._predictive.num_draws), len(table.rows))
         rows = self._predictive.rows(np.random.default_rng(seed), which)
         return {name: groups.replicates_group(rows.reshape(*shape, *table.values.shape), table)}
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -25,7 +25,7 @@ from npbayes.models.species.laws import Spectrum
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SLICE_STEPS = 10  # the parameters are correlated, so one step moves little
+_SLICE_STEPS = 3  # the parameters are correlated, so one update moves little
 _QUADRATURE_POINTS = 15
 _SETTLED_GAIN = 1e-3
 
@@ -52,7 +52,7 @@ class Target(NamedTuple):
     def start(self, key: Key) -> NDArray[np.float64]:
         """Return a position near the posterior, which can be far narrower than the prior."""
         position = self.hyperparameters.start(np.random.default_rng(key)).astype(float)
-        return np.asarray(_slice_steps(key, self, position, 20 * _SLICE_STEPS))
+        return np.asarray(_slice_steps(key, self, position, 50))
 
 
 @_in_64_bits

@@ -23,7 +23,7 @@ from npbayes.models.topics.variational import NUM_PAIRS, Pass, Sums, expected_ta
 
 _PILOT_SIZES = (100_000, 400_000, 1_600_000)
 _TOKENS_IN_BATCH = 40_000
-_WARM_PASSES, _MOST_PASSES = 2, 100
+_UNREVISED_PASSES, _WARM_PASSES, _MOST_PASSES = 2, 10, 100
 _SETTLED_GAIN = 2e-3  # for each token, in a pass
 _LEAST_TOKENS = 0.5
 
@@ -64,14 +64,15 @@ class TopicAscent:
         for number in count():
             is_warm, eta = number < _WARM_PASSES, state.values[ETA]
             work = Pass(state.counts, state.prior, state.values[ALPHA], eta, is_warm)
-            pairs = np.zeros((0, 2), int) if is_warm or isinstance(self.top_level, Flat) else _likely_pairs(state)
+            merges = number >= _UNREVISED_PASSES and not isinstance(self.top_level, Flat)
+            pairs = _likely_pairs(state) if merges else np.zeros((0, 2), int)
             word_terms = log_marginals(state.counts, eta).sum() if bound is None else 0.0
             sums, seen = Sums(0.0, np.zeros(len(state.weights)), np.zeros(len(pairs))), 0
             for batch in self._batches(rng):
                 size, num_steps = int(batch.sum()), num_steps + 1
                 seen, memory = seen + size, min(memory + size / 2, total)
                 # A step forgets as much as it adds, and less with each pass, so that the noise dies away.
-                rate = min(size / memory, 1) / max(1, number - _WARM_PASSES)
+                rate = min(size / memory, 1) / max(1, number - _UNREVISED_PASSES)
                 sums = sums.plus(work.step(batch, pairs, total / size, rate))
                 state = state._replace(past_counts=(*state.past_counts, len(state.weights)))
                 if seen < total:
@@ -79,7 +80,7 @@ class TopicAscent:
                     yield Foothold(state._replace(counts=np.asarray(work.counts).T), float(so_far), num_steps)
             state = state._replace(counts=without_dust(np.asarray(work.seen).T[: len(state.weights)]))
             before, bound = bound, float(sums.bound + log_marginals(state.counts, eta).sum())
-            if not is_warm:
+            if number >= _UNREVISED_PASSES:
                 state = self._revised(state, sums, pairs)
             yield Foothold(state, bound, num_steps)
             if before is not None and number > _WARM_PASSES + 1 and bound - before < _SETTLED_GAIN * total:

@@ -30,7 +30,10 @@ def check_levelled(history: NDArray[Any], num_draws: int) -> Check:
     rise = (last.mean(1) - before.mean(1)).max()
     found = f"perplexity fell by {max(-np.expm1(-rise), 0):.1%} at most from the third quarter of a chain to the last"
     if rise > MOST_RISE + _STANDARD_ERRORS * _noise(np.concatenate([before, last])):
-        return Check(name, "failure", f"still rising: {found}, and {MOST_RISE:.0%} is allowed. {advice}")
+        gauge = (
+            "A large corpus goes on gaining small topics for long; perplexity() on held-out text shows if that matters."
+        )
+        return Check(name, "failure", f"still rising: {found}, and {MOST_RISE:.0%} is allowed. {advice} {gauge}")
     if num_draws > 2 * quarter and (last.mean(1) - history[:, -num_draws:].mean(1)).max() > 2 * MOST_RISE:
         return Check(name, "failure", f"it was still rising when the draws began. {advice}")
     return Check(name, "ok", f"levelled off: {found}.")

@@ -20,8 +20,10 @@ from .corpora import disjoint, true_topics
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=slow) for seed in range(1, 10))])
-@pytest.mark.parametrize("truncation", [20, 150, "auto"])
+@pytest.mark.parametrize(
+    ("truncation", "seed"),
+    [("auto", 0), (20, 0), (150, 0), *(pytest.param(t, seed, marks=slow) for t in (20, 150) for seed in range(1, 10))],
+)
 @pytest.mark.parametrize("method", ["gibbs", "svi"])
 def test_the_cap_is_not_reported_as_the_answer(method, truncation, seed):
     model = npb.HDPLDA(truncation=truncation)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 LARGEST_VALUE = 1e100
 
 
+class Labelled(Protocol):
+    @property
+    def columns(self) -> pd.Index: ...
+
+
 @dataclass(frozen=True)
 class Table:
-    """Finite float64 `values` of shape (rows, columns). `flat` says that they came as one series."""
+    """Float64 `values` of shape (rows, columns), none infinite. `flat` says that they came as one series."""
 
     values: NDArray[np.float64]
     rows: pd.Index
@@ -27,8 +32,11 @@ class Table:
         return pd.DataFrame(values, columns=self.columns)
 
 
-def read_table(data: Any, argument: str = "data") -> Table:
-    """Read a data frame, series, array, list or dict of columns. Errors call it `argument`."""
+def read_table(data: Any, argument: str = "data", *, gaps: bool = False) -> Table:
+    """Read a data frame, series, array, list or dict of columns. Errors call it `argument`.
+
+    Missing cells become NaN if `gaps` allows them.
+    """
     labelled = _to_pandas(data, argument)
     flat = isinstance(labelled, pd.Series)
     frame = labelled.to_frame() if flat else labelled
@@ -36,11 +44,11 @@ def read_table(data: Any, argument: str = "data") -> Table:
         raise ValueError(f"{argument} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns")
     if frame.columns.has_duplicates:
         raise ValueError(f"{argument} has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
-    values = np.column_stack([_numbers(column, f"column {name!r} of {argument}") for name, column in frame.items()])
+    values = np.column_stack([_numbers(v, f"column {name!r} of {argument}", gaps) for name, v in frame.items()])
     return Table(values, frame.index, frame.columns, flat)
 
 
-def read_like(data: Any, fitted: Table, argument: str) -> Table:
+def read_like(data: Any, fitted: Labelled, argument: str, *, gaps: bool = False) -> Table:
     """Read new rows for a fitted table: by column name if both have names, and otherwise by position."""
     labelled = _to_pandas(data, argument)
     if isinstance(labelled, pd.Series) and len(fitted.columns) > 1:
@@ -56,7 +64,17 @@ def read_like(data: Any, fitted: Table, argument: str) -> Table:
             raise ValueError(f"{argument} lacks the fitted column {absent[0]!r}; it has {list(labelled.columns)}")
         elif labelled.shape[1] != len(fitted.columns):
             raise ValueError(f"{argument} has {labelled.shape[1]} columns, and the fitted data {len(fitted.columns)}")
-    return read_table(labelled, argument)
+    return read_table(labelled, argument, gaps=gaps)
+
+
+def positions_of(names: Any, columns: pd.Index) -> NDArray[np.int64]:
+    """Return where one or several named columns are, or with None all of them."""
+    if names is None:
+        return np.arange(len(columns))
+    names = list(names) if pd.api.types.is_list_like(names) else [names]
+    if absent := [name for name in names if name not in columns]:
+        raise ValueError(f"columns has {absent[0]!r}, which is not a fitted column")
+    return np.asarray(columns.get_indexer(names))
 
 
 def _is_named(labels: pd.Index) -> bool:
@@ -86,7 +104,7 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
     return pd.Series(array) if array.ndim == 1 else pd.DataFrame(array)
 
 
-def _numbers(column: pd.Series, place: str) -> NDArray[np.float64]:
+def _numbers(column: pd.Series, place: str, gaps: bool) -> NDArray[np.float64]:
     if column.dtype.kind in "mMc":
         raise TypeError(f"{place} holds {column.dtype} values; convert it to real numbers or drop it")
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -94,7 +112,7 @@ def _numbers(column: pd.Series, place: str) -> NDArray[np.float64]:
     if column.dtype.kind not in "biuf":
         column = _parse_text(column, place)
     values: NDArray[np.float64] = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    if (missing := np.isnan(values)).any():
+    if not gaps and (missing := np.isnan(values)).any():
         raise ValueError(
             f"{place} has missing values ({missing.sum()} in all, the first in row {_first(column, missing)!r}), "
             "which are not supported; drop those rows with .dropna() or fill them in"
@@ -116,7 +134,7 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
     if str(value).strip().replace(",", "").replace(".", "").lstrip("+-").isdigit():
         advice = "read the file with pandas' decimal= or thousands= option"
     elif numbers.notna().any():
-        advice = "correct it, or read the file with pandas' na_values= option and drop the row"
+        advice = "correct it, or read the file with pandas' na_values= option"
     else:
         advice = "only number columns can be fitted, so drop it"
     raise TypeError(f"{place} holds {value!r} in row {_first(column, unreadable)!r}, which is not a number; {advice}")

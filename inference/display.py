@@ -18,6 +18,10 @@ def number(value: float) -> str:
     return f"{value:.{max(0, 3 - int(np.floor(np.log10(abs(value)))))}f}"
 
 
+def some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def as_text(title: str, facts: dict[str, str], table: pd.DataFrame, report: Report) -> str:
     width = max(map(len, facts)) + 2
     lines = [

@@ -18,6 +18,8 @@ from npbayes.priors.sticks import check_pitman_yor
 Hyperparameter = float | Distribution
 Values = dict[str, Array]
 
+_FARTHEST_POSITION = 80.0
+
 
 def checked_pitman_yor(concentration: Any, discount: Any) -> dict[str, Hyperparameter]:
     """Return both by name. Refuse what would allow a pair outside 0 ≤ discount < 1 and concentration > −discount."""
@@ -62,6 +64,18 @@ class Hyperparameters:
     def start(self, rng: np.random.Generator) -> Any:
         return rng.uniform(-1, 1, len(self.priors)).astype(jnp.result_type(float))
 
+    def position_of(self, values: Values) -> Array:
+        return jnp.array(
+            [biject_to(prior.support).inv(values[name]) for name, prior in sorted(self.priors.items())], float
+        )
+
+    def position_near(self, **values: float) -> Any:
+        """Return a position to start from. A value that is not given, or that its prior rules out, is put at 0."""
+        found = np.asarray(
+            self.position_of({name: jnp.asarray(values.get(name, np.nan), float) for name in self.priors})
+        )
+        return np.where(np.abs(found) < _FARTHEST_POSITION, found, 0).astype(found.dtype)
+
     def sample(self) -> dict[str, Any]:
         return self.fixed | {name: numpyro.sample(name, prior) for name, prior in sorted(self.priors.items())}
 
@@ -98,3 +112,29 @@ class Hyperparameters:
         points = position + steps.astype(position.dtype)
         heights = jax.vmap(lambda point: self.log_prior(point) + log_likelihood(self.values(point)))(points)
         return points[jnp.argmax(jnp.where(jnp.isfinite(heights), heights, -jnp.inf))]
+
+    def move_one(
+        self, key: Array | None, position: Array, name: str, log_likelihood: Callable[[Array], Array]
+    ) -> Array:
+        """Take a reversible step on the posterior of one of them, if it is learned. Without a key, go to its mode."""
+        if name not in self.priors:
+            return position
+        place, alone = sorted(self.priors).index(name), Hyperparameters({}, {name: self.priors[name]})
+
+        def height(point: Array) -> Array:
+            return alone.log_prior(point) + log_likelihood(alone.learned(point)[name])
+
+        start = position[place, None]
+        moved = _peak_near(height, start) if key is None else slice_step(key, height, start)
+        return jnp.asarray(position).at[place].set(moved[0])
+
+
+def _peak_near(height: Callable[[Array], Array], start: Array) -> Array:
+    """Return the best point of ever finer grids."""
+
+    def refine(best: Array, width: Array) -> tuple[Array, None]:
+        points = best + width * jnp.linspace(-1, 1, 17)[:, None]
+        heights = jax.vmap(height)(points)
+        return points[jnp.argmax(jnp.where(jnp.isfinite(heights), heights, -jnp.inf))], None
+
+    return jax.lax.scan(refine, start, 2 / 8.0 ** jnp.arange(4))[0]

@@ -126,7 +126,10 @@ class SpikeAndSlab(Distribution):
 
     def log_joints(self, value: ArrayLike) -> tuple[Array, Array]:
         """Return the log probability of coming from the slab and taking this value, and the same for the spike."""
-        half_size, half_square = self.event_shape[0] / 2, jnp.square(value).sum(-1) / 2
+        return self.log_joints_of_squares(jnp.square(value).sum(-1))
+
+    def log_joints_of_squares(self, squares: Array) -> tuple[Array, Array]:
+        half_size, half_square = self.event_shape[0] / 2, squares / 2
         shape = self.slab_shape + half_size
         slab = gammaln(shape) - gammaln(self.slab_shape) - half_size * jnp.log(2 * jnp.pi * self.slab_scale)
         slab -= shape * jnp.log1p(half_square / self.slab_scale)

@@ -8,7 +8,17 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
 from npbayes.inference.result import Fit, load
-from npbayes.models import HDPLDA, LDA, DPMixture, PitmanYorMixture, PitmanYorSpecies
+from npbayes.models import (
+    HDPLDA,
+    LDA,
+    DPMixture,
+    IBPFactorAnalysis,
+    IBPFeatures,
+    InfiniteFactorAnalysis,
+    PitmanYorMixture,
+    PitmanYorSpecies,
+    ShrinkageSVD,
+)
 from npbayes.priors.components.gaussian import Gaussian
 
 __version__ = "0.1.0"
@@ -23,8 +33,12 @@ __all__ = [
     "Fit",
     "Gaussian",
     "Gibbs",
+    "IBPFactorAnalysis",
+    "IBPFeatures",
+    "InfiniteFactorAnalysis",
     "PitmanYorMixture",
     "PitmanYorSpecies",
+    "ShrinkageSVD",
     "datasets",
     "fit",
     "load",

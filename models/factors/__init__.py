@@ -1,0 +1,1 @@
+"""Low-rank models whose rank is learned: the shrinkage SVD and the infinite factor model."""

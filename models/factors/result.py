@@ -1,0 +1,186 @@
+"""What the fitted low-rank models offer."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from npbayes.datasets.tables import positions_of
+from npbayes.inference.diagnostics import Check
+from npbayes.inference.result import Groups, check_request
+from npbayes.inference.serialization import coordinate, registered
+from npbayes.models.factors.alignment import rotations
+from npbayes.models.factors.scoring import conditionals
+from npbayes.models.matrix.groups import kept_group
+from npbayes.models.matrix.intervals import labelled, spread_evenly, summarised
+from npbayes.models.matrix.result import MatrixFit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_SCORING_DRAWS = 400
+_MOST_SHARE_BINDING = 0.1
+
+
+def binds(weakest: NDArray[Any]) -> bool:
+    return bool(np.mean(weakest > 1) > _MOST_SHARE_BINDING)
+
+
+class LowRankFit(MatrixFit):
+    def log_density(self, new: Any) -> pd.Series:
+        """Return each new row's log posterior predictive density, with its missing cells integrated out."""
+        x, rows = self._read(new, "new")
+        densities = [density for density, _ in self._conditionals(x, self._scoring_draws)]
+        return pd.Series(self._in_units(logsumexp(densities, 0) - np.log(len(densities)), x), rows, name="log_density")
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Figure":
+        """Draw the ``"spectrum"`` with its intervals against the noise, the ``"loadings"``, or by default both."""
+        from npbayes.models.factors.plots import plot  # Matplotlib loads slowly
+
+        return plot(self, kind, ax)
+
+    @property
+    def _rank(self) -> int:
+        return int(np.bincount(self._posterior["rank"].values.ravel()).argmax())
+
+    @property
+    def _factors(self) -> pd.Index:
+        return pd.RangeIndex(self._rank, name="factor")
+
+    @property
+    def _scoring_draws(self) -> NDArray[np.int64]:
+        return spread_evenly(len(self._kept("noise")), _MOST_SCORING_DRAWS)
+
+    @cached_property
+    def _rotations(self) -> NDArray[np.float64]:
+        return rotations(self._kept("right"), self._kept("noise"), self._rank)
+
+    def _loadings(self, interval: float | None, scale: Any) -> Any:
+        right, turns = self._kept("right"), self._rotations
+        arrays = summarised(
+            lambda block: (turns @ right[..., block]).swapaxes(1, 2), right.shape[2], right[..., 0].size, interval
+        )
+        return labelled([array * np.reshape(scale, (-1, 1)) for array in arrays], self._matrix.columns, self._factors)
+
+    def _spectrum(self) -> NDArray[Any]:
+        """Return the draws of each direction's strength, in units of the largest that noise alone would have."""
+        strengths = self._groups["sample_stats"]["strengths"].values
+        return strengths.reshape(-1, strengths.shape[-1])
+
+    def _conditionals(self, x: NDArray[Any], draws: Any) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        return conditionals(x, *(self._kept(name)[draws] for name in ("right", "noise", "offset")))
+
+    def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
+        return rng.normal(size=(num_rows, self._kept("right").shape[1]))
+
+    def _model_checks(self) -> Iterator[Check]:
+        level, statistics = self.model.truncation, self._groups["sample_stats"]
+        found = (
+            f"the weakest of {level} directions has {100 * float(statistics['left_out'].mean()):.2g}% of the variance"
+        )
+        if level >= min(self._matrix.shape):
+            yield Check("truncation", "ok", f"level {level} allows every rank that the data can have.")
+        elif binds(statistics["weakest"].values):
+            cap = " at this engine's cap" if self._groups["raw"].attrs["truncation"] == "automatic" else ""
+            advice = f"Try truncation={min(2 * level, *self._matrix.shape)}."
+            yield Check("truncation", "failure", f"it binds{cap}: {found}, so others may lie beyond. {advice}")
+        else:
+            yield Check("truncation", "ok", f"{found}, too little to detect, so it does not bind.")
+        yield from super()._model_checks()
+
+
+@registered("SVDFit")
+class SVDFit(LowRankFit):
+    """A fitted `ShrinkageSVD`. Methods that take an `interval` then return the triple (mean, lower, upper).
+
+    ``rank`` counts the singular values above the largest that the noise would have. The unit of ``az.loo`` is an
+    observed cell, given its row's and its column's vectors.
+    """
+
+    def singular_values(self, interval: float | None = None) -> Any:
+        """Return the singular values of each draw's reconstruction, without any centre, averaged over the draws."""
+        values = self._spectrum() * self._groups["sample_stats"]["edge"].values.reshape(-1, 1) * self.model.scale
+        arrays = summarised(lambda block: values[:, block], values.shape[1], len(values), interval)
+        return labelled(arrays, pd.RangeIndex(values.shape[1], name="component"))
+
+    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+        table = pd.DataFrame(dict(zip(("singular value", "5%", "95%"), self.singular_values(0.9), strict=True)))
+        table["over the noise's"] = self._spectrum().mean(0)
+        return *self._headline("rank"), table[: self._rank + 2]
+
+
+@registered("FactorFit")
+class FactorFit(LowRankFit):
+    """A fitted `InfiniteFactorAnalysis`. Methods that take an `interval` then return the triple (mean, lower, upper).
+
+    ``rank`` counts the directions of the covariance that are stronger than any that noise would show in a sample of
+    this size. The unit of ``az.loo`` is a row with its scores summed out.
+    """
+
+    def loadings(self, interval: float | None = None, *, standardised: bool = False) -> Any:
+        """Return the loadings of as many factors as the most probable rank, as (column, factor), largest first.
+
+        Each draw is rotated towards one varimax solution. `standardised` divides them by their columns' scales.
+        """
+        return self._loadings(interval, 1.0 if standardised else self._scale)
+
+    def covariance(self, interval: float | None = None, *, columns: Any = None) -> Any:
+        """Return the covariance of the `columns`, by default all. It takes in every factor, however weak."""
+        return self._second_moments(interval, columns, as_correlation=False)
+
+    def correlation(self, interval: float | None = None, *, columns: Any = None) -> Any:
+        """Return the correlations of the `columns`, by default all."""
+        return self._second_moments(interval, columns, as_correlation=True)
+
+    def transform(self, x: Any = None) -> pd.DataFrame:
+        """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones."""
+        if x is None:
+            scores = np.tensordot(self._rotations.astype(np.float32), self._kept("left"), ((0, 2), (0, 1)))
+            return pd.DataFrame(scores.T / len(self._rotations), self._matrix.rows, self._factors, float)
+        (values, rows), draws = self._read(x, "x"), self._scoring_draws
+        pairs = zip(self._conditionals(values, draws), self._rotations[draws], strict=True)
+        return pd.DataFrame(sum(scores @ turn.T for (_, scores), turn in pairs) / len(draws), rows, self._factors)
+
+    def _second_moments(self, interval: float | None, columns: Any, as_correlation: bool) -> Any:
+        places = positions_of(columns, self._matrix.columns)
+        check_request("the matrix", 32.0 * len(places) ** 2, "choose some with columns=")
+        right, noise = self._kept("right")[..., places], self._kept("noise")[:, places]
+        spreads = np.sqrt(np.sum(right**2, 1) + noise**2) if as_correlation else np.ones_like(noise)
+        right, noise = right / spreads[:, None], noise / spreads
+
+        def draws_of(block: slice) -> NDArray[Any]:
+            return np.asarray(
+                right[..., block].swapaxes(1, 2) @ right + (places[block, None] == places) * noise[:, None] ** 2
+            )
+
+        if interval is None:
+            flat = right.reshape(-1, len(places))
+            arrays = [(flat.T @ flat).astype(float) / len(right) + (places[:, None] == places) * np.mean(noise**2, 0)]
+        else:
+            arrays = summarised(draws_of, len(places), noise.size, interval)
+        units, labels = np.ones(1) if as_correlation else self._scale[places], self._matrix.columns[places]
+        return labelled([array * np.outer(units, units) for array in arrays], labels, labels)
+
+    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+        loadings = self.loadings(standardised=True)
+        leading = [", ".join(f"{name}" for name in loadings[k].abs().nlargest(5).index) for k in loadings]
+        return *self._headline("rank"), pd.DataFrame(
+            {"share of variance": (loadings**2).mean(), "largest loadings": leading}
+        )
+
+    def _log_likelihood_bytes(self) -> float:
+        return 8.0 * len(self._kept("noise")) * self._matrix.shape[0]
+
+    def _make_groups(self, name: str, seed: int) -> Groups:
+        if name != "log_likelihood":
+            return super()._make_groups(name, seed)
+        check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
+        rows = np.unique(self._matrix.cell_rows)
+        x = (self._matrix.dense()[rows] - self._centre) / self._scale
+        values = self._in_units(np.array([density for density, _ in self._conditionals(x, slice(None))]), x)
+        return {name: kept_group(self._groups["raw"], values, "row", coordinate(self._matrix.rows)[rows])}

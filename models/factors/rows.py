@@ -1,0 +1,57 @@
+"""The rows of a factor model in their shortest form.
+
+Complete rows matter only through their cross-products, so a rotation packs any number of them into as many rows as
+there are columns, and leaves rows of zeros. The scores of those matter only through their own cross-products, which
+Bartlett's triangle gives in as many rows as there are factors. A sweep then costs the same for a million complete rows
+as for a hundred.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from npbayes.models.matrix.cells import floats
+from npbayes.priors.components.triangular import WishartRoot
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PackedRows:
+    """`x` has the incomplete rows as they are, then the packed ones, then those that stand for `num_zeros` zero rows.
+
+    `constant` is the column of ones under the same rotation. The missing cells are at `gaps`, and at `table_gaps` in
+    the table itself.
+    """
+
+    x: Array
+    constant: Array
+    gaps: tuple[Array, Array]
+    table_gaps: tuple[Array, Array]
+    num_zeros: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, table: NDArray[Any], num_factors: int) -> "PackedRows":
+        rows, has_gap = np.column_stack([np.ones(len(table)), table]), np.isnan(table).any(1)
+        complete, num_zeros = rows[~has_gap], np.count_nonzero(~has_gap) - rows.shape[1]
+        if num_zeros > num_factors:
+            complete = np.vstack([np.linalg.qr(complete, "r"), np.zeros((num_factors, rows.shape[1]))])
+        rows = np.vstack([rows[has_gap], complete])
+        gaps = (jax.device_put(np.nonzero(np.isnan(each))) for each in (rows[:, 1:], table))
+        x, constant = floats((np.nan_to_num(rows[:, 1:]), rows[:, 0]))
+        return cls(x, constant, *gaps, int(num_zeros) if num_zeros > num_factors else 0)  # type: ignore[call-arg]
+
+    def filled(self, values: Array) -> Array:
+        return self.x.at[self.gaps].set(values)
+
+    def standard_scores(self, key: Array, num_factors: int) -> Array:
+        """Draw what independent standard normal scores become, as (factor, row)."""
+        if not self.num_zeros:
+            return jax.random.normal(key, (num_factors, len(self.x)))
+        normal_key, triangle_key = jax.random.split(key)
+        normals = jax.random.normal(normal_key, (num_factors, len(self.x) - num_factors))
+        return jnp.concatenate([normals, WishartRoot(self.num_zeros, num_factors).sample(triangle_key)], 1)

@@ -1,0 +1,59 @@
+"""Matching features across draws and chains. That only reorders them and flips signs, so no reconstruction changes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+_LEAST_COSINE = 0.5
+_LEAST_AGREEMENT = 0.9
+_LEAST_PRESENCE = 0.5
+
+
+class Alignment(NamedTuple):
+    """For each draw and feature, the slot that holds it and its sign, which is 0 if the draw is not used for it."""
+
+    slots: NDArray[np.int64]
+    signs: NDArray[np.float32]
+    agreeing: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, features: NDArray[Any], probabilities: NDArray[Any], best_chain: int, signed: bool) -> "Alignment":
+        """Take (chain, draw, slot, ...) arrays. Keep the features that half of the agreeing chains' draws have.
+
+        A chain agrees if its features match the best chain's nearly as well as that chain's own draws do.
+        """
+        shape, counts = probabilities.shape[:2], np.count_nonzero(probabilities[best_chain], axis=1)
+        flat, chances = features.reshape(-1, *features.shape[2:]), probabilities.reshape(-1, probabilities.shape[2])
+        typical = np.flatnonzero(counts == np.sort(counts)[len(counts) // 2])[-1]
+        reference, own = (
+            features[best_chain, typical, : counts[typical]],
+            np.arange(len(flat)) // shape[1] == best_chain,
+        )
+        slots, cosines = _matched(reference, flat[own], signed)
+        reference = np.mean(np.sign(cosines)[..., None] * np.take_along_axis(flat[own], slots[..., None], 1), 0)
+
+        slots, cosines = _matched(reference, flat, signed)
+        shares = np.take_along_axis(chances, slots, 1) * (cosines != 0)
+        importance = shares[own].mean(0) * np.sum(reference**2, 1)
+        fits = (np.abs(cosines) @ importance).reshape(shape).mean(1)
+        agreeing = fits >= _LEAST_AGREEMENT * fits[best_chain]
+        used = np.repeat(agreeing, shape[1])
+        kept = np.flatnonzero(np.mean(cosines[used] != 0, 0) >= _LEAST_PRESENCE)
+        kept = kept[np.argsort(-shares[used].mean(0)[kept], kind="stable")]
+        upright = np.where(np.sum(reference**3, 1) < 0, -1, 1) if signed else 1
+        return cls(slots[:, kept], (np.sign(cosines) * used[:, None] * upright)[:, kept].astype(np.float32), agreeing)
+
+    def ordered(self, by_slot: NDArray[Any], draws: Any = slice(None)) -> NDArray[Any]:
+        """Turn (draw, slot, ...) into (draw, feature, ...), with 0 where a draw is not used."""
+        return np.asarray(np.take_along_axis(by_slot, self.slots[draws, :, None], 1) * self.signs[draws, :, None])
+
+
+def _matched(reference: NDArray[Any], draws: NDArray[Any], signed: bool) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Pair each reference feature with a slot of each draw. Return the slots and cosines, 0 for a poor match."""
+    lengths = np.linalg.norm(reference, axis=1)[:, None] * np.linalg.norm(draws, axis=2)[:, None]
+    cosines = reference @ draws.swapaxes(1, 2) / np.maximum(lengths, 1e-30)
+    likeness = np.abs(cosines) if signed else cosines
+    slots = np.array([linear_sum_assignment(each, maximize=True)[1] for each in likeness], int)
+    return slots, np.take_along_axis(cosines * (likeness >= _LEAST_COSINE), slots[..., None], 2)[..., 0]

@@ -1,0 +1,48 @@
+"""Posterior means and intervals of large arrays, a block at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from npbayes.inference.result import central_interval
+
+_ELEMENTS_AT_ONCE = 2**23
+
+
+class Interval(NamedTuple):
+    """A posterior mean with the two ends of a central interval, all in the same form."""
+
+    mean: Any
+    lower: Any
+    upper: Any
+
+
+def blocks(length: int, elements_in_each: int) -> Iterator[slice]:
+    size = max(_ELEMENTS_AT_ONCE // max(elements_in_each, 1), 1)
+    return (slice(first, first + size) for first in range(0, max(length, 1), size))
+
+
+def summarised(
+    draws_of: Callable[[slice], NDArray[Any]], length: int, elements_in_each: int, interval: float | None
+) -> list[NDArray[Any]]:
+    """Return the mean, and the ends of any interval, of an array whose draws come a slice at a time."""
+    levels, parts = [] if interval is None else central_interval(interval), []
+    for block in blocks(length, elements_in_each):
+        draws = draws_of(block)
+        # With Weibull's positions, a further draw falls inside with just this probability, however few the draws.
+        ends: Any = np.quantile(draws, levels, 0, method="weibull") if levels else []
+        parts.append([draws.mean(0, dtype=float), *ends])
+    return [np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)]
+
+
+def labelled(arrays: list[NDArray[Any]], rows: pd.Index, columns: pd.Index | None = None) -> Any:
+    """Return a mean as a table or a series, and a mean with its two ends as an `Interval` of those."""
+    tables = [pd.Series(array, rows) if columns is None else pd.DataFrame(array, rows, columns) for array in arrays]
+    return tables[0] if len(tables) == 1 else Interval(*tables)
+
+
+def spread_evenly(num_draws: int, most: int) -> NDArray[np.int64]:
+    return np.unique(np.linspace(0, num_draws - 1, min(most, num_draws)).astype(np.int64))

@@ -1,0 +1,227 @@
+"""What every fitted matrix model offers."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from numpyro.infer import Predictive
+
+from npbayes.datasets.matrices import Matrix
+from npbayes.datasets.tables import read_like
+from npbayes.inference.diagnostics import Check
+from npbayes.inference.display import number, some
+from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
+from npbayes.models.matrix.definition import LEAST_NOISE
+from npbayes.models.matrix.groups import kept_group, matrix_of
+from npbayes.models.matrix.intervals import blocks, labelled, summarised
+from npbayes.priors.checks import check_count
+
+_NUM_PRIOR_DRAWS = 50
+_MOST_UNEVEN = 10.0
+
+
+class MatrixFit(Fit):
+    """A fitted model of a matrix. Methods that take an `interval` then return the triple (mean, lower, upper)."""
+
+    def reconstruct(self, interval: float | None = None, *, cells: Any = None) -> Any:
+        """Return the posterior mean of the matrix without its noise, in the data's shape and units.
+
+        Parameters
+        ----------
+        interval
+            A probability such as 0.9, to get a credible interval for each cell too.
+        cells
+            A pair (rows, columns) of positions, to get a series of those cells alone.
+        """
+        rows, columns = self._places(cells)
+        return self._shaped(self._summary_at(rows, columns, interval, noisy=False), cells)
+
+    def impute(self, interval: float | None = None, *, cells: Any = None) -> Any:
+        """Return the data with each missing cell filled by its posterior mean. Observed cells stay as they are.
+
+        The arguments are those of `reconstruct`. The interval is for the missing value itself, noise included.
+        """
+        matrix, (rows, columns) = self._matrix, self._places(cells)
+        observed = matrix.cell_rows.astype(np.int64) * matrix.shape[1] + matrix.cell_columns
+        wanted = rows.astype(np.int64) * matrix.shape[1] + columns
+        nearest = np.minimum(np.searchsorted(observed, wanted), len(observed) - 1)
+        missing, arrays = observed[nearest] != wanted, []
+        for filled in self._summary_at(rows[missing], columns[missing], interval, noisy=True):
+            arrays.append(matrix.values[nearest])
+            arrays[-1][missing] = filled
+        return self._shaped(arrays, cells)
+
+    def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
+        """Draw `n` independent new rows from the posterior predictive."""
+        check_count("n", n, 0)
+        check_request(f"{n:,} rows", 16.0 * n * self._matrix.shape[1], "ask for fewer at a time")
+        rng, right = np.random.default_rng(seed), self._kept("right")
+        which, rows = rng.integers(len(right), size=n), rng.normal(size=(n, right.shape[-1]))
+        for draw in np.unique(which):
+            chosen = which == draw
+            signal = self._new_left(rng, draw, int(chosen.sum())) @ right[draw]
+            rows[chosen] = self._kept("offset")[draw] + signal + self._kept("noise")[draw] * rows[chosen]
+        return pd.DataFrame(self._centre + self._scale * rows, columns=self._matrix.columns)
+
+    @abstractmethod
+    def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
+        """Draw new rows' coefficients from their prior, as (row, component)."""
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return matrix_of(self._groups)
+
+    @property
+    def _centre(self) -> NDArray[np.float64]:
+        return np.asarray(self.model._centre(self._matrix.shape[1]))
+
+    @property
+    def _scale(self) -> NDArray[np.float64]:
+        return np.broadcast_to(np.asarray(self.model.scale, float), self._matrix.shape[1])
+
+    def _kept(self, name: str) -> NDArray[Any]:
+        values = self._groups["raw"][name].values
+        return values.reshape(-1, *values.shape[2:])
+
+    def _read(self, new: Any, argument: str) -> tuple[NDArray[np.float64], pd.Index]:
+        table = read_like(new, self._matrix, argument, gaps=True)
+        return (table.values - self._centre) / self._scale, table.rows
+
+    def _in_units(self, log_densities: NDArray[Any], x: NDArray[Any]) -> NDArray[np.float64]:
+        return np.asarray(log_densities - ~np.isnan(x) @ np.log(self._scale))
+
+    def _places(self, cells: Any) -> tuple[NDArray[Any], ...]:
+        shape = self._matrix.shape
+        if cells is None:
+            check_request("the whole matrix", 32.0 * shape[0] * shape[1], "choose some with cells=(rows, columns)")
+            return tuple(np.indices(shape, np.int32).reshape(2, -1))
+        places = tuple(np.atleast_1d(side) for side in cells)
+        if (
+            len(places) != 2
+            or places[0].shape != places[1].shape
+            or any(p.ndim > 1 or p.dtype.kind not in "iu" for p in places)
+        ):
+            raise ValueError("cells must be a pair (rows, columns) of equally long lists of integer positions")
+        for side, size, name in zip(places, shape, ("row", "column"), strict=True):
+            if (outside := (side < 0) | (side >= size)).any():
+                raise ValueError(f"cells has the {name} {side[outside][0]}, and positions run from 0 to {size - 1}")
+        return places
+
+    def _shaped(self, arrays: list[NDArray[Any]], cells: Any) -> Any:
+        matrix = self._matrix
+        if cells is None:
+            return labelled([array.reshape(matrix.shape) for array in arrays], matrix.rows, matrix.columns)
+        rows, columns = self._places(cells)
+        sides = matrix.rows[rows].to_flat_index(), matrix.columns[columns].to_flat_index()
+        return labelled(arrays, pd.MultiIndex.from_arrays(sides, names=["row", "column"]))
+
+    def _signal_at(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
+        """Return standardised draws of these cells. A matrix product is faster unless they are very scattered."""
+        (rows, by_row), (columns, by_column) = (np.unique(side, return_inverse=True) for side in (rows, columns))
+        left, right = self._kept("left")[..., rows].astype(self._kept("right").dtype), self._kept("right")[..., columns]
+        if len(rows) * len(columns) < 20 * len(by_row):
+            products = (left.swapaxes(1, 2) @ right)[:, by_row, by_column]
+        else:
+            products = np.einsum("skc,skc->sc", left[..., by_row], right[..., by_column])
+        return np.asarray(products + self._kept("offset")[:, columns[by_column]])
+
+    def _summary_at(self, rows: Any, columns: Any, interval: float | None, noisy: bool) -> list[NDArray[Any]]:
+        rng, noise = np.random.default_rng(self._run.seed), self._kept("noise")
+
+        def draws_of(block: slice) -> NDArray[Any]:
+            signal = self._signal_at(rows[block], columns[block])
+            if not (noisy and interval):
+                return signal
+            # Opposite pairs of errors leave the mean as it is without them.
+            errors = noise[:, columns[block]] * rng.standard_normal(signal.shape, np.float32)
+            return np.concatenate([signal + errors, signal - errors])
+
+        arrays = summarised(draws_of, len(rows), 10 * len(noise), interval)
+        return [self._centre[columns] + self._scale[columns] * array for array in arrays]
+
+    def _judged(self) -> Mapping[str, np.ndarray]:
+        traces = {str(name): draws.values for name, draws in self._posterior.items()}
+        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
+
+    def _mixing_advice(self) -> str:
+        return "Use method='gibbs', or run longer." if self.method == "nuts" else super()._mixing_advice()
+
+    def _model_checks(self) -> Iterator[Check]:
+        matrix, noise = self._matrix, self._kept("noise")
+        if not (np.isfinite(noise).all() and np.isfinite(self._kept("right")).all()):
+            yield Check("draws", "failure", "some are not finite. Check the priors, or turn on JAX's 64 bits.")
+        if np.ndim(self.model.scale):
+            return
+        if "noise_scale" in self._posterior and noise.mean() < 2 * LEAST_NOISE:
+            advice = "If the columns have large means, use center=True."
+            yield Check(
+                "noise",
+                "notice",
+                f"under {2 * LEAST_NOISE:g} of the data's scale, where its default prior ends. {advice}",
+            )
+        spreads = np.sqrt(
+            matrix.column_means((matrix.values - matrix.column_means(matrix.values)[matrix.cell_columns]) ** 2)
+        )
+        if spreads.max() > _MOST_UNEVEN * np.median(spreads) > 0:
+            widest, ratio = matrix.columns[spreads.argmax()], spreads.max() / np.median(spreads)
+            found = f"column {widest!r} varies {ratio:.0f} times as much as most"
+            yield Check(
+                "columns", "notice", f"{found}, and all share one noise scale. If their units differ, standardise them."
+            )
+
+    def _headline(self, count: str) -> tuple[str, dict[str, str]]:
+        """Return the report's title, and its lines on the posterior of the `count` and on the other numbers."""
+        matrix = self._matrix
+        title = (
+            f"{type(self.model).__name__} fitted to {some(matrix.shape[0], 'row')} × {some(matrix.shape[1], 'column')}"
+        )
+        if missing := matrix.shape[0] * matrix.shape[1] - len(matrix.values):
+            title += f", with {some(missing, 'cell')} missing"
+        chances = pd.Series(self._posterior[count].values.ravel()).value_counts(normalize=True)[:4]
+        findings = {
+            count.replace("num_", "").capitalize(): f"{', '.join(f'{k} ({p:.0%})' for k, p in chances.items())}."
+        }
+        means = {
+            name: draws.values.mean() for name, draws in self._posterior.items() if name != count and draws.ndim == 2
+        }
+        if means:
+            findings["Learned"] = f"{', '.join(f'{name} {number(mean)}' for name, mean in means.items())}."
+        return title, findings
+
+    def _log_likelihood_bytes(self) -> float:
+        return 4.0 * len(self._kept("noise")) * len(self._matrix.values)
+
+    def _make_groups(self, name: str, seed: int) -> Groups:
+        if name == "prior":
+            return self._prior_groups(seed)
+        matrix, noise, rng = self._matrix, self._kept("noise"), np.random.default_rng(seed)
+        check_request(f"the {name} group", 4.0 * len(noise) * len(matrix.values), "use log_density() or sample(n)")
+        values = np.empty((len(noise), len(matrix.values)), np.float32 if name == "log_likelihood" else float)
+        for block in blocks(len(matrix.values), 10 * len(noise)):
+            columns = matrix.cell_columns[block]
+            means = self._centre[columns] + self._scale[columns] * self._signal_at(matrix.cell_rows[block], columns)
+            spreads = self._scale[columns] * noise[:, columns]
+            if name == "log_likelihood":
+                values[:, block] = (
+                    -(((matrix.values[block] - means) / spreads) ** 2 + np.log(2 * np.pi * spreads**2)) / 2
+                )
+            else:
+                values[:, block] = rng.normal(means, spreads)
+        return {name: kept_group(self._groups["raw"], values, "cell", np.arange(len(matrix.values)))}
+
+    def _prior_groups(self, seed: int) -> dict[str, xr.Dataset]:
+        matrix, learned = self._matrix, sorted(self.model._hyperparameters.priors)
+        check_request(
+            "the prior predictive", 8.0 * _NUM_PRIOR_DRAWS * np.prod(matrix.shape), "fit fewer rows or columns"
+        )
+        predictive = Predictive(self.model, num_samples=_NUM_PRIOR_DRAWS, return_sites=[*learned, "x"])
+        drawn = {name: np.asarray(v)[None] for name, v in predictive(jax.random.key(seed), shape=matrix.shape).items()}
+        cells = drawn.pop("x")[..., matrix.cell_rows, matrix.cell_columns]
+        replicates = draws_dataset({"x": (("cell",), cells)}, cell=np.arange(len(matrix.values)))
+        return {"prior": draws_dataset(drawn), "prior_predictive": replicates}

@@ -1,0 +1,142 @@
+"""What the low-rank models find, under each engine."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from fitting import STANDARD_ERRORS, quiet_fit, short_fit
+from matrices import hidden, low_rank
+from numpyro.diagnostics import effective_sample_size
+from scipy import sparse, stats
+
+import npbayes as npb
+from npbayes.models.factors import alignment, rank, variational
+from npbayes.models.factors.scoring import conditionals
+from npbayes.models.matrix.definition import Product
+
+MODELS = {
+    "svd": npb.ShrinkageSVD(),
+    "multiplicative": npb.InfiniteFactorAnalysis(),
+    "cumulative": npb.InfiniteFactorAnalysis(shrinkage="cumulative"),
+}
+slow = pytest.mark.slow
+NAMES = ["svd", "multiplicative", pytest.param("cumulative", marks=slow)]
+
+
+def likeliest_rank(fit):
+    return np.bincount(fit._posterior["rank"].values.ravel()).argmax()
+
+
+@pytest.mark.parametrize("method", ["gibbs", pytest.param("svi", marks=slow)])
+@pytest.mark.parametrize("name", NAMES)
+def test_the_rank_is_found_and_noise_has_none(name, method):
+    for truth in (5, 0):
+        assert likeliest_rank(short_fit(MODELS[name], low_rank(0, 100, 20, truth)[0], method=method)) == truth
+
+
+@slow
+@pytest.mark.parametrize("name", ["svd", "multiplicative"])
+def test_the_truncation_grows_and_intervals_cover_hidden_cells(name):
+    x = low_rank(0, 150, 60, 22)[0]
+    given, gaps = hidden(x, share=0.2)
+    fit = short_fit(MODELS[name], given)
+    assert fit.model.truncation > 22
+    assert "truncation" not in fit.diagnose().warning
+    _, lower, upper = fit.impute(0.9)
+    assert 0.87 <= ((lower <= x) & (x <= upper)).to_numpy()[gaps].mean() <= 0.93
+
+
+@slow
+def test_a_truncation_that_binds_is_reported():
+    fit = short_fit(npb.ShrinkageSVD(truncation=2), low_rank(0, 100, 20, 5)[0], method="svi")
+    assert "it binds" in fit.diagnose().warning
+    assert "truncation=4" in fit.diagnose().warning
+
+
+@pytest.mark.parametrize("name", ["multiplicative", pytest.param("svd", marks=slow)])
+def test_gibbs_and_nuts_agree(name):
+    x, means, errors = hidden(low_rank(0, 20, 4, 1)[0])[0], [], []
+    for method in ("gibbs", npb.NUTS(target_accept_prob=0.9, max_tree_depth=7)):
+        fit = quiet_fit(type(MODELS[name])(truncation=2), x, method=method, num_chains=2, num_samples=1500)
+        left, right, noise = (fit._groups["raw"][name].values.astype(float) for name in ("left", "right", "noise"))
+        if name == "svd":
+            draws = np.concatenate([(left.swapaxes(2, 3) @ right)[:, :, 0], noise[..., :1]], -1)
+        else:
+            draws = (right.swapaxes(2, 3) @ right + noise[..., None] ** 2 * np.eye(4))[..., *np.triu_indices(4)]
+        sizes = effective_sample_size(draws)
+        assert sizes.min() > 100
+        means.append(draws.mean((0, 1)))
+        errors.append(draws.std((0, 1)) / np.sqrt(sizes))
+    assert np.max(np.abs(np.subtract(*means)) / np.hypot(*errors)) < STANDARD_ERRORS
+
+
+@slow
+def test_a_sparse_matrix_is_its_stored_cells():
+    x, signal = low_rank(0, 400, 300, 2)
+    given, gaps = hidden(x, share=0.9)
+    fit = short_fit(npb.ShrinkageSVD(), sparse.coo_array((x[~gaps], np.nonzero(~gaps)), x.shape))
+    assert likeliest_rank(fit) == 2
+    assert np.sqrt(np.mean((fit.reconstruct() - signal) ** 2)) < 0.45
+    assert short_fit(npb.ShrinkageSVD(), given).singular_values().equals(fit.singular_values())
+
+
+@slow
+@pytest.mark.parametrize("name", ["svd", "multiplicative"])
+def test_no_variational_step_lowers_the_bound(name):
+    problem = MODELS[name]._bind(hidden(low_rank(0, 30, 8, 2)[0])[0])
+    with jax.enable_x64(True):
+        q, bounds = variational._near(*problem._start(np.zeros(2, int))), []
+        for _ in range(40):
+            q, bound = variational._climbed(problem._target, q, 1)
+            bounds.append(float(bound))
+    assert np.diff(bounds).min() > -1e-6
+    assert bounds[-1] > bounds[0] + 1
+
+
+def test_a_factor_that_takes_over_one_columns_noise_adds_no_rank():
+    loadings, noise = np.vstack([np.random.default_rng(0).normal(size=(2, 12)), np.zeros(12)]), np.ones(12)
+    plain = rank.of_covariance(Product(None, loadings.copy(), noise.copy()), 1200.0)
+    loadings[2, 0], noise[0] = 0.99**0.5, 0.1
+    assert plain["rank"] == rank.of_covariance(Product(None, loadings, noise), 1200.0)["rank"] == 2
+
+
+def test_rows_are_scored_with_their_gaps_and_scores_integrated_out():
+    rng = np.random.default_rng(0)
+    loadings, noise, mean = rng.normal(size=(2, 5)), rng.uniform(0.5, 2, 5), rng.normal(size=5)
+    x, covariance = hidden(rng.normal(size=(12, 5)), share=0.2)[0], loadings.T @ loadings + np.diag(noise**2)
+    ((densities, scores),) = conditionals(x, loadings[None], noise[None], mean[None])
+    for row, density, score in zip(x, densities, scores, strict=True):
+        seen = ~np.isnan(row)
+        own = covariance[seen][:, seen]
+        assert density == pytest.approx(stats.multivariate_normal(mean[seen], own).logpdf(row[seen]))
+        np.testing.assert_allclose(score, loadings[:, seen] @ np.linalg.solve(own, (row - mean)[seen]))
+
+
+def test_alignment_undoes_rotations_and_changes_no_product():
+    simple = np.kron(np.diag([3.0, 2.0, 1.0]), np.ones(4))
+    draws = stats.ortho_group(3, seed=0).rvs(20) @ simple
+    turns = alignment.rotations(draws, np.ones((20, 12)), 3)
+    np.testing.assert_allclose(turns @ draws, np.broadcast_to(simple, draws.shape), atol=1e-4)
+    np.testing.assert_allclose(turns.swapaxes(1, 2) @ turns @ draws, draws, atol=1e-8)
+
+
+def test_the_factor_models_results_carry_each_columns_units():
+    units = pd.Series(10.0 ** np.linspace(-4, 6, 20), [f"c{j}" for j in range(20)])
+    table = pd.DataFrame(low_rank(0, 100, 20, 5)[0], columns=units.index)
+    plain, fit = (short_fit(npb.InfiniteFactorAnalysis(), x) for x in (table, (table + 50) * units))
+    np.testing.assert_allclose(fit.covariance() / np.outer(units, units), plain.covariance(), atol=0.3)
+    np.testing.assert_allclose(plain.correlation(), table.corr(), atol=0.15)
+    np.testing.assert_allclose(np.diag(fit.correlation()), 1, rtol=1e-4)
+    mean, lower, upper = fit.covariance(0.9, columns=["c3", "c1"])
+    np.testing.assert_allclose(mean, fit.covariance().loc[["c3", "c1"], ["c3", "c1"]], rtol=1e-4)
+    assert ((lower < mean) & (mean < upper)).all(axis=None)
+    assert fit.loadings().shape == (20, 5)
+    np.testing.assert_allclose(plain.transform(table), plain.transform(), atol=0.25)
+    explained = plain.transform() @ plain.loadings().T + table.mean()
+    assert np.sqrt(np.mean((explained - plain.reconstruct()) ** 2)) < 0.3
+
+
+def test_singular_values_are_those_of_the_reconstructions():
+    fit = short_fit(npb.ShrinkageSVD(), 7 * low_rank(0, 100, 20, 5)[0])
+    products = fit._kept("left").swapaxes(1, 2) @ fit._kept("right") * fit.model.scale
+    np.testing.assert_allclose(fit.singular_values()[:6], np.linalg.svd(products)[1].mean(0)[:6], rtol=1e-3)

@@ -1,7 +1,7 @@
 """The low-rank models on two real tables, beside soft-impute, scikit-learn and infinitefactor.
 
-Run with ``python benchmarks/factors.py FOLDER``. The folder holds bfi.csv (from the R package psych) and golub.csv.gz
-(from multtest, transposed, with a first column `label`).
+Run with ``python benchmarks/factors.py FOLDER [sweeps] [mixing] [imputation]``. The folder holds bfi.csv (from the R
+package psych) and golub.csv.gz (from multtest, transposed, with a first column `label`).
 """
 
 import argparse
@@ -77,10 +77,9 @@ def compare_mixing(x: np.ndarray) -> None:
     model, entries = npb.InfiniteFactorAnalysis(truncation=NUM_FACTORS), np.triu_indices(x.shape[1])
     timed_fit(model, x, num_chains=1, num_warmup=0, num_samples=1)
     fit, seconds, _ = timed_fit(model, x, num_chains=1, num_warmup=500, num_samples=2000)
-    right, noise = fit._kept("right"), fit._kept("noise")
-    draws = right.swapaxes(1, 2) @ right + noise[..., None] ** 2 * np.eye(x.shape[1])
+    draws = fit._kept("covariance")
     ours = np.quantile(bulk_ess(draws[None, :, *entries]), [0.5, 0]) / seconds
-    print(f"  {x.shape}: {ours[0]:.1f} and {ours[1]:.1f} ESS/s, from {len(draws)} kept draws in {seconds:.1f} s")
+    print(f"  {x.shape}: {ours[0]:.1f} and {ours[1]:.1f} ESS/s, from {len(draws)} draws in {seconds:.1f} s")
     if has_r_package("infinitefactor"):
         seconds, numbers = run_r("infinitefactor.R", ["covariances", NUM_FACTORS, 2500], x)
         theirs = np.quantile(bulk_ess(numbers.reshape(1, -1, *draws.shape[1:])[..., *entries]), [0.5, 0]) / seconds
@@ -90,18 +89,21 @@ def compare_mixing(x: np.ndarray) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    bfi = pd.read_csv(folder / "bfi.csv").filter(regex=r"^[ACENO]\d$").to_numpy(float)
-    golub = pd.read_csv(folder / "golub.csv.gz").drop(columns="label").to_numpy(float)
+    parser.add_argument("parts", nargs="*", default=["sweeps", "mixing", "imputation"])
+    options = parser.parse_args()
+    bfi = pd.read_csv(options.folder / "bfi.csv").filter(regex=r"^[ACENO]\d$").to_numpy(float)
+    golub = pd.read_csv(options.folder / "golub.csv.gz").drop(columns="label").to_numpy(float)
     describe_machine()
     rng, complete = np.random.default_rng(0), bfi[~np.isnan(bfi).any(1)]
-    print("Sweeps on golub, and on ten noisy copies of its columns:")
-    compare_sweeps(golub, 200)
-    compare_sweeps(rng.normal(np.tile(golub, 10), 0.3), 30)
-    print("Effective draws on bfi's complete rows, and on ten times as many normal rows like them:")
-    compare_mixing(complete)
-    compare_mixing(rng.multivariate_normal(complete.mean(0), np.cov(complete.T), 10 * len(complete)))
-    for name, table in {"golub": golub, "bfi": bfi}.items():
+    if "sweeps" in options.parts:
+        print("Sweeps on golub, and on ten noisy copies of its columns:")
+        compare_sweeps(golub, 200)
+        compare_sweeps(rng.normal(np.tile(golub, 10), 0.3), 30)
+    if "mixing" in options.parts:
+        print("Effective draws on bfi's complete rows, and on ten times as many normal rows like them:")
+        compare_mixing(complete)
+        compare_mixing(rng.multivariate_normal(complete.mean(0), np.cov(complete.T), 10 * len(complete)))
+    for name, table in {"golub": golub, "bfi": bfi}.items() if "imputation" in options.parts else ():
         print(f"{name}, RMSE with a tenth of the cells hidden:")
         compare_imputations(table, with_iterative=name == "bfi")
 

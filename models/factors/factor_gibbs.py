@@ -20,6 +20,7 @@ from npbayes.priors.logspace import draw_log_gamma
 LOCAL_FREEDOM = 3.0
 NOISE_SHAPE = 2.0
 _NUM_OFFERS = 4
+_MOST_COLUMNS_TO_RECORD = 50
 
 
 class State(NamedTuple):
@@ -98,6 +99,8 @@ class FactorTarget:
 
     def describe(self, product: Product) -> dict[str, Array]:
         found = rank.of_covariance(product, self.cells.mask.sum())
+        if len(product.noise) <= _MOST_COLUMNS_TO_RECORD:  # on a long table, few draws' matrices can be kept
+            found["covariance"] = product.right.T @ product.right + jnp.diag(product.noise**2)
         return found | {"total_log_likelihood": log_likelihood(self.cells, product), "column_noise": product.noise}
 
 

@@ -11,12 +11,12 @@ from scipy.special import logsumexp
 
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.diagnostics import Check
+from npbayes.inference.intervals import labelled, spread_evenly, summarised
 from npbayes.inference.result import Groups, check_request
 from npbayes.inference.serialization import coordinate, registered
 from npbayes.models.factors.alignment import rotations
 from npbayes.models.factors.scoring import conditionals
 from npbayes.models.matrix.groups import kept_group
-from npbayes.models.matrix.intervals import labelled, spread_evenly, summarised
 from npbayes.models.matrix.result import MatrixFit
 
 if TYPE_CHECKING:
@@ -149,6 +149,18 @@ class FactorFit(LowRankFit):
     def _second_moments(self, interval: float | None, columns: Any, as_correlation: bool) -> Any:
         places = positions_of(columns, self._matrix.columns)
         check_request("the matrix", 32.0 * len(places) ** 2, "choose some with columns=")
+        if "covariance" in self._groups["raw"]:
+            draws = self._kept("covariance")[:, places[:, None], places]
+            if as_correlation:
+                spreads = np.sqrt(np.diagonal(draws, 0, 1, 2))
+                draws = draws / spreads[:, None] / spreads[..., None]
+            arrays = summarised(lambda block: draws[:, block], len(places), draws[:, 0].size, interval)
+        else:
+            arrays = self._moments_from_loadings(places, interval, as_correlation)
+        units, labels = np.ones(1) if as_correlation else self._scale[places], self._matrix.columns[places]
+        return labelled([array * np.outer(units, units) for array in arrays], labels, labels)
+
+    def _moments_from_loadings(self, places: NDArray[Any], interval: float | None, as_correlation: bool) -> list[Any]:
         right, noise = self._kept("right")[..., places], self._kept("noise")[:, places]
         spreads = np.sqrt(np.sum(right**2, 1) + noise**2) if as_correlation else np.ones_like(noise)
         right, noise = right / spreads[:, None], noise / spreads
@@ -158,13 +170,10 @@ class FactorFit(LowRankFit):
                 right[..., block].swapaxes(1, 2) @ right + (places[block, None] == places) * noise[:, None] ** 2
             )
 
-        if interval is None:
-            flat = right.reshape(-1, len(places))
-            arrays = [(flat.T @ flat).astype(float) / len(right) + (places[:, None] == places) * np.mean(noise**2, 0)]
-        else:
-            arrays = summarised(draws_of, len(places), noise.size, interval)
-        units, labels = np.ones(1) if as_correlation else self._scale[places], self._matrix.columns[places]
-        return labelled([array * np.outer(units, units) for array in arrays], labels, labels)
+        if interval is not None:
+            return summarised(draws_of, len(places), noise.size, interval)
+        flat = right.reshape(-1, len(places))
+        return [(flat.T @ flat).astype(float) / len(right) + (places[:, None] == places) * np.mean(noise**2, 0)]
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         loadings = self.loadings(standardised=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.models.matrix.intervals import blocks
+from npbayes.inference.intervals import blocks
 
 
 def conditionals(

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from npbayes.inference.diagnostics import Check
+from npbayes.inference.intervals import labelled, spread_evenly, summarised
 from npbayes.inference.serialization import registered
 from npbayes.models.features.alignment import Alignment
 from npbayes.models.features.coefficients import Coefficients
 from npbayes.models.features.scoring import annealed
-from npbayes.models.matrix.intervals import labelled, spread_evenly, summarised
 from npbayes.models.matrix.result import MatrixFit
 
 if TYPE_CHECKING:

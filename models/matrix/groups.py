@@ -22,6 +22,8 @@ def engine_groups(draws: Draws, matrix: Matrix, posterior: dict[str, Any], trunc
     arrays = {
         name: (("chain", "kept", *dims), draws[name][:, : len(kept)]) for name, dims in KEPT.items() if name in draws
     }
+    if "covariance" in draws:
+        arrays["covariance"] = ("chain", "draw", "column", "other_column"), draws["covariance"]
     statistics: dict[str, Any] = {name: draws[name] for name in (*STATISTICS, *_OWN_STATISTICS) if name in draws}
     if "strengths" in draws:
         statistics["strengths"] = ("direction",), draws["strengths"]

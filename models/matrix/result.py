@@ -16,10 +16,10 @@ from npbayes.datasets.matrices import Matrix
 from npbayes.datasets.tables import read_like
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
+from npbayes.inference.intervals import blocks, labelled, summarised
 from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
 from npbayes.models.matrix.definition import LEAST_NOISE
 from npbayes.models.matrix.groups import kept_group, matrix_of
-from npbayes.models.matrix.intervals import blocks, labelled, summarised
 from npbayes.priors.checks import check_count
 
 _NUM_PRIOR_DRAWS = 50

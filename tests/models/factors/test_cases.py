@@ -130,6 +130,8 @@ def test_the_factor_models_results_carry_each_columns_units():
     mean, lower, upper = fit.covariance(0.9, columns=["c3", "c1"])
     np.testing.assert_allclose(mean, fit.covariance().loc[["c3", "c1"], ["c3", "c1"]], rtol=1e-4)
     assert ((lower < mean) & (mean < upper)).all(axis=None)
+    from_loadings = plain._moments_from_loadings(np.arange(20), 0.9, as_correlation=True)  # the way of wide tables
+    np.testing.assert_allclose(from_loadings, plain.correlation(0.9), atol=1e-4)
     assert fit.loadings().shape == (20, 5)
     np.testing.assert_allclose(plain.transform(table), plain.transform(), atol=0.25)
     explained = plain.transform() @ plain.loadings().T + table.mean()

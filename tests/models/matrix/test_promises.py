@@ -83,7 +83,7 @@ def test_arviz_and_storage(fit, tmp_path):
 def test_units_change_nothing_but_the_units(fit):
     other = short_fit(type(fit.model)(), TABLE * 2.0**-20)
     assert np.abs(other.reconstruct() * 2**20 - fit.reconstruct()).mean(axis=None) < 0.2
-    shift = other.log_density(WHOLE[:20] * 2.0**-20) - fit.log_density(WHOLE[:20])
+    shift = other.log_density(WHOLE * 2.0**-20) - fit.log_density(WHOLE)
     assert shift.mean() == pytest.approx(36 * 20 * np.log(2), abs=0.2)
 
 

@@ -1,6 +1,7 @@
 """How often the feature and factor models find a known truth, how well their intervals cover, and how the IBP scales.
 
-Run with ``python benchmarks/recovery.py [patterns] [ranks] [coverage] [rows]``. All but the last use the defaults.
+Run with ``python benchmarks/recovery.py [patterns] [ranks] [coverage] [rows]``. All but the last use the defaults,
+but `ranks` runs one chain and not four.
 """
 
 import argparse
@@ -8,7 +9,6 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 from harness import describe_machine, timed_fit
 
 import npbayes as npb
@@ -18,8 +18,8 @@ make = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "tests/m
 
 
 def report(label: str, runs: list, successes: list[bool]) -> None:
-    seconds, num_ok = np.median([run.seconds for run in runs]), sum(run.value.diagnose().ok for run in runs)
-    print(f"{label}: {sum(successes)} of {len(runs)}; {num_ok} reports ok; a fit takes {seconds:.1f} s", flush=True)
+    num_ok = sum(run.value.diagnose().ok for run in runs)
+    print(f"{label}: {sum(successes)} of {len(runs)}; {num_ok} reports ok", flush=True)
 
 
 def patterns() -> None:
@@ -32,7 +32,7 @@ def patterns() -> None:
 def ranks() -> None:
     for model in (npb.ShrinkageSVD(), npb.InfiniteFactorAnalysis()):
         for num_columns, rank in [(20, 5), (50, 10), (100, 15), (50, 0)]:
-            runs = [timed_fit(model, make.low_rank(s, 100, num_columns, rank)[0], seed=s) for s in SEEDS]
+            runs = [timed_fit(model, make.low_rank(s, 100, num_columns, rank)[0], seed=s, num_chains=1) for s in SEEDS]
             report(
                 f"{type(model).__name__}, rank {rank} in {num_columns} columns",
                 runs,

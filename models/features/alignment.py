@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 _LEAST_COSINE = 0.5
 _LEAST_AGREEMENT = 0.9
 _LEAST_PRESENCE = 0.5
+_MOST_SPREADS_BELOW = 5.0
 
 
 class Alignment(NamedTuple):
@@ -19,11 +20,15 @@ class Alignment(NamedTuple):
     agreeing: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, features: NDArray[Any], probabilities: NDArray[Any], best_chain: int, signed: bool) -> "Alignment":
+    def of(cls, features: NDArray[Any], probabilities: NDArray[Any], scores: NDArray[Any], signed: bool) -> "Alignment":
         """Take (chain, draw, slot, ...) arrays. Keep the features that half of the agreeing chains' draws have.
 
-        A chain agrees if its features match the best chain's nearly as well as that chain's own draws do.
+        `scores` are the draws' log-likelihoods less the cost of naming each row's features, so that spare features do
+        not pay. A chain agrees if it scores much as the best does, and matches its features nearly as well as its own
+        draws do.
         """
+        best_chain = int(scores.mean(1).argmax())
+        rivals = scores.mean(1) >= scores[best_chain].mean() - _MOST_SPREADS_BELOW * scores[best_chain].std()
         shape, counts = probabilities.shape[:2], np.count_nonzero(probabilities[best_chain], axis=1)
         flat, chances = features.reshape(-1, *features.shape[2:]), probabilities.reshape(-1, probabilities.shape[2])
         typical = np.flatnonzero(counts == np.sort(counts)[len(counts) // 2])[-1]
@@ -38,7 +43,7 @@ class Alignment(NamedTuple):
         shares = np.take_along_axis(chances, slots, 1) * (cosines != 0)
         importance = shares[own].mean(0) * np.sum(reference**2, 1)
         fits = (np.abs(cosines) @ importance).reshape(shape).mean(1)
-        agreeing = fits >= _LEAST_AGREEMENT * fits[best_chain]
+        agreeing = rivals & (fits >= _LEAST_AGREEMENT * fits[best_chain])
         used = np.repeat(agreeing, shape[1])
         kept = np.flatnonzero(np.mean(cosines[used] != 0, 0) >= _LEAST_PRESENCE)
         kept = kept[np.argsort(-shares[used].mean(0)[kept], kind="stable")]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import logsumexp, softmax
+from scipy.special import entr, logsumexp, softmax
 
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.intervals import labelled, spread_evenly, summarised
@@ -92,8 +92,9 @@ class FeatureFit(MatrixFit):
     @cached_property
     def _alignment(self) -> Alignment:
         raw, likelihoods = self._groups["raw"], self._groups["sample_stats"]["total_log_likelihood"].values
-        best = int(likelihoods.mean(1).argmax())
-        return Alignment.of(raw["right"].values, raw["probabilities"].values, best, self.model._weighted)
+        chances, likelihoods = raw["probabilities"].values, likelihoods[:, raw["kept"].values]
+        scores = likelihoods - self._matrix.shape[0] * (entr(chances) + entr(np.maximum(1 - chances, 0))).sum(2)
+        return Alignment.of(raw["right"].values, chances, scores, self.model._weighted)
 
     @property
     def _used(self) -> NDArray[np.bool_]:

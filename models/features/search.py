@@ -116,6 +116,22 @@ def _untangle(key: Array, target: Target, q: Approximation, k: Array, other: Arr
     return _with_slot(q, k, chances, chances)
 
 
+def _recentre(key: Array, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
+    """Remove feature k, and take the complements of those that add up to the intercept which the rows then need.
+
+    Several features can be upside down at once, with a spare one making up the constant. No single change mends that.
+    """
+    if target.weighted:
+        return _remove(key, target, q, k, other)
+    chances = q.chances.at[k].set(0)
+    design = jnp.vstack([chances, jnp.ones(len(q.x))])
+    fitted = jnp.linalg.solve(design @ design.T + jnp.eye(len(design)), design @ q.x)
+    features, intercept = fitted[:-1], fitted[-1]
+    shares = jnp.linalg.solve(features @ features.T + 1e-3 * jnp.eye(len(features)), -features @ intercept)
+    chances = jnp.where(shares[:, None] > 0.5, 1 - chances, chances)
+    return q._replace(chances=chances, means=chances)
+
+
 def _with_slot(q: Approximation, k: Array, chances: Any, means: Any) -> Approximation:
     return q._replace(chances=q.chances.at[k].set(chances), means=q.means.at[k].set(means))
 
@@ -123,12 +139,12 @@ def _with_slot(q: Approximation, k: Array, chances: Any, means: Any) -> Approxim
 @jax.jit
 def _tried(key: Key, target: Target, q: Approximation) -> Approximation:
     """Make a batch of trials. The last changes nothing, and so only takes the best one further."""
-    changes = [partial(change, target=target) for change in (_add, _remove, _untangle)]
+    changes = [partial(change, target=target) for change in (_add, _remove, _untangle, _recentre)]
 
     def trial(turn: Array, best: Approximation) -> Approximation:
         keys, used = jax.random.split(jax.random.fold_in(key, turn), 4), best.counts > 0
         is_last, order = turn == _TRIALS_AT_ONCE - 1, jnp.argsort(jax.random.uniform(keys[0], used.shape) - 2 * used)
-        which = jnp.where(is_last, len(changes), jax.random.choice(keys[1], jnp.array([0, 1, 2, 2])))
+        which = jnp.where(is_last, len(changes), jax.random.choice(keys[1], jnp.array([0, 1, 2, 2, 3])))
         branches = [
             lambda c=change: c(keys[2], q=best, k=order[0], other=order[min(1, len(order) - 1)]) for change in changes
         ]

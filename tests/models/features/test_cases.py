@@ -16,7 +16,7 @@ CORNERS = corner_patterns()
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("method", ["gibbs", "svi", pytest.param("nuts", marks=slow)])
+@pytest.mark.parametrize("method", ["gibbs", "svi", pytest.param(npb.NUTS(max_tree_depth=5), marks=slow, id="nuts")])
 def test_four_patterns_are_found(method):
     x, held = images(0, CORNERS, 100)
     fit = short_fit(npb.IBPFeatures(), x, method=method)
@@ -82,7 +82,9 @@ def test_alignment_undoes_order_and_sign_and_leaves_out_a_chain_that_differs():
     truth, orders = np.eye(3, 9), np.array([[rng.permutation(3) for _ in range(10)] for _ in range(3)])
     features = truth[orders] * rng.choice([-1, 1], (3, 10, 3, 1))
     features[2] = np.roll(features[2], 2, -1)
-    found = Alignment.of(features, np.array([0.5, 0.3, 0.1])[orders], 0, signed=True)
+    chances, scores = np.array([0.5, 0.3, 0.1])[orders], rng.normal([[1], [0], [0]], 0.5, (3, 10))
+    assert Alignment.of(features, chances, scores - [[0], [50], [0]], signed=True).agreeing.sum() == 1
+    found = Alignment.of(features, chances, scores, signed=True)
     assert found.agreeing.tolist() == [True, True, False]
     np.testing.assert_array_equal(found.ordered(features.reshape(30, 3, 9)), [truth] * 20 + [0 * truth] * 10)
 

@@ -30,10 +30,10 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
     return Timed(value, time.perf_counter() - wall, time.process_time() - cpu)
 
 
-def timed_fit(model: Any, data: Any, **options: Any) -> Timed:
+def timed_fit(model: Any, *data: Any, **options: Any) -> Timed:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", npb.DiagnosticWarning)
-        return timed(npb.fit, model, data, progress_bar=False, **options)
+        return timed(npb.fit, model, *data, progress_bar=False, **options)
 
 
 def describe_machine() -> None:

@@ -42,9 +42,10 @@ def scanned_sweeps(key: Array, x: Array, by_size: Array) -> Array:
 def numba_against_jax() -> None:
     x = (npb.datasets.galaxies().to_numpy() / 1000 - 20) / np.sqrt(2)
     prior, plan = loop.make_prior(loop.FULL, MEAN_PRECISION, FREEDOM, *x.shape), np.zeros(NUM_SWEEPS, np.int64)
-    table, work, queue = loop.buffers(prior, *x.shape)
+    buffers, openings = loop.buffers(prior, len(x)), np.ones(len(x) + 1)
+    table, work, queue = buffers
     runs = {
-        "Numba": lambda: loop.sweep(0, prior, table, x, np.zeros(len(x), np.int64), 1.0, 0.0, plan, work, queue),
+        "Numba": lambda: loop.sweep(0, prior, table, x, np.zeros(len(x), np.int64), openings, 0.0, plan, work, queue),
         "lax.scan": lambda: np.asarray(scanned_sweeps(jax.random.key(0), x[:, 0], prior.by_size)),
     }
     costs = {name: min(timed(run).seconds for _ in range(4)) / NUM_SWEEPS / len(x) * 1e9 for name, run in runs.items()}

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from npbayes.datasets.tables import LARGEST_VALUE, read_table
+from npbayes.datasets.tables import LARGEST_VALUE, read_frame, read_table, refuse_counters
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def read_matrix(data: Any, *, takes_sparse: bool = False) -> Matrix:
     if takes_sparse and sparse.issparse(data):
         matrix = _from_sparse(sparse.coo_array(data))
     else:
-        table = read_table(data, gaps=True)
+        frame, _ = read_frame(data, "data")
+        refuse_counters(frame, "or insist by passing data.to_numpy()")
+        table = read_table(frame, gaps=True)
         places = np.nonzero(~np.isnan(table.values))
         matrix = Matrix(table.values[places], *np.array(places, np.int32), table.rows, table.columns)  # type: ignore[call-arg]
     if not len(matrix.values):

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 LARGEST_VALUE = 1e100
+_LEAST_ROWS_OF_A_COUNTER = 20
 
 
 class Labelled(Protocol):
@@ -25,18 +26,19 @@ class Table:
     columns: pd.Index
     flat: bool
 
-    def like(self, values: NDArray[Any]) -> pd.DataFrame | pd.Series:
-        """Give new rows this table's column names and form."""
-        if self.flat:
-            return pd.Series(values[:, 0], name=self.columns[0])
-        return pd.DataFrame(values, columns=self.columns)
-
 
 def read_table(data: Any, argument: str = "data", *, gaps: bool = False) -> Table:
     """Read a data frame, series, array, list or dict of columns. Errors call it `argument`.
 
     Missing cells become NaN if `gaps` allows them.
     """
+    frame, flat = read_frame(data, argument)
+    columns = [numbers_of(column, f"column {name!r} of {argument}", gaps) for name, column in frame.items()]
+    return Table(np.column_stack(columns), frame.index, frame.columns, flat)
+
+
+def read_frame(data: Any, argument: str) -> tuple[pd.DataFrame, bool]:
+    """Return the data as a pandas table with cells of any kind, and whether they came as one series."""
     labelled = _to_pandas(data, argument)
     flat = isinstance(labelled, pd.Series)
     frame = labelled.to_frame() if flat else labelled
@@ -44,27 +46,56 @@ def read_table(data: Any, argument: str = "data", *, gaps: bool = False) -> Tabl
         raise ValueError(f"{argument} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns")
     if frame.columns.has_duplicates:
         raise ValueError(f"{argument} has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
-    values = np.column_stack([_numbers(v, f"column {name!r} of {argument}", gaps) for name, v in frame.items()])
-    return Table(values, frame.index, frame.columns, flat)
+    if frame.shape[1] == 1 and (marks := set(";\t") & set(str(frame.columns[0])) & set(str(frame.iat[0, 0]))):
+        raise ValueError(f"{argument} has the one column {frame.columns[0]!r}; read the file with sep={min(marks)!r}")
+    return frame, flat
 
 
 def read_like(data: Any, fitted: Labelled, argument: str, *, gaps: bool = False) -> Table:
-    """Read new rows for a fitted table: by column name if both have names, and otherwise by position."""
+    """Read new rows for a fitted table."""
+    return read_table(aligned(data, fitted.columns, argument), argument, gaps=gaps)
+
+
+def aligned(data: Any, columns: pd.Index, argument: str) -> pd.DataFrame | pd.Series:
+    """Put new rows' columns in the fitted order: by name if both have names, and otherwise by position."""
     labelled = _to_pandas(data, argument)
-    if isinstance(labelled, pd.Series) and len(fitted.columns) > 1:
-        if _is_named(labelled.index) and set(fitted.columns) <= set(labelled.index):
+    if isinstance(labelled, pd.Series) and len(columns) > 1:
+        if _is_named(labelled.index) and set(columns) <= set(labelled.index):
             labelled = labelled.to_frame().T
         else:
-            raise ValueError(f"{argument} must be a table with {len(fitted.columns)} columns; write one row as [row]")
+            raise ValueError(f"{argument} must be a table with {len(columns)} columns; write one row as [row]")
     if isinstance(labelled, pd.DataFrame):
-        absent = [name for name in fitted.columns if name not in labelled.columns]
+        absent = [name for name in columns if name not in labelled.columns]
         if _is_named(labelled.columns) and not absent:
-            labelled = labelled[list(fitted.columns)]
-        elif _is_named(labelled.columns) and _is_named(fitted.columns):
+            labelled = labelled[list(columns)]
+        elif _is_named(labelled.columns) and _is_named(columns):
             raise ValueError(f"{argument} lacks the fitted column {absent[0]!r}; it has {list(labelled.columns)}")
-        elif labelled.shape[1] != len(fitted.columns):
-            raise ValueError(f"{argument} has {labelled.shape[1]} columns, and the fitted data {len(fitted.columns)}")
-    return read_table(labelled, argument, gaps=gaps)
+        elif labelled.shape[1] != len(columns):
+            raise ValueError(f"{argument} has {labelled.shape[1]} columns, and the fitted data {len(columns)}")
+    return labelled
+
+
+def refuse_counters(frame: pd.DataFrame, insist: str) -> None:
+    """Refuse a named column of integers that numbers the rows, as a saved index does. Empty rows do not hide one."""
+    for name, column in frame.items():
+        is_whole = column.dtype.kind in "iu" or (column.dtype.kind == "f" and column.hasnans)
+        if is_whole and isinstance(name, str) and column.count() >= _LEAST_ROWS_OF_A_COUNTER:
+            ordered = np.sort(column.dropna().to_numpy(float))
+            if (np.diff(ordered) == 1).all():
+                raise ValueError(
+                    f"column {name!r} of data counts from {ordered[0]:.0f} to {ordered[-1]:.0f}, so it looks like an "
+                    f"identifier; drop it or make it the index, {insist}"
+                )
+
+
+def by_position(values: Any, rows: pd.Index, argument: str) -> pd.Series:
+    """Read one value for each of the rows. A series with another index is refused, since it could be out of order."""
+    column, _ = read_frame(values, argument)
+    if column.shape != (len(rows), 1):
+        raise ValueError(f"{argument} must have one value for each of {len(rows):,} rows, not the shape {column.shape}")
+    if _is_named(column.index) and _is_named(rows) and not column.index.equals(rows):
+        raise ValueError(f"{argument} has another index than the rows; align them, or pass {argument}.to_numpy()")
+    return column.iloc[:, 0].set_axis(rows)
 
 
 def positions_of(names: Any, columns: pd.Index) -> NDArray[np.int64]:
@@ -97,18 +128,20 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
         array = np.atleast_1d(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data))
     except ValueError as error:
         raise ValueError(f"the rows of {argument} differ in length") from error
+    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
+        array = np.array(data, object)  # NumPy would write numbers and gaps among text as text
     if array.ndim > 2:
         raise ValueError(f"{argument} must have one or two dimensions, not the shape {array.shape}")
     if array.dtype.names or (array.size and isinstance(array.flat[0], dict)):
         return pd.DataFrame(data)
-    return pd.Series(array) if array.ndim == 1 else pd.DataFrame(array)
+    return (pd.Series(array) if array.ndim == 1 else pd.DataFrame(array)).infer_objects()
 
 
-def _numbers(column: pd.Series, place: str, gaps: bool) -> NDArray[np.float64]:
+def numbers_of(column: pd.Series, place: str, gaps: bool = True) -> NDArray[np.float64]:
     if column.dtype.kind in "mMc":
         raise TypeError(f"{place} holds {column.dtype} values; convert it to real numbers or drop it")
     if isinstance(column.dtype, pd.CategoricalDtype):
-        raise TypeError(f"{place} is categorical, and only number columns can be fitted; drop it")
+        raise TypeError(f"{place} is categorical, where numbers are needed; convert it or drop it")
     if column.dtype.kind not in "biuf":
         column = _parse_text(column, place)
     values: NDArray[np.float64] = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -127,7 +160,7 @@ def _numbers(column: pd.Series, place: str, gaps: bool) -> NDArray[np.float64]:
 
 def _parse_text(column: pd.Series, place: str) -> pd.Series:
     numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    unreadable = (numbers.isna() & column.notna()).to_numpy()
+    unreadable = (numbers.isna() & column.notna() & (column.astype(str).str.strip() != "")).to_numpy()
     if not unreadable.any():
         return numbers
     value = column[unreadable].iloc[0]
@@ -136,7 +169,7 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
     elif numbers.notna().any():
         advice = "correct it, or read the file with pandas' na_values= option"
     else:
-        advice = "only number columns can be fitted, so drop it"
+        advice = "only number columns can be used here, so drop it"
     raise TypeError(f"{place} holds {value!r} in row {_first(column, unreadable)!r}, which is not a number; {advice}")
 
 

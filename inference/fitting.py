@@ -85,7 +85,10 @@ def fit(
     identity = (problem.identity(), engine.name, settings, astuple(schedule), seed, jax.enable_x64.value)
     store = None if checkpoint is None else Checkpoint(checkpoint, identity)
 
-    with tqdm(disable=not progress_bar, desc="compiling", unit="step", dynamic_ncols=True, mininterval=0.2) as bar:
+    with (
+        jax.enable_x64(jax.enable_x64.value or getattr(problem, "needs_64_bits", False)),
+        tqdm(disable=not progress_bar, desc="compiling", unit="step", dynamic_ncols=True, mininterval=0.2) as bar,
+    ):
         job = _Job(engine, reason, schedule, int(seed), bar, store)
         draws, run = job.run(problem)
         while not run.interrupted and (larger := problem.enlarged(draws)):

@@ -64,7 +64,7 @@ class Foothold:
 
 
 class Problem(Protocol):
-    """A model with its data, checked and ready for any engine."""
+    """A model with its data, checked and ready for any engine. With a true `needs_64_bits`, it runs in them."""
 
     def choose_method(self) -> tuple[str, str]:
         """Return the engine for ``method="auto"``, and why."""

@@ -39,6 +39,10 @@ def encode(value: Any) -> Any:
     """Describe a model in JSON's types. A user's own code is recorded by name only."""
     if value is None or isinstance(value, str | bool | int | float):
         return value
+    if isinstance(value, tuple):
+        return {"tuple": [_encode_label(element) for element in value]}
+    if isinstance(value, dict):
+        return {"pairs": [[_encode_label(key), encode(element)] for key, element in value.items()]}
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     if name := name_of(type(value)):
@@ -50,10 +54,22 @@ def encode(value: Any) -> Any:
     return {"own_code": getattr(value, "__name__", type(value).__name__)}
 
 
+def _encode_label(label: Any) -> Any:
+    return encode(label) if label is None or isinstance(label, tuple) or np.isscalar(label) else str(label)
+
+
+def has_own_code(value: Any) -> bool:
+    return '{"own_code": ' in json.dumps(encode(value))
+
+
 def decode(described: Any, given: Any = None) -> Any:
     """Rebuild a model, taking each piece of a user's own code from the same place in `given`."""
     if not isinstance(described, dict):
         return np.array(described) if isinstance(described, list) else described
+    if "tuple" in described:
+        return tuple(map(decode, described["tuple"]))
+    if "pairs" in described:
+        return {decode(key): decode(value, (given or {}).get(decode(key))) for key, value in described["pairs"]}
     if "own_code" in described:
         if given is None:
             raise ValueError(f"this fit used your own {described['own_code']!r}; open it with load(path, model=...)")
@@ -74,6 +90,11 @@ def spell(described: Any) -> str:
         return f"{described:.4g}" if isinstance(described, float) else repr(described)
     if "own_code" in described:
         return str(described["own_code"])
+    if "tuple" in described:
+        parts = list(map(spell, described["tuple"]))
+        return f"({', '.join(parts)}{',' * (len(parts) == 1)})" if len(parts) <= 4 else f"<{len(parts)} values>"
+    if "pairs" in described:
+        return "{" + ", ".join(f"{spell(key)}: {spell(value)}" for key, value in described["pairs"]) + "}"
     fields = {name: spell(field) for name, field in described["fields"].items() if field is not None}
     if "distribution" in described:
         return f"{described['distribution']}({', '.join(fields.values())})"
@@ -97,8 +118,7 @@ class Described:
         return hash(self._key())
 
     def _key(self) -> str | int:
-        text = json.dumps(encode(self))
-        return id(self) if '"own_code"' in text else text
+        return id(self) if has_own_code(self) else json.dumps(encode(self))
 
 
 def encode_index(index: pd.Index) -> str:

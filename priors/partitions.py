@@ -16,11 +16,15 @@ from npbayes.priors.sticks import break_parameters, log_weights_from_breaks
 
 
 class Weights(NamedTuple):
-    """Log weights of the occupied slots (−inf elsewhere), of all other atoms together, and of what is cut off."""
+    """Log weights of the occupied slots (−inf elsewhere), of all other atoms together, and of what is cut off.
+
+    `extras` are further arrays of the draw, by name.
+    """
 
     log_occupied: Array
     log_rest: Array
     left_out: Array
+    extras: dict[str, Array] | None = None
 
 
 class InfiniteSticks(NamedTuple):
@@ -48,7 +52,7 @@ class InfiniteSticks(NamedTuple):
         return Weights(jnp.where(occupied, drawn[:-1], -jnp.inf), drawn[-1], jnp.zeros(()))
 
     def draw_open_slots(self, key: Array, counts: Array) -> tuple[Array, Array]:
-        """Draw the slots and log weights of the first len(counts) / 2 sticks. At most half the slots may be occupied.
+        """Draw the slots of the first len(counts) / 2 sticks, and all log weights. At most half may be occupied.
 
         The sticks are the atoms in size-biased order, which is the order in which exponential clocks ring. Which
         sticks come first does not depend on the rows, so moving rows among them alone is an exact Gibbs step.
@@ -63,7 +67,7 @@ class InfiniteSticks(NamedTuple):
         fresh = jnp.maximum(jnp.cumsum(~occupied) - 1, 0)  # each empty slot takes the next stick broken from the rest
         fresh_clocks = jax.lax.cumlogsumexp(log_waits[1] - log_unbroken)[fresh]
         slots = jnp.argsort(jnp.where(occupied, log_waits[0] - weights.log_occupied, fresh_clocks))[: len(counts) // 2]
-        return slots, jnp.where(occupied, weights.log_occupied, (log_unbroken + log_taken)[fresh])[slots]
+        return slots, jnp.where(occupied, weights.log_occupied, (log_unbroken + log_taken)[fresh])
 
     def _log_openings(self, counts: Array) -> Array:
         rank = jnp.arange(len(counts))
@@ -137,5 +141,5 @@ def _rows_from(counts: Array) -> Array:
 
 
 def _draw_breaks(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    log_taken, log_left = jax.nn.log_softmax(draw_log_gamma(key, jnp.stack([a, b])), axis=0)
+    log_taken, log_left = jax.nn.log_softmax(draw_log_gamma(key, jnp.maximum(jnp.stack([a, b]), 1e-30)), axis=0)
     return log_taken, log_left

@@ -36,9 +36,9 @@ class MixtureAscent:
         self, target: Target, batch_size: int | None, log_jacobian: float, num_tracked: Callable[[Schedule], int]
     ) -> None:
         assert target.truncation
-        self._target, self._x, self._level = target, np.asarray(target.x), target.truncation
+        self._target, self._x, self._level = target, target.features(), target.truncation
         self._batch_size = batch_size if batch_size and batch_size < len(self._x) else None
-        self._log_jacobian, self._num_tracked = len(self._x) * log_jacobian, num_tracked
+        self._log_jacobian, self._num_tracked = log_jacobian, num_tracked
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
         self._rng, self._steps, self._most_steps, self._rate = np.random.default_rng(key), 0, most_steps, 0.5

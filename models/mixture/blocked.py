@@ -1,6 +1,6 @@
 """Blocked Gibbs: weights and parameters are drawn, and then all rows move at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,13 +14,21 @@ from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.split_merge import Partition, split_or_merge
 from npbayes.models.mixture.target import Pilot, Target, slots_for, trimmed
 from npbayes.priors.logspace import draw_categorical
+from npbayes.priors.partitions import Weights
 
 NUM_SPLIT_MERGES = 2
 
 
 class State(NamedTuple):
+    """With gaps, `filled` has the rows with a draw in them. With groups, `log_top` has the top-level log weights."""
+
     partition: Partition
     position: Array
+    filled: Array | None = None
+    log_top: Any = None
+
+    def seen_by(self, target: Target) -> Target:
+        return target if self.filled is None else replace(target, x=self.filled)
 
 
 def update_hyperparameters(key: Array, target: Target, state: State) -> State:
@@ -41,23 +49,33 @@ def split_and_merge(key: Array, target: Target, state: State) -> State:
 def swap_sticks(key: Array, target: Target, state: State) -> State:
     if target.truncation is None:
         return state
-    labels, statistics = state.partition
-    order = target.law(state.position).draw_order(key, statistics.count)  # type: ignore[union-attr]
-    swapped = Partition(jnp.argsort(order).astype(labels.dtype)[labels], jax.tree.map(lambda s: s[order], statistics))
-    return state._replace(partition=swapped)
+    order = target.law(state.position).draw_order(key, state.partition.statistics.count)
+    return state._replace(partition=reordered(state.partition, order))
+
+
+def reordered(partition: Partition, order: Array) -> Partition:
+    labels, statistics = partition
+    return Partition(jnp.argsort(order).astype(labels.dtype)[labels], jax.tree.map(lambda s: s[order], statistics))
 
 
 def reassign_rows(key: Array, target: Target, state: State) -> State:
     """Draw the leading sticks and their atoms, then move every row that sits in one of them."""
-    weight_key, atom_key, row_key = jax.random.split(key, 3)
-    labels, statistics = state.partition
-    num_slots = len(statistics.count)
-    slots, log_weights = target.law(state.position).draw_open_slots(weight_key, statistics.count)
-    atoms = {name: values[slots] for name, values in target.family.draw(atom_key, statistics).items()}
-    logits = log_weights[:, None] + target.family.log_likelihood(atoms, target.x)
+    weight_key, row_key = jax.random.split(key)
+    slots, log_weights = target.law(state.position).draw_open_slots(weight_key, state.partition.statistics.count)
+    return move_among(row_key, target, state, slots, log_weights[slots, None])
+
+
+def move_among(key: Array, target: Target, state: State, slots: Array, log_weights: Array) -> State:
+    """Draw the atoms, move the rows of these slots with their gaps integrated out, and draw the gaps."""
+    atom_key, row_key, gap_key = jax.random.split(key, 3)
+    family, (labels, statistics) = target.family, state.partition
+    num_slots, atoms = len(statistics.count), family.draw(atom_key, statistics)
+    logits = log_weights + family.log_likelihood({name: values[slots] for name, values in atoms.items()}, target.x)
     drawn = slots[draw_categorical(row_key, logits, axis=0)].astype(labels.dtype)
     labels = jnp.where(jnp.zeros(num_slots, bool).at[slots].set(True)[labels], drawn, labels)
-    return state._replace(partition=Partition(labels, target.family.summarise(target.x, labels, num_slots)))
+    x = family.augment(gap_key, atoms, labels, target.x)
+    partition = Partition(labels, family.summarise(x, labels, num_slots))
+    return state._replace(partition=partition, filled=x if family.has_gaps else None)
 
 
 SWEEP = (update_hyperparameters, split_and_merge, swap_sticks, reassign_rows)
@@ -83,7 +101,8 @@ class BlockedGibbs(Sampler):
 
     def state_at(self, labels: NDArray[np.int32], position: Any) -> State:
         num_slots = self.target.truncation or self._slots_for(int(labels.max()) + 1)
-        return State(_partition(self.target, labels, num_slots), position)
+        filled = self.target.x if self.target.family.has_gaps else None
+        return State(_partition(self.target, labels, num_slots), position, filled)
 
     def step(self, key: Key, state: State) -> State:
         for turn in range(self.sweeps_per_draw):
@@ -103,8 +122,9 @@ class BlockedGibbs(Sampler):
         counts = np.asarray(state.partition.statistics.count)
         if (missing := self._slots_for(int(np.count_nonzero(counts))) - len(counts)) <= 0:
             return state
-        padded = jax.tree.map(lambda s: np.pad(s, [(0, missing)] + [(0, 0)] * (s.ndim - 1)), state.partition.statistics)
-        return state._replace(partition=state.partition._replace(statistics=padded))
+        by_slot = state.partition.statistics, state.log_top
+        statistics, log_top = jax.tree.map(lambda s: np.pad(s, [(0, missing)] + [(0, 0)] * (s.ndim - 1)), by_slot)
+        return state._replace(partition=state.partition._replace(statistics=statistics), log_top=log_top)
 
 
 @partial(jax.jit, static_argnames="num_slots")
@@ -123,7 +143,7 @@ def _extended(target: Target, labels: Array, num_slots: int) -> Array:
 @partial(jax.jit, static_argnames="moves")
 def _sweep(key: Key, turn: int, target: Target, state: State, moves: tuple[Any, ...]) -> State:
     for move, move_key in zip(moves, jax.random.split(jax.random.fold_in(key, turn), len(moves)), strict=True):
-        state = move(move_key, target, state)
+        state = move(move_key, state.seen_by(target), state)
     return state
 
 
@@ -131,7 +151,11 @@ def _sweep(key: Key, turn: int, target: Target, state: State, moves: tuple[Any, 
 def _describe(key: Key, target: Target, state: State) -> dict[str, Array]:
     weight_key, atom_key = jax.random.split(key)
     statistics = state.partition.statistics
-    weights = target.law(state.position).draw_weights(weight_key, statistics.count)
+    return described(atom_key, target, state, target.law(state.position).draw_weights(weight_key, statistics.count))
+
+
+def described(atom_key: Array, target: Target, state: State, weights: Weights) -> dict[str, Array]:
+    statistics = state.partition.statistics
     width = target.truncation or len(statistics.count) // 2
     draw = target.describe(weights, target.family.draw(atom_key, statistics), statistics.count, width)
     return target.with_log_likelihood(draw) | target.hyperparameters.values(state.position)

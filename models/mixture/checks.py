@@ -1,6 +1,7 @@
 """The checks that are particular to mixtures."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,36 +10,49 @@ import xarray as xr
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.models.mixture import truncation as levels
+from npbayes.models.mixture.parts import gaussian_parts
+from npbayes.priors.components.units import Units
 
 _LEAST_TIED_ROWS = 10
 _MOST_SHARE_ON_TIES = 0.2
+_FARTHEST_ROW = 1e12
 
 
-def check_truncation(raw: xr.Dataset, left_out: np.ndarray, level: int, num_rows: int) -> Check:
-    mode = raw.attrs["truncation"]
-    if mode == "infinite":
+def refuse_far_rows(table: Table, units: Units) -> None:
+    for places, own, _ in gaussian_parts(units):
+        values = np.where(np.isnan(table.values[:, places]), own.mean, table.values[:, places])
+        if (farthest := np.abs(own.whiten(values)).max(0)).max() > _FARTHEST_ROW:
+            raise ValueError(
+                f"column {table.columns[places[farthest.argmax()]]!r} has values over {_FARTHEST_ROW:g} prior scales "
+                "from the prior mean; check for a wrong value, and that the component's prior is in the data's units"
+            )
+
+
+def check_truncation(raw: xr.Dataset, left_out: np.ndarray, model: Any, num_rows: int) -> Check:
+    mode, level = raw.attrs["truncation"], model.truncation
+    if mode == "infinite" and not left_out.any():
         return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
     mass = float(left_out.mean())
     found = f"level {level} leaves out {100 * mass:.3g}% of the mass, or {num_rows * mass:.2g} rows"
     if not levels.binds(num_rows, left_out):
         return Check("truncation", "ok", f"{found}, and does not bind.")
-    values = {name: raw[name].values for name in ("concentration", "discount")}
-    needed = max(levels.sufficient(num_rows, values), levels.sufficient(num_rows, values, level, left_out))
+    values = {str(name): draws.values for name, draws in raw.items()}
+    needed = max(model._sufficient(num_rows, values), model._sufficient(num_rows, values, level, left_out))
     enough = f"truncation={needed} would do" if needed <= levels.MOST_STICKS else "No practical level would do"
     cap = " at this engine's cap" if mode == "automatic" else ""
     advice = "Gibbs needs none: use method='gibbs' with truncation='auto'."
     return Check("truncation", "failure", f"it binds{cap}: {found}. {enough}. {advice}")
 
 
-def check_ties(table: Table, raw: xr.Dataset) -> Iterator[Check]:
-    """Find columns whose repeated values have become clusters of their own, judging by each chain's last draw."""
-    rows = pd.DataFrame(table.values[raw["tracked_row"].values])
+def check_ties(table: Table, places: list[int], raw: xr.Dataset) -> Iterator[Check]:
+    """Find Gaussian columns whose repeated values have become clusters of their own in the chains' last draws."""
+    rows = pd.DataFrame(table.values[raw["tracked_row"].values][:, places])
     shares = []
     for labels in raw["assignment"].values[:, -1]:
         clusters = rows.groupby(labels)
-        sizes = clusters.size()
-        shares.append((clusters.min() == clusters.max()).T @ sizes.where(sizes >= _LEAST_TIED_ROWS, 0) / len(rows))
-    for name, share, varies in zip(table.columns, np.mean(shares, 0), np.ptp(table.values, axis=0) > 0, strict=True):
+        tied = (clusters.min() == clusters.max()) & (clusters.count() >= _LEAST_TIED_ROWS)
+        shares.append((tied * clusters.count()).sum() / len(rows))
+    for name, share, varies in zip(table.columns[places], np.mean(shares, 0), rows.max() > rows.min(), strict=True):
         if varies and share > _MOST_SHARE_ON_TIES:
             yield Check(
                 "ties",

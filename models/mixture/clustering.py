@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
+from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.point_partition import Labels, by_size, overlaps, point_partition, spread_out
-from npbayes.models.mixture.predictive import Floats, Predictive, scatter
+from npbayes.models.mixture.predictive import Predictive, scatter
 from npbayes.models.mixture.target import atoms_of
+from npbayes.priors.components.units import Floats
 
 _DRAWS_FOR_UNTRACKED_ROWS = 100
 
@@ -24,24 +27,30 @@ class Clustering:
     labels: Labels
 
     @classmethod
-    def find(cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats) -> "Clustering":
+    def find(
+        cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, loss: str = "vi"
+    ) -> "Clustering":
         """Partition the tracked rows, and give each of the others its most probable cluster."""
         labels = np.zeros(len(values), np.int64)
-        labels[tracked] = point_partition(assignments)
+        labels[tracked] = point_partition(assignments, loss)
+        if loss == "vi":
+            labels[tracked] = _housed(assignments, labels[tracked], np.isnan(values[tracked]).any(1))
         if len(others := np.setdiff1d(np.arange(len(values)), tracked)):
-            few = {name: spread_out(draws, _DRAWS_FOR_UNTRACKED_ROWS) for name, draws in predictive.draws.items()}
-            partial = cls(
-                Predictive(predictive.units, few), spread_out(assignments, _DRAWS_FOR_UNTRACKED_ROWS), tracked, labels
-            )
+            few = spread_out(np.arange(len(assignments)), _DRAWS_FOR_UNTRACKED_ROWS)
+            partial = cls(predictive.thinned(few), assignments[few], tracked, labels)
             labels[others] = partial.probabilities(values[others])[:, :-1].argmax(1)
         return cls(predictive, assignments, tracked, by_size(labels))
 
     def probabilities(self, values: Floats) -> Floats:
         return self.predictive.probabilities(values, self._atom_shares)
 
-    def weights(self) -> Floats:
+    def relabelled(self, values: Floats, loss: str) -> Labels:
+        """Return the point partition under another loss."""
+        return self.find(self.predictive, self.assignments, self.tracked, values, loss).labels
+
+    def weights(self, name: str = "weight") -> Floats:
         """Return each draw's weight of each cluster. An atom's weight is divided as its rows are."""
-        return np.asarray(np.einsum("sk,skc->sc", self.predictive.draws["weight"], self._atom_shares), float)
+        return np.asarray(np.einsum("sk...,skc->s...c", self.predictive.draws[name], self._atom_shares), float)
 
     def parameters(self) -> dict[str, Floats]:
         """Return each draw's parameters of each cluster: the average over its rows of the parameters of their atoms."""
@@ -51,15 +60,17 @@ class Clustering:
         return {name: self._row_shares.mT @ scatter(values, occupied) for name, values in parameters.items()}
 
     def covariances(self) -> Floats:
-        """Return each cluster's covariance, averaged over its rows and over the draws."""
-        occupied = np.asarray(self._overlaps.any(2))
-        atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
-        shares, total = self._row_shares[occupied], np.zeros(())
-        step = max(2**22 // self.predictive.units.dimension**2, 1)
-        for start in range(0, len(shares), step):
-            block = self.predictive.units.covariances({name: v[start : start + step] for name, v in atoms.items()})
-            total = total + np.tensordot(shares[start : start + step], block, (0, 0))
-        return total / self.predictive.num_draws
+        """Return each cluster's covariance of the Gaussian columns, averaged over its rows and over the draws."""
+        occupied, blocks = np.asarray(self._overlaps.any(2)), []
+        shares = self._row_shares[occupied] / self.predictive.num_draws
+        for part in gaussian_parts(self.predictive.units):
+            atoms = {name: values[occupied] for name, values in part.atoms(atoms_of(self.predictive.draws)).items()}
+            step, total = max(2**22 // len(part.places) ** 2, 1), np.zeros(())
+            for start in range(0, len(shares), step):
+                block = part.units.covariances({name: v[start : start + step] for name, v in atoms.items()})
+                total = total + np.tensordot(shares[start : start + step], block, (0, 0))
+            blocks.append(total)
+        return np.array([block_diag(*own) for own in zip(*blocks, strict=True)])
 
     @cached_property
     def _overlaps(self) -> NDArray[Any]:
@@ -72,6 +83,17 @@ class Clustering:
     @cached_property
     def _row_shares(self) -> Floats:
         return np.asarray(self._overlaps / self._overlaps.sum(1, keepdims=True, dtype=float))
+
+
+def _housed(assignments: Labels, labels: Labels, has_gaps: Any) -> Labels:
+    """The loss leaves a row alone if it could be in any of several clusters. If gaps are why, pick its likeliest."""
+    labels, draws = labels.copy(), spread_out(assignments, _DRAWS_FOR_UNTRACKED_ROWS)
+    for row in np.flatnonzero(has_gaps & (np.bincount(labels)[labels] == 1)):
+        company = draws == draws[:, [row]]
+        company[:, row] = False
+        if company.any(1).mean() > 0.5:
+            labels[row] = np.bincount(labels, (company / np.maximum(company.sum(1, keepdims=True), 1)).sum(0)).argmax()
+    return by_size(labels)
 
 
 def similarity(assignments: Labels) -> Floats:

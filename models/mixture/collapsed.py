@@ -1,6 +1,7 @@
-"""Collapsed Gibbs for the infinite process: weights and parameters are integrated out while rows move one by one."""
+"""Collapsed Gibbs: weights and parameters are integrated out while rows move one by one."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,18 +12,13 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.models.mixture import blocked
 from npbayes.models.mixture import collapsed_loop as loop
-from npbayes.models.mixture.target import Target, is_by_cluster, scattered_start, slots_for
-from npbayes.priors.components.whitening import Whitening
+from npbayes.models.mixture.collapsed_rows import loop_rows
+from npbayes.models.mixture.split_merge import Partition
+from npbayes.models.mixture.target import Target, is_by_cluster, scattered_start, slots_for, trimmed
+from npbayes.priors.components.units import Units
 
-# Given a tied covariance, the rows are whitened again and the covariance is as good as known.
-_STRUCTURES = {
-    "full": loop.FULL,
-    "diagonal": loop.DIAGONAL,
-    "spherical": loop.SPHERICAL,
-    "tied": loop.KNOWN,
-    "known": loop.KNOWN,
-}
 SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 # In many dimensions each piece of a cluster fits its own rows so well that exact moves never join the pieces.
 _SETTLING = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
@@ -32,37 +28,44 @@ _QUICK_COMPILING = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expen
 
 
 class State(NamedTuple):
-    """`root` is that of the tied precision, and is empty for other covariances."""
+    """`root` is that of the tied precision, and is empty for other covariances.
+
+    With gaps, `filled` has the rows with a draw in them. The slots of the move that redraws them never shrink, since
+    that move would not be exact if their number followed the partition.
+    """
 
     labels: NDArray[np.int64]
     position: NDArray[Any]
     concentration_and_discount: NDArray[Any]
     root: NDArray[Any]
+    filled: NDArray[Any] | None = None
+    num_slots: int = 0
 
 
 class CollapsedGibbs(Sampler):
-    """`x` is the target's rows in float64, and `plan` lists the moves between two draws."""
+    """`x` is the target's rows in float64, and `plan` lists the moves between two draws.
+
+    The loop takes Gaussian gaps as drawn. A drawn value ties its row to a cluster, so after the loop a blocked move
+    assigns the rows with their gaps integrated out, and draws those anew.
+    """
 
     algorithm = "Collapsed Gibbs with split-merge moves"
     _compiled: Future[None] | None = None
 
-    def __init__(self, target: Target, units: Whitening, x: NDArray[Any], plan: list[int], num_tracked: int) -> None:
+    def __init__(self, target: Target, units: Units, x: NDArray[Any], plan: list[int], num_tracked: int) -> None:
         self._target, self._x, self._plan, self._num_tracked = target, x, np.array(plan, np.int64), num_tracked
-        self._tied = units.structure == "tied"
-        self._prior = loop.make_prior(
-            _STRUCTURES[units.structure], units.mean_precision, units.degrees_of_freedom, *x.shape
-        )
+        self._rows, self._has_gaps = loop_rows(units, target.family, x), target.family.has_gaps
 
     def compile_ahead(self) -> None:
-        """Compile what `complete` needs on another core, while Numba loads and the chains run."""
+        """Compile what makes the draws on another core, while Numba loads and the chains run."""
         num_slots, x64 = slots_for(1, self._target.x), bool(jax.enable_x64.value)
         position = self._target.hyperparameters.start(np.random.default_rng(0))
-        blank = self.record(np.zeros(2, np.uint32), State(np.zeros(len(self._x), int), position, position, position))
-        keys, labels, positions = (np.repeat(v[None], self._block_size(num_slots), 0) for v in blank.values())
+        blank = np.zeros(2, np.uint32), self._short(np.zeros(len(self._x))), position
+        keys, labels, positions = (np.repeat(v[None], self._block_size(num_slots), 0) for v in blank)
 
         def run() -> None:
             with jax.enable_x64(x64):
-                _draw_the_rest(keys, self._target, labels, positions, num_slots)
+                _draw_the_rest(keys, self._at(self._x if self._has_gaps else None), labels, positions, num_slots)
 
         pool = ThreadPoolExecutor(1)
         self._compiled = pool.submit(run)
@@ -70,39 +73,54 @@ class CollapsedGibbs(Sampler):
 
     def init(self, key: Key) -> State:
         """Start from a random number of clusters, and rather too many, then join those that belong together."""
-        rng, most = np.random.default_rng(key), min(_MOST_FIRST_CLUSTERS, 1 + len(self._x) // 4)
-        labels = scattered_start(rng, self._x, int(rng.integers(1 + most // 3, most + 1)))
+        rng, num_rows = np.random.default_rng(key), len(self._x)
+        most = min(_MOST_FIRST_CLUSTERS, 1 + num_rows // 4, self._target.process.most_clusters(num_rows))
+        labels = scattered_start(rng, self._target.features(), int(rng.integers(1 + most // 3, most + 1)))
         state = self.state_at(key, labels, self._target.hyperparameters.start(rng))
         for plan in _SETTLING:
             state = self._move(rng.integers(2**32, size=2, dtype=np.uint32), state, np.array(plan, np.int64))
         return state
 
-    def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any]) -> State:
+    def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any], filled: Any = None) -> State:
         """Draw what the clusters share, given the partition."""
+        filled = self._x if self._has_gaps and filled is None else filled
         num_slots = slots_for(int(labels.max()) + 1, self._target.x)
-        drawn = _draw_shared(key, self._target, labels.astype(np.int32), position, num_slots, self._tied)
-        return State(labels.astype(np.int64), *map(np.asarray, drawn))
+        drawn = _draw_shared(key, self._at(filled), labels.astype(np.int32), position, num_slots, self._rows.tied_root)
+        position, numbers, root = map(np.asarray, drawn)
+        return State(labels.astype(np.int64), position, numbers, root, filled)
 
     def step(self, key: Key, state: State) -> State:
         return self._move(key, state, self._plan)
 
     def _move(self, key: Key, state: State, plan: NDArray[np.int64]) -> State:
-        x, labels = self._x @ state.root if self._tied else self._x, state.labels.copy()
+        x, labels = self._rows.table(self._x if state.filled is None else state.filled, state.root), state.labels.copy()
         concentration, discount = state.concentration_and_discount.tolist()
-        table, work, queue = loop.buffers(self._prior, *x.shape)
-        loop.sweep(int(key[0]), self._prior, table, x, labels, concentration, discount, plan, work, queue)
-        if self._tied or len(state.position):
+        openings = self._target.process.openings(concentration, discount, len(x))
+        table, work, queue = loop.buffers(self._rows.prior, len(x))
+        count = loop.sweep(int(key[0]), self._rows.prior, table, x, labels, openings, discount, plan, work, queue)
+        if self._has_gaps:
+            num_slots = max(int(state.num_slots), 2 << max(count + 1, 15).bit_length())
+            moved, filled = _refilled(key, self._at(state.filled), labels.astype(np.int32), state.position, num_slots)
+            labels = np.unique(np.asarray(moved), return_inverse=True)[1]
+            return self.state_at(key, labels, state.position, np.asarray(filled, float))._replace(num_slots=num_slots)
+        if self._rows.tied_root or len(state.position):
             return self.state_at(key, labels, state.position)
         return state._replace(labels=labels)
 
     def record(self, key: Key, state: State) -> dict[str, Any]:
-        labels = state.labels.astype(np.int16 if len(state.labels) <= 2**15 else np.int32)
-        return {"key": key, "labels": labels, "position": state.position}
+        labels = self._short(state.labels)
+        if not self._has_gaps:
+            return {"key": key, "labels": labels, "position": state.position}
+        num_slots = slots_for(int(labels.max()) + 1, self._target.x)
+        draw = _draw_the_rest(key[None], self._at(state.filled), labels[None], state.position[None], num_slots)
+        return trimmed({name: np.asarray(values)[0] for name, values in draw.items()}, labels, self._num_tracked)
 
     def complete(self, draws: Draws) -> Draws:
         """Draw weights and parameters for every partition. Many at a time cost a tenth as much as one by one."""
         if self._compiled:
             self._compiled.result()
+        if self._has_gaps:
+            return draws
         shape = draws["key"].shape[:2]
         flat = [draws[name].reshape(-1, *draws[name].shape[2:]) for name in ("key", "labels")]
         flat.append(draws["position"].reshape(len(flat[0]), -1))
@@ -122,19 +140,34 @@ class CollapsedGibbs(Sampler):
         joined = {name: np.concatenate([block[name] for block in blocks])[: len(flat[0])] for name in blocks[0]}
         return {name: values.reshape(*shape, *values.shape[1:]) for name, values in joined.items()}
 
+    def _at(self, filled: Any) -> Target:
+        return self._target if filled is None else replace(self._target, x=filled)
+
+    def _short(self, labels: NDArray[Any]) -> NDArray[Any]:
+        return labels.astype(np.int16 if len(labels) <= 2**15 else np.int32)
+
     def _block_size(self, num_slots: int) -> int:
-        return int(np.clip(_ELEMENTS_AT_ONCE // (num_slots * max(self._x.shape) * self._x.shape[1]), 1, 100))
+        elements = num_slots * max(self._x.shape) * (self._x.shape[1] + self._rows.additions.shape[1])
+        return 1 if self._has_gaps else int(np.clip(_ELEMENTS_AT_ONCE // elements, 1, 100))
 
 
-@partial(jax.jit, static_argnames=("num_slots", "tied"))
+@partial(jax.jit, static_argnames=("num_slots", "tied_root"))
 def _draw_shared(
-    key: Key, target: Target, labels: Array, position: Array, num_slots: int, tied: bool
+    key: Key, target: Target, labels: Array, position: Array, num_slots: int, tied_root: str | None
 ) -> tuple[Array, Array, Array]:
-    hyper_key, root_key = jax.random.split(key) if tied else (key, key)
+    hyper_key, root_key = jax.random.split(key) if tied_root else (key, key)
     statistics = target.family.summarise(target.x, labels, num_slots)
     position = target.update_hyperparameters(hyper_key, position, statistics.count)
-    root = target.family.draw(root_key, statistics)["root"][0] if tied else jnp.zeros(0)
-    return position, jnp.array(target.law(position)), root
+    root = target.family.draw(root_key, statistics)[tied_root][0] if tied_root else jnp.zeros(0)
+    law = target.law(position)
+    return position, jnp.array([law.concentration, law.discount]), root
+
+
+@partial(jax.jit, static_argnames="num_slots")
+def _refilled(key: Key, target: Target, labels: Array, position: Array, num_slots: int) -> tuple[Array, Any]:
+    state = blocked.State(Partition(labels, target.family.summarise(target.x, labels, num_slots)), position)
+    state = blocked.reassign_rows(jax.random.fold_in(jnp.flip(key), 1), target, state)
+    return state.partition.labels, state.filled
 
 
 # On small data this takes longer to compile than to run, and LLVM's costlier passes gain it nothing.

@@ -2,7 +2,8 @@
 
 Rows are whitened: the prior mean is 0 and the prior scale is the identity. A cluster is one row of `table`, holding its
 size, half its scale's log determinant, its posterior mean, and its posterior scale (for a full covariance, the Cholesky
-factor by columns). Everything is in one file because Numba's disk cache watches only the file of the function called.
+factor by columns). Rows and clusters both end with the arguments of any other columns' gamma functions. Everything is
+in one file because Numba's disk cache watches only the file of the function called.
 """
 
 import math
@@ -18,6 +19,7 @@ from scipy.special import gammaln
 FULL, DIAGONAL, SPHERICAL, KNOWN = range(4)
 REASSIGN, SPLIT_OR_MERGE, MERGE_UPHILL = range(3)
 SIZE, HALF_LOG_DET, MEAN = range(3)
+SHARE, TOTAL, SHAPE, RATE = range(4)  # a Dirichlet's parameters and their sum, and a gamma's two parameters
 EMPTY, FIRST, SECOND, JOINED, NUM_SCRATCH = range(5)  # the table's first rows are not clusters of the partition
 
 Floats = NDArray[np.float64]
@@ -26,14 +28,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Prior(NamedTuple):
-    """`by_size[n]` holds the constant and the exponent of the predictive density of a cluster with n rows."""
+    """`by_size[n]` holds the constant and the exponent of the predictive density of a cluster with n rows.
+
+    There are `dimension` Gaussian columns. The further arguments have `kinds`. `empty` is a cluster with no rows.
+    """
 
     structure: int
     mean_precision: float
     by_size: Floats
+    dimension: int
+    kinds: Ints
+    empty: Floats
 
 
-def make_prior(structure: int, mean_precision: float, freedom: float, num_rows: int, dimension: int) -> Prior:
+def make_prior(
+    structure: int,
+    mean_precision: float,
+    freedom: float,
+    num_rows: int,
+    dimension: int,
+    kinds: Any = (),
+    empty: Any = (),
+) -> Prior:
     size = np.arange(num_rows + 1)
     constant = -dimension / 2 * (np.log1p(1 / (mean_precision + size)) + np.log(np.pi))
     power = (freedom + (size + 1) * (dimension if structure == SPHERICAL else 1)) / 2
@@ -43,7 +59,11 @@ def make_prior(structure: int, mean_precision: float, freedom: float, num_rows: 
         constant += dimension * (gammaln(power) - gammaln(power - 0.5))
     else:
         constant += gammaln(power) - gammaln(power - dimension / 2)
-    return Prior(structure, mean_precision, np.column_stack([constant, power]))
+    scale = (np.eye(dimension).ravel(), np.ones(dimension), np.ones(1), np.ones(0))[structure]
+    row = np.concatenate([np.zeros(MEAN + dimension), scale, empty])
+    return Prior(
+        structure, mean_precision, np.column_stack([constant, power]), dimension, np.array(kinds, np.int64), row
+    )
 
 
 # Without reference counts, passing an array to a helper is free. That doubles the speed, and forbids allocating.
@@ -54,15 +74,37 @@ def _compiled(function: F) -> F:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+@register_jitable(**_OPTIONS)
+def _log_gamma_ratios(kinds: Ints, table: Floats, k: int, x: Floats, i: int, sign: float) -> float:
+    """Return the other columns' part of `_log_predictive`, up to a constant in the cluster."""
+    total, product = 0.0, 1.0
+    for s in range(len(kinds)):
+        column, held = x.shape[1] - len(kinds) + s, table.shape[1] - len(kinds) + s
+        added = x[i, column]
+        before = table[k, held] + min(sign, 0.0) * added
+        if kinds[s] == SHAPE:
+            rate = table[k, held + 1] + min(sign, 0.0) * x[i, column + 1]
+            total -= before * math.log1p(x[i, column + 1] / rate) + added * math.log(rate + x[i, column + 1])
+        if added == 0 or kinds[s] == RATE:
+            continue
+        if abs(added - 1) < 1e-9 and 1e-200 < product < 1e200:
+            product = product / before if kinds[s] == TOTAL else product * before
+        else:
+            total += (-1.0 if kinds[s] == TOTAL else 1.0) * (math.lgamma(before + added) - math.lgamma(before))
+    return total + math.log(product)
+
+
 @_compiled
 def _log_predictive(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign: float, work: Floats) -> float:
     """Return row i's log density given cluster k's other rows. `sign` is −1 if it is in the cluster, and 1 if not."""
-    dimension = x.shape[1]
+    dimension = prior.dimension
     scale = MEAN + dimension
     precision = prior.mean_precision + table[k, SIZE]
     gain = sign * precision / (precision + sign)
     others = int(table[k, SIZE] + min(sign, 0.0))
     constant, power = prior.by_size[others, 0] - table[k, HALF_LOG_DET], prior.by_size[others, 1] + min(sign, 0.0) / 2
+    if len(prior.kinds):
+        constant += _log_gamma_ratios(prior.kinds, table, k, x, i, sign)
     distance = 0.0
     if prior.structure == DIAGONAL:
         ratio = 1.0
@@ -93,7 +135,9 @@ def _log_predictive(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign
 @_compiled
 def _update(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign: float, work: Floats) -> None:
     """Add row i to cluster k, or with a `sign` of −1 take it out. No pivot of the scale can be below the prior's 1."""
-    dimension = x.shape[1]
+    dimension = prior.dimension
+    for s in range(1, len(prior.kinds) + 1):
+        table[k, table.shape[1] - s] += sign * x[i, x.shape[1] - s]
     scale = MEAN + dimension
     precision = prior.mean_precision + table[k, SIZE]
     gain = sign * precision / (precision + sign)
@@ -145,7 +189,7 @@ def _close(table: Floats, labels: Ints, k: int, end: int) -> int:
 
 @_compiled
 def _reassign(
-    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, alpha: float, discount: float, work: Floats
+    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, openings: Floats, discount: float, work: Floats
 ) -> int:
     """Draw each row's cluster in turn, given all other rows (Neal 2000, algorithm 3)."""
     odds = x.shape[1]  # the candidates' odds follow the residuals in `work`
@@ -153,16 +197,15 @@ def _reassign(
         own = labels[i]
         alone = table[own, SIZE] == 1
         _copy(table, EMPTY, end)
-        highest = -np.inf
+        highest, opening = -np.inf, openings[end - NUM_SCRATCH - alone]
         for k in range(NUM_SCRATCH, end + 1):
             sign = -1.0 if k == own else 1.0
-            work[odds + k] = -np.inf if alone and k == own else _log_predictive(prior, table, k, x, i, sign, work)
+            barred = (alone and k == own) or (k == end and opening == 0)
+            work[odds + k] = -np.inf if barred else _log_predictive(prior, table, k, x, i, sign, work)
             highest = max(highest, work[odds + k])
         total = 0.0
         for k in range(NUM_SCRATCH, end + 1):
-            seats = (
-                table[k, SIZE] - (k == own) - discount if k < end else alpha + discount * (end - NUM_SCRATCH - alone)
-            )
+            seats = table[k, SIZE] - (k == own) - discount if k < end else opening
             total += seats * math.exp(work[odds + k] - highest)
             work[odds + k] = total
         threshold, chosen = np.random.random() * total, NUM_SCRATCH  # noqa: NPY002
@@ -182,7 +225,7 @@ def _reassign(
 
 @_compiled
 def _split_or_merge(
-    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, alpha: float, discount: float, work: Floats,
+    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, openings: Floats, discount: float, work: Floats,
     queue: Ints, uphill: bool,
 ) -> int:  # fmt: skip
     """Propose to split the cluster of two random rows by sequential allocation, or to merge theirs (Dahl 2003).
@@ -205,7 +248,7 @@ def _split_or_merge(
             length += 1
     for k in range(FIRST, NUM_SCRATCH):
         _copy(table, EMPTY, k)
-    log_split = math.log(alpha + discount * (end - NUM_SCRATCH - 1 + splitting))
+    log_split = math.log(openings[end - NUM_SCRATCH - 1 + splitting])
     for place in range(-2, length):
         row = i if place == -2 else j if place == -1 else queue[place]
         for k in range(FIRST, NUM_SCRATCH):
@@ -234,15 +277,25 @@ def _split_or_merge(
     return end + 1
 
 
-@numba.njit(nogil=True, cache=True, **_OPTIONS)  # type: ignore[untyped-decorator]
 def sweep(
-    seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, alpha: float, discount: float, plan: Ints,
+    seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints,
     work: Floats, queue: Ints,
 ) -> int:  # fmt: skip
     """Update `labels` in place by the moves in `plan`.
 
-    Labels run from 0 with no gaps. Returns the number of clusters. `buffers` makes the three working arrays.
+    Labels run from 0 with no gaps. A new cluster beside t others has the odds `openings[t]`.
+    Returns the number of clusters. `buffers` makes the three working arrays.
     """
+    # Numba takes longer to recognise a tuple than to sweep a small table, so the prior goes field by field.
+    return int(_sweep(seed, *prior, table, x, labels, openings, discount, plan, work, queue))
+
+
+@numba.njit(nogil=True, cache=True, **_OPTIONS)  # type: ignore[untyped-decorator]
+def _sweep(
+    seed: int, structure: int, mean_precision: float, by_size: Floats, dimension: int, kinds: Ints, empty: Floats,
+    table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints, work: Floats, queue: Ints,
+) -> int:  # fmt: skip
+    prior = Prior(structure, mean_precision, by_size, dimension, kinds, empty)
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps a generator for each thread, apart from NumPy's)
     end = NUM_SCRATCH
     for i in range(len(x)):
@@ -254,18 +307,17 @@ def sweep(
     for step in range(len(plan) if len(x) > 1 else 0):
         if plan[step] != REASSIGN:
             end = _split_or_merge(
-                prior, table, end, x, labels, alpha, discount, work, queue, plan[step] == MERGE_UPHILL
+                prior, table, end, x, labels, openings, discount, work, queue, plan[step] == MERGE_UPHILL
             )
         else:
-            end = _reassign(prior, table, end, x, labels, alpha, discount, work)
+            end = _reassign(prior, table, end, x, labels, openings, discount, work)
     for i in range(len(x)):
         labels[i] -= NUM_SCRATCH
     return int(end - NUM_SCRATCH)
 
 
-def buffers(prior: Prior, num_rows: int, dimension: int) -> tuple[Floats, Floats, Ints]:
+def buffers(prior: Prior, num_rows: int) -> tuple[Floats, Floats, Ints]:
     """Return `table`, `work` and `queue`, with room for every row to be alone. Untouched memory costs nothing."""
-    scale = (np.eye(dimension).ravel(), np.ones(dimension), np.ones(1), np.ones(0))[prior.structure]
-    table = np.empty((NUM_SCRATCH + num_rows + 1, MEAN + dimension + len(scale)))
-    table[EMPTY, : MEAN + dimension], table[EMPTY, MEAN + dimension :] = 0.0, scale
-    return table, np.empty(dimension + len(table)), np.zeros(num_rows, np.int64)
+    table = np.empty((NUM_SCRATCH + num_rows + 1, len(prior.empty)))
+    table[EMPTY] = prior.empty
+    return table, np.empty(prior.dimension + len(prior.kinds) + len(table)), np.zeros(num_rows, np.int64)

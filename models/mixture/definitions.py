@@ -1,83 +1,35 @@
-"""The mixtures as NumPyro models."""
+"""The stick-breaking mixtures as NumPyro models. `base` has the rest of their generative process."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-import numpy as np
-import numpyro
 import numpyro.distributions as dist
-from jax.core import Tracer
 
-from npbayes.datasets.tables import Table, read_table
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_pitman_yor
-from npbayes.inference.protocol import refuse_surplus
-from npbayes.inference.serialization import Described, registered
-from npbayes.models.mixture import truncation as levels
-from npbayes.models.mixture.problem import MixtureProblem
-from npbayes.priors.components.gaussian import Gaussian
-from npbayes.priors.sticks import check_truncation, stick_breaking
-
-registered("Gaussian")(Gaussian)
-
-_MOST_CATEGORIES = 5
-_LEAST_ROWS_TO_TELL = 50
+from npbayes.inference.serialization import registered
+from npbayes.models.mixture.base import Mixture
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _StickBreakingMixture(Described):
-    component: Gaussian | None = None
+class StickBreakingMixture(Mixture):
+    component: Any = None
     concentration: Hyperparameter = field(default_factory=lambda: dist.Gamma(2.0, 2.0))
     truncation: int | Literal["auto"] = "auto"
 
-    def __call__(self, data: Any = None, *, num_rows: int | None = None) -> None:
-        """Run the generative process: observe `data`, or draw `num_rows` rows from a resolved model."""
-        if data is None and num_rows is None:
-            raise TypeError("give the data, or num_rows to draw from the prior")
-        model = self if data is None or isinstance(data, Tracer) else self.resolve(data)
-        if model.component is None or model.truncation == "auto":
-            raise ValueError("this model takes its defaults from the data; call .resolve(data) first")
-        if data is not None:
-            data = data.reshape(len(data), -1) if isinstance(data, Tracer) else read_table(data).values
-
-        log_weights = stick_breaking("weights", truncation=model.truncation, **model._hyperparameters.sample())
-        atoms = model.component.base_measure("component", model.truncation)
-        with numpyro.plate("row", (num_rows or 0) if data is None else len(data)):
-            z = numpyro.sample("z", dist.Categorical(logits=log_weights), infer={"enumerate": "parallel"})
-            numpyro.sample("x", atoms[z], obs=data)
-
     def __post_init__(self) -> None:
-        if not (self.component is None or isinstance(self.component, Gaussian)):
-            raise TypeError(f"component must be a family such as Gaussian(), not {self.component!r}")
-        if not (isinstance(self.truncation, str) and self.truncation == "auto"):
-            check_truncation(self.truncation)
-            object.__setattr__(self, "truncation", int(self.truncation))
+        super().__post_init__()
         for name, value in checked_pitman_yor(self.concentration, getattr(self, "discount", 0.0)).items():
             if hasattr(self, name):
                 object.__setattr__(self, name, value)
 
-    def resolve(self, data: Any) -> Self:
-        """Return a copy with the component's defaults set from `data`, and an integer truncation."""
-        return self._resolved(read_table(data))
-
     @property
     def _hyperparameters(self) -> Hyperparameters:
-        return Hyperparameters.of(concentration=self.concentration, discount=0.0)
-
-    def _resolved(self, table: Table) -> Self:
-        component = (self.component or _default_component(table)).resolve(table.values, list(table.columns))
-        if self.truncation != "auto":
-            return replace(self, component=component)
-        return replace(self, component=component, truncation=levels.first(len(table.values), self._hyperparameters))
-
-    def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> MixtureProblem:
-        refuse_surplus(self, "one table of data", extra, unknown)
-        table = read_table(data)
-        return MixtureProblem(self._resolved(table), table, automatic=self.truncation == "auto")
+        return Hyperparameters.of(concentration=self.concentration, discount=getattr(self, "discount", 0.0))
 
 
 @registered("DPMixture")
 @dataclass(frozen=True, eq=False, repr=False)
-class DPMixture(_StickBreakingMixture):
+class DPMixture(StickBreakingMixture):
     """A Dirichlet process mixture: clusters, or a density, with no number of clusters to choose.
 
     ::
@@ -86,13 +38,16 @@ class DPMixture(_StickBreakingMixture):
         θ_k ~ the component's base measure
         z_i ~ Categorical(w)                x_i ~ component(θ_{z_i})
 
-    The data are a table of shape (rows, columns) or one series. The posterior count of clusters does not settle on a
-    true finite number, because a few tiny clusters always persist (Miller and Harrison 2014). Read ``labels()`` too.
+    The data are a table of shape (rows, columns) or one series, and any cell may be missing. The posterior count of
+    clusters does not settle on a true finite number, because a few tiny clusters always persist (Miller and Harrison
+    2014). Read ``labels()`` too, or use `MixtureOfFiniteMixtures`.
 
     Parameters
     ----------
     component
-        The clusters' family. By default ``Gaussian()``, with its prior set from the data.
+        The clusters' family, such as ``Gaussian()`` or ``Columns({...})``, or a NumPyro function that draws a cluster's
+        parameters and returns its distribution. By default numbers are jointly Gaussian, text is categorical, and so
+        is a number column with at most five distinct values in 50 rows or more.
     concentration
         A number, or a prior to learn it under. Larger means more clusters. By default Gamma(2, 2).
     truncation
@@ -107,7 +62,7 @@ class DPMixture(_StickBreakingMixture):
 
 @registered("PitmanYorMixture")
 @dataclass(frozen=True, eq=False, repr=False)
-class PitmanYorMixture(_StickBreakingMixture):
+class PitmanYorMixture(StickBreakingMixture):
     """A Pitman-Yor mixture: as `DPMixture`, with a long tail of small clusters.
 
     ::
@@ -129,17 +84,3 @@ class PitmanYorMixture(_StickBreakingMixture):
     """
 
     discount: Hyperparameter = field(default_factory=lambda: dist.Beta(1.0, 3.0))
-
-    @property
-    def _hyperparameters(self) -> Hyperparameters:
-        return Hyperparameters.of(concentration=self.concentration, discount=self.discount)
-
-
-def _default_component(table: Table) -> Gaussian:
-    for name, column in zip(table.columns, table.values.T, strict=True):
-        if len(column) >= _LEAST_ROWS_TO_TELL and 1 < (distinct := len(np.unique(column))) <= _MOST_CATEGORIES:
-            raise ValueError(
-                f"column {name!r} has only {distinct} distinct values, and a Gaussian would split every cluster by it; "
-                "drop it, or insist with component=Gaussian()"
-            )
-    return Gaussian()

@@ -13,11 +13,14 @@ from npbayes.inference.result import Groups, draws_dataset
 from npbayes.inference.serialization import coordinate, decode_index, encode_index
 from npbayes.models.mixture.target import ATOM_PREFIX
 
+_NUMBERS = ("num_clusters", "num_components", "concentration", "top_concentration", "discount", "rest")
+_WEIGHTS = {"weight": ("atom",), "group_weight": ("atom", "group"), "group_rest": ("group",)}
+
 
 def engine_groups(draws: Draws, table: Table, order: NDArray[Any], truncation: str, log_jacobian: float) -> Groups:
     """Sort what an engine returned into groups. It saw the rows in `order`, and in whitened units."""
-    raw: dict[str, Any] = {name: draws[name] for name in ("num_clusters", "concentration", "discount", "rest")}
-    raw["weight"] = ("atom",), draws["weight"]
+    raw: dict[str, Any] = {name: draws[name] for name in _NUMBERS if name in draws}
+    raw |= {name: (dims, draws[name]) for name, dims in _WEIGHTS.items() if name in draws}
     for name in filter(lambda name: name.startswith(ATOM_PREFIX), draws):
         raw[name] = ("atom", *(f"{name}_{axis}" for axis in range(draws[name].ndim - 3))), draws[name]
     tracked = order[: draws["assignment"].shape[-1]]

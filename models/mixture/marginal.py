@@ -18,27 +18,23 @@ from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Pilot, Target, trimmed
 from npbayes.priors.components.family import Atoms
-from npbayes.priors.logspace import draw_categorical
-from npbayes.priors.partitions import TruncatedSticks
-from npbayes.priors.sticks import stick_breaking
 
 
-def marginal_model(target: Target) -> tuple[dict[str, Array], Array, Atoms, Array]:
-    """Run the mixture's own sites on whitened rows, with a sum in place of the assignments."""
+def marginal_model(target: Target) -> tuple[dict[str, Array], Any, Atoms, Array]:
+    """Run the mixture's own sites on encoded rows, with a sum in place of the assignments."""
     assert target.truncation
     values = target.hyperparameters.sample()
-    log_weights = stick_breaking("weights", truncation=target.truncation, **values)
+    log_weights = target.process.sample(values, target.truncation)
     atoms = target.family.sample_atoms("component", target.truncation)
-    logits = log_weights[:, None] + target.family.log_likelihood(atoms, target.x)
-    numpyro.factor("x", jax.nn.logsumexp(logits, 0).sum())
-    return values, log_weights, atoms, logits
+    log_densities = target.family.log_likelihood(atoms, target.x)
+    numpyro.factor("x", target.process.log_marginal(log_weights, log_densities, target.x))
+    return values, log_weights, atoms, log_densities
 
 
 def _describe(target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Array]:
-    values, log_weights, atoms, logits = handlers.substitute(marginal_model, sites)(target)
-    labels = draw_categorical(key, logits, axis=0)
-    counts = jnp.bincount(labels, length=len(log_weights))
-    draw = target.describe(TruncatedSticks(**values).split_weights(log_weights, counts), atoms, counts)
+    values, log_weights, atoms, log_densities = handlers.substitute(marginal_model, sites)(target)
+    labels, weights = target.process.assign(key, values, log_weights, log_densities, target.x)
+    draw = target.describe(weights, atoms, jnp.bincount(labels, length=len(log_densities)))
     return target.with_log_likelihood(draw) | dict(values) | {"labels": labels}
 
 
@@ -46,9 +42,9 @@ def _describe(target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Ar
 def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Array) -> dict[str, Array]:
     assert target.truncation
     statistics = target.family.summarise(x, labels, target.truncation)
-    breaks = TruncatedSticks(**target.hyperparameters.values(position)).typical_breaks(statistics.count)
+    weights = target.process.sites_near(target.hyperparameters.values(position), statistics)
     atoms = target.family.site_values("component", target.family.draw(key, statistics))
-    return target.hyperparameters.learned(position) | atoms | {"weights_breaks": breaks}
+    return target.hyperparameters.learned(position) | atoms | weights
 
 
 @dataclass(frozen=True)

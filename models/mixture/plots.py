@@ -9,43 +9,58 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from npbayes.inference.style import COLOURS, finish
+from npbayes.models.mixture import heat_maps
 from npbayes.models.mixture.clustering import similarity
+from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.point_partition import spread_out
 from npbayes.models.mixture.prior import prior_counts
 
 if TYPE_CHECKING:
-    from npbayes.models.mixture.result import MixtureFit
+    from npbayes.models.mixture.clustered import ClusteredFit
 
 _MOST_POINTS = 3000
 _MOST_SIMILARITY_ROWS = 400
 
 
-def plot(fit: "MixtureFit", kind: str | None, columns: Any, ax: Axes | None) -> Figure:
-    panels = {"clusters": _clusters, "density": _density, "count": _count, "similarity": _similarity}
+def plot(fit: "ClusteredFit", kind: str | None, columns: Any, ax: Axes | None) -> Figure:
+    panels = _panels(fit)
     if kind is not None and kind not in panels:
         raise ValueError(f"kind must be one of {tuple(panels)}, not {kind!r}")
     if kind is None and ax is not None:
         raise ValueError(f"ax takes one picture, so kind must be one of {tuple(panels)}")
     shown = _choose_columns(fit, columns)
     if kind is None:
-        figure, axes = plt.subplots(2, 2, figsize=(10, 7.5), layout="constrained")
-        for panel, one in zip(panels.values(), axes.flat, strict=True):
-            panel(fit, shown, one)
+        chosen = [name for name in panels if name != "density" or len(panels) <= 4][:4]
+        figure = plt.figure(figsize=(10.5, 7.5), layout="constrained")
+        for name, one in figure.subplot_mosaic([[*chosen[:2]], [*(chosen[2:] * 2)[:2]]]).items():
+            panels[str(name)](fit, shown, one)
         return figure
     ax = ax or plt.subplots(figsize=(6, 4.2), layout="constrained")[1]
     panels[kind](fit, shown, ax)
     return ax.figure  # type: ignore[return-value]
 
 
-def _choose_columns(fit: "MixtureFit", columns: Any) -> list[int]:
-    """Return the places of the columns asked for, or of the two that best tell the clusters apart."""
-    names = list(fit._table.columns)
+def _panels(fit: "ClusteredFit") -> dict[str, Any]:
+    num_gaussian = len(gaussian_places(fit._units))
+    panels: dict[str, Any] = {"clusters": _clusters, "density": _density} if num_gaussian else {}
+    panels |= {"profiles": heat_maps.profiles} if num_gaussian < len(fit._table.columns) else {}
+    panels |= {"groups": heat_maps.groups} if fit._row_groups is not None else {}
+    return panels | {"count": _count, "similarity": _similarity}
+
+
+def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
+    """Return the places of the Gaussian columns asked for, or of the two that best tell the clusters apart."""
+    places = gaussian_places(fit._units)
+    names = list(fit._table.columns[places])
     if columns is not None:
         wanted = list(columns) if isinstance(columns, list | tuple) and columns not in names else [columns]
         if not 1 <= len(wanted) <= 2 or any(name not in names for name in wanted):
             raise ValueError(f"columns must be one or two of {names}, not {columns!r}")
-        return [names.index(name) for name in wanted]
-    values, labels = fit._table.values, fit._clustering.labels
+        return [places[names.index(name)] for name in wanted]
+    if not places:
+        return []
+    values, labels = fit._table.values[:, places], fit._clustering.labels
+    values = np.where(np.isnan(values), _means(fit)[labels], values)
     centres = np.array([values[labels == label].mean(0) for label in range(labels.max() + 1)])
     total, within = (
         _with_ridge(np.atleast_2d(np.cov(rows.T, ddof=0)), values.var(0)) for rows in (values, values - centres[labels])
@@ -54,22 +69,26 @@ def _choose_columns(fit: "MixtureFit", columns: Any) -> list[int]:
     # The second column is judged by what it adds to the first.
     left = [np.diag(matrix) - matrix[first] ** 2 / matrix[first, first] for matrix in (total, within)]
     others = [column for column in range(len(names)) if column != first]
-    return [first, *sorted(others, key=lambda column: -left[0][column] / left[1][column])[:1]]
+    return [places[i] for i in (first, *sorted(others, key=lambda column: -left[0][column] / left[1][column])[:1])]
+
+
+def _means(fit: "ClusteredFit") -> np.ndarray:
+    return np.asarray(fit._clustering.parameters()["mean"].mean(0))
 
 
 def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return np.asarray(covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1.0)))
 
 
-def _name(fit: "MixtureFit", column: int) -> Any:
+def _name(fit: "ClusteredFit", column: int) -> Any:
     name = fit._table.columns[column]
     return f"column {name}" if isinstance(name, int | np.integer) else name
 
 
-def _density(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
-    values = fit._table.values[:, columns[0]]
+def _density(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    values = fit._table.values[~np.isnan(fit._table.values[:, columns[0]]), columns[0]]
     predictive = fit._predictive.marginal(columns[0])
-    margin = 0.15 * np.ptp(values) or 3 * predictive.units.factor[0, 0]
+    margin = 0.15 * np.ptp(values) or 3 * float(np.ptp(predictive.units.decode(np.array([[0.0], [1.0]]))))
     grid = np.linspace(values.min() - margin, values.max() + margin, 400)
     mean, lower, upper = predictive.band(grid[:, None], 0.9).T
     bins = int(np.clip(3 * np.sqrt(len(values)) / 2, 20, 80))
@@ -78,7 +97,7 @@ def _density(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     ax.plot(grid, mean, color=COLOURS[0], label="posterior mean")
     ax.set_xlim(grid[0], grid[-1])
     ax.legend(frameon=False, fontsize="small")
-    finish(ax, "Density", _name(fit, columns[0]), "density")
+    finish(ax, "Density" if fit._row_groups is None else "Density in a new group", _name(fit, columns[0]), "density")
 
 
 def _edges(values: np.ndarray, bins: int) -> Any:
@@ -88,9 +107,9 @@ def _edges(values: np.ndarray, bins: int) -> Any:
     return values.min() - step / 2 + width * np.arange(np.ceil((np.ptp(values) + step) / width) + 1)
 
 
-def _clusters(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
+def _clusters(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     rows = spread_out(np.arange(len(fit._table.rows)), _MOST_POINTS)
-    values, labels = fit._table.values[rows], fit._clustering.labels[rows]
+    values, labels = fit._values[rows], fit._clustering.labels[rows]
     certainty = fit._clustering.probabilities(values)[np.arange(len(rows)), labels]
     x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
     size = float(np.clip(6000 / len(rows), 4, 24))
@@ -108,8 +127,9 @@ def _clusters(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     finish(ax, "Clusters, with 90% regions" if len(columns) > 1 else "Clusters", _name(fit, columns[0]), ylabel)
 
 
-def _outline(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
-    means = fit._posterior["mean"].mean(("chain", "draw")).values[:, columns]
+def _outline(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    columns = [gaussian_places(fit._units).index(column) for column in columns]
+    means = _means(fit)[:, columns]
     for label, covariance in enumerate(fit._clustering.covariances()[:, columns][:, :, columns]):
         angles = np.linspace(0, 2 * np.pi, 100)
         circle = np.sqrt(-2 * np.log(0.1)) * np.stack([np.cos(angles), np.sin(angles)])
@@ -117,10 +137,11 @@ def _outline(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
         ax.plot(*outline, color=COLOURS[label % len(COLOURS)], linewidth=1)
 
 
-def _count(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
+def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     posterior, found = fit._pooled("num_clusters"), fit._clustering.labels.max() + 1
+    sizes = len(fit._table.rows) if fit._row_groups is None else np.bincount(fit._row_groups)
     most = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
-    prior = prior_counts(fit.model, len(fit._table.rows), most, infinite=fit._raw.attrs["truncation"] == "infinite")
+    prior = prior_counts(fit.model, sizes, most, infinite=fit._raw.attrs["truncation"] == "infinite")
     counts = np.arange(1, most + 1)
     shares = [np.bincount(draws, minlength=most + 1)[1 : most + 1] / len(draws) for draws in (posterior, prior)]
     ax.bar(counts, shares[0], color=COLOURS[0], label="posterior")
@@ -131,12 +152,14 @@ def _count(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
     finish(ax, "Number of clusters", "occupied clusters", "probability")
 
 
-def _similarity(fit: "MixtureFit", columns: list[int], ax: Axes) -> None:
+def _similarity(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     num_rows = len(fit._table.rows)
     rows = spread_out(fit._clustering.tracked, _MOST_SIMILARITY_ROWS)
     matrix, labels = similarity(fit._assignments_of(rows)), fit._clustering.labels[rows]
     within = (matrix * (labels == labels[:, None])).sum(1)
-    order = np.lexsort((fit._table.values[rows, columns[0]] if len(fit._table.columns) == 1 else -within, labels))
+    order = np.lexsort(
+        (fit._table.values[rows, columns[0]] if len(columns) == len(fit._table.columns) == 1 else -within, labels)
+    )
     image = ax.imshow(
         matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto"
     )

@@ -1,9 +1,11 @@
-"""The one partition that best stands for the draws: it minimises the expected variation of information.
+"""The one partition that best stands for the draws: it minimises an expected loss.
 
-Up to a constant, that loss is Σ_c f(n_c) − 2·mean over draws of Σ_kc f(n_kc), with f(n) = n·log n. It needs only each
-draw's table of counts against the candidate, and no matrix of pairs of rows.
+Up to a constant, that is Σ_c f(n_c) − 2·mean over draws of Σ_kc f(n_kc). For the variation of information f(n) is
+n·log n, and for Binder's loss n². It needs only each draw's table of counts against the candidate, and no matrix of
+pairs of rows.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,21 @@ _NUM_CANDIDATES = 30
 _NUM_STARTS = 3
 
 
-def point_partition(assignments: Labels) -> Labels:
+def point_partition(assignments: Labels, loss: str = "vi") -> Labels:
     """Return labels, numbered from the largest cluster, for draws of shape (draws, rows)."""
-    search = _Search(spread_out(assignments, min(_MOST_DRAWS, max(_MOST_CELLS // assignments.shape[1], 50))))
+    most = min(_MOST_DRAWS, max(_MOST_CELLS // assignments.shape[1], 50))
+    search = _Search(spread_out(assignments, most), _term(loss))
     candidates = sorted(spread_out(search.draws, _NUM_CANDIDATES), key=search.loss)
-    return by_size(min(map(search.descend, candidates[:_NUM_STARTS]), key=search.loss))
+    starts = [*candidates[:_NUM_STARTS], np.zeros(assignments.shape[1], int)]
+    return by_size(min(map(search.descend, starts), key=search.loss))
+
+
+def distances(assignments: Labels, labels: Labels, loss: str) -> NDArray[np.float64]:
+    """Return each draw's variation of information from `labels` in bits, or the share of pairs on which they differ."""
+    f, num_rows = _term(loss), len(labels)
+    tables = (overlaps(draw[None], labels, int(draw.max()) + 1)[0].astype(float) for draw in assignments)
+    totals = np.array([f(table.sum(0)).sum() + f(table.sum(1)).sum() - 2 * f(table).sum() for table in tables])
+    return np.asarray(np.maximum(totals, 0.0) / (num_rows * (np.log(2) if loss == "vi" else max(num_rows - 1, 1))))
 
 
 def spread_out(draws: NDArray[Any], most: int) -> NDArray[Any]:
@@ -46,13 +58,15 @@ def overlaps(assignments: Labels, labels: Labels, num_atoms: int) -> NDArray[np.
     return tables.reshape(-1, num_atoms, num_clusters)
 
 
-def _f(n: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(xlogy(n, np.maximum(n, 1)))
+def _term(loss: str) -> Callable[[Any], Any]:
+    if loss not in ("vi", "binder"):
+        raise ValueError(f"loss must be 'vi' or 'binder', not {loss!r}")
+    return np.square if loss == "binder" else lambda n: xlogy(n, np.maximum(n, 1))
 
 
 class _Search:
-    def __init__(self, draws: Labels) -> None:
-        self.draws = draws
+    def __init__(self, draws: Labels, f: Callable[[Any], Any]) -> None:
+        self.draws, self._f = draws, f
         num_draws, num_rows = draws.shape
         # One column for each cluster of each draw, with a 1 for its rows.
         starts = np.concatenate([[0], np.cumsum(draws.max(1).astype(np.intp) + 1)])
@@ -61,7 +75,7 @@ class _Search:
         self._members = sparse.csr_array((np.ones(draws.size), self._cells.ravel(), pointers), (num_rows, starts[-1]))
 
     def loss(self, labels: Labels) -> float:
-        return float(_f(np.bincount(labels)).sum() - 2 * _f(self._table(labels)).sum() / len(self.draws))
+        return float(self._f(np.bincount(labels)).sum() - 2 * self._f(self._table(labels)).sum() / len(self.draws))
 
     def descend(self, labels: Labels) -> Labels:
         """Move rows and merge clusters until neither lowers the loss."""
@@ -81,10 +95,10 @@ class _Search:
         return np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
 
     def _proposals(self, labels: Labels) -> Any:
-        table, share = self._table(labels), 2 / len(self.draws)
+        table, share, f = self._table(labels), 2 / len(self.draws), self._f
         sizes = np.bincount(labels, minlength=table.shape[1])
-        joining = _f(sizes + 1) - _f(sizes) - share * (self._members @ (_f(table + 1) - _f(table)))
-        leaving = _f(sizes - 1) - _f(sizes) - share * (self._members @ (_f(table - 1) - _f(table)))
+        joining = f(sizes + 1) - f(sizes) - share * (self._members @ (f(table + 1) - f(table)))
+        leaving = f(sizes - 1) - f(sizes) - share * (self._members @ (f(table - 1) - f(table)))
         rows = np.arange(len(labels))
         changes = joining + leaving[rows, labels, None]
         changes[rows, labels] = 0
@@ -93,14 +107,13 @@ class _Search:
         movers = np.argsort(best, kind="stable")[: np.count_nonzero(best < -1e-9)]
         while len(movers):
             moved = labels.copy()
-            moved[movers] = changes[movers].argmin(1)
+            homes = changes[movers].argmin(1)
+            moved[movers] = homes + np.cumsum(homes == len(sizes) - 1) * (homes == len(sizes) - 1)  # each on its own
             yield moved
             movers = movers[: len(movers) // 2]
 
-        apart = _f(sizes) - share * _f(table).sum(0)
+        apart = f(sizes) - share * f(table).sum(0)
         for cluster in range(len(sizes) - 2, 0, -1):
-            together = _f(sizes[:cluster] + sizes[cluster]) - share * _f(table[:, :cluster] + table[:, [cluster]]).sum(
-                0
-            )
+            together = f(sizes[:cluster] + sizes[cluster]) - share * f(table[:, :cluster] + table[:, [cluster]]).sum(0)
             if (merging := together - apart[:cluster] - apart[cluster]).min() < 0:
                 yield np.where(labels == cluster, merging.argmin(), labels)

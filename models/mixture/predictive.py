@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from npbayes.inference.result import central_interval
+from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.priors.components.family import Family
-from npbayes.priors.components.whitening import Whitening
+from npbayes.priors.components.units import Encoded, Floats, Units
 from npbayes.priors.logspace import draw_categorical
 
-Floats = NDArray[np.floating[Any]]
-
 _DRAWS_AT_ONCE = 100
+_FEWEST_ROWS = 128
 _ROWS_AT_ONCE = 2048
 _FARTHEST = 1e15  # its square still fits in float32
 
@@ -28,18 +28,27 @@ _FARTHEST = 1e15  # its square still fits in float32
 class Predictive:
     """`draws` holds `weight`, `rest` and the atoms, with the draws of all chains on the first axis."""
 
-    units: Whitening
+    units: Units
     draws: dict[str, NDArray[Any]]
 
     @property
     def num_draws(self) -> int:
         return len(self.draws["rest"])
 
+    def thinned(self, which: Any) -> "Predictive":
+        return Predictive(self.units, {name: values[which] for name, values in self.draws.items()})
+
     def log_densities(self, values: Floats) -> Iterator[Floats]:
         """Yield each draw's log density of the rows, as blocks of rows with shape (draws, block)."""
-        for x, length in self._row_blocks(values):
-            blocks = [_log_density(self.units.family, draws, x) for draws in _draw_blocks(self.draws)]
-            yield np.concatenate(blocks)[: self.num_draws, :length] + np.asarray(self.units.log_jacobian, x.dtype)
+        for rows, parts in self._map(_log_density, values, self.draws):
+            found = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
+            yield found + rows.log_jacobian.astype(found.dtype)
+
+    def shares(self, values: Floats) -> Iterator[Floats]:
+        """Yield for each row the chance of each draw's atoms and, last, of its new cluster. They sum to 1 in all."""
+        for rows, parts in self._map(_log_shares, values, self.draws, _FEWEST_ROWS):
+            terms = np.concatenate(parts, dtype=float)[: self.num_draws, :, : len(rows.log_jacobian)]
+            yield from np.moveaxis(softmax(terms[:, [*range(self.draws["weight"].shape[1]), -1]], (0, 1)), 2, 0)
 
     def log_density(self, values: Floats) -> Floats:
         means = [logsumexp(block, 0).astype(float) for block in self.log_densities(values)]
@@ -57,52 +66,76 @@ class Predictive:
         `shares`, of shape (draws, atoms, clusters), says how each atom is divided among the clusters.
         """
         blocks = []
-        for x, length in self._row_blocks(values):
-            parts = [
-                _shared_out(self.units.family, draws, x) for draws in _draw_blocks(self.draws | {"shares": shares})
-            ]
+        for rows, parts in self._map(_shared_out, values, self.draws | {"shares": shares}):
             log_scales, masses = (np.array(part, float) for part in zip(*parts, strict=True))
-            total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, :length]
+            total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, : len(rows.log_jacobian)]
             blocks.append((total / total.sum(0)).T)
         return np.concatenate(blocks)
 
     def assignments(self, rng: np.random.Generator, values: Floats) -> NDArray[np.int16]:
         """Draw rows' atoms in every draw, among those that are occupied there."""
-        blocks = []
-        for x, length in self._row_blocks(values):
-            parts = [_assign(_key(rng), self.units.family, draws, x) for draws in _draw_blocks(self.draws)]
-            blocks.append(np.concatenate(parts)[: self.num_draws, :length])
-        return np.concatenate(blocks, 1)
+        blocks = self._map(lambda *arguments: _assign(_key(rng), *arguments), values, self.draws)
+        return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in blocks])
 
-    def rows(self, rng: np.random.Generator, which: NDArray[np.integer[Any]]) -> Floats:
-        """Draw one new row from each of the draws that `which` lists."""
-        cumulative = np.cumsum(np.column_stack([self.draws["weight"], self.draws["rest"]]), 1, dtype=float)
-        atoms = atoms_of(self.draws)
+    def filled(self, rng: np.random.Generator, values: Floats, assignments: NDArray[Any]) -> Iterator[Floats]:
+        """Yield blocks of rows with their gaps drawn, as (draws, block, columns), given their atoms in each draw."""
+        for number, rows in enumerate(self._row_blocks(values, _FEWEST_ROWS)):
+            own = assignments[:, number * _FEWEST_ROWS :][:, :_FEWEST_ROWS]
+            own = np.pad(own, [(0, -len(own) % _DRAWS_AT_ONCE), (0, _FEWEST_ROWS - own.shape[1])])
+            pairs = zip(_draw_blocks(self.draws), own.reshape(-1, _DRAWS_AT_ONCE, _FEWEST_ROWS), strict=True)
+            with self._precision(rows.family):
+                parts = [np.asarray(_fill(_key(rng), rows.family, *pair, rows.x)) for pair in pairs]
+            drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
+            yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
+
+    def rows(self, rng: np.random.Generator, which: NDArray[np.integer[Any]], groups: Any = None) -> Floats:
+        """Draw one new row from each of the draws that `which` lists, and from each of any `groups`."""
+        chances = np.column_stack([self.draws["weight"], self.draws["rest"]])[..., None]
+        if groups is not None:
+            chances = np.dstack([np.hstack([self.draws["group_weight"], self.draws["group_rest"][:, None]]), chances])
+        places = np.stack([which, np.zeros_like(which) if groups is None else groups])
+        atoms, family = atoms_of(self.draws), self.units.family
         width = max(2**20 // sum(values[0, 0].size for values in atoms.values()) // 16, 1)
         rows = np.empty((len(which), self.units.dimension))
         for start in range(0, len(which), width):
-            block = np.resize(which[start : start + width], width)
-            chosen = (cumulative[block] <= rng.random((width, 1)) * cumulative[block, -1:]).sum(1)
+            block, group = (np.resize(side[start : start + width], width) for side in places)
+            cumulative = np.cumsum(chances[block, :, group], 1, dtype=float)
+            chosen = (cumulative <= rng.random((width, 1)) * cumulative[:, -1:]).sum(1)
             new = chosen == cumulative.shape[1] - 1
             picked = {name: values[block, np.where(new, 0, chosen)] for name, values in atoms.items()}
-            drawn = np.asarray(_draw_rows(_key(rng), self.units.family, picked, new))
-            rows[start : start + width] = self.units.unwhiten(drawn[: len(which) - start])
+            with self._precision(family):
+                drawn = np.asarray(_draw_rows(_key(rng), family, picked, new))
+            rows[start : start + width] = self.units.decode(drawn[: len(which) - start])
         return rows
 
     def marginal(self, column: int) -> "Predictive":
-        """Return the predictive of one column on its own."""
+        """Return the predictive of one Gaussian column on its own, in a new group if there are groups."""
+        part = next(part for part in gaussian_parts(self.units) if column in part.places)
         occupied = self.draws["weight"] > 0
-        units, atoms = self.units.marginal(column, {k: v[occupied] for k, v in atoms_of(self.draws).items()})
+        own = {name: values[occupied] for name, values in part.atoms(atoms_of(self.draws)).items()}
+        units, atoms = part.units.marginal(part.places.index(column), own)
         spread = {f"{ATOM_PREFIX}{name}": scatter(values, occupied) for name, values in atoms.items()}
-        return Predictive(units, self.draws | spread)
+        return Predictive(units, {name: self.draws[name] for name in ("weight", "rest")} | spread)
 
-    def _row_blocks(self, values: Floats) -> Iterator[tuple[Floats, int]]:
-        """Yield whitened rows, padded to one of a few lengths so that little is compiled, and their true number."""
-        x = np.clip(self.units.whiten(values), -_FARTHEST, _FARTHEST).astype(jnp.result_type(float))
-        width = next((width for width in (128, 512) if width >= len(x)), _ROWS_AT_ONCE)
+    def _precision(self, family: Family) -> Any:
+        return jax.enable_x64(jax.enable_x64.value or family.needs_64_bits or self.draws["rest"].dtype == np.float64)
+
+    def _map(
+        self, function: Any, values: Floats, draws: dict[str, Any], width: int | None = None
+    ) -> Iterator[tuple[Encoded, list[Any]]]:
+        """Yield each block of rows, with the function's results for each block of draws."""
+        for rows in self._row_blocks(values, width):
+            with self._precision(rows.family):
+                parts = [jax.device_get(function(rows.family, block, rows.x)) for block in _draw_blocks(draws)]
+            yield rows, parts
+
+    def _row_blocks(self, values: Floats, width: int | None) -> Iterator[Encoded]:
+        """Yield rows padded to one of a few lengths, so that little is compiled. The Jacobians are not padded."""
+        family, x, log_jacobian = self.units.encode(values)
+        width = width or next((width for width in (_FEWEST_ROWS, 512) if width >= len(x)), _ROWS_AT_ONCE)
         for start in range(0, len(x), width):
-            block = x[start : start + width]
-            yield np.pad(block, [(0, width - len(block)), (0, 0)]), len(block)
+            block = np.resize(np.clip(x[start : start + width], -_FARTHEST, _FARTHEST), (width, x.shape[1]))
+            yield Encoded(family, block, log_jacobian[start : start + width])
 
 
 def scatter(values: NDArray[Any], occupied: NDArray[np.bool_]) -> NDArray[Any]:
@@ -116,8 +149,11 @@ def _draw_blocks(draws: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[A
     """Yield equal blocks, padded with atoms and draws of no weight."""
     for start in range(0, len(draws["rest"]), _DRAWS_AT_ONCE):
         block = {name: values[start : start + _DRAWS_AT_ONCE] for name, values in draws.items()}
-        padding = [(0, _DRAWS_AT_ONCE - len(block["rest"])), (0, -block["weight"].shape[1] % 8), (0, 0), (0, 0)]
-        yield {name: np.pad(values, padding[: values.ndim]) for name, values in block.items()}
+        draws_short, atoms_short = _DRAWS_AT_ONCE - len(block["rest"]), -block["weight"].shape[1] % 8
+        for name, values in block.items():
+            padding = [(0, draws_short), (0, atoms_short * (name != "group_rest"))] + [(0, 0)] * values.ndim
+            block[name] = np.pad(values, padding[: values.ndim])
+        yield block
 
 
 def _key(rng: np.random.Generator) -> NDArray[np.uint32]:
@@ -127,6 +163,11 @@ def _key(rng: np.random.Generator) -> NDArray[np.uint32]:
 @jax.jit
 def _log_density(family: Family, draws: dict[str, Array], x: Array) -> Any:
     return jax.lax.map(lambda draw: jax.nn.logsumexp(log_shares(family, draw, x), 0), draws)
+
+
+@jax.jit
+def _log_shares(family: Family, draws: dict[str, Array], x: Array) -> Any:
+    return jax.lax.map(lambda draw: log_shares(family, draw, x), draws)
 
 
 @jax.jit
@@ -150,6 +191,14 @@ def _assign(key: Array, family: Family, draws: dict[str, Array], x: Array) -> An
         return draw_categorical(pair[0], log_shares(family, pair[1], x)[:-1], axis=0).astype(jnp.int16)
 
     return jax.lax.map(assign, (jax.random.split(key, _DRAWS_AT_ONCE), draws))
+
+
+@jax.jit
+def _fill(key: Array, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Any:
+    def fill(each: tuple[Array, dict[str, Array], Array]) -> Array:
+        return family.fill(each[0], {name: values[each[2]] for name, values in each[1].items()}, x)
+
+    return jax.lax.map(fill, (jax.random.split(key, _DRAWS_AT_ONCE), atoms_of(draws), labels))
 
 
 @jax.jit

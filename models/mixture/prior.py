@@ -16,12 +16,12 @@ from npbayes.models.mixture.groups import replicates_group
 _NUM_DRAWS = 500
 
 
-def prior_groups(model: Any, table: Table, seed: int) -> Groups:
-    """Run the resolved NumPyro model forwards, for the ``prior`` and ``prior_predictive`` groups."""
+def prior_groups(model: Any, table: Table, seed: int, **arguments: Any) -> Groups:
+    """Run the resolved NumPyro model forwards on `arguments`, for the ``prior`` and ``prior_predictive`` groups."""
     check_request("the prior predictive", float(_NUM_DRAWS * table.values.nbytes), "use numpyro.infer.Predictive")
     learned = sorted(model._hyperparameters.priors)
     forwards = Predictive(model, num_samples=_NUM_DRAWS, return_sites=[*learned, "z", "x"])
-    draws = {name: np.asarray(v)[None] for name, v in forwards(jax.random.key(seed), num_rows=len(table.rows)).items()}
+    draws = {name: np.asarray(v)[None] for name, v in forwards(jax.random.key(seed), **arguments).items()}
     num_clusters = 1 + np.count_nonzero(np.diff(np.sort(draws["z"])), axis=-1)
     return {
         "prior": draws_dataset({"num_clusters": num_clusters} | {name: draws[name] for name in learned}),
@@ -29,12 +29,16 @@ def prior_groups(model: Any, table: Table, seed: int) -> Groups:
     }
 
 
-def prior_counts(model: Any, num_rows: int, most: int, *, infinite: bool, num_draws: int = 40_000) -> NDArray[np.int64]:
-    """Draw the prior number of clusters, stick by stick. A count stops once it passes `most`."""
+def prior_counts(model: Any, sizes: Any, most: int, *, infinite: bool, num_draws: int = 40_000) -> NDArray[np.int64]:
+    """Draw the prior number of clusters, stick by stick, for groups of these `sizes`. It stops past `most`."""
     rng = np.random.default_rng(0)
     with handlers.seed(rng_seed=0), numpyro.plate("draw", num_draws):
         values = model._hyperparameters.sample()
-    concentration, discount = (np.asarray(values[name], float) for name in ("concentration", "discount"))
+    values = {name: np.broadcast_to(np.asarray(value, float), num_draws) for name, value in values.items()}
+    concentration, discount, num_rows = (model._with(truncation="auto") if infinite else model)._prior_restaurants(
+        rng, values, sizes
+    )
+    infinite = infinite or not model._has_labelled_sticks
     waiting, counts = np.full(num_draws, num_rows), np.zeros(num_draws, np.int64)
     for stick in range(1, most + 2 if infinite else model.truncation):
         if not waiting[counts <= most].any():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,21 @@ from numpy.typing import NDArray
 from npbayes.datasets.tables import Table
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Key, Sampler
-from npbayes.inference.result import STORAGE_BUDGET, Run
+from npbayes.inference.result import STORAGE_BUDGET, Groups, Run
 from npbayes.inference.serialization import encode
+from npbayes.models.mixture import checks
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.ascent import MixtureAscent
 from npbayes.models.mixture.blocked import BlockedGibbs
+from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.groups import engine_groups
 from npbayes.models.mixture.marginal import MarginalNUTS
+from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.point_partition import by_size
+from npbayes.models.mixture.processes import Sticks
 from npbayes.models.mixture.result import MixtureFit
-from npbayes.models.mixture.target import Target
-from npbayes.priors.components.gaussian import whitening
-from npbayes.priors.components.whitening import Whitening
+from npbayes.models.mixture.target import Target, scattered_start
+from npbayes.priors.components.units import Encoded, Floats
 
 if TYPE_CHECKING:
     from npbayes.models.mixture.collapsed import CollapsedGibbs
@@ -31,7 +34,6 @@ if TYPE_CHECKING:
 MOST_ROWS_FOR_COLLAPSED = 5_000
 MOST_ROWS_FOR_GIBBS = 50_000
 _PILOT_ROWS = 1_000
-_FARTHEST_ROW = 1e12
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,11 @@ class MixtureProblem:
             return "svi", f"Gibbs is slow beyond {MOST_ROWS_FOR_GIBBS:,} rows"
         return "gibbs", "it is exact, and fast at this size"
 
-    def prepare(self, engine: Engine) -> "MixtureProblem":
+    @property
+    def needs_64_bits(self) -> bool:
+        return self._encoded.family.needs_64_bits
+
+    def prepare(self, engine: Engine) -> Self:
         level = self.model.truncation
         if level > levels.MOST_STICKS:
             raise ValueError(
@@ -56,68 +62,75 @@ class MixtureProblem:
             )
         if isinstance(engine, SVI) and engine.guide is not None:
             raise ValueError("a mixture has its own variational family and takes no guide; use SVI() without one")
-        if isinstance(engine, Gibbs) and engine.collapsed and not self.automatic:
-            raise ValueError("collapsed Gibbs is for the infinite process; use truncation='auto', or Gibbs()")
         if self.automatic:
             level = min(max(level, 70) if isinstance(engine, SVI) else level, levels.CAPS[engine.name])
-        prepared = replace(self, model=replace(self.model, truncation=level), engine=engine.name)
-        if (farthest := np.abs(prepared._x).max(0)).max() > _FARTHEST_ROW:
-            raise ValueError(
-                f"column {self.table.columns[farthest.argmax()]!r} has values over {_FARTHEST_ROW:g} prior scales from "
-                "the prior mean; check for a wrong value, and that the component's prior is in the data's units"
-            )
+        prepared = replace(self, model=self.model._with(truncation=level), engine=engine.name)
+        if isinstance(engine, Gibbs) and engine.collapsed and (reason := prepared._why_not_collapsed()):
+            raise ValueError(f"collapsed Gibbs {reason}; use Gibbs()")
+        checks.refuse_far_rows(self.table, self._units)
         return prepared
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         if isinstance(engine, SVI):
             return 10, 250
-        wide = self._units.structure in ("full", "tied") and self._units.dimension > 60  # such draws are large
+        parts = [part.units for part in gaussian_parts(self._units)]
+        wide = any(part.structure in ("full", "tied") and part.dimension > 60 for part in parts)  # draws are large
         return 500 if isinstance(engine, NUTS) else 250, 250 if wide else 1000
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
-        suits_collapsed = self.automatic and len(self._x) <= MOST_ROWS_FOR_COLLAPSED
-        num_sweeps = options.sweeps_per_draw
+        num_sweeps, num_rows, kept = options.sweeps_per_draw, len(self._x), self._num_tracked(schedule)
+        suits_collapsed = num_rows <= MOST_ROWS_FOR_COLLAPSED and not self._why_not_collapsed()
         if suits_collapsed if options.collapsed is None else options.collapsed:
-            kept = self._num_tracked(schedule)
-            sampler = self._collapsed(len(self._x), num_sweeps or self._affordable_sweeps(10), kept)
+            sampler = self._collapsed(num_rows, num_sweeps or self._affordable_sweeps(10), kept)
             sampler.compile_ahead()
             return sampler
-        return BlockedGibbs(
-            self._target(), self._pilot, num_sweeps or self._affordable_sweeps(5), self._num_tracked(schedule)
-        )
+        return BlockedGibbs(self._target(), self._pilot, num_sweeps or self._affordable_sweeps(5), kept)
 
     def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
         return MarginalNUTS(self._target(), options, schedule.num_warmup, self._pilot, self._num_tracked(schedule))
 
     def svi(self, options: SVI) -> MixtureAscent:
-        return MixtureAscent(self._target(), options.batch_size, self._units.log_jacobian, self._num_tracked)
+        return MixtureAscent(self._target(), options.batch_size, self._log_jacobian, self._num_tracked)
 
-    def enlarged(self, draws: Draws) -> "MixtureProblem | None":
+    def enlarged(self, draws: Draws) -> Self | None:
         level, cap, num_rows = self.model.truncation, levels.CAPS[self.engine], len(self._x)
-        if not (self.automatic and level < cap and levels.binds(num_rows, draws["left_out"])):
+        if self._infinite or not (self.automatic and level < cap and levels.binds(num_rows, draws["left_out"])):
             return None
-        needed = levels.sufficient(num_rows, draws, level, 3 * draws["left_out"])  # with a margin for the next draws
-        return replace(self, model=replace(self.model, truncation=min(needed, cap)))
+        needed = self.model._sufficient(num_rows, draws, level, 3 * draws["left_out"])  # a margin for the next draws
+        return replace(self, model=self.model._with(truncation=min(needed, cap)))
 
-    def result(self, draws: Draws, run: Run) -> MixtureFit:
-        model = self.model
-        if self._infinite:  # the NumPyro model still needs a level, so give it one that the posterior would not bind
-            needed = max(model.truncation, levels.sufficient(len(self._x), draws), int(draws["num_clusters"].max()))
-            model = replace(model, truncation=min(needed, levels.CAPS["gibbs"]))
-        mode = "infinite" if self._infinite else "automatic" if self.automatic else "given"
-        log_jacobian = len(self._x) * self._units.log_jacobian
-        return MixtureFit(model, engine_groups(draws, self.table, self._order, mode, log_jacobian), run)
+    def result(self, draws: Draws, run: Run) -> ClusteredFit:
+        return MixtureFit(self._final_model(draws), self._groups(draws), run)
 
     def identity(self) -> Any:
-        return encode(self.model), self.automatic, self.table.values
+        return encode(self.model), self.automatic, self._values
+
+    def _final_model(self, draws: Draws) -> Any:
+        """The NumPyro model needs a level even if the sampler did not, so give it one that would not bind."""
+        if not self._infinite:
+            return self.model
+        needed = self.model.truncation, self.model._sufficient(len(self._x), draws), int(draws["num_clusters"].max())
+        return self.model._with(truncation=min(max(needed), levels.CAPS["gibbs"]))
+
+    def _groups(self, draws: Draws) -> Groups:
+        mode = "infinite" if self._infinite else "automatic" if self.automatic else "given"
+        return engine_groups(draws, self.table, self._order, mode, self._log_jacobian)
 
     @property
     def _infinite(self) -> bool:
         return self.automatic and self.engine == "gibbs"
 
+    @property
+    def _has_ordered_slots(self) -> bool:
+        return self.engine != "gibbs" or (self.model._has_labelled_sticks and not self.automatic)
+
+    @property
+    def _values(self) -> Floats:
+        return self.table.values
+
     @cached_property
-    def _units(self) -> Whitening:
-        return whitening(self.model.component)
+    def _units(self) -> Any:
+        return self.model.component._units()
 
     @cached_property
     def _order(self) -> NDArray[np.int64]:
@@ -125,14 +138,25 @@ class MixtureProblem:
         return np.random.default_rng(0).permutation(len(self.table.values))
 
     @cached_property
-    def _x(self) -> NDArray[Any]:
-        return self._units.whiten(self.table.values[self._order])
+    def _encoded(self) -> Encoded:
+        return Encoded(*self._units.encode(self._values[self._order], fitted=True))
+
+    @property
+    def _x(self) -> Floats:
+        return self._encoded.x
+
+    @property
+    def _log_jacobian(self) -> float:
+        return float(self._encoded.log_jacobian.sum())
+
+    def _process(self) -> Sticks:
+        return self.model._process(None if self._infinite else self.model.truncation)  # type: ignore[no-any-return]
 
     def _target(self) -> Target:
-        return self._target_on(self._x, None if self._infinite else self.model.truncation)
+        return self._target_on(self._x, self.model.truncation if self._has_ordered_slots else None)
 
     def _target_on(self, x: NDArray[Any], truncation: int | None) -> Target:
-        target: Any = Target(x, self._units.family, self.model._hyperparameters, truncation)  # type: ignore[arg-type]
+        target: Any = Target(x, self._encoded.family, self.model._hyperparameters, truncation, self._process())  # type: ignore[arg-type]
         return Target(
             **vars(jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), target))
         )
@@ -142,20 +166,40 @@ class MixtureProblem:
         return max(STORAGE_BUDGET // (2 * schedule.num_chains * schedule.num_draws), 1000)
 
     def _affordable_sweeps(self, most: int) -> int:
-        num_rows, dimension = self._x.shape
-        row_cost = 1 + (dimension**2 / 40 if self._units.structure == "full" else dimension / 20)
-        return int(np.clip(10_000 / (num_rows * row_cost), 1, most))
+        full = [len(part.places) for part in gaussian_parts(self._units) if part.units.structure == "full"]
+        row_cost = 1 + sum(size**2 for size in full) / 40 + (self._units.dimension - sum(full)) / 20
+        return int(np.clip(10_000 / (len(self._x) * row_cost), 1, most))
+
+    def _why_not_collapsed(self) -> str | None:
+        if self._has_ordered_slots:
+            return "is for the infinite process, so it needs truncation='auto'"
+        if not self._suits_the_loop():
+            return "takes one Gaussian, and families whose posterior is a gamma, a beta or a Dirichlet"
+        return None
+
+    def _suits_the_loop(self) -> bool:
+        from npbayes.models.mixture.collapsed_rows import can_collapse  # Numba loads slowly
+
+        return can_collapse(self._units)
 
     def _collapsed(self, num_rows: int, num_sweeps: int, num_tracked: int) -> "CollapsedGibbs":
-        from npbayes.models.mixture.collapsed import SWEEP, CollapsedGibbs  # Numba loads slowly
+        from npbayes.models.mixture.collapsed import SWEEP, CollapsedGibbs
 
         x = self._x[:num_rows]
         return CollapsedGibbs(self._target_on(x, None), self._units, x, SWEEP * num_sweeps, num_tracked)
 
     def _pilot(self, key: Key) -> tuple[NDArray[Any], Any]:
         """Return labels in order of size for the first rows, and the hyperparameters, from a short Gibbs run."""
-        sampler = self._collapsed(_PILOT_ROWS, 10, _PILOT_ROWS)
-        state = sampler.init(key)
-        for step_key in np.random.default_rng(key).integers(2**32, size=(3, 2), dtype=np.uint32):
+        rng = np.random.default_rng(key)
+        sampler: Any
+        if self._suits_the_loop():
+            sampler, num_steps = self._collapsed(_PILOT_ROWS, 10, _PILOT_ROWS), 3
+            state = sampler.init(key)
+        else:
+            target = self._target_on(self._x[:_PILOT_ROWS], None)
+            labels = scattered_start(rng, target.features(), min(10, target.process.most_clusters(len(target.x))))
+            sampler, num_steps = BlockedGibbs(target, self._pilot, 10, _PILOT_ROWS), 10
+            state = sampler.state_at(labels, target.hyperparameters.start(rng))
+        for step_key in rng.integers(2**32, size=(num_steps, 2), dtype=np.uint32):
             state = sampler.step(step_key, state)
-        return by_size(state.labels), state.position
+        return by_size(np.asarray(getattr(state, "partition", state).labels)), np.asarray(state.position)

@@ -4,7 +4,7 @@ Rows are allocated to the two sides in batches that grow by half, each given all
 row, that learns the split as it goes, so the move is still accepted among thousands of rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jax import Array
 
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.family import Statistics
-from npbayes.priors.partitions import InfiniteSticks, TruncatedSticks
 
 _NUM_CANDIDATES = 16
 
@@ -30,14 +29,45 @@ class _Allocation(NamedTuple):
     log_proposal: Array
 
 
-def split_or_merge(key: Array, target: Target, law: InfiniteSticks | TruncatedSticks, current: Partition) -> Partition:
+class Proposal(NamedTuple):
+    """`both` stacks the statistics of the split state and of the merged one, in which the second slot is empty.
+
+    `log_split` is the log of the split's marginal likelihood over the merge's and over its chance of being proposed.
+    """
+
+    splitting: Array
+    slots: Array
+    labels: Array
+    both: Statistics
+    log_split: Array
+    num_free: Array
+
+    def judged(self, key: Array, log_prior_odds: Array, current: Partition) -> tuple[Partition, Array]:
+        """Return the next partition, and whether it is this one."""
+        log_split = self.log_split + log_prior_odds
+        log_ratio = jnp.where(self.splitting, log_split, -log_split)
+        accepted = (self.num_free > 0) & (jnp.log(jax.random.uniform(key)) < log_ratio)
+        statistics = jax.tree.map(lambda pair: pair[jnp.where(self.splitting, 0, 1)], self.both)
+        chosen = jax.tree.map(
+            lambda new, old: jnp.where(accepted, new, old), Partition(self.labels, statistics), current
+        )
+        return chosen, accepted
+
+
+def split_or_merge(key: Array, target: Target, law: Any, current: Partition) -> Partition:
+    proposal_key, judging_key = jax.random.split(key)
+    proposal = propose(proposal_key, target, current)
+    terms = jax.vmap(law.log_terms)(proposal.both.count)
+    return proposal.judged(judging_key, jnp.sum(terms[0] - terms[1]) + jnp.log(proposal.num_free), current)[0]
+
+
+def propose(key: Array, target: Target, current: Partition) -> Proposal:
     """Split the cluster of two anchor rows into a random empty slot, or merge the second's into the first's."""
     family, (labels, statistics) = target.family, current
     uniform_key, allocation_key = jax.random.split(key)
-    uniforms = jax.random.uniform(uniform_key, (_NUM_CANDIDATES + 5,))
-    i, j = _anchors(uniforms[3:], target.x)
+    uniforms = jax.random.uniform(uniform_key, (_NUM_CANDIDATES + 4,))
+    i, j = _anchors(uniforms[2:], target)
     splitting, empty = labels[i] == labels[j], statistics.count == 0
-    num_free = empty.sum() + ~splitting  # in the merged state
     free_slot = jnp.argmax(jnp.cumsum(empty) > _below(uniforms[0], empty.sum()))
     slots = jnp.stack([labels[i], jnp.where(splitting, free_slot, labels[j])])
     members = (labels == labels[i]) | (labels == labels[j])
@@ -50,25 +80,25 @@ def split_or_merge(key: Array, target: Target, law: InfiniteSticks | TruncatedSt
 
     # Subtracting slot by slot cancels the untouched clusters exactly, which a difference of two large sums would not.
     both = jax.tree.map(lambda *pair: jnp.stack(pair), split, merged)
-    terms = jax.vmap(lambda state: law.log_terms(state.count) + family.log_marginal_terms(state))(both)
-    log_split = jnp.sum(terms[0] - terms[1]) - allocation.log_proposal + jnp.log(num_free)
-    accepted = (num_free > 0) & (jnp.log(uniforms[2]) < jnp.where(splitting, log_split, -log_split))
-
+    terms = jax.vmap(family.log_marginal_terms)(both)
+    log_split = jnp.sum(terms[0] - terms[1]) - allocation.log_proposal
     moved = jnp.where(members, jnp.where(splitting & allocation.on_second, slots[1], slots[0]), labels)
-    proposed = Partition(moved.astype(labels.dtype), jax.tree.map(lambda pair: pair[jnp.where(splitting, 0, 1)], both))
-    return Partition(*jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposed, current))
+    return Proposal(splitting, slots, moved.astype(labels.dtype), both, log_split, empty.sum() + ~splitting)
 
 
 def _below(uniform: Array, limit: Array | int) -> Array:
     return jnp.minimum(uniform * limit, limit - 1).astype(jnp.int32)
 
 
-def _anchors(uniforms: Array, x: Array) -> tuple[Array, Array]:
+def _anchors(uniforms: Array, target: Target) -> tuple[Array, Array]:
     """Pick a row, and the nearest of 1, 4 or 16 others. The partition plays no part, so this needs no correction."""
+    x, features = target.x, target.family.features
     i = _below(uniforms[0], len(x))
     candidates = (i + 1 + _below(uniforms[2:], len(x) - 1)) % len(x)
     allowed = jnp.arange(_NUM_CANDIDATES) < 4 ** _below(uniforms[1], 3)
-    return i, candidates[jnp.argmin(jnp.where(allowed, jnp.square(x[candidates] - x[i]).sum(-1), jnp.inf))]
+    return i, candidates[
+        jnp.argmin(jnp.where(allowed, jnp.square(features(x[candidates]) - features(x[i, None])).sum(-1), jnp.inf))
+    ]
 
 
 def _allocate(

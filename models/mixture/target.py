@@ -11,8 +11,9 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.models.mixture.processes import Sticks
 from npbayes.priors.components.family import Atoms, Family
-from npbayes.priors.partitions import InfiniteSticks, TruncatedSticks, Weights
+from npbayes.priors.partitions import Weights
 
 ATOM_PREFIX = "atom_"
 
@@ -23,14 +24,18 @@ Pilot = Callable[[Any], tuple[NDArray[Any], Any]]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Target:
-    """Whitened rows in a random order, with the model. A `truncation` of None is the infinite process."""
+    """Encoded rows in a random order, with the model. With no `truncation`, clusters may take any slots."""
 
     x: Array
     family: Family
     hyperparameters: Hyperparameters
     truncation: int | None = field(metadata={"static": True})
+    process: Sticks = field(default_factory=Sticks)
 
-    def law(self, position: Array) -> InfiniteSticks | TruncatedSticks:
+    def features(self) -> NDArray[Any]:
+        return np.asarray(_features(self.family, self.x))
+
+    def law(self, position: Array) -> Any:
         return self._law(self.hyperparameters.values(position))
 
     def update_hyperparameters(self, key: Array, position: Array, counts: Array) -> Array:
@@ -40,10 +45,9 @@ class Target:
     def describe(self, weights: Weights, atoms: Atoms, counts: Array, width: int | None = None) -> dict[str, Array]:
         """Return a draw's `width` largest clusters in order of size, and each slot's `rank` in that order."""
         order = jnp.argsort(-counts)
-        kept = order[:width]
-        return {f"{ATOM_PREFIX}{name}": values[kept] for name, values in atoms.items()} | {
-            "weight": jnp.exp(weights.log_occupied[kept]),
-            "rest": jnp.exp(weights.log_rest),
+        arrays = {f"{ATOM_PREFIX}{name}": values for name, values in atoms.items()} | (weights.extras or {})
+        arrays |= {"weight": jnp.exp(weights.log_occupied), "rest": jnp.exp(weights.log_rest)}
+        return {name: values[order[:width]] if is_by_cluster(name) else values for name, values in arrays.items()} | {
             "left_out": weights.left_out,
             "num_clusters": jnp.sum(counts > 0, dtype=jnp.int32),
             "rank": jnp.zeros_like(order).at[order].set(jnp.arange(len(order))),
@@ -52,9 +56,13 @@ class Target:
     def with_log_likelihood(self, draw: dict[str, Array]) -> dict[str, Array]:
         return draw | {"total_log_likelihood": jax.nn.logsumexp(log_shares(self.family, draw, self.x), 0).sum()}
 
-    def _law(self, values: Mapping[str, Array]) -> InfiniteSticks | TruncatedSticks:
-        law = InfiniteSticks if self.truncation is None else TruncatedSticks
-        return law(values["concentration"], values["discount"])
+    def _law(self, values: dict[str, Array]) -> Any:
+        return self.process.law(values, self.truncation is not None)
+
+
+@jax.jit
+def _features(family: Family, x: Array) -> Array:
+    return family.features(x)
 
 
 def atoms_of(draw: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,14 +70,23 @@ def atoms_of(draw: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_by_cluster(name: str) -> bool:
-    return name == "weight" or name.startswith(ATOM_PREFIX)
+    return name in ("weight", "group_weight") or name.startswith(ATOM_PREFIX)
 
 
 def log_shares(family: Family, draw: Mapping[str, Array], x: Array) -> Array:
-    """Return log(weight × density) of each row in each of a draw's clusters and, last, in a new cluster."""
-    atoms, weight = atoms_of(draw), draw["weight"][:, None]
+    """Return log(weight × density) of each row in each of a draw's clusters and, last, in a new cluster.
+
+    If the draw has weights by group, a row's last column is its group, or −1 for a new one.
+    """
+    atoms, weight, rest = atoms_of(draw), draw["weight"][:, None], draw["rest"]
+    if "group_weight" in draw:
+        groups = x[:, -1].astype(int)
+        weight, rest = (
+            jnp.hstack([draw["group_weight"], weight])[:, groups],
+            jnp.append(draw["group_rest"], rest)[groups],
+        )
     occupied = jnp.where(weight > 0, jnp.log(weight) + family.log_likelihood(atoms, x), -jnp.inf)
-    return jnp.concatenate([occupied, (jnp.log(draw["rest"]) + family.log_new_cluster(atoms, x))[None]])
+    return jnp.concatenate([occupied, (jnp.log(rest) + family.log_new_cluster(atoms, x))[None]])
 
 
 def trimmed(draw: Mapping[str, Any], labels: Any, num_tracked: int) -> dict[str, NDArray[Any]]:

@@ -1,8 +1,9 @@
 """The mixture's mean-field approximation: its natural-gradient steps, its bound, and draws from it.
 
 The optimal factors for sticks and parameters follow from the rows' weighted statistics, so those are the whole state.
-The bound is then the marginal likelihood of the statistics, plus the entropy of the assignments. The hyperparameters
-sit at their mode while the bound is raised, and are drawn given each draw's cluster sizes afterwards.
+The bound is then the marginal likelihood of the statistics, plus the entropy of the assignments and of any gaps,
+which have a factor for each cluster. The hyperparameters sit at their mode while the bound is raised, and are drawn
+given each draw's cluster sizes afterwards.
 """
 
 from dataclasses import dataclass
@@ -19,9 +20,9 @@ from numpy.typing import NDArray
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Target, trimmed
 from npbayes.priors.components.family import Statistics
-from npbayes.priors.partitions import TruncatedSticks
 
 _NEGLIGIBLE_COUNT = 1e-3
+_ROUNDS_FOR_GAPS = 6
 
 
 class State(NamedTuple):
@@ -32,20 +33,19 @@ class State(NamedTuple):
     bound: Array
 
 
-def _law(target: Target, position: Array) -> TruncatedSticks:
-    return TruncatedSticks(**target.hyperparameters.values(position))
+def _law(target: Target, values: dict[str, Array]) -> Any:
+    return target.process.variational_law(values, target.truncation or 0)
 
 
-def _padded(target: Target, counts: Array) -> Array:
-    assert target.truncation
-    return jnp.pad(counts, (0, target.truncation - len(counts)))
+def _sizes(target: Target, statistics: Statistics) -> Array:
+    return target.process.sizes(statistics, target.truncation or 0)
 
 
 def logits(target: Target, state: State, x: Array) -> Array:
-    counts = state.statistics.count
-    log_weights = _law(target, state.position).expected_log_weights(_padded(target, counts))[: len(counts)]
-    open_ = jnp.where(counts > 0, log_weights, -jnp.inf)
-    return open_[:, None] + target.family.expected_log_likelihood(state.statistics, x)
+    law, counts = _law(target, target.hyperparameters.values(state.position)), state.statistics.count
+    log_weights = target.process.by_row(law.expected_log_weights(_sizes(target, state.statistics))[: len(counts)], x)
+    open_ = jnp.where(counts[:, None] > 0, log_weights, -jnp.inf)
+    return open_ + target.family.expected_log_likelihood(state.statistics, x)
 
 
 @jax.jit
@@ -57,7 +57,10 @@ def responsibilities(target: Target, state: State) -> Array:
 @jax.jit
 def from_responsibilities(target: Target, weights: Array, position: Array) -> State:
     """Return the best state for these responsibilities, with its sticks in order."""
-    return _best_state(target, weights, entr(weights).sum(), position)
+    family, found = target.family, (target.family.summarise_weighted(target.x, weights), jnp.zeros(()))
+    if family.has_gaps:  # their conditionals and the statistics depend on each other
+        found = jax.lax.fori_loop(0, _ROUNDS_FOR_GAPS, lambda _, last: family.expect(last[0], target.x, weights), found)
+    return _best_state(target, found[0], found[1] + entr(weights).sum(), position)
 
 
 @jax.jit
@@ -65,30 +68,30 @@ def full_step(target: Target, state: State) -> State:
     """Take a natural-gradient step of length 1 on all rows."""
     log_weights = jax.nn.log_softmax(logits(target, state, target.x), 0)
     weights = jnp.exp(log_weights)
-    return _best_state(target, weights, -jnp.sum(weights * log_weights, where=weights > 0), state.position)
+    statistics, entropy = target.family.expect(state.statistics, target.x, weights)
+    return _best_state(target, statistics, entropy - jnp.sum(weights * log_weights, where=weights > 0), state.position)
 
 
-def _best_state(target: Target, weights: Array, entropy: Array, position: Array) -> State:
-    statistics = target.family.summarise_weighted(target.x, weights)
+def _best_state(target: Target, statistics: Statistics, entropy: Array, position: Array) -> State:
     statistics = target.family.reweight(statistics, statistics.count > _NEGLIGIBLE_COUNT)
     statistics = _in_best_order(target, statistics, position)
-    counts = _padded(target, statistics.count)
-    position = target.hyperparameters.improve(position, lambda values: TruncatedSticks(**values).log_likelihood(counts))
+    sizes = _sizes(target, statistics)
+    position = target.hyperparameters.improve(position, lambda values: _law(target, values).log_likelihood(sizes))
     bound = log_joint(target, statistics, position) + entropy + target.hyperparameters.log_prior(position)
     return State(statistics, position, bound)
 
 
-def log_joint(target: Target, statistics: Statistics, position: Array) -> Array:
-    from_sticks = _law(target, position).log_terms(_padded(target, statistics.count))
-    return from_sticks.sum() + target.family.log_marginal_terms(statistics).sum()
+def log_joint(target: Target, statistics: Statistics, position: Array) -> Any:
+    from_weights = _law(target, target.hyperparameters.values(position)).log_terms(_sizes(target, statistics))
+    return from_weights.sum() + target.family.log_marginal_terms(statistics).sum()
 
 
 def _in_best_order(target: Target, statistics: Statistics, position: Array) -> Statistics:
     """Sort by size. The largest may do better in the last stick, which takes the rest, if every stick has a slot."""
     order = jnp.argsort(-statistics.count)
     if len(order) == target.truncation:
-        orders = jnp.stack([order, jnp.roll(order, -1)])
-        order = orders[jnp.argmax(jax.vmap(_law(target, position).log_terms)(statistics.count[orders]).sum(1))]
+        law, orders = _law(target, target.hyperparameters.values(position)), jnp.stack([order, jnp.roll(order, -1)])
+        order = orders[jnp.argmax(jax.vmap(law.log_terms)(_sizes(target, statistics)[orders]).sum(1))]
     return jax.tree.map(lambda values: values[order], statistics)
 
 
@@ -99,7 +102,7 @@ def minibatch_steps(key: Key, target: Target, state: State, num_steps: int, rate
 
     def step(turn: Array, state: State) -> State:
         x = target.x[jax.random.randint(jax.random.fold_in(key, turn), (batch_size,), 0, num_rows)]
-        batch = family.summarise_weighted(x, jax.nn.softmax(logits(target, state, x), 0))
+        batch = family.expect(state.statistics, x, jax.nn.softmax(logits(target, state, x), 0))[0]
         old, new = family.reweight(state.statistics, 1 - rate), family.reweight(batch, rate * num_rows / batch_size)
         return state._replace(statistics=family.merge(old, new))
 
@@ -126,7 +129,8 @@ class VariationalDraws(Sampler):
     def of(cls, target: Target, state: State, num_tracked: int, algorithm: str) -> "VariationalDraws":
         weights = np.asarray(responsibilities(target, state))
         cumulative = np.cumsum(weights[:, :num_tracked], 0)
-        untracked = np.round(weights[:, num_tracked:].sum(1))
+        rest: tuple[Any, Any] = weights[:, num_tracked:], np.asarray(target.x)[num_tracked:]
+        untracked = np.round(target.process.sizes_of(*rest, target.truncation or 0))
         return cls(target, state, jax.device_put(cumulative / cumulative[-1]), jax.device_put(untracked), algorithm)
 
     def init(self, key: Key) -> _Draw:
@@ -148,8 +152,11 @@ def _draw(
 ) -> _Draw:
     row_key, hyper_key, weight_key, atom_key = jax.random.split(key, 4)
     labels = jnp.sum(cumulative <= jax.random.uniform(row_key, cumulative.shape[1:]), 0, dtype=jnp.int32)
-    counts = untracked_counts + jnp.bincount(labels, length=len(cumulative))
-    position = target.update_hyperparameters(hyper_key, position, _padded(target, counts))
-    weights = _law(target, position).draw_weights(weight_key, _padded(target, counts))
-    draw = target.describe(weights, target.family.draw(atom_key, statistics), counts)
-    return _Draw(labels, position, draw | target.hyperparameters.values(position))
+    members = jax.nn.one_hot(labels, len(cumulative), axis=0)
+    sizes = untracked_counts + target.process.sizes_of(members, target.x[: len(labels)], target.truncation or 0)
+    position = target.hyperparameters.update(
+        hyper_key, position, lambda values: _law(target, values).log_likelihood(sizes)
+    )
+    values, counts = target.hyperparameters.values(position), sizes.reshape(len(sizes), -1).sum(1)[: len(cumulative)]
+    weights = _law(target, values).draw_weights(weight_key, sizes)
+    return _Draw(labels, position, target.describe(weights, target.family.draw(atom_key, statistics), counts) | values)

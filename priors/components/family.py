@@ -18,6 +18,31 @@ class Family(Protocol):
     statistics are given those of all clusters, so a family may hold parameters that the clusters share.
     """
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the rows have missing cells that the statistics cannot do without."""
+        return False
+
+    @property
+    def needs_64_bits(self) -> bool:
+        return self.has_gaps
+
+    def features(self, x: Array) -> Array:
+        """Return points whose distances say roughly how alike the rows are, for starts and proposals."""
+        return x
+
+    def augment(self, key: Array, atoms: Atoms, labels: Array, x: Array) -> Array:
+        """Return the rows with a new draw in the gaps that the statistics need."""
+        return x
+
+    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+        """Return complete rows as `draw_rows` does, given an atom for each and its observed cells."""
+        return x
+
+    def expect(self, statistics: Statistics, x: Array, weights: Array) -> tuple[Statistics, Array | float]:
+        """Return `summarise_weighted` averaged over the gaps as `statistics` predict them, and the gaps' entropy."""
+        return self.summarise_weighted(x, weights), 0.0
+
     def summarise(self, x: Array, labels: Array, size: int) -> Statistics:
         """Return the statistics of `size` clusters from each row's label."""
 

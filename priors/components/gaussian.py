@@ -1,22 +1,17 @@
 """The Gaussian component as users give it, with its prior in the data's units."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from jax import Array
-from jax.typing import ArrayLike
 
 from npbayes.priors.components import gaussian_defaults as defaults
-from npbayes.priors.components.whitening import Whitening
+from npbayes.priors.components.component import Component
+from npbayes.priors.components.whitening import GaussianAtoms, Whitening
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class Gaussian(Component):
     """Gaussian clusters with a conjugate prior.
 
     cov ~ InverseWishart(degrees_of_freedom, scale) and mu ~ Normal(mean, cov / mean_precision), in the data's units.
@@ -56,42 +51,25 @@ class Gaussian:
     def __hash__(self) -> int:
         return hash((self.mean_precision, self.degrees_of_freedom))
 
-    def resolve(self, data: Any, columns: Sequence[Hashable] | None = None) -> "Gaussian":
-        """Return a copy whose defaults are fixed from `data`, of shape (rows, columns). Errors use `columns`."""
+    def resolve(self, data: Any) -> Self:
+        """Return a copy whose defaults are fixed from `data`, of shape (rows, columns)."""
         values = np.asarray(data, float).reshape(len(data), -1)
-        names = list(getattr(data, "columns", range(values.shape[1])) if columns is None else columns)
+        names = list(getattr(data, "columns", range(values.shape[1])))
         return replace(self, **defaults.completed(self._settings(), values, names))
 
-    def base_measure(self, name: str, size: int) -> "GaussianAtoms":
+    def base_measure(self, name: str, size: int) -> GaussianAtoms:
         """Draw the parameters of `size` clusters inside a NumPyro model.
 
         This opens a plate called `name`, and records ``{name}_mean`` and ``{name}_covariance`` in the data's units.
         Index the result by assignments to get their distribution.
         """
-        units = whitening(self)
-        atoms = units.family.sample_atoms(name, size)
-        root = atoms["root"]
-        if root.ndim == 2:
-            root = root[..., None] * jnp.eye(units.dimension)
-        factor = units.factor @ jnp.linalg.inv(root).mT
-        mean = numpyro.deterministic(f"{name}_mean", units.mean + atoms["mean"] @ units.factor.T)
-        covariance = numpyro.deterministic(f"{name}_covariance", factor @ factor.mT)
-        return GaussianAtoms(jnp.asarray(mean), jnp.asarray(covariance))
+        return whitening(self).base_measure(name, size)
+
+    def _units(self) -> Whitening:
+        return whitening(self)
 
     def _settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-@dataclass(frozen=True)
-class GaussianAtoms:
-    """Clusters' means and covariances. ``atoms[z]`` is the distribution of rows assigned to clusters `z`."""
-
-    mean: Array
-    covariance: Array
-
-    def __getitem__(self, assignments: ArrayLike) -> dist.Distribution:
-        scale_tril = jnp.linalg.cholesky(self.covariance)[assignments]
-        return dist.MultivariateNormal(self.mean[assignments], scale_tril=scale_tril, validate_args=False)
 
 
 def whitening(component: Gaussian) -> Whitening:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.priors.components.local_scale import least_scales, local_covariance
+from npbayes.priors.components.local_scale import least_scales, local_covariance, without_gaps
 
 Floats = NDArray[np.float64]
 
@@ -51,11 +51,14 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
     """Fill in what was left out: clusters shaped like the data's neighbourhoods, with means that span the data."""
     structure, dimension = structure_of(settings["covariance"]), values.shape[1]
     _check_sizes(settings, dimension)
-    block = dimension if structure in ("full", "tied") else 1
-    done: dict[str, Any] = {
-        "mean": np.broadcast_to(values.mean(0) if settings["mean"] is None else settings["mean"], dimension)
-    }
-    if structure == "known":
+    block, known = dimension if structure in ("full", "tied") else 1, structure == "known"
+    if all(settings[name] is not None for name in ("mean", "mean_precision", "covariance" if known else "scale")):
+        values = np.zeros((1, dimension))  # nothing is taken from them
+    elif (blank := np.isnan(values).all(0)).any():
+        raise ValueError(f"column {columns[blank.argmax()]!r} has no values to set a prior from; drop it")
+    mean = np.nanmean(values, 0) if settings["mean"] is None else settings["mean"]
+    done: dict[str, Any] = {"mean": np.broadcast_to(mean, dimension)}
+    if known:
         within = as_matrix(settings["covariance"], dimension)
     else:
         # With weaker information, each cluster pays so much to learn a large matrix that clusters merge.
@@ -67,24 +70,24 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         done |= {"degrees_of_freedom": freedom, "scale": scale}
         within = as_matrix(scale, dimension) / weight
     if settings["mean_precision"] is None:
-        offsets = values - done["mean"]
-        spread = np.trace(np.linalg.solve(within, offsets.T @ offsets)) / values.size
+        offsets = without_gaps(values) - done["mean"]
+        spread = np.trace(np.linalg.solve(within, offsets.T @ offsets)) / offsets.size
         # The means' prior is about six times as wide as the data, so that a cluster must earn its place.
         done["mean_precision"] = 0.025 / max(spread, 1.0)
     return done
 
 
 def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable]) -> Any:
-    if not np.isfinite(values).all():
-        raise ValueError(f"column {columns[np.isfinite(values).all(0).argmin()]!r} has missing or infinite values")
-    constant = np.ptp(values, axis=0) <= 1e-14 * np.abs(values).max(0)
+    if np.isinf(values).any():
+        raise ValueError(f"column {columns[np.isinf(values).any(0).argmax()]!r} has infinite values")
+    constant = np.nanmax(values, 0) - np.nanmin(values, 0) <= 1e-14 * np.nanmax(np.abs(values), 0)
     if constant.any():
         cause = "there is only one row" if len(values) == 1 else "it is constant"
         raise ValueError(
             f"no prior scale can be set from column {columns[constant.argmax()]!r}, because {cause}; "
             "drop the column, or give the scale with component=Gaussian(scale=...)"
         )
-    scale = weight * local_covariance(values)
+    scale = weight * local_covariance(without_gaps(values))
     scale += np.diag(np.maximum(least_scales(values) - np.diag(scale), 0))
     return {"diagonal": np.diag(scale), "spherical": np.diag(scale).mean()}.get(structure, scale)
 

@@ -35,12 +35,28 @@ def local_covariance(values: Floats) -> Floats:
     return np.asarray((2 - 1 / np.sqrt(x.shape[1])) * local * np.outer(sd, sd))
 
 
+def without_gaps(values: Floats) -> Floats:
+    """Return complete rows to set a prior from: a sample, in which each gap is copied from the nearest row."""
+    if not np.isnan(values).any():
+        return values
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(values).all(1)))
+    rows = values[np.unique([*shuffled[:_MOST_ROWS], *np.nanargmin(values, 0), *np.nanargmax(values, 0)])]
+    seen, sd = ~np.isnan(rows), np.nanstd(rows, 0)
+    x = np.nan_to_num((rows - np.nanmean(rows, 0)) / np.where(sd > 0, sd, 1))
+    # A column that one of two rows lacks counts as much as it would between unrelated rows.
+    distances = x**2 @ seen.T + seen @ x.T**2 - 2 * x @ x.T + 2 * (len(sd) - (seen * 1.0) @ seen.T)
+    distances += np.random.default_rng(0).uniform(0, 1e-6, distances.shape)
+    for column, has in zip(rows.T, seen.T, strict=True):
+        column[~has] = column[has][distances[np.ix_(~has, has)].argmin(1)]
+    return np.asarray(rows)
+
+
 def least_scales(values: Floats) -> Floats:
     """Return for each column the least prior scale at which rows gain nothing from a cluster on one rounded value.
 
     Such a cluster's variance is the scale over its size, and its density should not pass 1 / the rounding step.
     """
-    most_tied = np.array([np.unique(column, return_counts=True)[1].max() for column in values.T])
+    most_tied = np.array([np.unique(column, return_counts=True)[1].max() for column in _seen(values)])
     return np.asarray(most_tied * _resolution(values) ** 2 / (2 * np.pi))
 
 
@@ -71,4 +87,8 @@ def _num_neighbours(ordered: Floats, dimension: int) -> int:
 
 def _resolution(values: Floats) -> Floats:
     """Return the typical step between a column's distinct values."""
-    return np.array([np.quantile(np.diff(np.unique(column)), 0.5, method="lower") for column in values.T])
+    return np.array([np.quantile(np.diff(np.unique(column)), 0.5, method="lower") for column in _seen(values)])
+
+
+def _seen(values: Floats) -> list[Floats]:
+    return [column[~np.isnan(column)] for column in values.T]

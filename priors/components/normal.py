@@ -7,14 +7,14 @@ about each cluster's own mean, since raw sums of squares lose a tight, distant c
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npbayes.priors.components.family import Atoms
+from npbayes.priors.components.family import Atoms, Family
 
 LOG_2PI = float(np.log(2 * np.pi))
 _ELEMENTS_AT_ONCE = 2**15
@@ -41,19 +41,20 @@ def scaled(factor: Array | float, array: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class NormalFamily(ABC):
+class NormalFamily(Family, ABC):
     """mean ~ Normal(0, cov / mean_precision). Subclasses give the covariance its structure and its prior."""
 
     mean_precision: Any
     degrees_of_freedom: Any
     dimension: int = field(metadata={"static": True})
+    shares_covariance: ClassVar[bool] = False
 
     @abstractmethod
     def _square(self, vectors: Array) -> Array:
         """Return what each vector adds to a scatter."""
 
     @abstractmethod
-    def _weighted_squares(self, residuals: Array, weights: Array) -> Array:
+    def weighted_squares(self, residuals: Array, weights: Array) -> Array:
         """Return the weighted sum of `_square` over residuals of shape (columns, rows)."""
 
     @abstractmethod
@@ -95,7 +96,7 @@ class NormalFamily(ABC):
         mean = weights @ x / jnp.maximum(count, 1e-30)[:, None]
         columns = jax.lax.optimization_barrier(x.T)  # transposed once, and not again for each cluster
         scatter = map_clusters(
-            lambda centre, row: self._weighted_squares(columns - centre[:, None], row), x, mean, weights
+            lambda centre, row: self.weighted_squares(columns - centre[:, None], row), x, mean, weights
         )
         return Moments(count, mean, scatter)
 
@@ -141,6 +142,10 @@ class NormalFamily(ABC):
 
     def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
         return {f"{name}_whitened_mean": atoms["mean"]}
+
+    def typical_atoms(self, statistics: Moments) -> tuple[Array, Array]:
+        """Return the posterior mean of each mean, and the root of that of each precision."""
+        return self._mean_posterior(statistics)[1], self._expected_precision(statistics)[0]
 
     def _mean_posterior(self, moments: Moments) -> tuple[Array, Array]:
         precision = self.mean_precision + moments.count

@@ -29,7 +29,7 @@ class DiagonalNormal(NormalFamily):
         rate = scaled(2 * (precision + 1) / precision, rate)
         half_pooled = self.dimension / self._num_variances / 2
         constant = (gammaln(shape + half_pooled) - gammaln(shape) - half_pooled * jnp.log(jnp.pi * rate)).sum(-1)
-        tails = map_clusters(lambda centre, r: jnp.log1p(self._pool((x - centre) ** 2) / r).sum(-1), x, mean, rate)
+        tails = map_clusters(lambda centre, r: jnp.log1p(self.pool((x - centre) ** 2) / r).sum(-1), x, mean, rate)
         return constant[:, None] - (shape[:, :1] + half_pooled) * tails
 
     def sample_atoms(self, name: str, size: int) -> Atoms:
@@ -45,14 +45,14 @@ class DiagonalNormal(NormalFamily):
         prior = dist.Gamma(self.degrees_of_freedom / 2, jnp.full(self._num_variances, 0.5))
         return jnp.sqrt(numpyro.sample(f"{name}_precision", prior.to_event(1)))
 
-    def _pool(self, squares: Array) -> Array:
+    def pool(self, squares: Array) -> Array:
         """Add up the columns that share a variance."""
         return squares
 
     def _gamma(self, moments: Moments) -> tuple[Array, Array]:
         """Return the shape and rate of each precision's posterior."""
-        counts = self._pool(jnp.broadcast_to(moments.count[:, None], moments.mean.shape))
-        return (self.degrees_of_freedom + counts) / 2, (1 + self._pool(self._spread(moments))) / 2
+        counts = self.pool(jnp.broadcast_to(moments.count[:, None], moments.mean.shape))
+        return (self.degrees_of_freedom + counts) / 2, (1 + self.pool(self._spread(moments))) / 2
 
     def _draw_root(self, key: Array, moments: Moments) -> Array:
         shape, rate = self._gamma(moments)
@@ -77,7 +77,7 @@ class DiagonalNormal(NormalFamily):
     def _square(self, vectors: Array) -> Array:
         return vectors**2
 
-    def _weighted_squares(self, residuals: Array, weights: Array) -> Array:
+    def weighted_squares(self, residuals: Array, weights: Array) -> Array:
         return (residuals**2 * weights).sum(-1)
 
     def _distances(self, mean: Array, root: Array, x: Array) -> Array:
@@ -99,7 +99,7 @@ class SphericalNormal(DiagonalNormal):
     def _num_variances(self) -> int:
         return 1
 
-    def _pool(self, squares: Array) -> Array:
+    def pool(self, squares: Array) -> Array:
         return squares.sum(-1, keepdims=True)
 
 
@@ -107,6 +107,8 @@ class SphericalNormal(DiagonalNormal):
 @dataclass(frozen=True)
 class KnownNormal(DiagonalNormal):
     """The covariance is the identity."""
+
+    shares_covariance = True
 
     def log_predictive(self, statistics: Moments, x: Array) -> Array:
         precision, mean = self._mean_posterior(statistics)

@@ -88,7 +88,7 @@ class FullNormal(NormalFamily):
     def _square(self, vectors: Array) -> Array:
         return vectors[..., :, None] * vectors[..., None, :]
 
-    def _weighted_squares(self, residuals: Array, weights: Array) -> Array:
+    def weighted_squares(self, residuals: Array, weights: Array) -> Array:
         return (residuals * weights) @ residuals.T
 
     def _distances(self, mean: Array, root: Array, x: Array) -> Array:
@@ -109,6 +109,8 @@ class FullNormal(NormalFamily):
 @dataclass(frozen=True)
 class TiedNormal(FullNormal):
     """One cov ~ InverseWishart(degrees_of_freedom, I) for all clusters. Every atom holds a copy of its root."""
+
+    shares_covariance = True
 
     def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
         root = atoms["root"][:1] / jnp.sqrt(1 + 1 / self.mean_precision)

@@ -21,9 +21,14 @@ FEW_COLUMNS = 6
 
 def inverse_root(matrix: Array) -> Array:
     """Return the lower triangular R with R·Rᵀ = matrix⁻¹."""
-    size = matrix.shape[-1]
-    if size > FEW_COLUMNS:
+    if matrix.shape[-1] > FEW_COLUMNS:
         return jnp.asarray(jnp.vectorize(_inverse_root, signature="(n,n)->(n,n)")(matrix))
+    return orthonormalised(matrix)
+
+
+def orthonormalised(matrix: Array) -> Array:
+    """Return `inverse_root` by Gram-Schmidt on the whole stack at once, which also has a gradient at any size."""
+    size = matrix.shape[-1]
 
     def orthonormalise(pair: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], None]:
         rest, root = pair

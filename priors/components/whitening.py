@@ -3,19 +3,22 @@
 The engines see only whitened rows. This side works in float64, so a large offset or an extreme unit costs nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
 from npbayes.priors.components.family import Family
+from npbayes.priors.components.gaps import CorrelatedGaps, IndependentGaps
 from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
 from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
-
-Floats = NDArray[np.floating[Any]]
+from npbayes.priors.components.units import Encoded, Floats
 
 _FAMILIES: dict[str, Callable[[float, float, int], Family]] = {
     "full": FullNormal,
@@ -24,6 +27,18 @@ _FAMILIES: dict[str, Callable[[float, float, int], Family]] = {
     "spherical": SphericalNormal,
     "known": KnownNormal,
 }
+
+
+@dataclass(frozen=True)
+class GaussianAtoms:
+    """Clusters' means and covariances. ``atoms[z]`` is the distribution of rows assigned to clusters `z`."""
+
+    mean: Array
+    covariance: Array
+
+    def __getitem__(self, assignments: ArrayLike) -> dist.Distribution:
+        scale_tril = jnp.linalg.cholesky(self.covariance)[assignments]
+        return dist.MultivariateNormal(self.mean[assignments], scale_tril=scale_tril, validate_args=False)
 
 
 @dataclass(frozen=True)
@@ -54,8 +69,22 @@ class Whitening:
     def whiten(self, values: Floats) -> Floats:
         return np.ascontiguousarray(solve_triangular(self.factor, (values - self.mean).T, lower=True).T)
 
-    def unwhiten(self, values: Floats) -> Floats:
-        return self.mean + values @ self.factor.T
+    def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
+        if not (missing := np.isnan(values)).any():
+            return Encoded(self.family, self.whiten(values), np.full(len(values), self.log_jacobian))
+        directions = solve_triangular(self.factor, np.eye(self.dimension), lower=True)
+        lengths, counts = np.linalg.norm(directions, axis=0), missing.sum(1)
+        is_correlated = isinstance(self.family, FullNormal | KnownNormal)
+        most = int(counts.max()) if fitted else min(1 << (int(counts.max()) - 1).bit_length(), self.dimension)
+        sizes = (len(values), int(np.count_nonzero(counts))) if fitted else (0, 0)
+        family = (CorrelatedGaps if is_correlated else IndependentGaps)(
+            self.family, directions / lengths, most if is_correlated else 1, *sizes
+        )
+        x = np.hstack([self.whiten(np.where(missing, self.mean, values)), missing])
+        return Encoded(family, x, self.log_jacobian - missing @ np.log(lengths))
+
+    def decode(self, rows: Floats) -> Floats:
+        return self.mean + rows @ self.factor.T
 
     def covariances(self, atoms: dict[str, Floats]) -> Floats:
         """Return atoms' covariance matrices in the data's units."""
@@ -70,7 +99,20 @@ class Whitening:
             variances = np.broadcast_to(root**-2, atoms["mean"].shape) @ np.square(self.factor).T
         else:
             variances = np.diagonal(self.covariances(atoms), axis1=1, axis2=2)
-        return {"mean": self.unwhiten(atoms["mean"]), "sd": np.sqrt(variances)}
+        return {"mean": self.decode(atoms["mean"]), "sd": np.sqrt(variances)}
+
+    def labels(self, columns: Sequence[Hashable]) -> dict[str, list[Hashable]]:
+        return {"mean": list(columns), "sd": list(columns)}
+
+    def base_measure(self, name: str, size: int) -> GaussianAtoms:
+        atoms = self.family.sample_atoms(name, size)
+        root = atoms["root"]
+        if root.ndim == 2:
+            root = root[..., None] * jnp.eye(self.dimension)
+        factor = self.factor @ jnp.linalg.inv(root).mT
+        mean = numpyro.deterministic(f"{name}_mean", self.mean + atoms["mean"] @ self.factor.T)
+        covariance = numpyro.deterministic(f"{name}_covariance", factor @ factor.mT)
+        return GaussianAtoms(jnp.asarray(mean), jnp.asarray(covariance))
 
     def marginal(self, column: int, atoms: dict[str, Floats]) -> tuple["Whitening", dict[str, Floats]]:
         """Return the units, and the atoms, of one column on its own."""

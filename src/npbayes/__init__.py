@@ -12,13 +12,20 @@ from npbayes.models import (
     HDPLDA,
     LDA,
     DPMixture,
+    DPRegression,
+    FiniteMixture,
+    HDPMixture,
     IBPFactorAnalysis,
     IBPFeatures,
     InfiniteFactorAnalysis,
+    MixtureOfFiniteMixtures,
     PitmanYorMixture,
     PitmanYorSpecies,
     ShrinkageSVD,
 )
+from npbayes.priors.components.columns import Columns
+from npbayes.priors.components.conjugate import Conjugate
+from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
 from npbayes.priors.components.gaussian import Gaussian
 
 __version__ = "0.1.0"
@@ -28,16 +35,26 @@ __all__ = [
     "LDA",
     "NUTS",
     "SVI",
+    "Bernoulli",
+    "Categorical",
+    "Columns",
+    "Conjugate",
     "DPMixture",
+    "DPRegression",
     "DiagnosticWarning",
+    "FiniteMixture",
     "Fit",
     "Gaussian",
     "Gibbs",
+    "HDPMixture",
     "IBPFactorAnalysis",
     "IBPFeatures",
     "InfiniteFactorAnalysis",
+    "MixtureOfFiniteMixtures",
+    "Multinomial",
     "PitmanYorMixture",
     "PitmanYorSpecies",
+    "Poisson",
     "ShrinkageSVD",
     "datasets",
     "fit",

@@ -61,6 +61,7 @@ def test_a_column_that_cannot_be_used_is_named(column, message):
         ([], "is empty"),
         ([[1, 2], [3]], "differ in length"),
         (np.zeros((2, 2, 2)), "one or two dimensions"),
+        (pd.read_csv(io.StringIO("a;b\n1;2\n")), "read the file with sep=';'"),
         ("penguins.csv", "read a file with pandas"),
         (np.ma.masked_equal([1.0, -99.0], -99), "missing values"),
         (pd.read_csv(io.StringIO("a,b\n1,2\n,\n")), "missing values"),

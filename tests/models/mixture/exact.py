@@ -1,6 +1,7 @@
 """A mixture's posterior by listing every partition. It shares no code with the package, and does not whiten."""
 
 import itertools
+import math
 from functools import cache
 
 import numpy as np
@@ -96,3 +97,40 @@ def events_and_chances(assignments, log_joint):
     chances = softmax(log_joint) @ events(partitions(assignments.shape[-1]))
     common = (chances > 0.02) & (chances < 0.98)
     return events(assignments)[..., common], chances[common]
+
+
+GAPPY_ROWS = np.where([[1, 1], [0, 1], [1, 1], [0, 1], [1, 1], [1, 1], [0, 0]], ROWS, np.nan)
+
+
+def log_evidence_with_gaps(gaussian, x, z):
+    """Return log p(observed cells | z), if a row that lacks its second cell lacks the first too."""
+    seen, structure = ~np.isnan(x), gaussian.covariance if isinstance(gaussian.covariance, str) else "known"
+    if structure not in ("tied", "known") and len(set(z)) > 1:
+        return sum(log_evidence_with_gaps(gaussian, x[z == k], z[z == k]) for k in set(z))
+    if not seen.any():
+        return 0.0
+    if structure in ("known", "spherical"):
+        within = gaussian.covariance if structure == "known" else np.eye(2) * gaussian.scale / 4
+        shape = np.kron(np.eye(len(x)) + (z == z[:, None]) / gaussian.mean_precision, within)[
+            np.ix_(*[seen.ravel()] * 2)
+        ]
+        law = stats.multivariate_normal(cov=shape) if structure == "known" else stats.multivariate_t(shape=shape, df=4)
+        return law.logpdf((x - gaussian.mean)[seen])
+    freedom, scale = (4.0, gaussian.scale[1:]) if structure == "diagonal" else (3.0, gaussian.scale[1:, 1:])
+    second = npb.Gaussian(structure, gaussian.mean[1:], gaussian.mean_precision, freedom, scale)
+    total, whole = log_evidence(second, x[seen[:, 1], 1:], z[seen[:, 1]]), seen[:, 0]
+    if whole.any():  # the first column given the second
+        total += log_evidence(gaussian, x[whole], z[whole]) - log_evidence(second, x[whole, 1:], z[whole])
+    return total
+
+
+def log_finite_prior(sizes, concentration, chances):
+    """Return a partition's probability under Dirichlet weights, given the chances of 1, 2, 3 … components."""
+    terms = [
+        np.log(chance * math.perm(count, len(sizes)))
+        + gammaln(count * concentration)
+        - gammaln(count * concentration + sum(sizes))
+        for count, chance in enumerate(chances, 1)
+        if count >= len(sizes) and chance
+    ]
+    return logsumexp([-np.inf, *terms]) + (gammaln(np.add(sizes, concentration)) - gammaln(concentration)).sum()

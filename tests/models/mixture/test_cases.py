@@ -160,8 +160,6 @@ def test_the_answer_is_not_the_last_draw():
         ({"a": np.arange(20.0), "flat": np.ones(20)}, "column 'flat', because it is constant"),
         ({"a": [1.5] * 20, "b": [2.0] * 20}, "column 'a', because it is constant"),
         ({"a": [1.5], "b": [2.0]}, "column 'a', because there is only one row"),
-        ({"a": np.arange(60.0), "code": np.arange(60) % 3}, "column 'code' has only 3 distinct values"),
-        ({"a": [1.0, np.nan, 2.0]}, "column 'a' of data has missing values"),
     ],
 )
 def test_degenerate_data_get_a_message_that_names_the_column(data, message):

@@ -13,7 +13,8 @@ from scipy.special import xlogy
 
 import npbayes as npb
 from npbayes.models.mixture import problem
-from npbayes.models.mixture.point_partition import point_partition
+from npbayes.models.mixture.clustering import Clustering
+from npbayes.models.mixture.partition_spread import uncertainty
 from npbayes.models.mixture.prior import prior_counts
 
 from . import exact
@@ -84,15 +85,36 @@ def test_the_band_holds_the_density(fit):
     assert ((band["lower"] < band["density"]) & (band["density"] < band["upper"])).all()
 
 
-def test_the_point_partition_has_the_least_expected_loss():
-    draws = short_fit(npb.DPMixture(exact.component("full", 2), 1.5), exact.ROWS).assignments().values.reshape(-1, 7)
+@pytest.mark.parametrize("loss", ["vi", "binder"])
+def test_the_point_partition_has_the_least_expected_loss_and_its_ball_holds_the_draws(loss):
+    fit = short_fit(npb.DPMixture(exact.component("full", 2), 1.5), exact.ROWS)
+    draws = fit.assignments().values.reshape(-1, 7)
 
-    def variation_of_information(labels):
-        joint = np.einsum("sik,ic->skc", np.eye(7)[draws], np.eye(7)[labels])
-        return sum(w * xlogy(n, n).sum() for w, n in [(1, joint.sum(1)), (1, joint.sum(2)), (-2, joint)])
+    def distances(labels):
+        if loss == "binder":
+            return ((draws[:, None] == draws[..., None]) != (labels == labels[:, None])).sum((1, 2)) / 42
+        joint = np.einsum("sik,ic->skc", np.eye(7)[draws], np.eye(7)[labels]) / 7
+        parts = [(1, joint.sum(1)), (1, joint.sum(2)), (-2, joint.reshape(len(draws), -1))]
+        return sum(w * xlogy(n, n).sum(1) for w, n in parts) / np.log(2)
 
-    least = min(map(variation_of_information, exact.partitions(7)))
-    assert variation_of_information(point_partition(draws)) == pytest.approx(least)
+    found, ball = distances(fit.labels(loss).to_numpy()), fit.credible_ball(0.8, loss)
+    assert found.mean() == pytest.approx(min(distances(z).mean() for z in exact.partitions(7)))
+    inside = found <= ball.radius + 1e-9
+    assert np.mean(found < ball.radius - 1e-9) < 0.8 <= inside.mean()
+    counts = draws.max(1)[inside] + 1
+    assert (ball.coarsest.nunique(), ball.finest.nunique()) == (counts.min(), counts.max())
+
+
+def test_a_row_in_doubt_for_its_gaps_is_no_cluster_of_its_own():
+    draws = np.column_stack([np.tile(np.repeat([0, 1, 2], 10), (10, 1)), [0, 0, 0, 1, 1, 1, 1, 2, 2, 2], [3] * 10])
+    for gap, last_two in [(0.0, [3, 4]), (np.nan, [0, 3])]:
+        labels = Clustering.find(None, draws, np.arange(32), np.append(np.zeros(30), [gap, gap])[:, None]).labels
+        assert labels[-2:].tolist() == last_two
+
+
+def test_a_row_is_uncertain_as_often_as_it_strays():
+    draws = np.array([[0, 0, 0, 1, 1, 1, 2], [0, 0, 1, 1, 1, 1, 1], [1, 1, 1, 0, 0, 2, 3], [0, 0, 0, 1, 1, 1, 2]])
+    np.testing.assert_array_equal(4 * uncertainty(draws, draws[0]), [0, 0, 1, 0, 0, 1, 1])
 
 
 @pytest.mark.parametrize("truncation", [None, 3])

@@ -1,0 +1,70 @@
+"""Columns of labels: telling them from numbers, and turning them into positions among their categories."""
+
+import unicodedata
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_NUMBER = r"[-+−]?[\d.,' ]*\d[\d.,' ]*"
+_LEAST_DISTINCT_NAMES = 10
+
+
+def holds_labels(column: pd.Series, place: str) -> bool:
+    """Say whether a column is categorical or text. Text that is mostly numbers counts as numbers, however spoilt."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    if column.dtype.kind in "biufmMc":
+        return False
+    if pd.api.types.infer_dtype(column) in ("date", "datetime", "time", "timedelta", "period"):
+        raise TypeError(f"{place} holds dates or times; convert it to real numbers or drop it")
+    counts = pd.Series(labels_of(column, place)).value_counts()
+    text = pd.Series(counts.index.astype(str))
+    numeric = (text.str.fullmatch(_NUMBER) | pd.to_numeric(text, errors="coerce").notna()).to_numpy(bool)
+    if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(counts):
+        return False
+    if len(counts) >= _LEAST_DISTINCT_NAMES and 2 * len(counts) > counts.sum():
+        raise ValueError(
+            f"{place} has {len(counts):,} different labels in {counts.sum():,} rows, so it looks like an identifier, a "
+            "date or free text; drop it or make it the index, or insist by giving it the dtype 'category'"
+        )
+    return True
+
+
+def labels_of(column: pd.Series, place: str) -> pd.Categorical:
+    """Return the labels without surrounding spaces, and blank ones as missing. Categories are sorted, unless given."""
+    given = isinstance(column.dtype, pd.CategoricalDtype)
+    positions, distinct = (column.cat.codes, column.cat.categories) if given else pd.factorize(column)
+    labels = [_plain(value) for value in distinct.tolist()]
+    if any(isinstance(label, float) and np.isinf(label) for label in labels):
+        raise ValueError(f"{place} holds an infinite value, which is not a category")
+    categories = list(dict.fromkeys(label for label in labels if label != ""))
+    categories = categories if given else sorted(categories, key=_sort_key)
+    places = {label: number for number, label in enumerate(categories)}
+    codes = np.array([*(places.get(label, -1) for label in labels), -1])[positions]
+    return pd.Categorical.from_codes(codes, pd.Index(categories, object))
+
+
+def codes_of(labels: pd.Categorical, categories: Sequence[Any]) -> tuple[NDArray[np.float64], list[Any]]:
+    """Return each label's position, or NaN, and the labels that are not among the categories. "1" matches 1."""
+    places = {_sort_key(label): number for number, label in enumerate(categories)}
+    exact = {label: number for number, label in enumerate(categories)}
+    found = [exact.get(label, places.get(_sort_key(label), np.nan)) for label in labels.categories]
+    codes = np.array([*found, np.nan], float)[labels.codes]
+    return codes, labels[np.isnan(codes)].dropna().unique().tolist()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Real):
+        return int(value) if float(value).is_integer() else float(value)  # type: ignore[call-overload]
+    return unicodedata.normalize("NFC", str(value).strip())
+
+
+def _sort_key(label: Any) -> tuple[bool, Any]:
+    number = pd.to_numeric(label, errors="coerce")
+    return (True, str(label)) if pd.isna(number) else (False, float(number))

@@ -1,0 +1,135 @@
+"""How a mixture reads a table: which family takes each column, and the way between labels and numbers."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from npbayes.datasets.labels import codes_of, holds_labels, labels_of
+from npbayes.datasets.tables import Table, aligned, numbers_of, read_frame, refuse_counters
+from npbayes.inference.serialization import registered
+from npbayes.priors.components.columns import Columns
+from npbayes.priors.components.component import Component
+from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
+from npbayes.priors.components.gaussian import Gaussian
+
+registered("Gaussian")(Gaussian)
+registered("Poisson")(Poisson)
+registered("Bernoulli")(Bernoulli)
+registered("Categorical")(Categorical)
+registered("Multinomial")(Multinomial)
+registered("Columns")(Columns)
+
+_MOST_CATEGORIES = 5
+_LEAST_ROWS_TO_TELL = 50
+_MOST_NAMES_SHOWN = 8
+
+
+def read(data: Any, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
+    """Return the resolved component and the table. `counters` allows columns that number the rows."""
+    frame, flat = read_frame(data, "data")
+    if component is None or isinstance(component, Columns):
+        left_out = frame.columns.tolist() if component is None else component._left_out(frame.columns)
+        if not counters and frame.shape[1] > 1:
+            refuse_counters(frame[left_out], "or insist by naming its family in component=")
+        defaults = _default_families(frame[left_out])
+        if component is None and len(defaults) == 1:
+            (component,) = defaults.values()
+        else:
+            component = Columns({**(component.families if component else {}), **defaults})
+    clean = _cleaned(frame, component, "data")
+    component = component.resolve(clean)
+    values, unseen = _coded(clean, component)
+    if unseen:
+        raise ValueError(f"{unseen[0]}, which is not among the categories given to Categorical")
+    if np.isnan(values).all():
+        raise ValueError("data has no observed cells")
+    return component, Table(values, frame.index, frame.columns, flat)
+
+
+def read_new(data: Any, component: Component, columns: pd.Index, argument: str) -> Table:
+    """Read new rows. A label that the fit has not seen counts as a missing cell, with a warning."""
+    frame, flat = read_frame(aligned(data, columns, argument), argument)
+    return read_aligned(frame.set_axis(columns, axis=1), component, argument, flat)
+
+
+def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat: bool = False) -> Table:
+    clean = _cleaned(frame, component, argument)
+    for family, names in component._families(frame.columns):
+        if not isinstance(family, Gaussian | Categorical):
+            family.resolve(clean[names])  # which refuses values that it cannot take
+    values, unseen = _coded(clean, component)
+    if unseen:
+        warnings.warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen and takes as missing", None, 4)
+    return Table(values, frame.index, frame.columns, flat)
+
+
+def labelled(values: NDArray[Any], component: Component, table: Table, rows: pd.Index | None = None) -> Any:
+    """Return values in the form of the table, with labels in place of their positions."""
+    frame = pd.DataFrame(values, rows, table.columns)
+    for name, categories in component._categories(table.columns).items():
+        codes, labels = frame[name].fillna(-1).to_numpy(int), pd.Series(categories)
+        frame[name] = labels.reindex(codes).set_axis(frame.index)
+    return frame.iloc[:, 0] if table.flat else frame
+
+
+def account(component: Component, columns: pd.Index) -> str:
+    """Say how each column was read."""
+    categories, sentences = component._categories(columns), []
+    for family, names in component._families(columns):
+        listed = _few(names)
+        if isinstance(family, Categorical):
+            listed = ", ".join(f"{name} ({_listed(categories[name] or ())})" for name in names)
+        sentences.append(f"{type(family).__name__}: {listed}.")
+    return " ".join(sentences)
+
+
+def _listed(categories: tuple[Any, ...]) -> str:
+    are_numbers = all(not isinstance(label, bool) and pd.notna(pd.to_numeric(label, "coerce")) for label in categories)
+    are_alike = len({str(label).casefold() for label in categories}) < len(categories)
+    return "numbers taken as categories: " * are_numbers + _few(categories) + "; some differ only in case" * are_alike
+
+
+def _few(names: Any) -> str:
+    more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
+    return ", ".join(map(str, names[:_MOST_NAMES_SHOWN])) + more
+
+
+def _default_families(frame: pd.DataFrame) -> dict[Hashable, Component]:
+    chosen: dict[Component, list[Hashable]] = {}
+    for name, column in frame.items():
+        chosen.setdefault(_default_family(column, f"column {name!r} of data"), []).append(name)
+    return {tuple(names): family for family, names in chosen.items()}
+
+
+def _default_family(column: pd.Series, place: str) -> Component:
+    if column.isna().all():
+        raise ValueError(f"{place} has no values; drop it")
+    if pd.api.types.infer_dtype(column) == "boolean":
+        return Bernoulli()
+    if holds_labels(column, place):
+        return Categorical()
+    few = len(column) >= _LEAST_ROWS_TO_TELL and pd.Series(numbers_of(column, place)).nunique() <= _MOST_CATEGORIES
+    return Categorical() if few else Gaussian()
+
+
+def _cleaned(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
+    with_labels = component._categories(frame.columns)
+    columns = [
+        (labels_of if name in with_labels else numbers_of)(column, f"column {name!r} of {argument}")
+        for name, column in frame.items()
+    ]
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(frame.index).set_axis(frame.columns, axis=1)
+
+
+def _coded(clean: pd.DataFrame, component: Component) -> tuple[NDArray[np.float64], list[str]]:
+    """Return the values, and a phrase for each column that holds an unknown label."""
+    categories, columns, unseen = component._categories(clean.columns), [], []
+    for name, column in clean.items():
+        values, unknown = codes_of(column.array, categories[name] or ()) if name in categories else (column, [])
+        columns.append(np.asarray(values, float))
+        unseen += [f"column {name!r} holds {label!r}" for label in unknown[:1]]
+    return np.column_stack(columns), unseen

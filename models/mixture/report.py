@@ -1,0 +1,42 @@
+"""What a fitted mixture's report says was found."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from npbayes.inference.display import some
+from npbayes.models.mixture.reading import account
+
+if TYPE_CHECKING:
+    from npbayes.models.mixture.clustered import ClusteredFit
+
+
+def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
+    table, clusters = fit._table, fit.clusters()
+    title = (
+        f"{type(fit.model).__name__} fitted to {some(len(table.rows), 'row')} × {some(len(table.columns), 'column')}"
+    )
+    if fit._row_groups is not None:
+        title += f" in {some(fit._row_groups.max() + 1, 'group')}"
+    if missing := int(np.isnan(table.values).sum()):
+        title += f", with {some(missing, 'cell')} missing"
+    lines = {"Columns": account(fit.model.component, table.columns), "Clusters": _clusters(fit, len(clusters))}
+    if fit._raw.attrs["truncation"] == "infinite":  # `model` has a level, which the sampler did not use
+        lines["Model"] = repr(fit.model._with(truncation="auto"))
+    if fit._has_random_count:
+        chances = pd.Series(fit._pooled("num_components")).value_counts(normalize=True)[:4]
+        lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."
+    for name in sorted(fit.model._hyperparameters.priors):
+        low, high = np.quantile(draws := fit._pooled(name), [0.05, 0.95])
+        lines[name.replace("_", " ").capitalize()] = f"{draws.mean():.2g} (90% interval {low:.2g} to {high:.2g})."
+    return title, lines, clusters.loc[:, ~clusters.columns.str.startswith("sd[") | (len(table.columns) <= 2)]
+
+
+def _clusters(fit: "ClusteredFit", num_found: int) -> str:
+    draws = fit._pooled("num_clusters")
+    low, high = np.quantile(draws, [0.05, 0.95], method="inverted_cdf")
+    text = f"{num_found} in labels(). The draws hold {draws.mean():.1f} on average (90% interval {low} to {high})."
+    if fit.model._has_labelled_sticks:
+        text += " That count takes in short-lived small clusters, so it is no estimate of a true number."
+    return text

@@ -1,0 +1,1 @@
+"""Regression and classification by a Dirichlet process mixture of the inputs and the outcome together."""

@@ -1,0 +1,43 @@
+"""What users give a mixture as its component: a family with its prior, in the data's units."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, Self
+
+import pandas as pd
+
+from npbayes.priors.components.units import Units
+
+
+class Component(ABC):
+    @abstractmethod
+    def resolve(self, data: Any) -> Self:
+        """Return a copy whose defaults are fixed from `data`, of shape (rows, columns)."""
+
+    def base_measure(self, name: str, size: int) -> Any:
+        """Draw the parameters of `size` clusters inside a NumPyro model, at sites whose names begin with `name`.
+
+        Index the result by assignments to get the distribution of their rows.
+        """
+        return self._units().base_measure(name, size)
+
+    @abstractmethod
+    def _units(self) -> Units: ...
+
+    def _categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+        """Return the columns that hold labels, each with its categories if they are known."""
+        return {}
+
+    def _families(self, columns: pd.Index) -> list[tuple["Component", list[Hashable]]]:
+        return [(self, list(columns))]
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+
+
+def refuse_cells(data: pd.DataFrame, faulty: Any, reason: str) -> None:
+    """Name the first cell that is marked, if there is one."""
+    for row, column in zip(*faulty.nonzero(), strict=True):
+        place = f"column {data.columns.tolist()[column]!r} holds {data.iloc[row, column]}"
+        raise ValueError(f"{place} in row {data.index[[row]].tolist()[0]!r}, and {reason}")

@@ -1,0 +1,132 @@
+"""Families that follow from three small methods: the statistics, the posterior and the likelihood."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution
+
+from npbayes.priors.components.component import Component, as_frame, refuse_cells
+from npbayes.priors.components.product import Product
+from npbayes.priors.components.rows import log_prob_of_seen
+from npbayes.priors.components.tally import Tally
+from npbayes.priors.components.units import Encoded, Floats, Units
+
+_ROWS_CHECKED = 50
+
+
+class Conjugate(Component):
+    """The base of a family of your own, for independent columns with one parameter each and a conjugate prior.
+
+    Write `statistics`, `posterior` and `likelihood` with ``jax.numpy``. The marginal likelihood, the predictive, the
+    variational updates and the handling of missing cells follow from them. Before a fit, they are checked against one
+    another by Bayes' rule. Make the subclass a frozen dataclass, so that a second fit need not compile.
+
+    Attributes
+    ----------
+    parameter
+        What results call the parameter.
+    """
+
+    parameter: ClassVar[str] = "parameter"
+    _num_columns: ClassVar[int] = 1
+
+    @abstractmethod
+    def statistics(self, x: Array) -> Array:
+        """Return what each cell adds to its cluster's totals, along a new last axis. `x` is (rows, columns)."""
+
+    @abstractmethod
+    def posterior(self, totals: Array) -> Distribution:
+        """Return the parameter's posterior, given totals of shape (..., columns, statistics). Zeros give the prior."""
+
+    @abstractmethod
+    def likelihood(self, parameter: Array) -> Distribution:
+        """Return the distribution of cells, given parameters of shape (..., columns)."""
+
+    def resolve(self, data: Any) -> Self:
+        """Return a copy for the columns of `data`. Override it to set defaults from them, and then call this one."""
+        frame, resolved = as_frame(data), copy.copy(self)
+        object.__setattr__(resolved, "_num_columns", frame.shape[1])
+        resolved._check(frame)
+        return resolved
+
+    def _units(self) -> Units:
+        return Product(((tuple(range(self._num_columns)), TallyUnits(Tally(self, self._num_columns))),))
+
+    def _check(self, frame: Any) -> None:
+        values, name, tally = frame.to_numpy(float), type(self).__name__, Tally(self, self._num_columns)
+        with jax.enable_x64(True):
+            support: Any = self.likelihood(tally.reference()).support
+            outside = ~np.isnan(values) & ~np.asarray(support(values))
+            refuse_cells(frame, outside, f"{name} gives that value no probability")
+            direct, derived = np.asarray(_log_ratios(tally, np.resize(values, (_ROWS_CHECKED, values.shape[1]))))
+        if not np.allclose(direct, derived, rtol=1e-6, atol=1e-6):
+            raise ValueError(
+                f"the statistics, posterior and likelihood of {name} disagree: a row changes the log odds between two "
+                f"parameters by {derived[np.argmax(abs(direct - derived))]:.4g} under the posterior, and by "
+                f"{direct[np.argmax(abs(direct - derived))]:.4g} under the likelihood"
+            )
+
+
+@jax.jit
+def _log_ratios(tally: Tally, x: Array) -> Array:
+    """Compare two parameters on each row: by the likelihood, by the posterior, and by the posterior's linear form."""
+    law, reference, tallies = tally.law, tally.reference(), tally.tallies(x)
+    other = tally.draw(jax.random.key(0), tally.summarise(x, jnp.zeros(len(x), int), 1))[law.parameter]
+    direct = log_prob_of_seen(law.likelihood(other[0]), x) - log_prob_of_seen(law.likelihood(reference), x)
+    odds = [law.posterior(t).log_prob(other[0]) - law.posterior(t).log_prob(reference) for t in (tallies, 0 * tallies)]
+    linear = tally.log_likelihood({law.parameter: other}, x)[0]
+    return jnp.stack([jnp.tile(direct, 2), jnp.concatenate([(odds[0] - odds[1]).reshape(len(x), -1).sum(1), linear])])
+
+
+@dataclass(frozen=True)
+class TallyUnits:
+    """Values go to the family as they are. With `categories`, each column's parameter has an entry for each of its."""
+
+    family: Tally
+    categories: tuple[tuple[Any, ...], ...] | None = None
+
+    @property
+    def dimension(self) -> int:
+        return self.family.num_columns
+
+    def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
+        padded = np.resize(values, (max(512, 1 << (len(values) - 1).bit_length()), self.dimension))  # to compile less
+        with jax.enable_x64(True):
+            return Encoded(self.family, values, np.asarray(_log_reference(self.family, padded))[: len(values)])
+
+    def decode(self, rows: Floats) -> Floats:
+        return rows
+
+    def parameters(self, atoms: dict[str, Floats]) -> dict[str, Floats]:
+        return {name: values.reshape(len(values), -1) for name, values in atoms.items()}
+
+    def labels(self, columns: Sequence[Hashable]) -> dict[str, list[Hashable]]:
+        size = int(np.prod(jax.eval_shape(self.family.reference).shape)) // len(columns)
+        entries = self.categories or [range(size)] * len(columns)
+        named = [f"{column}={entry}" for column, own in zip(columns, entries, strict=True) for entry in own]
+        return {self.family.law.parameter: list(named if self.categories or size > 1 else columns)}
+
+    def base_measure(self, name: str, size: int) -> "_Atoms":
+        return _Atoms(self.family.law, *self.family.sample_atoms(name, size).values())
+
+
+@dataclass(frozen=True)
+class _Atoms:
+    law: Any
+    parameter: Array
+
+    def __getitem__(self, assignments: ArrayLike) -> Any:
+        return self.law.likelihood(self.parameter[assignments])
+
+
+@jax.jit
+def _log_reference(tally: Tally, x: Array) -> Any:
+    return log_prob_of_seen(tally.law.likelihood(tally.reference()), x)

@@ -1,0 +1,134 @@
+"""The engines' side of a conjugate family whose statistics are sums.
+
+Densities are relative to that under one reference parameter θ₀. By Bayes' rule, the marginal likelihood of totals T is
+then p(θ₀) / p(θ₀ | T). The logarithm of the posterior odds of θ against θ₀ is linear in T, with the natural parameter
+as its slope. Such differences of large terms need 64 bits.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from npbayes.priors.components.family import Atoms, Family
+from npbayes.priors.components.normal import scaled
+from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma
+
+
+class Totals(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    totals: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tally(Family):
+    """`law` has the three methods of `Conjugate`. A missing cell is NaN, and adds nothing to the totals."""
+
+    law: Any = field(metadata={"static": True})
+    num_columns: int = field(metadata={"static": True})
+
+    @property
+    def needs_64_bits(self) -> bool:
+        return True
+
+    def prior(self) -> Any:
+        return self.law.posterior(self._nothing())
+
+    def reference(self) -> Array:
+        prior = self.prior()
+        return jnp.where(jnp.isfinite(prior.mean), prior.mean, prior.support.feasible_like(jnp.zeros(prior.shape())))
+
+    def tallies(self, x: Array) -> Array:
+        tallies = jnp.asarray(self.law.statistics(x), float)
+        return jnp.where(jnp.isnan(x).reshape(x.shape + (1,) * (tallies.ndim - 2)), 0, tallies)
+
+    def features(self, x: Array) -> Array:
+        tallies = _flat(self.tallies(x))
+        return jnp.sign(tallies) * jnp.sqrt(jnp.abs(tallies))  # counts then have much the same noise at any rate
+
+    def summarise(self, x: Array, labels: Array, size: int) -> Totals:
+        return Totals(*(jax.ops.segment_sum(each, labels, size) for each in (jnp.ones(len(x)), self.tallies(x))))
+
+    def summarise_weighted(self, x: Array, weights: Array) -> Totals:
+        return Totals(weights.sum(-1), jnp.tensordot(weights, self.tallies(x), 1))
+
+    def merge(self, first: Totals, second: Totals) -> Totals:
+        return Totals(first.count + second.count, first.totals + second.totals)
+
+    def reweight(self, statistics: Totals, factor: Array | float) -> Totals:
+        return Totals(*(scaled(factor, each) for each in statistics))
+
+    def log_marginal_terms(self, statistics: Totals) -> Array:
+        return self._log_evidence(statistics.totals)
+
+    def draw(self, key: Array, statistics: Totals) -> Atoms:
+        return {self.law.parameter: _draw(key, self.law.posterior(statistics.totals))}
+
+    def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
+        parameter = atoms[self.law.parameter]
+
+        def log_odds(totals: Array) -> Array:
+            posterior = self.law.posterior(totals)
+            return jnp.sum(posterior.log_prob(parameter) - posterior.log_prob(self.reference()))
+
+        return _flat(jax.grad(log_odds)(self._nothing(len(parameter)))) @ _flat(self.tallies(x)).T
+
+    def expected_log_likelihood(self, statistics: Totals, x: Array) -> Array:
+        slopes = jax.grad(lambda totals: self._log_evidence(totals).sum())(statistics.totals)
+        return _flat(slopes) @ _flat(self.tallies(x)).T
+
+    def log_predictive(self, statistics: Totals, x: Array) -> Array:
+        after = jax.lax.map(lambda totals: self._log_evidence(totals + self.tallies(x)), statistics.totals)
+        return jnp.asarray(after - self._log_evidence(statistics.totals)[:, None])
+
+    def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
+        return self._log_evidence(self.tallies(x))
+
+    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+        prior_key, row_key = jax.random.split(key)
+        fresh = _draw(prior_key, self.law.posterior(self._nothing(len(new))))
+        parameter = jnp.where(new.reshape(-1, *[1] * (fresh.ndim - 1)), fresh, atoms[self.law.parameter])
+        return jnp.asarray(self.law.likelihood(parameter).sample(row_key), float)
+
+    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+        return jnp.where(jnp.isnan(x), self.law.likelihood(atoms[self.law.parameter]).sample(key), x)
+
+    def sample_atoms(self, name: str, size: int) -> Atoms:
+        with numpyro.plate(name, size):
+            drawn = numpyro.sample(f"{name}_{self.law.parameter}", self.prior().to_event())
+        return {self.law.parameter: jnp.asarray(drawn)}
+
+    def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
+        return {f"{name}_{parameter}": values for parameter, values in atoms.items()}
+
+    def _nothing(self, *leading: int) -> Array:
+        shape = jax.eval_shape(self.law.statistics, jnp.zeros((1, self.num_columns))).shape[1:]
+        return jnp.zeros((*leading, *shape))
+
+    def _log_evidence(self, totals: Array) -> Array:
+        reference = self.reference()
+        return _flat(self.prior().log_prob(reference) - self.law.posterior(totals).log_prob(reference)).sum(1)
+
+
+def _flat(array: Array) -> Array:
+    return array.reshape(len(array), -1)
+
+
+def _draw(key: Array, law: Any) -> Array:
+    """Draw from a posterior, keeping off the edge of its support. JAX's own gamma draws are several times slower."""
+    limits = np.finfo(jnp.result_type(float))
+    if isinstance(law, dist.Dirichlet):
+        return jnp.maximum(jnp.exp(draw_log_dirichlet(key, jnp.asarray(law.concentration))), limits.tiny)
+    if isinstance(law, dist.Beta):
+        pairs = jnp.stack(jnp.broadcast_arrays(law.concentration1, law.concentration0), -1)
+        return jnp.clip(jnp.exp(draw_log_dirichlet(key, pairs)[..., 0]), limits.tiny, 1 - limits.eps)
+    if isinstance(law, dist.Gamma):
+        gammas = jnp.exp(draw_log_gamma(key, jnp.broadcast_to(law.concentration, law.batch_shape)))
+        return jnp.maximum(gammas / law.rate, limits.tiny)
+    return jnp.asarray(law.sample(key))

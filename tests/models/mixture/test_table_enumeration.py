@@ -1,0 +1,138 @@
+"""Other families, missing cells and finite weights, against the exact posterior of seven rows."""
+
+from functools import cache
+
+import families
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from fitting import STANDARD_ERRORS, assert_means, quiet_fit, worst_score
+from scipy import stats
+from scipy.special import logsumexp, softmax
+
+import npbayes as npb
+
+from . import exact
+
+slow = pytest.mark.slow
+METHODS = {
+    "collapsed": npb.Gibbs(collapsed=True, sweeps_per_draw=2),
+    "blocked": npb.Gibbs(collapsed=False, sweeps_per_draw=2),
+    "nuts": npb.NUTS(target_accept_prob=0.9, max_tree_depth=6),
+}
+PARTITIONS = exact.partitions(7)
+
+
+def sampled(model, data, method):
+    return quiet_fit(model, data, method=METHODS[method], num_chains=2, num_warmup=250, num_samples=2000)
+
+
+def log_priors(law, *arguments):
+    by_sizes = cache(lambda sizes: law(sizes, *arguments))
+    return np.array([by_sizes(tuple(sorted(np.bincount(z)))) for z in PARTITIONS])
+
+
+def log_likelihoods(block):
+    block = cache(block)
+    return np.array([sum(block(tuple(np.flatnonzero(z == k))) for k in set(z)) for z in PARTITIONS])
+
+
+def gaussian_block(gaussian, x):
+    return lambda rows: exact.log_evidence_with_gaps(gaussian, x[list(rows)], np.zeros(len(rows), int))
+
+
+@slow
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_each_family(name):
+    fit = sampled(
+        npb.DPMixture(families.FAMILIES[name][0], 1.5), families.TABLE[families.columns_of(name)], "collapsed"
+    )
+    log_joint = log_priors(exact.log_partition_prior, 1.5, 0.0) + log_likelihoods(
+        lambda r: families.log_evidence(name, r)
+    )
+    assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
+
+
+@pytest.mark.parametrize("method", ["collapsed", pytest.param("blocked", marks=slow), pytest.param("nuts", marks=slow)])
+def test_mixed_columns_with_gaps_and_an_empty_row(method):
+    gaussian, truncation = exact.component("full", 2), 3 if method == "nuts" else None
+    table = families.TABLE[["smokes", "visits"]].join(pd.DataFrame(exact.GAPPY_ROWS, columns=["x", "y"]))
+    parts = {
+        ("x", "y"): gaussian,
+        "visits": families.FAMILIES["Poisson"][0],
+        "smokes": families.FAMILIES["Bernoulli"][0],
+    }
+    fit = sampled(npb.DPMixture(npb.Columns(parts), 1.5, truncation or "auto"), table, method)
+    others = log_likelihoods(
+        lambda rows: families.log_evidence("Poisson", rows) + families.log_evidence("Bernoulli", rows)
+    )
+    others += log_priors(exact.log_partition_prior, 1.5, 0.0, truncation)
+    log_joint = others + log_likelihoods(gaussian_block(gaussian, exact.GAPPY_ROWS))
+    assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
+    dropped = log_likelihoods(
+        gaussian_block(gaussian, np.where(np.isnan(exact.GAPPY_ROWS[:, :1]), np.nan, exact.GAPPY_ROWS))
+    )
+    assert worst_score(*exact.events_and_chances(fit.assignments().values, others + dropped)) > STANDARD_ERRORS
+
+    # Given the partition, a missing count has its cluster's posterior mean rate.
+    visits = table["visits"]
+    rates = [(2 + visits[z == z[2]].sum()) / (0.6 + visits[z == z[2]].count()) for z in PARTITIONS]
+    imputed = np.array([completed["visits"][2] for completed in fit.impute(num_tables=300)])
+    assert_means(imputed[None], softmax(log_joint) @ rates)
+
+
+@slow
+@pytest.mark.parametrize("structure", ["spherical", "tied", "known"])
+def test_gaps_under_other_covariances(structure):
+    gaussian = exact.component(structure, 2)
+    fit = sampled(npb.DPMixture(gaussian, 1.5), exact.GAPPY_ROWS, "collapsed")
+    evidence = np.array([exact.log_evidence_with_gaps(gaussian, exact.GAPPY_ROWS, z) for z in PARTITIONS])
+    assert_means(
+        *exact.events_and_chances(fit.assignments().values, log_priors(exact.log_partition_prior, 1.5, 0.0) + evidence)
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        ("random", "collapsed"),
+        *(
+            pytest.param(*pair, marks=slow)
+            for pair in [("random", "blocked"), ("random", "nuts"), ("fixed", "collapsed"), ("fixed", "blocked")]
+        ),
+    ],
+)
+def test_finite_weights(kind, method):
+    gaussian, x, most = exact.component("full", 1), exact.ROWS[:, :1], 5 if method == "nuts" else 40
+    model, chances = npb.FiniteMixture(3, gaussian, 0.7), np.array([0.0, 0.0, 1.0])
+    if kind == "random":
+        model = npb.MixtureOfFiniteMixtures(gaussian, dist.Poisson(3.0), 0.7, most if method == "nuts" else "auto")
+        chances = stats.poisson(3).pmf(np.arange(1, most + 1))
+    fit, evidence = (
+        sampled(model, x, method),
+        log_likelihoods(lambda r: exact.log_evidence(gaussian, x[list(r)], np.zeros(len(r), int))),
+    )
+    log_joint = log_priors(exact.log_finite_prior, 0.7, chances) + evidence
+    assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
+    assert "num_clusters" in fit._posterior
+    if kind == "random":
+        at = [
+            logsumexp(log_priors(exact.log_finite_prior, 0.7, chances * (np.arange(most) == k - 1)) + evidence)
+            for k in (2, 3, 4)
+        ]
+        assert_means(fit._posterior["num_components"].values[..., None] == [2, 3, 4], np.exp(at - logsumexp(log_joint)))
+    else:
+        assert fit._posterior["num_clusters"].max() == 3
+
+
+@pytest.mark.parametrize("structure", ["full", pytest.param("diagonal", marks=slow)])
+def test_the_variational_bound_with_gaps_lies_just_below_the_evidence(structure):
+    gaussian, x = exact.component(structure, 2), np.tile(exact.GAPPY_ROWS[:6], (8, 1))
+    fit = quiet_fit(npb.FiniteMixture(1, gaussian, 1.0), x, method="svi", num_chains=1, num_samples=10)
+    evidence = exact.log_evidence_with_gaps(gaussian, x, np.zeros(len(x), int))
+    # The first column is a regression. Mean field loses half the log of the information that the gaps would have added.
+    design = np.column_stack([np.ones(len(x)), x[:, 1] - 0.6][: 2 if structure == "full" else 1])
+    prior = np.diag([0.3, 0.8][: design.shape[1]])
+    sizes = [np.linalg.det(prior + rows.T @ rows) * (4 + len(rows)) for rows in (design, design[~np.isnan(x[:, 0])])]
+    assert fit._run.bounds[-1] == pytest.approx(evidence - np.log(sizes[0] / sizes[1]) / 2, abs=0.1)

@@ -1,0 +1,166 @@
+"""Joint-distribution tests of Gibbs with missing cells, a prior on the count, and groups, all with hyperpriors."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import stats
+
+from npbayes import priors, testing
+from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.models.grouped import gibbs as grouped
+from npbayes.models.grouped.membership import with_groups
+from npbayes.models.grouped.process import Hierarchical
+from npbayes.models.mixture import blocked, collapsed
+from npbayes.models.mixture.processes import Counted, first_weights
+from npbayes.models.mixture.target import Target
+
+from .test_joint import standard_component
+
+NUM_ROWS, MOST = 6, 40
+GAUSSIAN = standard_component("full")
+UNITS = GAUSSIAN._units()
+PRIOR, TOP_PRIOR = dist.Gamma(3.0, 2.0), dist.Gamma(4.0, 3.0)
+MISSING = np.array([[1, 0], [0, 1], [0, 0], [1, 1], [0, 0], [1, 0]], bool)
+GROUPS = np.array([0, 0, 0, 1, 1, 2])
+LOG_CHANCES = np.log(stats.poisson(3).pmf(np.arange(1, 13)) / stats.poisson(3).pmf(np.arange(1, 13)).sum())
+slow = pytest.mark.slow
+
+
+def observe(z, size, x):
+    numpyro.sample("x", GAUSSIAN.base_measure("component", size)[z].to_event(1), obs=x)
+
+
+def statistics(latent, observed):
+    z, x, means = latent["z"], np.where(MISSING, 0, observed["x"]), latent["component_whitened_mean"]
+    together, distances = z == z[:, None], np.linalg.norm(x - x[:, None], axis=-1)
+    return {name: value for name, value in latent.items() if name.endswith("concentration")} | {
+        "count": len(set(z)),
+        "largest": np.bincount(z).max(),
+        "first two together": z[0] == z[1],
+        "first and last together": z[0] == z[-1],
+        "count over concentration": len(set(z)) / (latent["concentration"] + 1),
+        "share of distance within": distances[together].sum() / distances.sum(),
+        "residual": abs(x[0, 1] - means[z[0], 1]),
+        "mean behind a gap": abs(means[z[0], 0]),
+        "first top weight": latent["top"][z[0]] if "top" in latent else x[0, 1],
+    }
+
+
+@jax.jit
+def parameters_given(key, x, labels, like):
+    return UNITS.family.site_values("component", UNITS.family.draw(key, UNITS.family.summarise(x, labels, len(like))))
+
+
+def verdict(definition, move):
+    """`move` takes a key, the latent sites and the rows. It returns new sites, and the rows with any gaps drawn."""
+
+    def step(key, latent, observed):
+        move_key, atom_key = np.random.default_rng(key).integers(2**32, size=(2, 2), dtype=np.uint32)
+        sites, x = move(move_key, latent, observed["x"].astype(float))
+        sites["z"] = np.asarray(sites["z"], np.int32)
+        return sites | parameters_given(atom_key, x, sites["z"], latent["component_whitened_mean"])
+
+    args = (np.zeros((NUM_ROWS, 2)),)
+    return testing.joint_distribution_test(definition, step, args, statistics=statistics, num_chains=200, num_steps=10)
+
+
+def one_step(kind, key, target, latent):
+    position = np.log([latent["concentration"]], dtype=np.float32)
+    labels = pd.factorize(latent["z"])[0].astype(np.int32)
+    if kind == "collapsed":
+        sampler = collapsed.CollapsedGibbs(target, UNITS, target.x, collapsed.SWEEP, NUM_ROWS)
+        state = sampler.step(key, sampler.state_at(key[::-1], labels, position))
+    else:
+        sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS)
+        state = sampler.step(key, sampler.state_at(labels, position))
+    labels = np.asarray(getattr(state, "partition", state).labels)
+    x = target.x if state.filled is None else np.asarray(state.filled)
+    return {"z": pd.factorize(labels)[0], "concentration": np.exp(state.position[0])}, x[:, :2]
+
+
+@pytest.mark.parametrize("kind", ["collapsed", pytest.param("blocked", marks=slow)])
+def test_missing_cells(kind):
+    def definition(x):
+        law = priors.ChineseRestaurantProcess(numpyro.sample("concentration", PRIOR), num_customers=NUM_ROWS)
+        observe(numpyro.sample("z", law), NUM_ROWS, x)
+
+    def move(key, latent, x):
+        # The simulated values of the gaps are the chain's present draw of them.
+        family = UNITS.encode(np.where(MISSING, np.nan, x), fitted=True).family
+        hyperparameters = Hyperparameters.of(concentration=PRIOR, discount=0.0)
+        return one_step(kind, key, Target(np.hstack([x, MISSING]), family, hyperparameters, None), latent)
+
+    assert (found := verdict(definition, move)).ok, found
+
+
+@slow
+@pytest.mark.parametrize(("kind", "is_right"), [("collapsed", True), ("blocked", True), ("collapsed", False)])
+def test_a_prior_on_the_count(kind, is_right):
+    def definition(x):
+        values = {"concentration": numpyro.sample("concentration", PRIOR)}
+        count = 1 + numpyro.sample("further", dist.Categorical(logits=LOG_CHANCES))
+        log_weights = first_weights(Counted(LOG_CHANCES).sample(values, len(LOG_CHANCES)), count)
+        observe(
+            numpyro.sample("z", dist.Categorical(logits=log_weights).expand([NUM_ROWS]).to_event(1)),
+            len(LOG_CHANCES),
+            x,
+        )
+
+    def move(key, latent, x):
+        process = Counted(LOG_CHANCES if is_right else np.append(-9.0, LOG_CHANCES[:-1]))
+        return one_step(
+            kind, key, Target(x, UNITS.family, Hyperparameters.of(concentration=PRIOR), None, process), latent
+        )
+
+    assert (found := verdict(definition, move)).ok == is_right, found
+
+
+def grouped_verdict(moves, truncation=None):
+    """Forty sticks stand for the infinite process. They leave out a millionth of the mass."""
+    size, units = truncation or MOST, with_groups(UNITS, 3)
+
+    def definition(x):
+        alpha, gamma = numpyro.sample("concentration", PRIOR), numpyro.sample("top_concentration", TOP_PRIOR)
+        log_top, log_weights = Hierarchical(3).sample({"concentration": alpha, "top_concentration": gamma}, size)
+        numpyro.sample("top", dist.Delta(log_top, event_dim=1))
+        observe(numpyro.sample("z", dist.Categorical(logits=log_weights[GROUPS]).to_event(1)), size, x)
+
+    def move(key, latent, x):
+        hyperparameters = Hyperparameters.of(concentration=PRIOR, top_concentration=TOP_PRIOR)
+        target = Target(np.column_stack([x, GROUPS]), units.family, hyperparameters, truncation, Hierarchical(3))
+        sampler = grouped.GroupedGibbs(target, None, 1, NUM_ROWS, moves)
+        labels, used = (latent["z"], np.arange(size)) if truncation else pd.factorize(latent["z"])
+        state = sampler.state_at(
+            labels.astype(np.int32), np.log([latent["concentration"], latent["top_concentration"]])
+        )
+        state.log_top[: len(used)] = latent["top"][used]
+        state = jax.device_get(sampler.step(key, state))
+        labels, used = (state.partition.labels, used) if truncation else pd.factorize(state.partition.labels)
+        values = dict(zip(("concentration", "top_concentration"), np.exp(state.position), strict=True))
+        return values | {"z": labels, "top": np.resize(state.log_top[used], size)}, x
+
+    return verdict(definition, move)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("move", "truncation"), [(grouped.split_and_merge, None), (grouped.redraw_all, None), (grouped.redraw_all, 4)]
+)
+def test_each_move_of_the_hierarchical_mixture(move, truncation):
+    assert (found := grouped_verdict((move,), truncation)).ok, found
+
+
+@slow
+def test_customers_counted_in_place_of_tables_are_found(monkeypatch):
+    monkeypatch.setattr(
+        grouped, "draw_tables", lambda key, target, state: jnp.asarray(state.partition.statistics.count)
+    )
+
+    def uncached(*args):
+        return grouped.redraw_all(*args)
+
+    assert not grouped_verdict((uncached,)).ok

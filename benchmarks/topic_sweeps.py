@@ -110,7 +110,7 @@ def main() -> None:
     describe_machine()
     timed_fit(npb.LDA(2), np.eye(3), num_warmup=0, num_samples=1)
     for name, counts in corpora.items():
-        titles = "one chain", "two chains", "lax.scan", "tomotopy, 1 core", "all cores"
+        titles = "one chain", "two chains", "lax.scan", "tomotopy, one", "all cores"
         print(f"{name}, ms a sweep\n{'topics':>8}", *(f"{title:>16}" for title in titles), sep="")
         for size in (20, 100, 200, 400):
             compare_sweeps(counts, size)

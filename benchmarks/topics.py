@@ -89,9 +89,8 @@ def against_tomotopy_hdp(train: sparse.csr_array, score: Score) -> None:
 
 
 def against_gensim(train: sparse.csr_array, score: Score) -> None:
-    cold = ours(train, score, method="svi")[1]
     found, seconds, fit = ours(train, score, method="svi")
-    print(f"  SVI: {found:.0f} in {seconds:.1f} s ({cold:.1f} s with compiling), {len(fit.topic_prior())} topics")
+    print(f"  SVI: {found:.0f} in {seconds:.1f} s with compiling, {len(fit.topic_prior())} topics")
     if not has("gensim"):
         return
     from gensim.models import HdpModel
@@ -109,6 +108,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("referee", type=Path)
     parser.add_argument("--corpora", nargs="*", default=list(FILES), choices=list(FILES))
+    parser.add_argument("--svi", action="store_true", help="run only the comparison with gensim")
     options = parser.parse_args()
     referee = runpy.run_path(str(options.referee))
     describe_machine()
@@ -118,7 +118,7 @@ def main() -> None:
     for name in options.corpora:
         data = referee["split"](read_corpus(options.folder / FILES[name]).counts())
         print(f"{name}, {data.train.sum():,} tokens:")
-        for compare in (against_lda_search, against_tomotopy_hdp, against_gensim):
+        for compare in (against_lda_search, against_tomotopy_hdp, against_gensim)[2 * options.svi :]:
             compare(data.train, lambda topics, prior, data=data: referee["perplexity"](topics, prior, data))
 
 

@@ -1,9 +1,12 @@
-"""The notebooks, and the code in the README and the manual, run as written."""
+"""The notebooks, and the code in the README and the manual, run as written, with fewer draws."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
+
+import npbayes as npb
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.stem != "benchmarks"]
@@ -23,6 +26,7 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(npb, "fit", partial(npb.fit, num_chains=2, num_warmup=30, num_samples=30))
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})

@@ -1,8 +1,11 @@
 import os
+import re
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
 import pytest
+from threadpoolctl import threadpool_limits
 
 plt.switch_backend("Agg")
 
@@ -10,6 +13,21 @@ plt.switch_backend("Agg")
 _QUICK_COMPILING = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 _OLDER_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILING + _OLDER_EMITTERS)
+
+# Workers that share cores spend much of their time waiting for one another's threads, so each gets its own.
+if (_worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    _cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [_cores[int(_worker.removeprefix("gw")) % len(_cores)]])
+    threadpool_limits(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = Path(__file__).with_name("exhaustive.txt").read_text(encoding="utf-8").splitlines()
+    pattern = re.compile("|".join(line for line in lines if not line.startswith("#")))
+    for item in items:
+        if item.get_closest_marker("slow") and pattern.search(item.nodeid):
+            item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.fixture(autouse=True)

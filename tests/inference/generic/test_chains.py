@@ -195,6 +195,7 @@ def test_a_markov_chain_in_a_scan_matches_enumeration_and_asks_what_to_redraw():
     assert_means(result.predictive(np.zeros(2), redraw=["z"])["y"][..., 1], 0.8 * 0.2 + 0.2 * 0.8 - 1)
 
 
+@slow
 def test_a_second_fit_compiles_nothing_yet_sees_new_data_and_globals():
     settings, compilations = {"shape": 2.0}, []
 
@@ -218,6 +219,7 @@ def test_a_second_fit_compiles_nothing_yet_sees_new_data_and_globals():
         first.predictive(np.zeros(2, int))
 
 
+@slow
 def test_the_seed_decides_the_draws_with_or_without_a_checkpoint(tmp_path, monkeypatch):
     options = {"method": npb.Gibbs(sweeps_per_draw=2), "num_warmup": 300, "num_samples": 400}
     unbroken = fit(sticks_mixture, Y, ALIKE, **options)

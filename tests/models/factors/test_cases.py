@@ -27,7 +27,8 @@ def likeliest_rank(fit):
     return np.bincount(fit._posterior["rank"].values.ravel()).argmax()
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("svi", marks=slow)])
+@slow
+@pytest.mark.parametrize("method", ["gibbs", "svi"])
 @pytest.mark.parametrize("name", NAMES)
 def test_the_rank_is_found_and_noise_has_none(name, method):
     for truth in (5, 0):
@@ -120,6 +121,7 @@ def test_alignment_undoes_rotations_and_changes_no_product():
     np.testing.assert_allclose(turns.swapaxes(1, 2) @ turns @ draws, draws, atol=1e-8)
 
 
+@slow
 def test_the_factor_models_results_carry_each_columns_units():
     units = pd.Series(10.0 ** np.linspace(-4, 6, 20), [f"c{j}" for j in range(20)])
     table = pd.DataFrame(low_rank(0, 100, 20, 5)[0], columns=units.index)
@@ -138,6 +140,7 @@ def test_the_factor_models_results_carry_each_columns_units():
     assert np.sqrt(np.mean((explained - plain.reconstruct()) ** 2)) < 0.3
 
 
+@slow
 def test_singular_values_are_those_of_the_reconstructions():
     fit = short_fit(npb.ShrinkageSVD(), 7 * low_rank(0, 100, 20, 5)[0])
     products = fit._kept("left").swapaxes(1, 2) @ fit._kept("right") * fit.model.scale

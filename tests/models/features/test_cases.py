@@ -16,6 +16,7 @@ CORNERS = corner_patterns()
 slow = pytest.mark.slow
 
 
+@slow
 @pytest.mark.parametrize("method", ["gibbs", "svi", pytest.param(npb.NUTS(max_tree_depth=5), marks=slow, id="nuts")])
 def test_four_patterns_are_found(method):
     x, held = images(0, CORNERS, 100)
@@ -59,6 +60,7 @@ def test_a_truncation_that_binds_is_reported():
     assert "use all 2 features" in fit.diagnose().warning
 
 
+@slow
 def test_noise_has_no_features():
     fit = short_fit(npb.IBPFeatures(), np.random.default_rng(0).normal(size=(100, 36)))
     assert fit.features().shape == (0, 36)

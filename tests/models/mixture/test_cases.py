@@ -47,6 +47,7 @@ def test_the_model_has_finite_gradients_where_weights_underflow():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(potential_and_gradient(jax.random.key(0))))
 
 
+@slow
 @pytest.mark.parametrize("method", ENGINES)
 def test_units_change_nothing_but_the_units(method):
     x, truth = groups([100, 100, 100], [-5, 0, 5])
@@ -89,6 +90,7 @@ def test_pointwise_likelihood_has_the_assignment_summed_out():
     np.testing.assert_allclose(raw["weight"].sum(2) + raw["rest"], 1, atol=1e-5)
 
 
+@slow
 @pytest.mark.parametrize("method", ENGINES)
 def test_the_density_integrates_to_one(method):
     x, _ = groups([14, 6], [-5, 3])
@@ -96,6 +98,7 @@ def test_the_density_integrates_to_one(method):
     assert np.trapezoid(short_fit(npb.DPMixture(), x, method=method).density(grid), grid) == pytest.approx(1, abs=1e-3)
 
 
+@slow
 @pytest.mark.arviz
 def test_labels_do_not_switch():
     import arviz as az

@@ -18,6 +18,7 @@ def test_the_report_is_ok(model, name):
     assert fit.diagnose().ok, fit
 
 
+@slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=slow) for seed in range(1, 5))])
 def test_the_penguins_fall_into_their_species(seed):
     penguins = npb.datasets.penguins()

@@ -51,6 +51,7 @@ def test_other_covariances(target, structure):
     check(structure, 2, PITMAN_YOR, target)
 
 
+@slow
 @pytest.mark.parametrize("weights", [(1.0, 0.75), (-0.3, 0.5)])
 @pytest.mark.parametrize("target", ["collapsed", "blocked"])
 def test_heavy_tail_and_negative_concentration(target, weights):
@@ -68,6 +69,7 @@ def test_with_64_bits(target):
         check("full", 1, PITMAN_YOR, target)
 
 
+@slow
 @pytest.mark.parametrize(
     ("target", "wrong"),
     [("collapsed", (0.7, 0.3, None)), ("blocked", (1.0, 0.4, None)), ("blocked, truncated", (0.7, 0.1, 3))],

@@ -82,7 +82,8 @@ def one_step(kind, key, target, latent):
     return {"z": pd.factorize(labels)[0], "concentration": np.exp(state.position[0])}, x[:, :2]
 
 
-@pytest.mark.parametrize("kind", ["collapsed", pytest.param("blocked", marks=slow)])
+@slow
+@pytest.mark.parametrize("kind", ["collapsed", "blocked"])
 def test_missing_cells(kind):
     def definition(x):
         law = priors.ChineseRestaurantProcess(numpyro.sample("concentration", PRIOR), num_customers=NUM_ROWS)

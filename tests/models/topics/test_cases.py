@@ -47,6 +47,7 @@ def test_lda_finds_the_topics(method):
     assert fit.topics().shape == (3, 30)
 
 
+@slow
 @pytest.mark.parametrize("method", ["gibbs", "svi", pytest.param(npb.NUTS(max_tree_depth=4), marks=slow, id="nuts")])
 def test_a_word_prior_that_underflows(method):
     counts = np.random.default_rng(0).multinomial(30, np.append(np.full(700, 1 / 700), np.zeros(300)), 100)

@@ -41,7 +41,7 @@ CASES["Columns"] = (
 )
 
 
-@pytest.fixture(scope="module", params=[pytest.param(n, marks=() if n == "Columns" else slow) for n in CASES])
+@pytest.fixture(scope="module", params=list(CASES))
 def case(request):
     """Return the family's name, its units, the rows, and the statistics of a cluster that holds some complete ones."""
     component, columns = CASES[request.param]
@@ -64,6 +64,7 @@ def many(function, *arguments):
         return jax.device_get(jax.jit(jax.vmap(lambda key: function(key, *arguments)))(keys))
 
 
+@slow
 def test_the_posterior_is_prior_times_likelihood_over_the_marginal(case):
     """A mean under the posterior is one under the prior, weighted by likelihood over marginal likelihood."""
     name, units, values, statistics = case
@@ -91,6 +92,7 @@ def test_the_posterior_is_prior_times_likelihood_over_the_marginal(case):
         )
 
 
+@slow
 def test_drawn_and_filled_rows_follow_the_densities(case):
     """For rows from a density p, the mean of q / p is 1 for any other density q."""
     _, units, values, statistics = case
@@ -114,6 +116,7 @@ def test_drawn_and_filled_rows_follow_the_densities(case):
     np.testing.assert_allclose(ratios[0, ~varies], 1)
 
 
+@slow
 def test_the_numpyro_distribution_has_the_engines_density(case):
     _, units, values, statistics = case
     family, x, log_jacobian = encoded(units, values, fitted=True)

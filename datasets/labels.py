@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,13 @@ from numpy.typing import NDArray
 
 _NUMBER = r"[-+−]?[\d.,' ]*\d[\d.,' ]*"
 _LEAST_DISTINCT_NAMES = 10
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """A label that keeps its spaces."""
+
+    text: str
 
 
 def holds_labels(column: pd.Series, place: str) -> bool:
@@ -58,6 +66,8 @@ def codes_of(labels: pd.Categorical, categories: Sequence[Any]) -> tuple[NDArray
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Verbatim):
+        return value.text
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, Real):

@@ -93,9 +93,20 @@ def by_position(values: Any, rows: pd.Index, argument: str) -> pd.Series:
     column, _ = read_frame(values, argument)
     if column.shape != (len(rows), 1):
         raise ValueError(f"{argument} must have one value for each of {len(rows):,} rows, not the shape {column.shape}")
-    if _is_named(column.index) and _is_named(rows) and not column.index.equals(rows):
+    is_reordered = _is_named(column.index) and (_is_named(rows) or column.index.isin(rows).all())
+    if is_reordered and not column.index.equals(rows):
         raise ValueError(f"{argument} has another index than the rows; align them, or pass {argument}.to_numpy()")
     return column.iloc[:, 0].set_axis(rows)
+
+
+def take_column(data: Any, labels: Any, argument: str) -> tuple[Any, Any]:
+    """If `labels` names a column, take it out of the data."""
+    if not isinstance(labels, str):
+        return data, labels
+    frame, _ = read_frame(data, "data")
+    if labels not in frame.columns:
+        raise ValueError(f"{argument} names the column {labels!r}, and the data's columns are {list(frame.columns)}")
+    return frame.drop(columns=labels), frame[labels]
 
 
 def positions_of(names: Any, columns: pd.Index) -> NDArray[np.int64]:

@@ -44,7 +44,7 @@ def hdp_weights(name: str, concentration: ArrayLike, log_weights: ArrayLike) -> 
         Finite log weights, to pass as ``logits``.
     """
     check_finite(concentration=concentration, positive=True)
-    _check_log_weights(log_weights)
+    check_log_weights(log_weights)
     log_parameters = jnp.log(jnp.asarray(concentration))[..., None] + jnp.asarray(log_weights)
     gammas = StandardisedGamma(jnp.maximum(log_parameters, _LOWEST_LOG_PARAMETER))
     log_group_weights = jax.nn.log_softmax(gammas.log_gamma(numpyro.sample(f"{name}_gammas", gammas.to_event(1))))
@@ -86,13 +86,13 @@ def dependent_sticks(name: str, scores: ArrayLike, link: Literal["probit", "logi
     return log_weights
 
 
-def _check_log_weights(log_weights: ArrayLike) -> None:
+def check_log_weights(log_weights: ArrayLike, name: str = "log_weights") -> None:
     if np.ndim(log_weights) == 0:
-        raise ValueError("log_weights must have a last axis with one entry for each component")
+        raise ValueError(f"{name} must have a last axis with one entry for each component")
     if isinstance(log_weights, jax.core.Tracer):
         return
     if not np.all(np.abs(np.logaddexp.reduce(np.asarray(log_weights, float), -1)) < 1e-3):
-        raise ValueError("log_weights must be the logarithms of weights that sum to 1 along the last axis")
+        raise ValueError(f"{name} must be the logarithms of weights that sum to 1 along the last axis")
 
 
 def _log_normal_cdf(x: Array) -> Array:

@@ -9,10 +9,11 @@ import numpyro.distributions as dist
 from numpy.typing import NDArray
 from scipy.special import digamma
 
+from npbayes.datasets.tables import take_column
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
 from npbayes.inference.protocol import Problem, refuse_surplus
 from npbayes.inference.serialization import registered
-from npbayes.models.grouped.membership import read_groups, split_off
+from npbayes.models.grouped.membership import read_groups
 from npbayes.models.grouped.problem import GroupedProblem
 from npbayes.models.grouped.process import Hierarchical
 from npbayes.models.mixture import truncation as levels
@@ -56,7 +57,7 @@ class HDPMixture(Mixture):
 
     def __call__(self, data: Any = None, groups: Any = None) -> None:  # type: ignore[override]
         """Run the generative process: observe `data`, or without them draw a row for each of the `groups`."""
-        data, groups = split_off(data, groups)
+        data, groups = take_column(data, groups, "groups")
         (model, values), (codes, names) = self._ready(data), read_groups(groups)
         _, log_weights = Hierarchical(len(names)).sample(model._hyperparameters.sample(), int(model.truncation))
         model._observe(log_weights[codes], values, len(codes))
@@ -72,7 +73,7 @@ class HDPMixture(Mixture):
 
     def resolve(self, data: Any, groups: Any = None) -> Self:
         """Return a copy with the component and its defaults set from `data`, and an integer truncation."""
-        return self._read(split_off(data, groups)[0])[0]
+        return self._read(take_column(data, groups, "groups")[0])[0]
 
     @property
     def _hyperparameters(self) -> Hyperparameters:
@@ -95,7 +96,7 @@ class HDPMixture(Mixture):
 
     def _bind(self, data: Any = None, groups: Any = None, *extra: Any, **unknown: Any) -> Problem:
         refuse_surplus(self, "a table and its groups", extra, unknown)
-        data, groups = split_off(data, groups)
+        data, groups = take_column(data, groups, "groups")
         model, table = self._read(data)
         codes, names = read_groups(groups, table.rows)
         return GroupedProblem(model, table, self.truncation == "auto", codes=codes, names=names)

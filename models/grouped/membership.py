@@ -21,21 +21,11 @@ from npbayes.priors.components.units import Encoded, Floats, Units
 MOST_GROUPS = 2000
 
 
-def split_off(data: Any, groups: Any) -> tuple[Any, Any]:
-    """If `groups` names a column, take it out of the data."""
-    if not isinstance(groups, str):
-        return data, groups
-    frame, _ = read_frame(data, "data")
-    if groups not in frame.columns:
-        raise ValueError(f"groups names the column {groups!r}, and the data's columns are {list(frame.columns)}")
-    return frame.drop(columns=groups), frame[groups]
-
-
 def read_groups(groups: Any, rows: pd.Index | None = None) -> tuple[NDArray[np.int64], pd.Index]:
     """Return each row's group as a position, and the groups' labels."""
     if groups is None:
         raise TypeError("HDPMixture needs groups=: a label for each row, or the name of a column of the data")
-    column = by_position(groups, pd.RangeIndex(len(groups)) if rows is None else rows, "groups")
+    column = by_position(groups, read_frame(groups, "groups")[0].index if rows is None else rows, "groups")
     labels = labels_of(column, "groups").remove_unused_categories()
     if labels.isna().any():
         raise ValueError(f"groups has no label for row {column.index[labels.isna()].tolist()[0]!r}")

@@ -1,7 +1,6 @@
 """The checks that are particular to mixtures."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -28,23 +27,26 @@ def refuse_far_rows(table: Table, units: Units) -> None:
             )
 
 
-def check_truncation(raw: xr.Dataset, left_out: np.ndarray, model: Any, num_rows: int) -> Check:
-    mode, level = raw.attrs["truncation"], model.truncation
+def check_truncation(
+    mode: str, level: int, left_out: np.ndarray, number: float, sufficient: Callable[..., int], unit: str = "rows"
+) -> Check:
+    """`number` of the `unit` choose a stick. `sufficient` gives a level from the prior, or from a level and its rest."""
     if mode == "infinite" and not left_out.any():
         return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
     mass = float(left_out.mean())
-    found = f"level {level} leaves out {100 * mass:.3g}% of the mass, or {num_rows * mass:.2g} rows"
-    if not levels.binds(num_rows, left_out):
+    found = f"level {level} leaves out {100 * mass:.3g}% of the mass, or {number * mass:.2g} {unit}"
+    if not levels.binds(number, left_out):
         return Check("truncation", "ok", f"{found}, and does not bind.")
-    values = {str(name): draws.values for name, draws in raw.items()}
-    needed = max(model._sufficient(num_rows, values), model._sufficient(num_rows, values, level, left_out))
+    needed = max(sufficient(), sufficient(level, left_out))
     enough = f"truncation={needed} would do" if needed <= levels.MOST_STICKS else "No practical level would do"
     cap = " at this engine's cap" if mode == "automatic" else ""
     advice = "Gibbs needs none: use method='gibbs' with truncation='auto'."
     return Check("truncation", "failure", f"it binds{cap}: {found}. {enough}. {advice}")
 
 
-def check_ties(table: Table, places: list[int], raw: xr.Dataset) -> Iterator[Check]:
+def check_ties(
+    table: Table, places: list[int], raw: xr.Dataset, unit: str = "rows", kind: str = "clusters"
+) -> Iterator[Check]:
     """Find Gaussian columns whose repeated values have become clusters of their own in the chains' last draws."""
     rows = pd.DataFrame(table.values[raw["tracked_row"].values][:, places])
     shares = []
@@ -57,6 +59,6 @@ def check_ties(table: Table, places: list[int], raw: xr.Dataset) -> Iterator[Che
             yield Check(
                 "ties",
                 "failure",
-                f"{share:.0%} of the rows sit in clusters that hold a single value of column {name!r}, so the clusters "
+                f"{share:.0%} of the {unit} sit in {kind} that hold a single value of column {name!r}, so the {kind} "
                 "follow its rounding or its repeats. Drop it, or add noise as wide as its rounding.",
             )

@@ -1,7 +1,7 @@
 """What every fitted mixture offers about the rows that it was fitted to."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -255,7 +255,10 @@ class ClusteredFit(Fit):
     def _model_checks(self) -> Iterator[Check]:
         left_out = self._groups["sample_stats"]["left_out"].values
         if "truncation" in vars(self.model):
-            yield checks.check_truncation(self._raw, left_out, self.model, len(self._table.rows))
+            num_rows, draws = len(self._table.rows), {str(name): array.values for name, array in self._raw.items()}
+            sufficient = partial(self.model._sufficient, num_rows, draws)
+            mode = self._raw.attrs["truncation"]
+            yield checks.check_truncation(mode, self.model.truncation, left_out, num_rows, sufficient)
         if places := gaussian_places(self._units):
             yield from checks.check_ties(self._table, places, self._raw)
 

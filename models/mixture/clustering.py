@@ -42,7 +42,7 @@ class Clustering:
         return cls(predictive, assignments, tracked, by_size(labels))
 
     def probabilities(self, values: Floats) -> Floats:
-        return self.predictive.probabilities(values, self._atom_shares)
+        return self.predictive.probabilities(values, self.atom_shares)
 
     def relabelled(self, values: Floats, loss: str) -> Labels:
         """Return the point partition under another loss."""
@@ -50,19 +50,19 @@ class Clustering:
 
     def weights(self, name: str = "weight") -> Floats:
         """Return each draw's weight of each cluster. An atom's weight is divided as its rows are."""
-        return np.asarray(np.einsum("sk...,skc->s...c", self.predictive.draws[name], self._atom_shares), float)
+        return np.asarray(np.einsum("sk...,skc->s...c", self.predictive.draws[name], self.atom_shares), float)
 
     def parameters(self) -> dict[str, Floats]:
         """Return each draw's parameters of each cluster: the average over its rows of the parameters of their atoms."""
         occupied = np.asarray(self._overlaps.any(2))
         atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
         parameters = self.predictive.units.parameters(atoms)
-        return {name: self._row_shares.mT @ scatter(values, occupied) for name, values in parameters.items()}
+        return {name: self.row_shares.mT @ scatter(values, occupied) for name, values in parameters.items()}
 
     def covariances(self) -> Floats:
         """Return each cluster's covariance of the Gaussian columns, averaged over its rows and over the draws."""
         occupied, blocks = np.asarray(self._overlaps.any(2)), []
-        shares = self._row_shares[occupied] / self.predictive.num_draws
+        shares = self.row_shares[occupied] / self.predictive.num_draws
         for part in gaussian_parts(self.predictive.units):
             atoms = {name: values[occupied] for name, values in part.atoms(atoms_of(self.predictive.draws)).items()}
             step, total = max(2**22 // len(part.places) ** 2, 1), np.zeros(())
@@ -77,11 +77,11 @@ class Clustering:
         return overlaps(self.assignments, self.labels[self.tracked], self.predictive.draws["weight"].shape[1])
 
     @cached_property
-    def _atom_shares(self) -> Floats:
+    def atom_shares(self) -> Floats:
         return np.asarray(self._overlaps / np.maximum(self._overlaps.sum(2, keepdims=True), 1))
 
     @cached_property
-    def _row_shares(self) -> Floats:
+    def row_shares(self) -> Floats:
         return np.asarray(self._overlaps / self._overlaps.sum(1, keepdims=True, dtype=float))
 
 

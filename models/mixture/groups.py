@@ -21,21 +21,25 @@ def engine_groups(draws: Draws, table: Table, order: NDArray[Any], truncation: s
     """Sort what an engine returned into groups. It saw the rows in `order`, and in whitened units."""
     raw: dict[str, Any] = {name: draws[name] for name in _NUMBERS if name in draws}
     raw |= {name: (dims, draws[name]) for name, dims in _WEIGHTS.items() if name in draws}
-    for name in filter(lambda name: name.startswith(ATOM_PREFIX), draws):
-        raw[name] = ("atom", *(f"{name}_{axis}" for axis in range(draws[name].ndim - 3))), draws[name]
+    raw |= atom_variables(draws)
     tracked = order[: draws["assignment"].shape[-1]]
     raw["assignment"] = ("tracked_row",), np.take(draws["assignment"], np.argsort(tracked), -1)
+    group = draws_dataset(raw, tracked_row=np.sort(tracked)).assign_attrs(truncation=truncation)
+    return {"raw": group} | common_groups(draws, table, log_jacobian)
 
+
+def atom_variables(draws: Draws) -> dict[str, Any]:
+    atoms = {name: values for name, values in draws.items() if name.startswith(ATOM_PREFIX)}
+    return {name: (("atom", *(f"{name}_{axis}" for axis in range(a.ndim - 3))), a) for name, a in atoms.items()}
+
+
+def common_groups(draws: Draws, table: Table, log_jacobian: float) -> Groups:
     statistics = {name: draws[name] for name in (*STATISTICS, "left_out") if name in draws}
     if "total_log_likelihood" in draws:
         statistics["total_log_likelihood"] = draws["total_log_likelihood"].astype(float) + log_jacobian
     observed = xr.Dataset({"x": (("row", "column"), table.values)}, coordinates(table))
     observed.attrs = {"rows": encode_index(table.rows), "columns": encode_index(table.columns), "flat": int(table.flat)}
-    return {
-        "raw": draws_dataset(raw, tracked_row=np.sort(tracked)).assign_attrs(truncation=truncation),
-        "sample_stats": draws_dataset(statistics),
-        "observed_data": _without_lone_column(observed),
-    }
+    return {"sample_stats": draws_dataset(statistics), "observed_data": _without_lone_column(observed)}
 
 
 def table_of(groups: Groups) -> Table:

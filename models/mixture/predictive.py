@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from npbayes.inference.intervals import blocks
 from npbayes.inference.result import central_interval
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
@@ -65,17 +66,17 @@ class Predictive:
 
         `shares`, of shape (draws, atoms, clusters), says how each atom is divided among the clusters.
         """
-        blocks = []
+        found = []
         for rows, parts in self._map(_shared_out, values, self.draws | {"shares": shares}):
             log_scales, masses = (np.array(part, float) for part in zip(*parts, strict=True))
             total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, : len(rows.log_jacobian)]
-            blocks.append((total / total.sum(0)).T)
-        return np.concatenate(blocks)
+            found.append((total / total.sum(0)).T)
+        return np.concatenate(found)
 
     def assignments(self, rng: np.random.Generator, values: Floats) -> NDArray[np.int16]:
         """Draw rows' atoms in every draw, among those that are occupied there."""
-        blocks = self._map(lambda *arguments: _assign(_key(rng), *arguments), values, self.draws)
-        return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in blocks])
+        drawn = self._map(lambda *arguments: _assign(_key(rng), *arguments), values, self.draws)
+        return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in drawn])
 
     def filled(self, rng: np.random.Generator, values: Floats, assignments: NDArray[Any]) -> Iterator[Floats]:
         """Yield blocks of rows with their gaps drawn, as (draws, block, columns), given their atoms in each draw."""
@@ -93,18 +94,22 @@ class Predictive:
         chances = np.column_stack([self.draws["weight"], self.draws["rest"]])[..., None]
         if groups is not None:
             chances = np.dstack([np.hstack([self.draws["group_weight"], self.draws["group_rest"][:, None]]), chances])
-        places = np.stack([which, np.zeros_like(which) if groups is None else groups])
+        groups, chosen = np.zeros_like(which) if groups is None else groups, np.empty(len(which), np.intp)
+        for block in blocks(len(which), chances.shape[1]):
+            cumulative = np.cumsum(chances[which[block], :, groups[block]], 1, dtype=float)
+            chosen[block] = (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
+        return self.rows_from(rng, which, np.where(chosen == chances.shape[1] - 1, -1, chosen))
+
+    def rows_from(self, rng: np.random.Generator, which: NDArray[np.integer[Any]], chosen: NDArray[Any]) -> Floats:
+        """Draw a row from the `chosen` atom of each listed draw, or for −1 from a new cluster."""
         atoms, family = atoms_of(self.draws), self.units.family
         width = max(2**20 // sum(values[0, 0].size for values in atoms.values()) // 16, 1)
         rows = np.empty((len(which), self.units.dimension))
         for start in range(0, len(which), width):
-            block, group = (np.resize(side[start : start + width], width) for side in places)
-            cumulative = np.cumsum(chances[block, :, group], 1, dtype=float)
-            chosen = (cumulative <= rng.random((width, 1)) * cumulative[:, -1:]).sum(1)
-            new = chosen == cumulative.shape[1] - 1
-            picked = {name: values[block, np.where(new, 0, chosen)] for name, values in atoms.items()}
+            draw, atom = (np.resize(side[start : start + width], width) for side in (which, chosen))
+            picked = {name: values[draw, np.maximum(atom, 0)] for name, values in atoms.items()}
             with self._precision(family):
-                drawn = np.asarray(_draw_rows(_key(rng), family, picked, new))
+                drawn = np.asarray(_draw_rows(_key(rng), family, picked, atom < 0))
             rows[start : start + width] = self.units.decode(drawn[: len(which) - start])
         return rows
 

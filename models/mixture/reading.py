@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.labels import codes_of, holds_labels, labels_of
 from npbayes.datasets.tables import Table, aligned, numbers_of, read_frame, refuse_counters
-from npbayes.inference.serialization import registered
+from npbayes.inference.serialization import has_own_code, registered
 from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
@@ -74,6 +75,19 @@ def labelled(values: NDArray[Any], component: Component, table: Table, rows: pd.
         codes, labels = frame[name].fillna(-1).to_numpy(int), pd.Series(categories)
         frame[name] = labels.reindex(codes).set_axis(frame.index)
     return frame.iloc[:, 0] if table.flat else frame
+
+
+def labelled_places(component: Component, columns: pd.Index) -> list[int]:
+    return [columns.get_loc(name) for name in component._categories(columns)]
+
+
+def as_fitted(model: Any, table: Table) -> Any:
+    """Resolve a component that is the user's own code, which `load` may have been given as it was before the fit."""
+    if not has_own_code(model.component):
+        return model
+    return replace(
+        model, component=model.component.resolve(pd.DataFrame(labelled(table.values, model.component, table)))
+    )
 
 
 def account(component: Component, columns: pd.Index) -> str:

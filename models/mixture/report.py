@@ -1,9 +1,10 @@
 """What a fitted mixture's report says was found."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from npbayes.inference.display import some
 from npbayes.models.mixture.reading import account
@@ -27,10 +28,18 @@ def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
     if fit._has_random_count:
         chances = pd.Series(fit._pooled("num_components")).value_counts(normalize=True)[:4]
         lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."
-    for name in sorted(fit.model._hyperparameters.priors):
-        low, high = np.quantile(draws := fit._pooled(name), [0.05, 0.95])
-        lines[name.replace("_", " ").capitalize()] = f"{draws.mean():.2g} (90% interval {low:.2g} to {high:.2g})."
+    lines |= hyperparameter_lines(fit.model, fit._raw)
     return title, lines, clusters.loc[:, ~clusters.columns.str.startswith("sd[") | (len(table.columns) <= 2)]
+
+
+def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
+    lines = {}
+    for name in sorted(model._hyperparameters.priors):
+        mean, low, high = (
+            f"{float(f'{v:.2g}'):g}" for v in (raw[name].mean().item(), *np.quantile(raw[name], [0.05, 0.95]))
+        )
+        lines[name.replace("_", " ").capitalize()] = f"{mean} (90% interval {low} to {high})."
+    return lines
 
 
 def _clusters(fit: "ClusteredFit", num_found: int) -> str:

@@ -27,11 +27,11 @@ def first(num_rows: int, hyperparameters: Hyperparameters) -> int:
     return min(sufficient(num_rows, guess), max(CAPS.values()))
 
 
-def binds(num_rows: int, left_out: Any) -> bool:
+def binds(num_rows: float, left_out: Any) -> bool:
     return bool(num_rows * np.mean(left_out) > MOST_ROWS_BEYOND)
 
 
-def sufficient(num_rows: int, values: Mapping[str, Any], level: int = 0, left_out: Any = 1.0) -> int:
+def sufficient(num_rows: float, values: Mapping[str, Any], level: int = 0, left_out: Any = 1.0) -> int:
     """Return a round level that would not bind, or `BEYOND_REACH`.
 
     `values` holds the hyperparameters and `left_out` the mass beyond `level`, as numbers or as matching draws.

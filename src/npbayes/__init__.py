@@ -9,6 +9,7 @@ from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
 from npbayes.inference.result import Fit, load
 from npbayes.models import (
+    HDPHMM,
     HDPLDA,
     LDA,
     DPMixture,
@@ -31,6 +32,7 @@ from npbayes.priors.components.gaussian import Gaussian
 __version__ = "0.1.0"
 
 __all__ = [
+    "HDPHMM",
     "HDPLDA",
     "LDA",
     "NUTS",

@@ -1,0 +1,1 @@
+"""The infinite hidden Markov model, for sequences."""

@@ -1,0 +1,36 @@
+"""The states that stand for all draws, and each draw's transitions among them."""
+
+import numpy as np
+
+from npbayes.models.hmm.draws import HMMDraws
+from npbayes.models.hmm.target import Path
+from npbayes.models.mixture.clustering import Clustering
+from npbayes.models.mixture.point_partition import by_size, point_partition
+from npbayes.priors.components.units import Floats
+
+
+def find_states(draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path) -> Path:
+    """Partition the tracked steps, and give each other step its most probable state in the `paths` of some draws."""
+    labels = np.zeros(paths.shape[1], np.int64)
+    labels[tracked] = point_partition(assignments)
+    if len(tracked) < len(labels):
+        likeliest = state_probabilities(Clustering(draws.emissions, assignments, tracked, labels), which, paths).argmax(
+            1
+        )
+        likeliest[tracked] = labels[tracked]
+        labels = likeliest
+    return by_size(labels)
+
+
+def state_probabilities(aligned: Clustering, which: Path, paths: Path) -> Floats:
+    """Return (step, state). A draw's state is divided among the aligned ones as its steps are."""
+    total = np.zeros((paths.shape[1], aligned.atom_shares.shape[2]))
+    for shares, path in zip(aligned.atom_shares[which], paths, strict=True):
+        total += shares[path]
+    return np.asarray(total / total.sum(1, keepdims=True))
+
+
+def transitions(draws: HMMDraws, aligned: Clustering) -> Floats:
+    """Return (draw, from, to). A row falls short of 1 by its chance of a state that the draw's path never visits."""
+    chances = np.exp(draws.arrays["log_transition"], dtype=float)
+    return np.asarray(aligned.row_shares.mT @ chances @ aligned.atom_shares)

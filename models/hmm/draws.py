@@ -1,0 +1,78 @@
+"""What all the draws together say about sequences, old and new."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.models.hmm.target import Path, Steps
+from npbayes.models.mixture.imputation import Imputation
+from npbayes.models.mixture.predictive import Predictive
+from npbayes.models.mixture.target import is_by_cluster
+from npbayes.priors.components.units import Floats, Units
+
+if TYPE_CHECKING:
+    from npbayes.models.hmm.finite import FiniteHMM
+
+Starts = NDArray[np.bool_]
+
+_FARTHEST = 1e100  # its square still fits in float64
+
+
+@dataclass(frozen=True)
+class HMMDraws:
+    """`arrays` have the draws of all chains on the first axis. Methods take `which` of them to use."""
+
+    units: Units
+    arrays: dict[str, NDArray[Any]]
+
+    def __len__(self) -> int:
+        return len(self.arrays["weight"])
+
+    @property
+    def emissions(self) -> Predictive:
+        by_atom = {name: values for name, values in self.arrays.items() if is_by_cluster(name)}
+        return Predictive(self.units, by_atom | {"rest": np.zeros(len(self))})
+
+    def each(self, which: Iterable[int]) -> Iterator["FiniteHMM"]:
+        from npbayes.models.hmm.finite import FiniteHMM  # Numba loads slowly
+
+        return (FiniteHMM.from_draw({name: values[i] for name, values in self.arrays.items()}) for i in which)
+
+    def log_likelihoods(self, which: Any, values: Floats, starts: Starts) -> Floats:
+        """Return each draw's of each sequence."""
+        with jax.enable_x64(True):
+            steps, log_jacobian = self._steps(values, starts)
+            found = np.array([hmm.log_likelihoods(steps) for hmm in self.each(which)])
+        return np.asarray(found + np.add.reduceat(log_jacobian, np.flatnonzero(starts)))
+
+    def log_conditionals(self, values: Floats, starts: Starts) -> Floats:
+        """Return each draw's log density of each step given the others."""
+        with jax.enable_x64(True):
+            steps, log_jacobian = self._steps(values, starts)
+            return np.array([hmm.log_conditionals(steps) + log_jacobian for hmm in self.each(range(len(self)))])
+
+    def posterior_paths(self, rng: np.random.Generator, which: Any, values: Floats, starts: Starts) -> Path:
+        with jax.enable_x64(True):
+            steps, _ = self._steps(values, starts)
+            return np.array([hmm.draw_posterior_path(rng, steps)[0].astype(np.int16) for hmm in self.each(which)])
+
+    def simulation(self, rng: np.random.Generator, which: Any, starts: Starts, states: Any) -> Imputation:
+        """Walk a path in each draw, on from its own one of `states`. The steps' values are then gaps to fill."""
+        pairs = zip(self.each(which), states, strict=True)
+        paths = np.array([hmm.walk(rng, starts, state) for hmm, state in pairs])
+        blank = np.full((len(starts), self.units.dimension), np.nan)
+        return Imputation(self.emissions.thinned(which), blank, np.arange(len(starts)), paths)
+
+    def sequences(self, rng: np.random.Generator, which: Any, starts: Starts) -> Floats:
+        """Draw new sequences in each draw, as (draw, step, column)."""
+        paths = np.array([hmm.walk(rng, starts) for hmm in self.each(which)])
+        values = self.emissions.rows_from(rng, np.repeat(which, len(starts)), paths.ravel())
+        return values.reshape(*paths.shape, -1)
+
+    def _steps(self, values: Floats, starts: Starts) -> tuple[Steps, Floats]:
+        family, x, log_jacobian = self.units.encode(values, fitted=True)
+        return Steps.on_device(np.clip(x, -_FARTHEST, _FARTHEST), family, starts), log_jacobian

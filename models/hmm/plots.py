@@ -1,0 +1,117 @@
+"""The picture of a fitted hidden Markov model."""
+
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from npbayes.datasets.sequences import is_time
+from npbayes.datasets.tables import positions_of
+from npbayes.inference.intervals import spread_evenly
+from npbayes.inference.style import COLOURS, finish
+
+if TYPE_CHECKING:
+    from npbayes.models.hmm.result import HMMFit
+
+_USUAL_COLUMNS = 3
+_MOST_POINTS = 20_000
+_MOST_LABELS = 30
+_MOST_WRITTEN_STATES = 8
+_OTHERS = "0.7"
+
+
+def plot(fit: "HMMFit", columns: Any, part: slice) -> Figure:
+    places = positions_of(columns, fit._table.columns)[: _USUAL_COLUMNS if columns is None else None]
+    layout: Any = [*([f"series {i}"] * 2 for i in range(len(places))), ["changes"] * 2, ["transitions", "count"]]
+    heights = [*[2.8 if len(places) == 1 else 1.9] * len(places), 1.3, 3]
+    figure, axes = plt.subplot_mosaic(
+        layout, figsize=(10.5, sum(heights) + 0.8), height_ratios=heights, layout="constrained"
+    )
+    times, name = _times(fit, part)
+    for i, place in enumerate(places):
+        _series(fit, part, times, place, ax := axes[f"series {i}"])
+        finish(ax, "" if i else "States", "", _name(fit._table.columns[place]))
+        ax.sharex(axes["changes"])
+        ax.tick_params(labelbottom=False)
+    _legend(len(fit._states), axes["series 0"])
+    _changes(fit, part, times, name, axes["changes"])
+    _transitions(fit.transitions().to_numpy(), axes["transitions"])
+    _count(fit._draws.arrays["num_states"], axes["count"])
+    return figure
+
+
+def _times(fit: "HMMFit", part: slice) -> tuple[Any, Any]:
+    index = fit._times(part)
+    if fit._starts[part].sum() > 1:
+        return np.arange(len(index)), "step, with the sequences end to end"
+    if not is_time(index) or isinstance(index, pd.TimedeltaIndex):
+        return np.arange(len(index)), "step"
+    times = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    if isinstance(times, pd.DatetimeIndex):
+        return times.tz_localize(None).to_numpy(), index.name or "time"
+    return times.to_numpy(), index.name or "step"
+
+
+def _name(column: Any) -> Any:
+    return f"column {column}" if isinstance(column, int | np.integer) else column
+
+
+def _series(fit: "HMMFit", part: slice, times: Any, place: int, ax: Axes) -> None:
+    shown = spread_evenly(len(times), _MOST_POINTS)
+    values, states = fit._table.values[part, place][shown], fit._aligned.labels[part][shown]
+    labels = fit.model.component._categories(fit._table.columns).get(fit._table.columns[place])
+    if labels is None:
+        ax.plot(times[shown], values, color="0.85", linewidth=0.6, zorder=1)
+    elif len(labels) <= _MOST_LABELS:
+        ax.set_yticks(range(len(labels)), map(str, labels), parse_math=False, fontsize=min(10, 170 / len(labels)))
+    colours = np.array([*COLOURS, _OTHERS])[np.minimum(states, len(COLOURS))]
+    ax.scatter(times[shown], values, np.clip(6000 / len(shown), 2, 22), colours, linewidths=0, zorder=2)
+    for start in times[fit._starts[part]][1:_MOST_LABELS]:
+        ax.axvline(start, color="0.4", linewidth=0.8, linestyle=":")
+
+
+def _legend(num_states: int, ax: Axes) -> None:
+    entries = [*enumerate(COLOURS), ("others", _OTHERS)][:num_states]
+    handles = [Line2D([], [], marker="o", linestyle="", color=colour, label=str(name)) for name, colour in entries]
+    options: dict[str, Any] = {"frameon": False, "handletextpad": 0, "columnspacing": 0.8, "borderaxespad": 0}
+    ax.legend(
+        handles=handles, ncols=len(handles), loc="lower right", bbox_to_anchor=(1, 1), fontsize="small", **options
+    )
+
+
+def _changes(fit: "HMMFit", part: slice, times: Any, name: Any, ax: Axes) -> None:
+    firsts = spread_evenly(len(times), _MOST_POINTS)
+    peaks = np.maximum.reduceat(fit.change_probability().to_numpy()[part], firsts)
+    ax.vlines(times[firsts], 0, peaks, color="0.25", linewidth=np.clip(400 / len(firsts), 0.6, 3))
+    ax.set_ylim(0, 1.02)
+    if times.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := AutoDateLocator())
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    finish(ax, "Change of state", name, "probability")
+
+
+def _transitions(matrix: np.ndarray, ax: Axes) -> None:
+    image = ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    if len(matrix) > _MOST_WRITTEN_STATES:
+        ax.figure.colorbar(image, ax=ax)
+    else:
+        for (row, column), chance in np.ndenumerate(matrix):
+            colour = "white" if chance > 0.6 else "black"
+            ax.text(column, row, f"{chance:.2f}", ha="center", va="center", color=colour, fontsize="small")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    finish(ax, "Transitions", "to state", "from state")
+
+
+def _count(draws: np.ndarray, ax: Axes) -> None:
+    values, times = np.unique(draws, return_counts=True)
+    ax.bar(values, times / len(draws), color=COLOURS[0])
+    ax.set_xlim(values[0] - 1.5, values[-1] + 1.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    finish(ax, "States in a draw", "count, short-lived states included", "probability")

@@ -1,0 +1,58 @@
+"""What a fitted hidden Markov model's report says: its findings, and the checks that are particular to it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from npbayes.datasets.sequences import is_even, is_time
+from npbayes.inference.diagnostics import Check
+from npbayes.inference.display import some
+from npbayes.models.mixture import truncation as levels
+from npbayes.models.mixture.checks import check_ties, check_truncation
+from npbayes.models.mixture.parts import gaussian_places
+from npbayes.models.mixture.reading import account
+from npbayes.models.mixture.report import hyperparameter_lines
+
+if TYPE_CHECKING:
+    from npbayes.models.hmm.result import HMMFit
+
+_MOST_SEQUENCES_CHECKED = 200
+
+
+def sufficient_level(draws: Mapping[str, Any], level: int = 0, left_out: Any = 1.0) -> int:
+    """Return a level that would not bind. Only the transitions that open a table can reach a new state."""
+    top = {"concentration": draws["top_concentration"], "discount": 0}
+    return levels.sufficient(np.mean(draws["num_tables"]), top, level, left_out)
+
+
+def checks(fit: "HMMFit") -> Iterator[Check]:
+    draws, left_out = fit._draws.arrays, fit._groups["sample_stats"]["left_out"].values.ravel()
+    mode, level, visits = fit._raw.attrs["truncation"], fit.model.truncation, draws["num_tables"].mean()
+    yield check_truncation(mode, level, left_out, visits, lambda *known: sufficient_level(draws, *known), "visits")
+    if places := gaussian_places(fit._draws.units):
+        yield from check_ties(fit._table, places, fit._raw, "steps", "states")
+    all_times = (fit._times(part) for part in map(slice, fit._bounds[:_MOST_SEQUENCES_CHECKED], fit._bounds[1:]))
+    if any(is_time(times) and not is_even(times) for times in all_times):
+        advice = "Each row counts as one step, so keep missing times as rows of NaN, as .asfreq() does."
+        yield Check("times", "notice", f"the index is unevenly spaced. {advice}")
+
+
+def findings(fit: "HMMFit") -> tuple[str, dict[str, str], pd.DataFrame]:
+    table, states, counts = fit._table, fit.emissions(), fit._draws.arrays["num_states"]
+    title = f"HDPHMM fitted to {some(len(table.rows), 'step')} × {some(len(table.columns), 'column')}"
+    title += "" if fit._names is None else f" in {some(len(fit._names), 'sequence')}"
+    if missing := int(np.isnan(table.values).sum()):
+        title += f", with {some(missing, 'cell')} missing"
+    low, high = np.quantile(counts, [0.05, 0.95], method="inverted_cdf")
+    lines = {
+        "Columns": account(fit.model.component, table.columns),
+        "States": f"{len(states)} in states(). The draws hold {counts.mean():.1f} on average (90% interval {low} to "
+        f"{high}), short-lived ones included.",
+    }
+    if fit._raw.attrs["truncation"] == "infinite":  # `model` has a level, which the sampler did not use
+        lines["Model"] = repr(replace(fit.model, truncation="auto"))
+    states.insert(1, "dwell", fit.dwell_times()["dwell"])
+    return title, lines | hyperparameter_lines(fit.model, fit._raw), states

@@ -1,0 +1,256 @@
+"""What a fitted hidden Markov model offers."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from npbayes.datasets.sequences import continued, read_sequences
+from npbayes.datasets.tables import Table
+from npbayes.inference.diagnostics import Check
+from npbayes.inference.intervals import Interval, labelled, spread_evenly, summarised
+from npbayes.inference.result import Fit, Groups, Run, central_interval, check_request, draws_dataset
+from npbayes.inference.serialization import coordinate, decode_index, registered
+from npbayes.models.hmm import alignment, report
+from npbayes.models.hmm.draws import HMMDraws
+from npbayes.models.hmm.groups import prior_groups
+from npbayes.models.mixture import groups, reading
+from npbayes.models.mixture.clustering import Clustering
+from npbayes.models.mixture.imputation import Imputation
+from npbayes.models.mixture.parameters import parameter_labels, parameter_means, parameter_variables
+from npbayes.priors.checks import check_count
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NUM_FORECASTS = 4000
+_STEPS_TO_SPEND = 2**25
+
+
+@registered("HMMFit")
+class HMMFit(Fit):
+    """A fitted `HDPHMM`.
+
+    ``idata.posterior`` holds ``num_states``, the learned hyperparameters, and the ``transition`` matrix and parameters
+    of the states in `states`. In each draw, a state's parameter is the average over its steps, so there is no label
+    switching. The unit of ``az.loo`` is a step given all the others. With several sequences, results for steps have the
+    sequence as the first level of their index.
+    """
+
+    def __init__(self, model: Any, groups: Groups, run: Run) -> None:
+        super().__init__(model, groups, run)
+        self.model = reading.as_fitted(model, self._table)
+
+    def states(self) -> pd.Series:
+        """Return each step's state, numbered from the commonest, so as to minimise the expected loss of information."""
+        return pd.Series(self._aligned.labels, self._table.rows, name="state", copy=True)
+
+    def state_probabilities(self) -> pd.DataFrame:
+        """Return each step's probability of each state in `states`."""
+        return pd.DataFrame(alignment.state_probabilities(self._aligned, *self._paths), self._table.rows, self._states)
+
+    def emissions(self) -> pd.DataFrame:
+        """Return a row for each state in `states`: its number of steps, and its posterior mean parameters."""
+        means = parameter_means(self._posterior, parameter_labels(self._draws.units, self._table.columns))
+        return pd.DataFrame({"steps": np.bincount(self._aligned.labels)} | means, self._states)
+
+    def transitions(self, interval: float | None = None) -> Any:
+        """Return the mean transition matrix among `states`, from row to column, given that the next state is not new.
+
+        An `interval` such as 0.9 gives the triple (mean, lower, upper).
+        """
+        draws = self._posterior["transition"].values.reshape(-1, len(self._states), len(self._states))
+        arrays = summarised(lambda block: draws[:, block], draws.shape[1], draws[:, 0].size, interval)
+        return labelled(arrays, self._states, self._states.rename("next_state"))
+
+    def dwell_times(self, interval: float = 0.9) -> pd.DataFrame:
+        """Return the posterior median of each state's expected stay, in steps, and its central interval.
+
+        The posterior mean would be infinite for a state that is never seen to end.
+        """
+        leaving = np.maximum(1 - np.diagonal(self._transitions, axis1=1, axis2=2), 1e-15)
+        found = np.quantile(1 / leaving, [0.5, *central_interval(interval)], 0).T
+        return pd.DataFrame(found, self._states, ["dwell", "lower", "upper"])
+
+    def change_probability(self) -> pd.Series:
+        """Return the probability that each step is in another state than the one before it. A first step has 0."""
+        paths = self._paths[1]
+        chances = np.where(self._starts, 0, np.mean(paths != np.roll(paths, 1, 1), 0))
+        return pd.Series(chances, self._table.rows, name="change_probability")
+
+    def forecast(self, steps: int, interval: float | None = None, *, sequence: Any = None, seed: int = 0) -> Any:
+        """Return the predictive mean of the next `steps`, or for labels their mode, from 4,000 simulations.
+
+        Parameters
+        ----------
+        steps
+            How far ahead. An evenly spaced index is continued.
+        interval
+            A probability such as 0.9, to get the triple (mean, lower, upper). A label has no interval.
+        sequence
+            Which one to continue, by its name or its place in the fitted list. By default the last.
+        seed
+            For the simulations.
+        """
+        check_count("steps", steps, 1)
+        check_request("the forecasts", 4.0 * steps * _NUM_FORECASTS, "ask for fewer steps")
+        (which, paths), rng, part = self._paths, np.random.default_rng(seed), self._part(sequence)
+        last = np.resize(paths[:, part.stop - 1], _NUM_FORECASTS)
+        simulation = self._draws.simulation(rng, np.resize(which, _NUM_FORECASTS), np.zeros(steps, bool), last)
+        return self._summarised(simulation, rng, interval, continued(self._times(part), steps))
+
+    def impute(self, interval: float | None = None, *, seed: int = 0) -> Any:
+        """Return the data with each missing number filled by its posterior mean, and each label by its mode.
+
+        An `interval` such as 0.9 gives the triple (mean, lower, upper).
+        """
+        (which, paths), values = self._paths, self._table.values
+        rows = np.flatnonzero(np.isnan(values).any(1))
+        gaps = Imputation(self._draws.emissions.thinned(which), values, rows, paths[:, rows])
+        return self._summarised(gaps, np.random.default_rng(seed), interval, self._table.rows)
+
+    def log_density(self, new: Any, sequences: Any = None) -> pd.Series:
+        """Return the log posterior predictive density of each new sequence, which is given as for `fit`.
+
+        It is the log of an average over the draws. For a sequence as long as the fitted data, a few draws carry that
+        average, and it tends to be a little low.
+        """
+        steps, starts, names = read_sequences(new, sequences, "new")
+        table = reading.read_new(steps, self.model.component, self._table.columns, "new")
+        found = self._draws.log_likelihoods(self._affordable(len(starts)), table.values, starts)
+        return pd.Series(logsumexp(found, 0) - np.log(len(found)), names, name="log_density")
+
+    def sample(self, n: int, seed: int = 0) -> pd.DataFrame | pd.Series:
+        """Draw one new sequence of `n` steps from the posterior predictive."""
+        check_count("n", n, 1)
+        check_request(f"{n:,} steps", 16.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
+        rng = np.random.default_rng(seed)
+        values = self._draws.sequences(rng, rng.integers(len(self._draws), size=1), np.arange(n) == 0)[0]
+        return reading.labelled(values, self.model.component, self._table)
+
+    def plot(self, columns: Any = None, sequence: Any = None) -> "Figure":
+        """Draw the series coloured by state, the probability of a change, the transitions and the count of states.
+
+        Parameters
+        ----------
+        columns
+            Those to show. By default the first three.
+        sequence
+            One to show alone, by its name or its place in the fitted list. By default all are shown, end to end.
+        """
+        from npbayes.models.hmm.plots import plot  # Matplotlib loads slowly
+
+        return plot(self, columns, slice(0, len(self._starts)) if sequence is None else self._part(sequence))
+
+    @property
+    def _raw(self) -> xr.Dataset:
+        return self._groups["raw"]
+
+    @cached_property
+    def _table(self) -> Table:
+        return groups.table_of(self._groups)
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.cumsum([0, *self._groups["constant_data"]["length"].values])
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.isin(np.arange(self._bounds[-1]), self._bounds)
+
+    @cached_property
+    def _names(self) -> pd.Index | None:
+        text = self._groups["constant_data"].attrs.get("sequences")
+        return None if text is None else decode_index(text)
+
+    def _part(self, sequence: Any) -> slice:
+        names = [0] if self._names is None else self._names.tolist()
+        if sequence is not None and sequence not in names:
+            raise ValueError(f"sequence must be one of those fitted, such as {names[0]!r}, not {sequence!r}")
+        place = len(names) - 1 if sequence is None else names.index(sequence)
+        return slice(*self._bounds[place : place + 2])
+
+    def _times(self, part: slice) -> pd.Index:
+        rows = self._table.rows[part]
+        return rows if self._names is None else rows.droplevel(0)
+
+    @cached_property
+    def _draws(self) -> HMMDraws:
+        arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self._raw.items() if "draw" in a.dims}
+        return HMMDraws(self.model.component._units(), arrays)
+
+    def _affordable(self, num_steps: int) -> np.ndarray:
+        return spread_evenly(len(self._draws), max(_STEPS_TO_SPEND // num_steps, 100))
+
+    @cached_property
+    def _paths(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some draws, and their whole paths. Paths that were past the storage budget are drawn again."""
+        which, stored = self._affordable(len(self._starts)), self._draws.arrays["assignment"]
+        if stored.shape[1] == len(self._starts):
+            return which, stored[which]
+        rng = np.random.default_rng(self._run.seed)
+        return which, self._draws.posterior_paths(rng, which, self._table.values, self._starts)
+
+    @cached_property
+    def _aligned(self) -> Clustering:
+        stored = self._draws.arrays["assignment"], self._raw["tracked_row"].values
+        if "label" not in self._raw:  # a saved fit keeps the states that its posterior is aligned to
+            labels = alignment.find_states(self._draws, *stored, *self._paths)
+            self._groups["raw"] = self._raw.assign(label=("row", labels))
+        return Clustering(self._draws.emissions, *stored, self._raw["label"].values)
+
+    @property
+    def _states(self) -> pd.Index:
+        return pd.RangeIndex(self._aligned.labels.max() + 1, name="state")
+
+    @cached_property
+    def _transitions(self) -> np.ndarray:
+        return alignment.transitions(self._draws, self._aligned)
+
+    @property
+    def _scalars(self) -> dict[str, Any]:
+        return {name: self._raw[name].values for name in ["num_states", *sorted(self.model._hyperparameters.priors)]}
+
+    def _summarised(self, gaps: Imputation, rng: np.random.Generator, interval: float | None, rows: pd.Index) -> Any:
+        arrays = gaps.summaries(rng, interval, reading.labelled_places(self.model.component, self._table.columns))
+        tables = [reading.labelled(values, self.model.component, self._table, rows) for values in arrays]
+        return tables[0] if interval is None else Interval(*tables)
+
+    def _make_posterior(self) -> xr.Dataset:
+        shape, states = self._raw["num_states"].shape, self._states.to_numpy()
+        chances = self._transitions / self._transitions.sum(2, keepdims=True)
+        variables, coords = parameter_variables(self._aligned, self._table.columns, shape, "state")
+        variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
+        return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords)
+
+    def _judged(self) -> Mapping[str, np.ndarray]:
+        return self._scalars | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
+
+    def _mixing_advice(self) -> str:
+        return "Use method='gibbs', or run longer." if self.method == "nuts" else super()._mixing_advice()
+
+    def _model_checks(self) -> Iterator[Check]:
+        return report.checks(self)
+
+    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+        return report.findings(self)
+
+    def _log_likelihood_bytes(self) -> float:
+        return 8.0 * len(self._draws) * len(self._starts)
+
+    def _make_groups(self, name: str, seed: int) -> Groups:
+        shape, table = self._raw["num_states"].shape, self._table
+        if name == "log_likelihood":
+            check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out data with log_density()")
+            seen = ~np.isnan(table.values).all(1)
+            values = self._draws.log_conditionals(table.values, self._starts)[:, seen].reshape(*shape, -1)
+            return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
+        if name == "prior":
+            return prior_groups(self.model, table, self._starts, seed)
+        check_request("the posterior predictive", float(len(self._draws) * table.values.nbytes), "use sample(n)")
+        values = self._draws.sequences(np.random.default_rng(seed), np.arange(len(self._draws)), self._starts)
+        return {name: groups.replicates_group(values.reshape(*shape, *table.values.shape), table)}

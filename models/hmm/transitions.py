@@ -1,0 +1,136 @@
+"""What a path's transition counts say: its probability, the tables behind it, and the concentrations and rows.
+
+Counts have a row for each slot, then one for the sequences' first states, which are drawn from β itself.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.priors.components.units import Floats
+
+LEAST_WEIGHT = 1e-200
+_ROUNDS = 2
+
+
+class Cells(NamedTuple):
+    """The transitions that occur: how often, β at their destination, and whether they stay. Then each row's total."""
+
+    times: Any
+    top: Any
+    stays: Any
+    totals: Any
+
+    @classmethod
+    def of(cls, counts: Floats, top: Floats) -> "Cells":
+        source, destination = np.nonzero(counts[:-1])
+        totals = counts[:-1].sum(1)
+        return cls(counts[source, destination], top[destination], source == destination, totals[totals > 0])
+
+    def padded(self) -> "Cells":
+        """Return them at one of a few lengths, so that little is compiled."""
+        size = 64
+        while len(self.times) > size or len(self.totals) > size // 4:
+            size *= 8
+        grown = [np.zeros(size), np.ones(size), np.zeros(size), np.zeros(size // 4)]
+        for array, values in zip(grown, self, strict=True):
+            array[: len(values)] = values
+        return Cells(*grown)
+
+    def log_probability(self, concentration: Any, stickiness: Any, gammaln: Any = special.gammaln) -> Any:
+        """Return that of the transitions, with the rows integrated out."""
+        prior, total = concentration * self.top + stickiness * self.stays, concentration + stickiness
+        return (gammaln(prior + self.times) - gammaln(prior)).sum() - (
+            gammaln(total + self.totals) - gammaln(total)
+        ).sum()
+
+
+def log_path_probability(counts: Floats, top: Floats, values: Mapping[str, Any]) -> float:
+    moves = Cells.of(counts, top).log_probability(values["concentration"], values["stickiness"])
+    return float(moves + special.xlogy(counts[-1], top).sum())
+
+
+def row_priors(top: Floats, values: Mapping[str, Any]) -> Floats:
+    return np.asarray(values["concentration"] * top + values["stickiness"] * np.eye(len(top)))
+
+
+def draw_tables(rng: np.random.Generator, counts: Floats, top: Floats, values: Mapping[str, Any]) -> Floats:
+    """Count for each slot the transitions into it that asked β, and so inform it.
+
+    A cell's r-th transition opens a table with odds α·β + κ·δ : r − 1. Only the share α·β of those asks β, and the
+    rest are the stickiness's overrides.
+    """
+    source, destination = np.nonzero(counts[:-1])
+    times = counts[source, destination].astype(np.intp)
+    cells = np.repeat(np.arange(len(times)), times)
+    earlier = np.arange(len(cells)) - (np.cumsum(times) - times)[cells]
+    shared = values["concentration"] * top[destination]
+    prior = shared + values["stickiness"] * (source == destination)
+    asks = rng.random(len(cells)) * (prior[cells] + earlier) <= shared[cells]
+    return np.asarray(np.bincount(destination[cells[asks]], minlength=len(top)) + counts[-1])
+
+
+def expected_tables(counts: Floats, top: Floats, values: Mapping[str, Any]) -> Floats:
+    """Return the mean of `draw_tables`, for counts that need not be whole."""
+    prior = row_priors(top, values)
+    asks = values["concentration"] * top * (special.digamma(prior + counts[:-1]) - special.digamma(prior))
+    return np.asarray(asks.sum(0) + counts[-1])
+
+
+def draw_infinite_top(rng: np.random.Generator, tables: Floats, concentration: float, least: float) -> Floats:
+    """Draw β of the occupied slots. The others get the heaviest new atoms, of which none above `least` is missed."""
+    occupied, top = tables > 0, np.zeros(len(tables))
+    *top[occupied], rest = _draw_dirichlet(rng, np.append(tables[occupied], concentration))
+    fresh = [np.zeros(len(tables))]
+    while rest > least:
+        left = rest * np.cumprod(rng.random(len(tables)) ** (1 / concentration))
+        fresh.append(np.append(rest, left[:-1]) - left)
+        rest = left[-1]
+    top[~occupied] = np.sort(np.concatenate(fresh))[::-1][: np.count_nonzero(~occupied)]
+    return np.maximum(top, LEAST_WEIGHT)
+
+
+def draw_truncated_top(rng: np.random.Generator, tables: Floats, concentration: float) -> Floats:
+    later = tables.sum() - np.cumsum(tables)
+    taken, left = _draw_dirichlet(rng, np.column_stack([1 + tables, concentration + later])[:-1]).T
+    return np.asarray(np.maximum(np.append(taken, 1) * np.append(1, np.cumprod(left)), LEAST_WEIGHT))
+
+
+def draw_rows(rng: np.random.Generator, counts: Floats, top: Floats, values: Mapping[str, Any]) -> Floats:
+    """Draw the transition matrix among some slots, whose rows fall short of 1 by the chance of all other states."""
+    others = np.full(len(top), values["concentration"] * max(1 - top.sum(), LEAST_WEIGHT))
+    return _draw_dirichlet(rng, np.column_stack([row_priors(top, values) + counts, others]))[:, :-1]
+
+
+def _draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> Floats:
+    # Gamma(a) is Gamma(a + 1) times Beta(a, 1), which can be drawn in logs however small a is.
+    log_gammas = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
+    gammas = np.exp(log_gammas - log_gammas.max(-1, keepdims=True))
+    return np.asarray(gammas / gammas.sum(-1, keepdims=True))
+
+
+@jax.jit
+def update_concentrations(
+    key: Array | None, hyperparameters: Hyperparameters, position: Array, cells: Cells
+) -> tuple[Array, dict[str, Array]]:
+    """Move α and κ given β and the path. Given the tables too, κ would hardly move. With no key, seek their mode."""
+
+    def move(position: Array, name: str, key: Array | None) -> Array:
+        def log_likelihood(value: Array) -> Any:
+            values = hyperparameters.values(position) | {name: value}
+            return cells.log_probability(values["concentration"], values["stickiness"], jax.lax.lgamma)
+
+        return hyperparameters.move_one(key, position, name, log_likelihood)
+
+    def move_both(round_: Array, position: Array) -> Array:
+        keys: Any = (None, None) if key is None else jax.random.split(jax.random.fold_in(key, round_))
+        return move(move(position, "concentration", keys[0]), "stickiness", keys[1])
+
+    position = jax.lax.fori_loop(0, _ROUNDS, move_both, jnp.asarray(position))
+    return position, hyperparameters.values(position)

@@ -1,0 +1,177 @@
+"""The hidden Markov model's variational fit: whole paths in one factor, and the parameters in another.
+
+The path's expected statistics and counts are the whole state. The objective is their marginal likelihood plus the
+path's entropy. β is integrated out at the expected number of tables, so it is close to a bound and not strictly one.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import digamma, xlogy
+
+from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.inference.options import Schedule
+from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.models.hmm import transitions
+from npbayes.models.hmm.finite import Emitted, Markov, among
+from npbayes.models.hmm.gibbs import described, draw_parameters, update_hyperparameters
+from npbayes.models.hmm.target import State, Target, new_key, on_host
+from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.units import Floats
+
+_NEGLIGIBLE_COUNT = 0.05
+_SETTLED_GAIN_FOR_A_STEP = 1e-5
+_STEPS_IN_A_TRIAL = 8
+
+
+class Factors(NamedTuple):
+    """They have only the states in use, though `statistics` has spare slots."""
+
+    statistics: Statistics
+    counts: Floats
+    top: Floats
+    position: Any
+    values: dict[str, Any]
+    bound: float = -np.inf
+
+    def among(self, states: Any, num_steps: int) -> "Factors":
+        statistics, _ = among(self.statistics, states, True, num_steps)
+        return self._replace(statistics=statistics, counts=self.counts[[*states, -1]][:, states], top=self.top[states])
+
+    def path_factor(self, target: Target) -> tuple[Markov, Emitted]:
+        parameters = transitions.row_priors(self.top, self.values) + self.counts[:-1]
+        totals = self.values["concentration"] + self.values["stickiness"] + self.counts[:-1].sum(1, keepdims=True)
+        markov = Markov(np.vstack([np.exp(digamma(parameters) - digamma(totals)), self.top]))
+        return markov, on_host(_expected(target.steps.family, self.statistics, target.steps.x))
+
+
+def step(target: Target, factors: Factors) -> Factors:
+    """Update the path's factor, and then the parameters'."""
+    (x, family, starts), size = target.steps, len(factors.top)
+    markov, (likelihood, _) = factors.path_factor(target)
+    filtered, before, after, log_total = markov.smooth(likelihood, starts)
+    arriving = likelihood * after
+    arriving /= np.einsum("tk,tk->t", arriving, before)[:, None]
+    weights = before * arriving
+    arriving[starts] = 0
+    counts = np.vstack(
+        [markov.rows[:-1] * (filtered[:-1].T @ arriving[1:])[:size, :size], weights[starts, :size].sum(0)]
+    )
+    statistics, entropy = on_host(_summarise(family, factors.statistics, x, weights, likelihood))
+    entropy += log_total - xlogy(counts, np.maximum(markov.rows, transitions.LEAST_WEIGHT)).sum()
+    sizes = counts.sum(0)
+    kept = np.argsort(-sizes)[: max(np.count_nonzero(sizes > _NEGLIGIBLE_COUNT), 1)]
+    return _fitted_to(target, factors._replace(statistics=statistics, counts=counts).among(kept, len(x)), entropy)
+
+
+def _fitted_to(target: Target, factors: Factors, entropy: float) -> Factors:
+    statistics, counts, top, position, values, _ = factors
+    for _ in range(5):
+        tables = transitions.expected_tables(counts, top, values)
+        top = tables / (tables.sum() + values["top_concentration"])
+    cells = transitions.Cells.of(counts * (counts > 1e-9), top).padded()
+    position, values = on_host(transitions.update_concentrations(None, target.hyperparameters, position, cells))
+    tables = transitions.expected_tables(counts, top, values)
+    padded = np.pad(tables, (0, len(statistics.count) - len(tables)))
+    position, values, others = on_host(
+        _top_level(target.hyperparameters, position, padded, target.steps.family, statistics)
+    )
+    bound = transitions.log_path_probability(counts, top, values) - xlogy(tables, top).sum() + others + entropy
+    return Factors(statistics, counts, top, position, values, float(bound))
+
+
+@dataclass(frozen=True)
+class PathAscent:
+    """It starts from a `pilot` run, and keeps the deletion of a state if that raises the objective."""
+
+    target: Target
+    pilot: Callable[[Key], State]
+    log_jacobian: float
+    tracked: Callable[[Schedule], Any]
+    most_steps = 20_000
+
+    def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
+        start, length = self.pilot(key), len(self.target.steps.starts)
+        best = Factors(start.statistics, start.counts, start.top, start.position, start.values)
+        best = best.among(np.flatnonzero(start.counts.any(0)), length)
+        tolerance, num_steps, spared = max(_SETTLED_GAIN_FOR_A_STEP * length, 1e-3), 0, 0
+        trial, tries_left = best, _STEPS_IN_A_TRIAL
+        while True:
+            trial, num_steps, tries_left = step(self.target, trial), num_steps + 1, tries_left - 1
+            if trial.bound > best.bound + tolerance:
+                best, tries_left, spared = trial, 1, 0
+            yield Foothold(best, best.bound + self.log_jacobian, num_steps)
+            if not tries_left:
+                if (size := len(best.top)) == 1 or (spared := spared + 1) > size:
+                    return
+                trial, tries_left = best.among(np.delete(np.arange(size), -spared), length), _STEPS_IN_A_TRIAL
+
+    def sampler(self, state: Factors, schedule: Schedule) -> Sampler:
+        target = Target(self.target.steps, self.target.hyperparameters, self.target.truncation, self.tracked(schedule))
+        markov, (likelihood, _) = state.path_factor(target)
+        return _PathDraws(target, state, markov, markov.filter(likelihood, target.steps.starts)[0])
+
+
+@dataclass(frozen=True)
+class _PathDraws(Sampler):
+    """Each draw takes a path from its factor, and then the parameters given that path."""
+
+    target: Target
+    factors: Factors
+    markov: Markov
+    filtered: Floats
+    algorithm = "Variational inference over whole paths, with moves that delete states"
+
+    def init(self, key: Key) -> State:
+        rng, spare = np.random.default_rng(key), (self.target.truncation or 0) - len(self.factors.top)
+        path = self.markov.draw_path(rng, self.filtered, self.target.steps.starts)
+        top = np.pad(self.factors.top, (0, spare), constant_values=transitions.LEAST_WEIGHT)
+        return self.target.state_at(path, top, self.factors.position)
+
+    def step(self, key: Key, state: State) -> State:
+        rng, (_, family, starts), filled = np.random.default_rng(key), self.target.steps, None
+        path = self.markov.draw_path(rng, self.filtered, starts)
+        if family.has_gaps:
+            filled = self.target.filled(rng, _draw(new_key(rng), family, self.factors.statistics), path)
+        return update_hyperparameters(rng, self.target, self.target.moved(state, path, filled), swapping=False)
+
+    def record(self, key: Key, state: State) -> dict[str, Any]:
+        return described(self.target, *draw_parameters(np.random.default_rng(key), self.target, state))
+
+
+@jax.jit
+def _draw(key: Array, family: Family, statistics: Statistics) -> dict[str, Array]:
+    return family.draw(key, statistics)
+
+
+@jax.jit
+def _expected(family: Family, statistics: Statistics, x: Array) -> Emitted:
+    return Emitted.of(family.expected_log_likelihood(statistics, x), statistics.count > 0)
+
+
+@jax.jit
+def _summarise(family: Family, old: Statistics, x: Array, weights: Array, likelihood: Array) -> tuple[Statistics, Any]:
+    """Return the expected statistics, and the emissions' part of the entropy."""
+    statistics, gaps = family.expect(old, x, weights.T)
+    return statistics, gaps - jnp.sum(weights * jnp.log(likelihood), where=likelihood > 0)
+
+
+@jax.jit
+def _top_level(
+    hyperparameters: Hyperparameters, position: Array, tables: Array, family: Family, statistics: Statistics
+) -> tuple[Array, dict[str, Array], Array]:
+    """Put γ at its mode. Returns the objective's terms from the top level, the emissions and the hyperpriors."""
+
+    def log_partition(concentration: Array) -> Array:
+        sizes = jnp.where(tables > 0, jnp.log(concentration) + jax.lax.lgamma(jnp.maximum(tables, 1)), 0)
+        return sizes.sum() + jax.lax.lgamma(concentration) - jax.lax.lgamma(concentration + tables.sum())
+
+    position = hyperparameters.move_one(None, position, "top_concentration", log_partition)
+    values = hyperparameters.values(position)
+    terms = log_partition(values["top_concentration"]) + family.log_marginal_terms(statistics).sum()
+    return position, values, terms + hyperparameters.log_prior(position)

@@ -59,9 +59,7 @@ def forward_loops(num_steps: int = 100_000, size: int = 32) -> None:
         scan = jax.jit(lambda emitted: jax.lax.scan(advance, jnp.asarray(rows[-1]), emitted)[1])
         by_jax = min(timed(lambda: scan(likelihood).block_until_ready()).seconds for _ in range(4))
     by_numba = min(timed(Markov(rows).filter, likelihood, np.arange(num_steps) == 0).seconds for _ in range(4))
-    print(
-        f"The filter alone: Numba {1e3 * by_numba:.0f} ms, lax.scan {1e3 * by_jax:.0f} ms, ratio {by_jax / by_numba:.1f}"
-    )
+    print(f"Filter: Numba {1e3 * by_numba:.0f} ms, lax.scan {1e3 * by_jax:.0f} ms, ratio {by_jax / by_numba:.1f}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 Usage: python benchmarks/sequences.py DATA
 
 DATA holds well_log.csv (Ó Ruanaidh and Fitzgerald 1996, from the Turing change point data set), alice_ch1_27chars.txt
-(the first chapter of Alice's Adventures in Wonderland, as a to z and spaces) and earthquakes.csv (Zucchini and MacDonald).
+(the first chapter of Alice's Adventures in Wonderland, as a to z and spaces) and earthquakes.csv (Zucchini and
+MacDonald).
 """
 
 import logging

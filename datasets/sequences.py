@@ -73,8 +73,8 @@ def _holds_sequences(data: Any, argument: str) -> bool:
         return False
     if all(isinstance(part, list | tuple) for part in data) and np.ndim(data[0]) == 1 and len(set(map(len, data))) == 1:
         raise ValueError(
-            f"{argument} could be {len(data):,} sequences, or one sequence of {len(data):,} rows; pass a list of arrays "
-            f"for the first, or np.array({argument}) for the second"
+            f"{argument} could be {len(data):,} sequences, or one sequence of {len(data):,} rows; pass a list of "
+            f"arrays for the first, or np.array({argument}) for the second"
         )
     return True
 

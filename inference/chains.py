@@ -22,15 +22,22 @@ _TURN_SECONDS = 0.2
 
 
 def run_chains(
-    sampler: Sampler, schedule: Schedule, seed: np.random.SeedSequence, bar: tqdm, checkpoint: Checkpoint | None = None
+    sampler: Sampler,
+    schedule: Schedule,
+    seed: np.random.SeedSequence,
+    bar: tqdm,
+    checkpoint: Checkpoint | None = None,
+    *,
+    in_order: bool = False,
 ) -> Draws:
     """Run the chains on every core. After Ctrl-C, return the draws that all of them have made.
 
-    Each step has its own key, so the draws do not depend on when a chain pauses.
+    Each step has its own key, so the draws do not depend on when a chain pauses. With `in_order`, the chains take
+    one step each in turn, so that processes which exchange statistics within a step are always at the same one.
     """
     stop = threading.Event()
     chains = [
-        _Chain(sampler, schedule, child.generate_state(4 * schedule.num_steps + 4).reshape(-1, 2, 2), stop)
+        _Chain(sampler, schedule, child.generate_state(4 * schedule.num_steps + 4).reshape(-1, 2, 2), stop, in_order)
         for child in seed.spawn(schedule.num_chains)
     ]
     progress = checkpoint.restore(lambda: sampler.init(chains[0].keys[0, 0])) if checkpoint else None
@@ -56,23 +63,26 @@ class _Chain:
     schedule: Schedule
     keys: NDArray[Any]
     stop: threading.Event
+    in_order: bool
 
     def advance(self, progress: Progress, x64: bool) -> Progress:
         deadline = time.perf_counter() + _TURN_SECONDS
         step, draws = progress.step, []
         with jax.enable_x64(x64):  # the caller's setting holds only in the caller's thread
             state = self.sampler.init(self.keys[0, 0]) if progress.state is None else progress.state
-            while step < self.schedule.num_steps and time.perf_counter() < deadline and not self.stop.is_set():
+            while step < self.schedule.num_steps and not self.stop.is_set():
                 step += 1
                 state = jax.block_until_ready(self.sampler.step(self.keys[step, 0], state))
                 if self.schedule.keeps(step):
                     draws.append({k: np.array(v) for k, v in self.sampler.record(self.keys[step, 1], state).items()})
+                if self.in_order or time.perf_counter() > deadline:
+                    break
         return Progress(step, state, progress.draws + tuple(draws))
 
 
 def _take_turns(chains: list[_Chain], progress: list[Progress], bar: tqdm, checkpoint: Checkpoint | None) -> None:
     """Give each free core to the chain that is furthest behind, and keep `progress` current."""
-    num_workers, schedule = min(len(chains), _num_cores()), chains[0].schedule
+    num_workers, schedule = 1 if chains[0].in_order else min(len(chains), num_cores()), chains[0].schedule
     running: dict[Future[Progress], int] = {}
     with ThreadPoolExecutor(num_workers, thread_name_prefix="npbayes") as pool:
         try:
@@ -97,5 +107,5 @@ def _show(bar: tqdm, progress: list[Progress], schedule: Schedule) -> None:
         bar.update(sum(steps) - bar.n)
 
 
-def _num_cores() -> int:
+def num_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -17,6 +17,7 @@ from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedul
 from npbayes.inference.protocol import Draws, Problem, ZooModel
 from npbayes.inference.result import Run
 from npbayes.inference.svi import ascend
+from npbayes.inference.team import Team
 from npbayes.priors.checks import check_count
 
 
@@ -74,6 +75,7 @@ def fit(
     problem = _bind(model, args, kwargs)
     engine, reason = _choose(method, problem)
     problem = problem.prepare(engine)
+    _check_sharding(engine, problem, checkpoint)
     usual_warmup, usual_draws = problem.default_length(engine)
     schedule = Schedule(
         int(num_chains),
@@ -112,6 +114,13 @@ def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
     raise TypeError(f"model must come first, as in fit(DPMixture(), data); got {type(model).__name__}")
 
 
+def _check_sharding(engine: Engine, problem: Problem, checkpoint: Any) -> None:
+    if engine.sharded and not getattr(problem, "can_shard", False):
+        raise ValueError("this model cannot be sharded under this engine; leave out sharded=True")
+    if checkpoint is not None and Team(engine.sharded).size > 1:
+        raise ValueError("a fit across several processes cannot keep a checkpoint; leave out checkpoint=")
+
+
 def _choose(method: str | Engine, problem: Problem) -> tuple[Engine, str]:
     if isinstance(method, Gibbs | NUTS | SVI):
         return method, ""
@@ -142,7 +151,8 @@ class _Job:
             sampler = problem.nuts(self.engine, self.schedule)
         else:
             sampler = problem.gibbs(self.engine, self.schedule)
-        draws = run_chains(sampler, self.schedule, chain_seed, self.bar, checkpoint)
+        in_order = Team(self.engine.sharded).size > 1
+        draws = run_chains(sampler, self.schedule, chain_seed, self.bar, checkpoint, in_order=in_order)
         num_draws = next(iter(draws.values())).shape[1]
         run = Run(
             method=self.engine.name,

@@ -18,11 +18,15 @@ class Gibbs:
         all rows at once. Both have the same posterior. By default the faster is used.
     sweeps_per_draw
         Sweeps of a zoo model between draws. By default small data get more, since their sweeps cost little.
+    sharded
+        Spread the rows over all of JAX's devices. After ``jax.distributed.initialize``, every process makes the same
+        call, each with its own rows.
     """
 
     name: ClassVar[str] = "gibbs"
     collapsed: bool | None = None
     sweeps_per_draw: int | None = None
+    sharded: bool = False
 
     def __post_init__(self) -> None:
         if self.collapsed not in (None, True, False):
@@ -45,6 +49,7 @@ class NUTS:
     """
 
     name: ClassVar[str] = "nuts"
+    sharded: ClassVar[bool] = False
     target_accept_prob: float = 0.8
     max_tree_depth: int = 10
     dense_mass: bool = False
@@ -67,12 +72,16 @@ class SVI:
         Rows in a step of a zoo model. By default a step uses them all.
     guide
         For your own model: a NumPyro guide, or an autoguide class.
+    sharded
+        Spread the rows over all of JAX's devices. After ``jax.distributed.initialize``, every process makes the same
+        call, each with its own rows.
     """
 
     name: ClassVar[str] = "svi"
     num_steps: int | None = None
     batch_size: int | None = None
     guide: Callable[..., Any] | None = None
+    sharded: bool = False
 
     def __post_init__(self) -> None:
         check_count("num_steps", self.num_steps, 1, optional=True)

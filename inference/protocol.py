@@ -64,7 +64,10 @@ class Foothold:
 
 
 class Problem(Protocol):
-    """A model with its data, checked and ready for any engine. With a true `needs_64_bits`, it runs in them."""
+    """A model with its data, checked and ready for any engine.
+
+    Once prepared, it runs in 64 bits if it has a true `needs_64_bits`, and may be sharded if it has a true `can_shard`.
+    """
 
     def choose_method(self) -> tuple[str, str]:
         """Return the engine for ``method="auto"``, and why."""

@@ -120,7 +120,8 @@ class HiddenMarkovModel(Distribution):
 
     def _log_prob_one(self, steps: Array) -> Array:
         is_gap = jnp.isnan(steps).reshape(len(steps), -1).all(1)
-        harmless = self.emissions.support.feasible_like(jnp.zeros(self.emissions.event_shape, steps.dtype))
+        support: Any = self.emissions.support
+        harmless = support.feasible_like(jnp.zeros(self.emissions.event_shape, steps.dtype))
         steps = jnp.where(is_gap.reshape(-1, *[1] * self.emissions.event_dim), harmless, steps)
         emitted = jnp.where(is_gap[:, None], 0, self.emissions.log_prob(steps[:, None]))
         return log_forward(self.log_initial, self.log_transitions, emitted, self._starts).sum()

@@ -112,7 +112,9 @@ class HDPHMM(Described):
             raise TypeError("give the data, or lengths to draw from the prior")
         if self.component is None or self.truncation == "auto":
             raise ValueError("this model takes its defaults from the data; call .resolve(data) first")
-        return self, None if data is None else data.reshape(len(data), -1), len(data) if lengths is None else lengths
+        if data is None:
+            return self, None, lengths
+        return self, data.reshape(len(data), -1), len(data) if lengths is None else lengths
 
     def _bind(self, data: Any = None, sequences: Any = None, *extra: Any, **unknown: Any) -> Problem:
         refuse_surplus(self, "a sequence or a list of them", extra, unknown)

@@ -44,7 +44,7 @@ class Smoothed(NamedTuple):
 
 @dataclass(frozen=True)
 class Markov:
-    """`rows` holds the transition matrix and, below it, the first state's probabilities. They may sum to less than 1."""
+    """`rows` holds the transition matrix and, below it, the first state's probabilities. Rows may fall short of 1."""
 
     rows: Floats
 

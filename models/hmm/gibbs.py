@@ -39,7 +39,7 @@ class Parameters(NamedTuple):
 
 
 def update_hyperparameters(rng: np.random.Generator, target: Target, state: State, *, swapping: bool = True) -> State:
-    """Draw the tables, γ with β integrated out, any order of the sticks, β, and α and κ with the rows integrated out."""
+    """Draw the tables, γ with β integrated out, the sticks' order, β, and α and κ with the rows integrated out."""
     tables = transitions.draw_tables(rng, state.counts, state.top, state.values)
     if target.truncation or "top_concentration" in target.hyperparameters.priors:
         given = new_key(rng), target.hyperparameters, state.position, tables
@@ -48,8 +48,8 @@ def update_hyperparameters(rng: np.random.Generator, target: Target, state: Stat
         if target.truncation and swapping:
             state, tables = _reordered(state, order), tables[order]
     top = _draw_top(rng, target, state, tables)
-    given = new_key(rng), target.hyperparameters, state.position, transitions.Cells.of(state.counts, top).padded()
-    position, values = on_host(transitions.update_concentrations(*given))
+    cells, key = transitions.Cells.of(state.counts, top).padded(), new_key(rng)
+    position, values = on_host(transitions.update_concentrations(key, target.hyperparameters, state.position, cells))
     return state._replace(top=top, position=position, values=values)
 
 

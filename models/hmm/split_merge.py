@@ -1,7 +1,7 @@
 """An exact move that splits a state in two or merges two, with the rows and the atoms integrated out.
 
-A state's steps are allocated to the two sides in batches that grow by two thirds. Each batch is drawn as a two-state chain
-whose emissions and transitions are learned from all earlier ones.
+A state's steps are allocated to the two sides in batches that grow by two thirds. Each batch is drawn as a
+two-state chain whose emissions and transitions are learned from all earlier ones.
 """
 
 from typing import Any, NamedTuple

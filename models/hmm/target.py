@@ -26,13 +26,13 @@ class Steps(NamedTuple):
     @classmethod
     def on_device(cls, x: Floats, family: Family, starts: NDArray[np.bool_]) -> "Steps":
         x, family = jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, float)), (x, family))
-        return cls(x, family, starts)  # type: ignore[arg-type]
+        return cls(x, family, starts)
 
 
 class State(NamedTuple):
     """States sit in slots. `counts` has the path's transitions as (from, to), and in a last row the first states.
 
-    `top` holds β, which has a meaning only in the occupied slots. With gaps, `filled` has the steps with a draw in them.
+    `top` holds β, which means something only in occupied slots. With gaps, `filled` has the steps with a draw in them.
     """
 
     path: Path

@@ -30,7 +30,7 @@ def refuse_far_rows(table: Table, units: Units) -> None:
 def check_truncation(
     mode: str, level: int, left_out: np.ndarray, number: float, sufficient: Callable[..., int], unit: str = "rows"
 ) -> Check:
-    """`number` of the `unit` choose a stick. `sufficient` gives a level from the prior, or from a level and its rest."""
+    """`number` of the `unit` choose a stick. `sufficient` finds a level from the prior, or from one and its rest."""
     if mode == "infinite" and not left_out.any():
         return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
     mass = float(left_out.mean())

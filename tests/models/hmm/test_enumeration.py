@@ -58,8 +58,8 @@ def test_the_listed_paths_have_a_prior_that_sums_to_one():
 
 
 def test_gibbs_matches_enumeration():
-    fit = sampled()
-    assert score(fit, log_joint := log_joints(X)) < STANDARD_ERRORS
+    fit, log_joint = sampled(), log_joints(X)
+    assert score(fit, log_joint) < STANDARD_ERRORS
     new, starts = np.array([[0.5]]), np.append(STARTS, True)
     densities = np.exp(fit._draws.log_likelihoods(range(len(fit._draws)), new, starts[-1:]))
     assert_means(densities[None], np.exp(logsumexp(log_joints(np.vstack([X, new]), starts)) - logsumexp(log_joint)))

@@ -26,5 +26,5 @@ def test_the_likelihood_and_the_smoothed_states():
 def test_whole_paths_are_drawn_with_their_probabilities():
     markov, rng = Markov(ROWS), np.random.default_rng(1)
     filtered, _ = markov.filter(np.tile(LIKELIHOOD, (40_000, 1)), starts := np.tile(STARTS, 40_000))
-    drawn, common = markov.draw_path(rng, filtered, starts).reshape(-1, 1, 5), WEIGHTS > 0.005 * WEIGHTS.sum()
+    drawn, common = markov.draw_path(rng, filtered, starts).reshape(-1, 1, 5), 0.005 * WEIGHTS.sum() < WEIGHTS
     assert_means((drawn == PATHS[common]).all(2)[None], WEIGHTS[common] / WEIGHTS.sum())

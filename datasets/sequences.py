@@ -1,5 +1,6 @@
 """One sequence or many, laid end to end as one table."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,8 +42,8 @@ def read_sequences(data: Any, sequences: Any = None, argument: str = "data") -> 
 
 def continued(index: pd.Index, num_steps: int) -> pd.Index:
     """Return the labels of the steps after an evenly spaced index, and after any other their distances from it."""
-    if isinstance(index, pd.DatetimeIndex) and len(index) > 2 and index.inferred_freq:
-        return pd.date_range(index[-1], periods=num_steps + 1, freq=index.inferred_freq, name=index.name)[1:]
+    if frequency := _calendar_step(index):
+        return pd.date_range(index[-1], periods=num_steps + 1, freq=frequency, name=index.name)[1:]
     if isinstance(index, pd.RangeIndex):
         return pd.RangeIndex(
             index[-1] + index.step, index[-1] + index.step * (num_steps + 1), index.step, name=index.name
@@ -60,10 +61,15 @@ def is_time(index: pd.Index) -> bool:
 
 def is_even(index: pd.Index) -> bool:
     """Say whether times are equally far apart, on the clock or on the calendar."""
-    if len(index) < 3 or (isinstance(index, pd.DatetimeIndex) and index.inferred_freq):
+    if len(index) < 3 or _calendar_step(index):
         return True
     gaps = np.diff(index.asi8 if isinstance(index, _TIMES) else index.to_numpy(float))
     return bool(gaps[0] > 0 and np.allclose(gaps, gaps[0], rtol=1e-6, atol=0))
+
+
+def _calendar_step(index: pd.Index) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # pandas says that the type will change, and either type serves
+        return index.inferred_freq if isinstance(index, pd.DatetimeIndex) else None
 
 
 def _holds_sequences(data: Any, argument: str) -> bool:

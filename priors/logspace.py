@@ -2,12 +2,19 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import betaln
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 # Below this, exp(x) is under float32's resolution next to 1, so the first-order forms are exact.
 _NEGLIGIBLE_LOG = -20.0
+
+
+def new_key(rng: np.random.Generator) -> NDArray[np.uint32]:
+    """Return a raw JAX key."""
+    return rng.integers(2**32, size=2, dtype=np.uint32)
 
 
 def log_softplus(x: Array) -> Array:

@@ -15,10 +15,11 @@ from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, FiniteHMM, among
 from npbayes.models.hmm.split_merge import num_attempts, split_and_merge
-from npbayes.models.hmm.target import Path, State, Target, new_key, on_host
+from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.target import scattered_start
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.units import Floats
+from npbayes.priors.logspace import new_key
 from npbayes.priors.partitions import InfiniteSticks, TruncatedSticks
 
 _FEWEST_SLOTS = 64

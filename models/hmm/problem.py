@@ -16,11 +16,12 @@ from npbayes.inference.serialization import encode
 from npbayes.models.hmm.groups import engine_groups
 from npbayes.models.hmm.report import sufficient_level
 from npbayes.models.hmm.result import HMMFit
-from npbayes.models.hmm.target import State, Steps, Target, new_key
+from npbayes.models.hmm.target import State, Steps, Target
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.checks import refuse_far_rows
 from npbayes.models.mixture.point_partition import by_size
 from npbayes.priors.components.units import Encoded
+from npbayes.priors.logspace import new_key
 
 FIRST_LEVEL = 10
 MOST_STEPS = 5_000_000

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
+from npbayes.priors.logspace import new_key
 
 Path = NDArray[np.integer[Any]]
 
@@ -80,10 +81,6 @@ class Target:
 def on_host(tree: Any) -> Any:
     """Do what `jax.device_get` does, in a third of its time for small arrays."""
     return jax.tree.map(np.asarray, tree)
-
-
-def new_key(rng: np.random.Generator) -> NDArray[np.uint32]:
-    return rng.integers(2**32, size=2, dtype=np.uint32)
 
 
 @jax.jit

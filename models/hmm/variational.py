@@ -20,9 +20,10 @@ from npbayes.inference.protocol import Foothold, Key, Sampler
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, Markov, among
 from npbayes.models.hmm.gibbs import described, draw_parameters, update_hyperparameters
-from npbayes.models.hmm.target import State, Target, new_key, on_host
+from npbayes.models.hmm.target import State, Target, on_host
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
+from npbayes.priors.logspace import new_key
 
 _NEGLIGIBLE_COUNT = 0.05
 _SETTLED_GAIN_FOR_A_STEP = 1e-5
@@ -63,7 +64,7 @@ def step(target: Target, factors: Factors) -> Factors:
         [markov.rows[:-1] * (filtered[:-1].T @ arriving[1:])[:size, :size], weights[starts, :size].sum(0)]
     )
     statistics, entropy = on_host(_summarise(family, factors.statistics, x, weights, likelihood))
-    entropy += log_total - xlogy(counts, np.maximum(markov.rows, transitions.LEAST_WEIGHT)).sum()
+    entropy = entropy + log_total - xlogy(counts, np.maximum(markov.rows, transitions.LEAST_WEIGHT)).sum()
     sizes = counts.sum(0)
     kept = np.argsort(-sizes)[: max(np.count_nonzero(sizes > _NEGLIGIBLE_COUNT), 1)]
     return _fitted_to(target, factors._replace(statistics=statistics, counts=counts).among(kept, len(x)), entropy)

@@ -11,13 +11,14 @@ from jax import Array
 from jax.core import Tracer
 from numpy.typing import NDArray
 
+from npbayes.datasets.batches import batches_of
 from npbayes.datasets.tables import Table, read_table
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.protocol import Problem, refuse_surplus
 from npbayes.inference.serialization import Described
+from npbayes.models.large.problem import LargeProblem, ScalableProblem
 from npbayes.models.mixture import coded, reading
 from npbayes.models.mixture import truncation as levels
-from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.processes import Sticks
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
@@ -105,7 +106,9 @@ class Mixture(Described):
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> Problem:
         refuse_surplus(self, "one table of data", extra, unknown)
+        if (batches := batches_of(data)) and not callable(self.component):
+            return LargeProblem.reading(self, batches)
         model, table = self._read(data)
         if callable(self.component):
             return coded.CodedProblem.around(model, table)
-        return MixtureProblem(model, table, automatic=self.truncation == "auto")
+        return ScalableProblem(model, table, automatic=self.truncation == "auto")

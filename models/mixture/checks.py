@@ -19,12 +19,20 @@ _FARTHEST_ROW = 1e12
 
 def refuse_far_rows(table: Table, units: Units) -> None:
     for places, own, _ in gaussian_parts(units):
+        # No row is farther than the worst corner of the columns' ranges, so few data need to be whitened here.
+        reach = np.nan_to_num(np.fmax.reduce(np.abs(_extremes(table.values)[:, places] - own.mean)))
+        if (np.abs(np.linalg.inv(own.factor)) @ reach).max() <= _FARTHEST_ROW:
+            continue
         values = np.where(np.isnan(table.values[:, places]), own.mean, table.values[:, places])
         if (farthest := np.abs(own.whiten(values)).max(0)).max() > _FARTHEST_ROW:
             raise ValueError(
                 f"column {table.columns[places[farthest.argmax()]]!r} has values over {_FARTHEST_ROW:g} prior scales "
                 "from the prior mean; check for a wrong value, and that the component's prior is in the data's units"
             )
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
 def check_truncation(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from npbayes.inference.intervals import blocks, spread_evenly
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.point_partition import Labels, by_size, overlaps, point_partition, spread_out
 from npbayes.models.mixture.predictive import Predictive, scatter
@@ -15,16 +16,22 @@ from npbayes.models.mixture.target import atoms_of
 from npbayes.priors.components.units import Floats
 
 _DRAWS_FOR_UNTRACKED_ROWS = 100
+_CELLS_FOR_UNTRACKED_ROWS = 10_000_000
+_SURE = 0.999
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """`assignments` has shape (draws, tracked rows), and `tracked` gives those rows' places among all `labels`."""
+    """`assignments` has shape (draws, tracked rows), and `tracked` gives those rows' places among all `labels`.
+
+    If those rows are held elsewhere, `anchor_labels` has their labels.
+    """
 
     predictive: Predictive
     assignments: Labels
     tracked: Labels
     labels: Labels
+    anchor_labels: Labels | None = None
 
     @classmethod
     def find(
@@ -35,11 +42,29 @@ class Clustering:
         labels[tracked] = point_partition(assignments, loss)
         if loss == "vi":
             labels[tracked] = _housed(assignments, labels[tracked], np.isnan(values[tracked]).any(1))
-        if len(others := np.setdiff1d(np.arange(len(values)), tracked)):
-            few = spread_out(np.arange(len(assignments)), _DRAWS_FOR_UNTRACKED_ROWS)
-            partial = cls(predictive.thinned(few), assignments[few], tracked, labels)
-            labels[others] = partial.probabilities(values[others])[:, :-1].argmax(1)
+        if len(tracked) < len(values):
+            likeliest = cls(predictive, assignments, tracked, labels).likeliest(values)
+            likeliest[tracked] = labels[tracked]
+            labels = likeliest
         return cls(predictive, assignments, tracked, by_size(labels))
+
+    @property
+    def num_clusters(self) -> int:
+        return int(self._overlaps.shape[2])
+
+    def likeliest(self, values: Floats) -> Labels:
+        """Return each row's most probable cluster. Only rows that the first draws leave in doubt get more of them."""
+        labels, doubtful = np.zeros(len(values), np.int64), np.arange(len(values))
+        for most in (2, _DRAWS_FOR_UNTRACKED_ROWS):
+            affordable = _CELLS_FOR_UNTRACKED_ROWS // max(len(doubtful) * values.shape[1], 1)
+            few = spread_evenly(len(self.assignments), int(np.clip(affordable, most // 10 or 1, most)))
+            predictive, shares = self.predictive.thinned(few), self.atom_shares[few]
+            is_sure = np.zeros(len(doubtful), bool)
+            for block in blocks(len(doubtful), 4 * shares.shape[2]) if len(doubtful) else ():
+                chances = predictive.probabilities(values[doubtful[block]], shares)[:, :-1]
+                labels[doubtful[block]], is_sure[block] = chances.argmax(1), chances.max(1) > _SURE
+            doubtful = doubtful[~is_sure]
+        return labels
 
     def probabilities(self, values: Floats) -> Floats:
         return self.predictive.probabilities(values, self.atom_shares)
@@ -61,7 +86,7 @@ class Clustering:
 
     def covariances(self) -> Floats:
         """Return each cluster's covariance of the Gaussian columns, averaged over its rows and over the draws."""
-        occupied, blocks = np.asarray(self._overlaps.any(2)), []
+        occupied, totals = np.asarray(self._overlaps.any(2)), []
         shares = self.row_shares[occupied] / self.predictive.num_draws
         for part in gaussian_parts(self.predictive.units):
             atoms = {name: values[occupied] for name, values in part.atoms(atoms_of(self.predictive.draws)).items()}
@@ -69,12 +94,13 @@ class Clustering:
             for start in range(0, len(shares), step):
                 block = part.units.covariances({name: v[start : start + step] for name, v in atoms.items()})
                 total = total + np.tensordot(shares[start : start + step], block, (0, 0))
-            blocks.append(total)
-        return np.array([block_diag(*own) for own in zip(*blocks, strict=True)])
+            totals.append(total)
+        return np.array([block_diag(*own) for own in zip(*totals, strict=True)])
 
     @cached_property
     def _overlaps(self) -> NDArray[Any]:
-        return overlaps(self.assignments, self.labels[self.tracked], self.predictive.draws["weight"].shape[1])
+        labels = self.labels[self.tracked] if self.anchor_labels is None else self.anchor_labels
+        return overlaps(self.assignments, labels, self.predictive.draws["weight"].shape[1])
 
     @cached_property
     def atom_shares(self) -> Floats:

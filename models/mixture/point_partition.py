@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import xlogy
 
+from npbayes.inference.intervals import spread_evenly
+
 Labels = NDArray[np.integer[Any]]
 
 _MOST_DRAWS = 1000
@@ -40,7 +42,7 @@ def distances(assignments: Labels, labels: Labels, loss: str) -> NDArray[np.floa
 
 def spread_out(draws: NDArray[Any], most: int) -> NDArray[Any]:
     """Return at most `most` evenly spaced draws."""
-    return np.take(draws, np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int), 0)
+    return np.take(draws, spread_evenly(len(draws), most), 0)
 
 
 def by_size(labels: Labels) -> Labels:

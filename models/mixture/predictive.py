@@ -17,7 +17,7 @@ from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Floats, Units
-from npbayes.priors.logspace import draw_categorical
+from npbayes.priors.logspace import draw_categorical, new_key
 
 _DRAWS_AT_ONCE = 100
 _FEWEST_ROWS = 128
@@ -75,17 +75,18 @@ class Predictive:
 
     def assignments(self, rng: np.random.Generator, values: Floats) -> NDArray[np.int16]:
         """Draw rows' atoms in every draw, among those that are occupied there."""
-        drawn = self._map(lambda *arguments: _assign(_key(rng), *arguments), values, self.draws)
+        drawn = self._map(lambda *arguments: _assign(new_key(rng), *arguments), values, self.draws)
         return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in drawn])
 
     def filled(self, rng: np.random.Generator, values: Floats, assignments: NDArray[Any]) -> Iterator[Floats]:
         """Yield blocks of rows with their gaps drawn, as (draws, block, columns), given their atoms in each draw."""
         for number, rows in enumerate(self._row_blocks(values, _FEWEST_ROWS)):
             own = assignments[:, number * _FEWEST_ROWS :][:, :_FEWEST_ROWS]
-            own = np.pad(own, [(0, -len(own) % _DRAWS_AT_ONCE), (0, _FEWEST_ROWS - own.shape[1])])
-            pairs = zip(_draw_blocks(self.draws), own.reshape(-1, _DRAWS_AT_ONCE, _FEWEST_ROWS), strict=True)
+            at_once = _draws_at_once(len(own))
+            own = np.pad(own, [(0, -len(own) % at_once), (0, _FEWEST_ROWS - own.shape[1])])
+            pairs = zip(_draw_blocks(self.draws), own.reshape(-1, at_once, _FEWEST_ROWS), strict=True)
             with self._precision(rows.family):
-                parts = [np.asarray(_fill(_key(rng), rows.family, *pair, rows.x)) for pair in pairs]
+                parts = [np.asarray(_fill(new_key(rng), rows.family, *pair, rows.x)) for pair in pairs]
             drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
             yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
 
@@ -109,7 +110,7 @@ class Predictive:
             draw, atom = (np.resize(side[start : start + width], width) for side in (which, chosen))
             picked = {name: values[draw, np.maximum(atom, 0)] for name, values in atoms.items()}
             with self._precision(family):
-                drawn = np.asarray(_draw_rows(_key(rng), family, picked, atom < 0))
+                drawn = np.asarray(_draw_rows(new_key(rng), family, picked, atom < 0))
             rows[start : start + width] = self.units.decode(drawn[: len(which) - start])
         return rows
 
@@ -129,9 +130,11 @@ class Predictive:
         self, function: Any, values: Floats, draws: dict[str, Any], width: int | None = None
     ) -> Iterator[tuple[Encoded, list[Any]]]:
         """Yield each block of rows, with the function's results for each block of draws."""
+        draw_blocks = list(_draw_blocks(draws))
         for rows in self._row_blocks(values, width):
             with self._precision(rows.family):
-                parts = [jax.device_get(function(rows.family, block, rows.x)) for block in _draw_blocks(draws)]
+                draw_blocks = jax.device_put(draw_blocks)
+                parts = [jax.device_get(function(rows.family, block, rows.x)) for block in draw_blocks]
             yield rows, parts
 
     def _row_blocks(self, values: Floats, width: int | None) -> Iterator[Encoded]:
@@ -150,19 +153,20 @@ def scatter(values: NDArray[Any], occupied: NDArray[np.bool_]) -> NDArray[Any]:
     return array
 
 
+def _draws_at_once(num_draws: int) -> int:
+    return _DRAWS_AT_ONCE if 2 * num_draws >= _DRAWS_AT_ONCE else num_draws
+
+
 def _draw_blocks(draws: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:
     """Yield equal blocks, padded with atoms and draws of no weight."""
-    for start in range(0, len(draws["rest"]), _DRAWS_AT_ONCE):
-        block = {name: values[start : start + _DRAWS_AT_ONCE] for name, values in draws.items()}
-        draws_short, atoms_short = _DRAWS_AT_ONCE - len(block["rest"]), -block["weight"].shape[1] % 8
+    at_once = _draws_at_once(len(draws["rest"]))
+    for start in range(0, len(draws["rest"]), at_once):
+        block = {name: values[start : start + at_once] for name, values in draws.items()}
+        draws_short, atoms_short = at_once - len(block["rest"]), -block["weight"].shape[1] % 8
         for name, values in block.items():
             padding = [(0, draws_short), (0, atoms_short * (name != "group_rest"))] + [(0, 0)] * values.ndim
             block[name] = np.pad(values, padding[: values.ndim])
         yield block
-
-
-def _key(rng: np.random.Generator) -> NDArray[np.uint32]:
-    return rng.integers(2**32, size=2, dtype=np.uint32)
 
 
 @jax.jit
@@ -195,7 +199,7 @@ def _assign(key: Array, family: Family, draws: dict[str, Array], x: Array) -> An
     def assign(pair: tuple[Array, dict[str, Array]]) -> Array:
         return draw_categorical(pair[0], log_shares(family, pair[1], x)[:-1], axis=0).astype(jnp.int16)
 
-    return jax.lax.map(assign, (jax.random.split(key, _DRAWS_AT_ONCE), draws))
+    return jax.lax.map(assign, (jax.random.split(key, len(draws["rest"])), draws))
 
 
 @jax.jit
@@ -203,7 +207,7 @@ def _fill(key: Array, family: Family, draws: dict[str, Array], labels: Array, x:
     def fill(each: tuple[Array, dict[str, Array], Array]) -> Array:
         return family.fill(each[0], {name: values[each[2]] for name, values in each[1].items()}, x)
 
-    return jax.lax.map(fill, (jax.random.split(key, _DRAWS_AT_ONCE), atoms_of(draws), labels))
+    return jax.lax.map(fill, (jax.random.split(key, len(draws["rest"])), atoms_of(draws), labels))
 
 
 @jax.jit

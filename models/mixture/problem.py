@@ -21,11 +21,12 @@ from npbayes.models.mixture.blocked import BlockedGibbs
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.groups import engine_groups
 from npbayes.models.mixture.marginal import MarginalNUTS
-from npbayes.models.mixture.parts import gaussian_parts
+from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
 from npbayes.models.mixture.point_partition import by_size
 from npbayes.models.mixture.processes import Sticks
 from npbayes.models.mixture.result import MixtureFit
 from npbayes.models.mixture.target import Target, scattered_start
+from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Floats
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class MixtureProblem:
         return MixtureAscent(self._target(), options.batch_size, self._log_jacobian, self._num_tracked)
 
     def enlarged(self, draws: Draws) -> Self | None:
-        level, cap, num_rows = self.model.truncation, levels.CAPS[self.engine], len(self._x)
+        level, cap, num_rows = self.model.truncation, levels.CAPS[self.engine], self._num_rows
         if self._infinite or not (self.automatic and level < cap and levels.binds(num_rows, draws["left_out"])):
             return None
         needed = self.model._sufficient(num_rows, draws, level, 3 * draws["left_out"])  # a margin for the next draws
@@ -109,12 +110,22 @@ class MixtureProblem:
         """The NumPyro model needs a level even if the sampler did not, so give it one that would not bind."""
         if not self._infinite:
             return self.model
-        needed = self.model.truncation, self.model._sufficient(len(self._x), draws), int(draws["num_clusters"].max())
+        needed = self.model.truncation, self.model._sufficient(self._num_rows, draws), int(draws["num_clusters"].max())
         return self.model._with(truncation=min(max(needed), levels.CAPS["gibbs"]))
 
     def _groups(self, draws: Draws) -> Groups:
-        mode = "infinite" if self._infinite else "automatic" if self.automatic else "given"
-        return engine_groups(draws, self.table, self._order, mode, self._log_jacobian)
+        return engine_groups(draws, self.table, self._order, self._mode, self._log_jacobian)
+
+    @property
+    def _mode(self) -> str:
+        return "infinite" if self._infinite else "automatic" if self.automatic else "given"
+
+    @property
+    def _num_rows(self) -> int:
+        return len(self.table.values)
+
+    def _has_gaussian_gaps(self) -> bool:
+        return bool(np.isnan(self.table.values).any(0)[gaussian_places(self._units)].any())
 
     @property
     def _infinite(self) -> bool:
@@ -155,8 +166,10 @@ class MixtureProblem:
     def _target(self) -> Target:
         return self._target_on(self._x, self.model.truncation if self._has_ordered_slots else None)
 
-    def _target_on(self, x: NDArray[Any], truncation: int | None) -> Target:
-        target: Any = Target(x, self._encoded.family, self.model._hyperparameters, truncation, self._process())  # type: ignore[arg-type]
+    def _target_on(self, x: NDArray[Any], truncation: int | None, family: Family | None = None) -> Target:
+        target: Any = Target(
+            x, family or self._encoded.family, self.model._hyperparameters, truncation, self._process()
+        )  # type: ignore[arg-type]
         return Target(
             **vars(jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), target))
         )

@@ -57,12 +57,16 @@ def read_new(data: Any, component: Component, columns: pd.Index, argument: str) 
     return read_aligned(frame.set_axis(columns, axis=1), component, argument, flat)
 
 
+def read_known(frame: pd.DataFrame, component: Component) -> Table:
+    """Read rows to fit, under a component that was resolved on other rows."""
+    values, unseen = _checked(frame, component, "data")
+    if unseen:
+        raise ValueError(f"{unseen[0]}, which the rows that set the prior lack; list it in Categorical(categories=)")
+    return Table(values, frame.index, frame.columns, flat=False)
+
+
 def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat: bool = False) -> Table:
-    clean = _cleaned(frame, component, argument)
-    for family, names in component._families(frame.columns):
-        if not isinstance(family, Gaussian | Categorical):
-            family.resolve(clean[names])  # which refuses values that it cannot take
-    values, unseen = _coded(clean, component)
+    values, unseen = _checked(frame, component, argument)
     if unseen:
         warnings.warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen and takes as missing", None, 4)
     return Table(values, frame.index, frame.columns, flat)
@@ -126,8 +130,17 @@ def _default_family(column: pd.Series, place: str) -> Component:
         return Bernoulli()
     if holds_labels(column, place):
         return Categorical()
-    few = len(column) >= _LEAST_ROWS_TO_TELL and pd.Series(numbers_of(column, place)).nunique() <= _MOST_CATEGORIES
+    counts = (pd.Series(numbers_of(part, place)).nunique() for part in (column.head(1000), column))
+    few = len(column) >= _LEAST_ROWS_TO_TELL and all(count <= _MOST_CATEGORIES for count in counts)
     return Categorical() if few else Gaussian()
+
+
+def _checked(frame: pd.DataFrame, component: Component, argument: str) -> tuple[NDArray[np.float64], list[str]]:
+    clean = _cleaned(frame, component, argument)
+    for family, names in component._families(frame.columns):
+        if not isinstance(family, Gaussian | Categorical):
+            family.resolve(clean[names])  # which refuses values that it cannot take
+    return _coded(clean, component)
 
 
 def _cleaned(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
@@ -136,7 +149,7 @@ def _cleaned(frame: pd.DataFrame, component: Component, argument: str) -> pd.Dat
         (labels_of if name in with_labels else numbers_of)(column, f"column {name!r} of {argument}")
         for name, column in frame.items()
     ]
-    return pd.DataFrame(dict(enumerate(columns))).set_axis(frame.index).set_axis(frame.columns, axis=1)
+    return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(frame.index).set_axis(frame.columns, axis=1)
 
 
 def _coded(clean: pd.DataFrame, component: Component) -> tuple[NDArray[np.float64], list[str]]:

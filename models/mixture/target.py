@@ -103,14 +103,18 @@ def trimmed(draw: Mapping[str, Any], labels: Any, num_tracked: int) -> dict[str,
 def scattered_start(rng: np.random.Generator, x: NDArray[Any], num_clusters: int) -> NDArray[np.int32]:
     """Label rows by the nearest of several far-apart rows (k-means++), numbering the labels from 0 with no gaps."""
     labels = np.zeros(len(x), np.int32)
-    nearest = np.square(x - x[rng.integers(len(x))]).sum(1, dtype=float)
+    nearest = _squared_distances(x, x[rng.integers(len(x))])
     for label in range(1, num_clusters):
         if not nearest.any():
             break
-        distances = np.square(x - x[rng.choice(len(x), p=nearest / nearest.sum())]).sum(1, dtype=float)
+        distances = _squared_distances(x, x[rng.choice(len(x), p=nearest / nearest.sum())])
         labels[distances < nearest] = label
         nearest = np.minimum(nearest, distances)
     return labels
+
+
+def _squared_distances(x: NDArray[Any], row: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray(np.einsum("ij,ij->i", offsets := x - row, offsets), float)
 
 
 def slots_for(num_clusters: int, x: Array) -> int:

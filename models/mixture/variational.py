@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Target, trimmed
+from npbayes.priors.compiling import quick_jit
 from npbayes.priors.components.family import Statistics
 
 _NEGLIGIBLE_COUNT = 1e-3
@@ -41,10 +42,14 @@ def _sizes(target: Target, statistics: Statistics) -> Array:
     return target.process.sizes(statistics, target.truncation or 0)
 
 
+def expected_log_weights(target: Target, statistics: Statistics, position: Array) -> Any:
+    law = _law(target, target.hyperparameters.values(position))
+    return law.expected_log_weights(_sizes(target, statistics))[: len(statistics.count)]
+
+
 def logits(target: Target, state: State, x: Array) -> Array:
-    law, counts = _law(target, target.hyperparameters.values(state.position)), state.statistics.count
-    log_weights = target.process.by_row(law.expected_log_weights(_sizes(target, state.statistics))[: len(counts)], x)
-    open_ = jnp.where(counts[:, None] > 0, log_weights, -jnp.inf)
+    log_weights = target.process.by_row(expected_log_weights(target, state.statistics, state.position), x)
+    open_ = jnp.where(state.statistics.count[:, None] > 0, log_weights, -jnp.inf)
     return open_ + target.family.expected_log_likelihood(state.statistics, x)
 
 
@@ -60,7 +65,7 @@ def from_responsibilities(target: Target, weights: Array, position: Array) -> St
     family, found = target.family, (target.family.summarise_weighted(target.x, weights), jnp.zeros(()))
     if family.has_gaps:  # their conditionals and the statistics depend on each other
         found = jax.lax.fori_loop(0, _ROUNDS_FOR_GAPS, lambda _, last: family.expect(last[0], target.x, weights), found)
-    return _best_state(target, found[0], found[1] + entr(weights).sum(), position)
+    return best_state(target, found[0], found[1] + entr(weights).sum(), position)
 
 
 @jax.jit
@@ -69,10 +74,10 @@ def full_step(target: Target, state: State) -> State:
     log_weights = jax.nn.log_softmax(logits(target, state, target.x), 0)
     weights = jnp.exp(log_weights)
     statistics, entropy = target.family.expect(state.statistics, target.x, weights)
-    return _best_state(target, statistics, entropy - jnp.sum(weights * log_weights, where=weights > 0), state.position)
+    return best_state(target, statistics, entropy - jnp.sum(weights * log_weights, where=weights > 0), state.position)
 
 
-def _best_state(target: Target, statistics: Statistics, entropy: Array, position: Array) -> State:
+def best_state(target: Target, statistics: Statistics, entropy: Array, position: Array) -> State:
     statistics = target.family.reweight(statistics, statistics.count > _NEGLIGIBLE_COUNT)
     statistics = _in_best_order(target, statistics, position)
     sizes = _sizes(target, statistics)
@@ -146,7 +151,7 @@ class VariationalDraws(Sampler):
         return _Draw(*_draw(key, self.target, self.state.statistics, self.cumulative, self.untracked_counts, position))
 
 
-@jax.jit
+@quick_jit
 def _draw(
     key: Key, target: Target, statistics: Statistics, cumulative: Array, untracked_counts: Array, position: Array
 ) -> _Draw:

@@ -11,6 +11,7 @@ from npbayes.priors.components.local_scale import least_scales, local_covariance
 Floats = NDArray[np.float64]
 
 STRUCTURES = ("full", "diagonal", "spherical", "tied")
+_MOST_ROWS = 50_000
 MOST_COLUMNS_FOR_A_MATRIX = 200
 
 
@@ -56,6 +57,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         values = np.zeros((1, dimension))  # nothing is taken from them
     elif (blank := np.isnan(values).all(0)).any():
         raise ValueError(f"column {columns[blank.argmax()]!r} has no values to set a prior from; drop it")
+    values = _sampled(values)
     mean = np.nanmean(values, 0) if settings["mean"] is None else settings["mean"]
     done: dict[str, Any] = {"mean": np.broadcast_to(mean, dimension)}
     if known:
@@ -75,6 +77,14 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         # The means' prior is about six times as wide as the data, so that a cluster must earn its place.
         done["mean_precision"] = 0.025 / max(spread, 1.0)
     return done
+
+
+def _sampled(values: Floats) -> Floats:
+    """Return enough rows to set a prior from, and all of them if a sample shows no variation in some column."""
+    if len(values) <= _MOST_ROWS:
+        return values
+    sample = values[np.sort(np.random.default_rng(0).choice(len(values), _MOST_ROWS, replace=False))]
+    return sample if (np.fmax.reduce(sample) > np.fmin.reduce(sample)).all() else values
 
 
 def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable]) -> Any:

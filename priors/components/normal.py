@@ -28,9 +28,9 @@ class Moments(NamedTuple):
     scatter: Array
 
 
-def map_clusters(function: Callable[..., Array], x: Array, *arrays: Array) -> Array:
+def map_clusters(function: Callable[..., Array], x: Array, *arrays: Array, at_once: int = _ELEMENTS_AT_ONCE) -> Array:
     """Map over clusters a function whose work is the size of `x`, as many at a time as fit in the cache."""
-    batch = 2 ** int(np.log2(max(1, _ELEMENTS_AT_ONCE // x.size)))
+    batch = 2 ** int(np.log2(max(1, at_once // x.size)))
     batch_size = min(batch, len(arrays[0])) if batch > 1 else None
     return jnp.asarray(jax.lax.map(lambda one: function(*one), arrays, batch_size=batch_size))
 

@@ -93,7 +93,7 @@ class FullNormal(NormalFamily):
 
     def _distances(self, mean: Array, root: Array, x: Array) -> Array:
         if self.dimension > FEW_COLUMNS:
-            return map_clusters(lambda centre, factor: jnp.square((x - centre) @ factor).sum(-1), x, mean, root)
+            return _distances_by_products(mean, root, x)
         columns = range(self.dimension)
         residuals = [x[:, i] - mean[:, i, None] for i in columns]
         return jnp.asarray(sum(sum(residuals[i] * root[:, i, j, None] for i in columns[j:]) ** 2 for j in columns))
@@ -103,6 +103,18 @@ class FullNormal(NormalFamily):
 
     def _colour(self, root: Array, noise: Array) -> Array:
         return solve_transposed(root, noise)
+
+
+def _distances_by_products(mean: Array, root: Array, x: Array) -> Array:
+    """Standardise the rows for several clusters in one matrix product. It rounds about as the rows do."""
+    columns = jax.lax.optimization_barrier(x.T)
+
+    def distances(centre: Array, factor: Array) -> Array:
+        return jnp.square(
+            jnp.matmul(factor.T, columns, precision="highest") - (centre[:, None] * factor).sum(0)[:, None]
+        ).sum(0)
+
+    return map_clusters(distances, x, mean, root, at_once=2**18)
 
 
 @jax.tree_util.register_dataclass

@@ -1,0 +1,151 @@
+"""A mixture with many rows: how they are laid out for the passes, and what of them the result keeps."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from npbayes.datasets.batches import Batches
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.result import Run
+from npbayes.inference.serialization import decode, encode
+from npbayes.inference.team import Team
+from npbayes.models.large.ascent import LargeAscent
+from npbayes.models.large.gibbs import SWEEP, LargeGibbs
+from npbayes.models.large.proposals import Sample
+from npbayes.models.large.result import PartialFit
+from npbayes.models.large.rows import Layout, Rows
+from npbayes.models.large.state import Data
+from npbayes.models.large.stream import Stream
+from npbayes.models.mixture import reading
+from npbayes.models.mixture.clustered import ClusteredFit
+from npbayes.models.mixture.groups import engine_groups
+from npbayes.models.mixture.problem import MOST_ROWS_FOR_GIBBS, MixtureProblem
+from npbayes.models.mixture.result import MixtureFit
+from npbayes.models.mixture.target import Target
+
+_SAMPLE_ROWS = 65_536
+_SEARCH_LEVEL = 256
+
+
+@dataclass(frozen=True)
+class ScalableProblem(MixtureProblem):
+    """It hands over to `LargeProblem` when the rows are many or are to be sharded."""
+
+    def prepare(self, engine: Engine) -> Any:
+        prepared, is_gibbs = super().prepare(engine), isinstance(engine, Gibbs)
+        if isinstance(engine, NUTS) or not (engine.sharded or len(self.table.values) > MOST_ROWS_FOR_GIBBS):
+            return prepared
+        if isinstance(engine, SVI) and engine.batch_size and not engine.sharded:
+            return prepared
+        if is_gibbs and (getattr(engine, "collapsed", None) or prepared._has_gaussian_gaps()):
+            if engine.sharded:
+                raise ValueError("sharded Gibbs is blocked, and takes no missing numbers; use SVI(sharded=True)")
+            return prepared
+        return LargeProblem(**vars(replace(prepared))).shared(engine)
+
+
+@dataclass(frozen=True)
+class LargeProblem(MixtureProblem):
+    """`table` has this process's rows or, with a `stream`, a sample of them. Only the passes may run in `dtype`."""
+
+    stream: Stream | None = None
+    team: Any = None
+    dtype: Any = None
+    needs_64_bits = True
+    can_shard = True
+
+    @classmethod
+    def reading(cls, model: Any, batches: Batches) -> Self:
+        stream = Stream.scanned(batches, _SAMPLE_ROWS)
+        resolved, table = model._read(stream.sample)
+        return cls(resolved, table, model.truncation == "auto", stream=stream)
+
+    def choose_method(self) -> tuple[str, str]:
+        return "svi", "the rows come in batches"
+
+    def prepare(self, engine: Engine) -> Self:
+        if not isinstance(engine, SVI):
+            raise ValueError("only SVI reads batches or a memory-mapped array; use it, or load the rows with np.array")
+        return super().prepare(engine).shared(engine)
+
+    def shared(self, engine: Engine) -> Self:
+        """Return the problem with the first process's prior, which all must have."""
+        if isinstance(engine, SVI) and engine.batch_size:
+            raise ValueError("batched or sharded rows are fitted in whole passes; leave out batch_size")
+        team, model, table = Team(engine.sharded), self.model, self.table
+        if team.size > 1:
+            model = decode(json.loads(team.first_text(json.dumps(encode(model)))), model)
+            frame = pd.DataFrame(reading.labelled(table.values, self.model.component, table, table.rows))
+            table = replace(reading.read_known(frame, model.component), flat=table.flat)
+            if team.first_text(names := repr(table.columns.tolist())) != names:
+                raise ValueError(f"process {team.rank} has the columns {names}, which are not the first process's")
+        if self.automatic and isinstance(engine, SVI):
+            model = model._with(truncation=max(model.truncation, _SEARCH_LEVEL))
+        is_wide = jax.enable_x64.value or model.component._units().family.needs_64_bits
+        return replace(self, model=model, table=table, team=team, dtype=np.float64 if is_wide else np.float32)
+
+    def default_length(self, engine: Engine) -> tuple[int, int]:
+        """So many rows leave little doubt about the parameters, and a draw of wide matrices is large."""
+        is_wide = super().default_length(Gibbs())[1] < 1000
+        return (5, 25 if is_wide else 100) if isinstance(engine, SVI) else (100, 150 if is_wide else 500)
+
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+        data = Data(self._target(), self._rows, self.table.values)
+        sampler = LargeGibbs(data, self.svi(SVI()), SWEEP * (options.sweeps_per_draw or 1))
+        sampler.anchors  # noqa: B018  found before the chains run side by side
+        return sampler
+
+    def svi(self, options: SVI) -> LargeAscent:  # type: ignore[override]
+        layout, values = self._rows.layout, self.table.values
+        size = min(len(values), _SAMPLE_ROWS - _SAMPLE_ROWS % layout.size or _SAMPLE_ROWS)  # whole blocks, if it can be
+        places = np.random.default_rng(0).choice(len(values), size, replace=False)
+        own = self.table.rows.to_numpy()[places] if self.stream else places
+        sample = Sample(values[places], own, self._units, self.team, self.dtype)
+        is_all = self._rows.total <= 2 * self.team.total(size)
+        level = _SEARCH_LEVEL if self._infinite else self.model.truncation
+        return LargeAscent(
+            self._target_of(level), self._rows, sample, self._rows if is_all else Rows.held(layout, sample.values)
+        )
+
+    def result(self, draws: Draws, run: Run) -> ClusteredFit:
+        places, first = draws.pop("anchor_places"), int(draws.pop("first_anchor"))
+        table, values, everyone = self.table, draws.pop("anchor_values"), draws["assignment"]
+        if self.stream:
+            order = np.argsort(places)
+            table, places = replace(table, values=values[order], rows=pd.Index(places[order])), np.argsort(order)
+        own = draws | {"assignment": everyone[..., first : first + len(places)]}
+        groups, model = engine_groups(own, table, places, self._mode, 0.0), self._final_model(draws)
+        groups["raw"].attrs["num_rows"] = self._num_rows
+        if not self.stream and self.team.size == 1:
+            return MixtureFit(model, groups, run)
+        groups["raw"]["anchor_assignment"] = ("chain", "draw", "anchor"), everyone
+        groups["raw"].attrs["streamed"] = int(bool(self.stream))
+        return PartialFit(model, groups, run, self.stream)
+
+    def identity(self) -> Any:
+        return *super().identity(), self.stream and self.stream.num_rows
+
+    @property
+    def _num_rows(self) -> int:
+        return self._rows.total
+
+    @cached_property
+    def _rows(self) -> Rows:
+        num_rows = self.stream.num_rows if self.stream else len(self.table.values)
+        layout = Layout.of(self._units, self.team, self.dtype, num_rows)
+        if not self.stream:
+            return Rows.held(layout, self.table.values)
+        stream = self.stream
+        return Rows.streamed(layout, lambda: stream.values(self.model.component), num_rows)
+
+    def _target(self) -> Target:
+        return self._target_of(self.model.truncation if self._has_ordered_slots else None)
+
+    def _target_of(self, level: int | None) -> Target:
+        return self._target_on(np.zeros((1, self._units.dimension)), level, self._units.family)

@@ -1,0 +1,131 @@
+"""New clusters for the variational search, from a process's own sample of rows. Only their statistics are exchanged."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from npbayes.inference.team import Team
+from npbayes.models.large import clusters
+from npbayes.models.large.passes import Labels, Misfit
+from npbayes.models.large.scorers import Clusters, Scorer
+from npbayes.models.mixture.target import scattered_start
+from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.units import Floats, Units
+
+_MOST_SEEDS = 128
+_ROWS_FOR_SEEDS = 10_000
+_ROWS_AT_ONCE = 2048
+_MOST_BIRTHS = 8
+# Cutting one Gaussian in two loses 0.19 a row, and a cut that loses much more than that cannot recover.
+_MOST_LOSS_OF_A_CUT = 0.25
+_MOST_LOSS_OF_A_BIRTH = 5.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows in a random order, with their `places` among the process's own."""
+
+    values: Floats
+    places: Labels
+    units: Units
+    team: Team
+    dtype: Any
+
+    def seeds(self, rng: np.random.Generator, most: int) -> Statistics:
+        """Cut the rows into many small clusters by k-means, and merge those. A merge is easier to find than a split."""
+        features = self._features
+        few = features[:_ROWS_FOR_SEEDS]
+        labels = scattered_start(rng, few, min(_MOST_SEEDS, 1 + len(few) // 4))
+        labels = _nearest(features, _means(few, _settled(few, labels)))
+        own = clusters.joined([self._summarise(np.flatnonzero(labels == k)) for k in np.unique(labels)])
+        own = clusters.agglomerated(self.units.family, own, most)
+        return own if self.team.size == 1 else clusters.agglomerated(self.units.family, self.team.joined(own), most)
+
+    def logits(self, current: Clusters, occupied: Any) -> Floats:
+        """Return them as (cluster, row)."""
+        family, x = self._encoded
+        scorer = self.team.copied(current.quickest(family, self.dtype, occupied))
+        chunks = (
+            np.resize(x[i:][:_ROWS_AT_ONCE], (_ROWS_AT_ONCE, x.shape[1])) for i in range(0, len(x), _ROWS_AT_ONCE)
+        )
+        return np.hstack([_logits(scorer, family, chunk) for chunk in chunks])[occupied, : len(x)]
+
+    def halves(self, statistics: Statistics, labels: Labels, most: int) -> tuple[Labels, Statistics]:
+        """Return the clusters worth cutting, and their halves, each from the process that has most of its rows."""
+        cuts = [self._cut(np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
+        offers = self.team.gather(clusters.joined(cuts))
+        best = np.argmax([offer.count.reshape(-1, 2).sum(1) for offer in offers], 0)
+        halves = clusters.joined([clusters.picked(offers[by], [2 * k, 2 * k + 1]) for k, by in enumerate(best)])
+        sizes, pairs = halves.count.reshape(-1, 2).sum(1), np.arange(2 * len(best)).reshape(-1, 2)
+        halves = jax.device_get(
+            _reweight(self.units.family, halves, np.repeat(statistics.count / np.maximum(sizes, 1), 2))
+        )
+        losses = np.where(sizes > 0, clusters.merge_gains(self.units.family, halves, pairs) / statistics.count, np.inf)
+        chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MOST_LOSS_OF_A_CUT), most)]
+        return chosen, clusters.picked(halves, pairs[chosen].ravel())
+
+    def births(self, statistics: Statistics, misfits: list[Misfit], most: int) -> Statistics:
+        """Return clusters of one row each, for the rows that no cluster explains much better than the prior does."""
+        worst = sorted(misfits, key=lambda misfit: misfit.log_density)[:_MOST_BIRTHS]
+        family, x, _ = self.units.encode(np.array([misfit.values for misfit in worst]))
+        lone = self.team.joined(clusters.joined([clusters.summarise(family, x, np.array([i])) for i in range(len(x))]))
+        near = clusters.nearest(lone, statistics)
+        pairs = np.column_stack([near.ravel(), len(statistics.count) + np.arange(len(near)).repeat(near.shape[1])])
+        gains = clusters.merge_gains(self.units.family, clusters.joined([statistics, lone]), pairs)
+        losses = gains.reshape(near.shape).max(1)
+        num_kept = min(np.count_nonzero(losses < _MOST_LOSS_OF_A_BIRTH), most, _MOST_BIRTHS)
+        return clusters.picked(lone, np.argsort(losses)[:num_kept])
+
+    @cached_property
+    def _encoded(self) -> tuple[Family, Floats]:
+        family, x, _ = self.units.encode(self.values)
+        return family, x.astype(np.float64 if family.needs_64_bits else self.dtype)
+
+    @cached_property
+    def _features(self) -> Floats:
+        family, x = self._encoded
+        features = np.asarray(family.features(x))  # type: ignore[arg-type]
+        return np.asarray(features - features.mean(0), np.float32)
+
+    def _summarise(self, members: Labels) -> Statistics:
+        return clusters.summarise(*self._encoded, members)
+
+    def _cut(self, members: Labels, like: Statistics) -> Statistics:
+        """Cut across the longest axis, and let the halves settle."""
+        x = self._features[members := members[: 2 * _ROWS_AT_ONCE]]
+        if len(x) > 1:
+            x = x - x.mean(0)
+            sides = _settled(x, (x @ np.linalg.eigh(x.T @ x)[1][:, -1] > 0).astype(int))
+            if sides.min() < sides.max():
+                return clusters.joined([self._summarise(members[sides == side]) for side in (0, 1)])
+        return clusters.padded(clusters.picked(like, []), 2)
+
+
+def _settled(x: Floats, labels: Labels) -> Labels:
+    for _ in range(4):
+        labels = _nearest(x, _means(x, labels))
+    return labels
+
+
+def _means(x: Floats, labels: Labels) -> Floats:
+    members = (labels == np.unique(labels)[:, None]).astype(x.dtype)
+    return np.asarray(members @ x / members.sum(1, keepdims=True))
+
+
+def _nearest(x: Floats, centres: Floats) -> Labels:
+    halved = np.square(centres).sum(1) / 2
+    return np.concatenate([(x[i : i + 8192] @ centres.T - halved).argmax(1) for i in range(0, len(x), 8192)])
+
+
+@jax.jit
+def _logits(scorer: Scorer, family: Family, x: Array) -> Array:
+    return scorer.logits(family, x)
+
+
+@jax.jit
+def _reweight(family: Family, statistics: Statistics, factors: Array) -> Statistics:
+    return family.reweight(statistics, factors)

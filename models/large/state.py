@@ -1,0 +1,43 @@
+"""What the moves of blocked Gibbs on many rows work on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npbayes.inference.team import Team
+from npbayes.models.large.passes import Labels
+from npbayes.models.large.rows import Rows
+from npbayes.models.mixture.target import Target
+from npbayes.priors.components.family import Statistics
+from npbayes.priors.components.units import Floats
+
+
+class State(NamedTuple):
+    """`labels` are the slots of this process's rows. A pass opens `width` slots, and finds the log-likelihood."""
+
+    labels: Labels
+    statistics: Statistics
+    position: Any
+    width: int
+    log_likelihood: float
+
+
+@dataclass(frozen=True)
+class Data:
+    """`target` has no rows of its own. This process's `values` are in `rows` as blocks."""
+
+    target: Target
+    rows: Rows
+    values: Floats
+
+    @property
+    def team(self) -> Team:
+        return self.rows.layout.team
+
+    @cached_property
+    def x(self) -> Floats:
+        """The encoded rows on the host, for the moves that pick a few."""
+        blocks = list(self.rows.read())
+        return np.concatenate([np.asarray(b.x).reshape(self.rows.layout.size, -1)[: len(b.values)] for b in blocks])

@@ -1,0 +1,77 @@
+"""A mixture's rows read from batches: a first pass for their number and a fair sample, and then any further ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npbayes.datasets.batches import Batches, check_same_length
+from npbayes.datasets.tables import Table, aligned, read_frame
+from npbayes.models.mixture import reading
+from npbayes.models.mixture.checks import refuse_far_rows
+from npbayes.priors.components.component import Component
+from npbayes.priors.components.units import Floats
+
+_FEW_VALUES = 5
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`sample` is in a random order, and its index has the rows' places among all."""
+
+    batches: Batches
+    num_rows: int
+    sample: pd.DataFrame | pd.Series
+
+    @classmethod
+    def scanned(cls, batches: Batches, sample_size: int) -> "Stream":
+        """The sample also takes in a row with each label, so that a rare one is among the categories."""
+        rng, num_rows, flat = np.random.default_rng(0), 0, False
+        kept, keys = pd.DataFrame(), np.empty(0)
+        for frame, flat in _frames(batches):  # noqa: B007
+            own = rng.random(len(frame))
+            own[_first_with_each_label(frame, kept)] *= 1e-9
+            entering = own < (keys[-1] if len(keys) == sample_size else 1)
+            kept = pd.concat([kept, frame[entering]]) if num_rows else frame[entering]
+            order = np.argsort(keys := np.append(keys, own[entering]))[:sample_size]
+            kept, keys, num_rows = kept.iloc[order], keys[order], num_rows + len(frame)
+        if not num_rows:
+            raise ValueError("data has no batch with any rows")
+        kept = kept.iloc[rng.permutation(len(kept))]
+        return cls(batches, num_rows, kept.iloc[:, 0] if flat else kept)
+
+    def tables(self, component: Component) -> Iterator[Table]:
+        num_rows = 0
+        for frame, _ in _frames(self.batches):
+            num_rows += len(frame)
+            yield reading.read_known(frame, component)
+        check_same_length(num_rows, self.num_rows, "rows")
+
+    def values(self, component: Component) -> Iterator[Floats]:
+        for table in self.tables(component):
+            refuse_far_rows(table, component._units())
+            yield table.values
+
+
+def _frames(batches: Batches) -> Iterator[tuple[pd.DataFrame, bool]]:
+    """Yield the batches that have rows, with the first one's columns, and with the rows numbered on from 0."""
+    columns, start = None, 0
+    for number, batch in enumerate(batches()):
+        if not pd.api.types.is_list_like(batch) and not hasattr(batch, "shape"):
+            raise TypeError(f"batch {number} of data is a {type(batch).__name__}, and must be a table or an array")
+        if len(batch):
+            place = f"batch {number} of data"
+            frame, flat = read_frame(batch if columns is None else aligned(batch, columns, place), place)
+            columns = frame.columns if columns is None else columns
+            yield frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(start, start := start + len(frame))), flat
+
+
+def _first_with_each_label(frame: pd.DataFrame, kept: pd.DataFrame) -> Any:
+    """Mark the first row with each value that is not yet kept, in columns of text or of few numbers."""
+    found = np.zeros(len(frame), bool)
+    for name, column in frame.items():
+        if column.dtype.kind not in "iuf" or column.head(1000).nunique() <= _FEW_VALUES:
+            found |= (~column.duplicated() & ~column.isin(kept.get(name, ()))).to_numpy()
+    return found

@@ -1,0 +1,91 @@
+"""The sampler for many rows, on few enough to list every partition: in one process, and in two of two devices."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fitting import STANDARD_ERRORS, quiet_fit, worst_score
+
+import npbayes as npb
+from npbayes.models.large import gibbs, problem, split_merge
+
+from ..mixture import exact
+
+slow = pytest.mark.slow
+ROOT = Path(__file__).parents[3]
+GAUSSIAN, X = exact.component("diagonal", 2), exact.ROWS
+
+
+def score(assignments, discount=0.0, truncation=None):
+    return worst_score(*exact.events_and_chances(assignments, exact.log_joints(GAUSSIAN, X, 1.3, discount, truncation)))
+
+
+def sampled(discount=0.0, truncation=None, num_samples=1200):
+    model = npb.PitmanYorMixture(GAUSSIAN, concentration=1.3, discount=discount, truncation=truncation or "auto")
+    fit = quiet_fit(model, X, method=npb.Gibbs(sharded=True), num_chains=1, num_warmup=20, num_samples=num_samples)
+    return score(fit.assignments().values, discount, truncation)
+
+
+def test_the_whole_sweep():
+    assert sampled(0.3) < STANDARD_ERRORS
+
+
+@slow
+def test_the_rows_move_alone_even_when_some_clusters_are_closed(monkeypatch):
+    monkeypatch.setattr(problem, "SWEEP", (gibbs.reassign_rows,) * 2)
+    monkeypatch.setattr(gibbs, "_columns_for", lambda num_clusters: 3)
+    assert sampled(0.3, num_samples=1500) < STANDARD_ERRORS
+
+
+@slow
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_split_merge_alone_and_a_fault_in_it(monkeypatch, is_faulty):
+    monkeypatch.setattr(problem, "SWEEP", (split_merge.split_or_merge,) * 3)
+    if is_faulty:
+        right = split_merge._allocate
+        monkeypatch.setattr(split_merge, "_allocate", lambda *given: right(*given)._replace(log_chance=0.0))
+    assert (sampled(0.3) > STANDARD_ERRORS) == is_faulty
+
+
+@slow
+@pytest.mark.exhaustive
+def test_a_truncation_that_binds():
+    assert sampled(truncation=3, num_samples=2500) < STANDARD_ERRORS
+
+
+@slow
+def test_two_processes_give_the_posterior_of_one(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    np.save(tmp_path / "few.npy", X)
+    rng = np.random.default_rng(0)
+    many = rng.normal(np.repeat([0.0, 6, 12], [900, 600, 300])[:, None], size=(1800, 2))  # the first lacks two clusters
+    np.save(tmp_path / "many.npy", many)
+    script = [sys.executable, Path(__file__).with_name("worker.py"), address, tmp_path]
+    workers = [subprocess.Popen([*script, str(rank)]) for rank in range(2)]
+    try:
+        assert [worker.wait(400) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    first, second = (npb.load(tmp_path / f"gibbs-{rank}.nc") for rank in range(2))
+    assert first._raw["weight"].equals(second._raw["weight"])
+    assert score(first._raw["anchor_assignment"].values) < STANDARD_ERRORS
+
+    first, second = (npb.load(tmp_path / f"svi-{rank}.nc") for rank in range(2))
+    alone = quiet_fit(first.model, many, method="svi", num_chains=1)
+    assert first.clusters().equals(second.clusters())
+    assert first._run.bounds[-1] == pytest.approx(alone._run.bounds[-1], abs=0.1)
+    assert np.array_equal(np.concatenate([first.labels(), second.labels()]), alone.labels())
+    first.plot().canvas.draw()
+
+
+@slow
+def test_the_example_runs():
+    printed = subprocess.run([sys.executable, ROOT / "examples/distributed.py"], capture_output=True, check=True).stdout
+    assert b"200,000 rows" in printed
+    assert b"4 in labels()" in printed
+    assert printed.count(b"has 100,000 rows") == 2

@@ -1,0 +1,65 @@
+"""A pass in blocks gives what the family gives on all rows at once."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import entr, softmax
+
+import npbayes as npb
+from npbayes.inference.team import Team
+from npbayes.models.large import passes
+from npbayes.models.large.rows import Layout, Rows
+from npbayes.models.large.scorers import Clusters
+
+slow = pytest.mark.slow
+RNG = np.random.default_rng(0)
+LABELS = RNG.integers(3, size=5000)
+X = RNG.normal(size=(5000, 3)) @ RNG.normal(size=(3, 3)) + 2.0 * LABELS[:, None]
+PARTNERS, ALL = np.array([1, 2, 0]), np.ones(3, bool)
+
+
+@pytest.fixture(autouse=True)
+def _in_64_bits():
+    with jax.enable_x64(True):
+        yield
+
+
+def shared_and_exact(component, values, batches=None):
+    units = component.resolve(values)._units()
+    family, x, _ = units.encode(values)
+    clusters = Clusters(np.log([0.5, 0.3, 0.2]), statistics=jax.jit(lambda: family.summarise(x, LABELS, 3))())
+    weights = softmax(jax.jit(clusters.logits)(family, x), 0)
+    layout = Layout.of(units, Team(), np.float32, len(values))
+    rows = Rows.streamed(layout, lambda: batches or np.split(values, [7, 4500]), len(values))
+    exact = jax.jit(lambda: family.expect(clusters.statistics, x, weights)[0])()
+    return passes.share(rows, clusters, ALL, PARTNERS), exact, weights
+
+
+@pytest.mark.parametrize(
+    ("component", "values"),
+    [
+        (npb.Gaussian(), X),
+        pytest.param(npb.Gaussian("diagonal"), X, marks=slow),
+        pytest.param(npb.Gaussian(np.eye(3)), X, marks=slow),
+        pytest.param(
+            npb.Gaussian("tied"), np.where(np.arange(15_000).reshape(-1, 3) % 14_000 == 9, np.nan, X), marks=slow
+        ),
+        pytest.param(npb.Poisson(), np.round(np.abs(X)), marks=slow),
+        pytest.param(npb.Gaussian(mean=0.0, scale=np.eye(3)), X + 3000, marks=slow),
+    ],
+    ids=["full", "diagonal", "known", "tied with gaps", "counts", "far from the prior mean"],
+)
+def test_statistics_and_entropies(component, values):
+    shared, exact, weights = shared_and_exact(component, values)
+    for found, expected in zip(jax.tree.leaves(shared.statistics), jax.tree.leaves(exact), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=2e-4, atol=2e-4)
+    np.testing.assert_allclose(shared.entropies, entr(weights).sum(1), rtol=1e-3)
+    np.testing.assert_allclose(shared.joint_entropies, entr(weights + weights[PARTNERS]).sum(1), rtol=1e-3)
+
+
+@slow
+def test_ten_million_rows_are_summed_as_precisely_as_five_thousand():
+    few, _, _ = shared_and_exact(npb.Gaussian(), X)
+    many, _, _ = shared_and_exact(npb.Gaussian(), X, [X] * 2000)
+    np.testing.assert_allclose(many.statistics.count, 2000 * few.statistics.count, rtol=1e-6)
+    np.testing.assert_allclose(many.statistics.scatter, 2000 * few.statistics.scatter, rtol=1e-5)

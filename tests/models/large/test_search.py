@@ -1,0 +1,111 @@
+"""The variational search on many rows, from memory and from batches."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from fitting import quiet_fit
+from sklearn.metrics import adjusted_rand_score
+
+import npbayes as npb
+from npbayes.models.large import gibbs, problem, split_merge
+
+pytestmark = pytest.mark.slow
+RNG = np.random.default_rng(0)
+CENTRES = np.array([[0, 0], [2.5, 0], [12, 0], [0, 12], [40, 40]])  # two overlap, and the last is rare
+TRUTH = np.repeat(range(5), [30_000, 30_000, 15_000, 4_994, 6])
+TABLE = pd.DataFrame(RNG.normal(CENTRES[TRUTH]), columns=["u", "v"])
+
+
+@pytest.fixture(autouse=True)
+def _small_sample(monkeypatch):
+    monkeypatch.setattr(problem, "_SAMPLE_ROWS", 2000)
+
+
+def assert_found(fit):
+    found = fit.clusters().sort_values("size", ascending=False)
+    assert len(found) == 5
+    np.testing.assert_allclose(np.sort(found["mean[u]"][:4]), np.sort(CENTRES[:4, 0]), atol=0.1)
+    assert adjusted_rand_score(np.maximum(TRUTH, 1), np.maximum(fit.labels(), 1)) > 0.999
+    assert fit.labels().iloc[-6:].tolist() == [4] * 6
+
+
+def test_sorted_rows_with_overlapping_clusters_and_a_rare_one():
+    fit = quiet_fit(npb.DPMixture(), TABLE)
+    assert fit.method == "svi"
+    assert fit.diagnose().ok
+    assert_found(fit)
+    truth = np.log(np.exp(-np.square(TABLE.to_numpy()[::80, None] - CENTRES).sum(2) / 2) @ np.bincount(TRUTH) / 80_000)
+    assert fit.log_density(TABLE[::80]).mean() == pytest.approx(truth.mean() - np.log(2 * np.pi), abs=0.005)
+
+
+@pytest.mark.arviz
+def test_a_parquet_file(tmp_path):
+    TABLE.to_parquet(tmp_path / "rows.parquet", row_group_size=7000)
+    fit = quiet_fit(npb.DPMixture(), pq.ParquetFile(tmp_path / "rows.parquet"))
+    assert_found(fit)
+    assert "80,000 rows" in repr(fit)
+    fit.save(tmp_path / "fit.nc")
+    loaded = npb.load(tmp_path / "fit.nc")
+    assert loaded.predict(TABLE[-9:]).equals(fit.predict(TABLE[-9:]))
+    with pytest.raises(ValueError, match="call predict on each"):
+        loaded.labels()
+
+
+@pytest.mark.exhaustive
+def test_a_memory_mapped_array(tmp_path):
+    np.save(tmp_path / "rows.npy", TABLE.to_numpy())
+    fit = quiet_fit(npb.DPMixture(), np.load(tmp_path / "rows.npy", mmap_mode="r"))
+    assert len(fit.clusters()) == 5
+    assert len(fit._table.values) < 4000
+
+
+@pytest.mark.exhaustive
+def test_batches_with_gaps_and_a_label_that_comes_once():
+    table = TABLE[59_000:62_000].assign(kind=np.where(np.arange(3000) < 1000, "a", "b")).reset_index(drop=True)
+    table.loc[2990, "kind"], table.loc[5, "u"] = "once", np.nan
+    fit = quiet_fit(npb.DPMixture(), [table[:2000], table[2000:2000], table[2000:][["kind", "v", "u"]]])
+    assert fit.clusters()["size"].tolist() == pytest.approx([2000, 1000], abs=10)
+    assert "once" in repr(fit.model)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "model", [npb.FiniteMixture(num_components=3), npb.MixtureOfFiniteMixtures()], ids=["3", "any"]
+)
+@pytest.mark.parametrize("method", ["svi", "gibbs"])
+def test_finite_mixtures(model, method):
+    fit = quiet_fit(model, TABLE[29_000:79_994], method=method, num_chains=1, num_warmup=5, num_samples=20)
+    assert len(fit.clusters()) == 3
+
+
+@pytest.mark.parametrize("start", ["joined", "halved"])
+def test_split_merge_works_among_many_rows(start):
+    """Moves of single rows would take thousands of sweeps to undo either start."""
+    truth = TRUTH[30_000:75_000] - 1
+    labels = 0 * truth if start == "joined" else truth + 2 * (truth == 0) * RNG.integers(2, size=len(truth))
+    with jax.enable_x64(True):
+        prepared = npb.DPMixture()._bind(TABLE[30_000:75_000]).prepare(npb.Gibbs(sharded=True))
+        data = problem.Data(prepared._target(), prepared._rows, prepared.table.values)
+        statistics = data.target.family.summarise(data.x.astype(float), labels, 64)
+        state = gibbs.State(labels.astype(np.int16), jax.device_get(statistics), np.zeros(1), 8, 0.0)
+        rng = np.random.default_rng(0)
+        for _ in range(60):
+            state = split_merge.split_or_merge(rng, data, state)
+    assert adjusted_rand_score(truth, state.labels) > 0.999
+
+
+@pytest.mark.parametrize(
+    ("data", "method", "message"),
+    [
+        (iter([TABLE]), "auto", "can be read only once"),
+        ([TABLE, TABLE], "gibbs", "only SVI reads batches"),
+        ([TABLE, TABLE.rename(columns={"v": "w"})], "auto", "batch 1 of data lacks the fitted column 'v'"),
+        (lambda once=iter([TABLE]): once, "auto", "80,000 rows at first and 0 later"),  # noqa: B008
+        (TABLE.mask(TABLE > 39), npb.Gibbs(sharded=True), "takes no missing numbers"),
+    ],
+)
+def test_what_cannot_work_is_named(data, method, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        quiet_fit(npb.DPMixture(), data, method=method)

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from npbayes.inference.checkpoint import Checkpoint
+from npbayes.inference.memory import check_draws
 from npbayes.inference.options import Schedule
 from npbayes.inference.progress import Progress, stack_padded
 from npbayes.inference.protocol import Draws, Sampler
@@ -21,40 +23,52 @@ from npbayes.inference.protocol import Draws, Sampler
 _TURN_SECONDS = 0.2
 
 
-def run_chains(
-    sampler: Sampler,
-    schedule: Schedule,
-    seed: np.random.SeedSequence,
-    bar: tqdm,
-    checkpoint: Checkpoint | None = None,
-    *,
-    in_order: bool = False,
-) -> Draws:
-    """Run the chains on every core. After Ctrl-C, return the draws that all of them have made.
+@dataclass(frozen=True)
+class Runner:
+    """With `in_order`, chains take one step each in turn, so that processes which exchange statistics stay together.
 
-    Each step has its own key, so the draws do not depend on when a chain pauses. With `in_order`, the chains take
-    one step each in turn, so that processes which exchange statistics within a step are always at the same one.
+    Each step has its own key, so the draws do not depend on when a chain pauses, or on how long the run is to be.
     """
-    stop = threading.Event()
-    chains = [
-        _Chain(sampler, schedule, child.generate_state(4 * schedule.num_steps + 4).reshape(-1, 2, 2), stop, in_order)
-        for child in seed.spawn(schedule.num_chains)
-    ]
-    progress = checkpoint.restore(lambda: sampler.init(chains[0].keys[0, 0])) if checkpoint else None
-    progress = progress or [Progress() for _ in chains]
-    bar.reset(schedule.num_chains * schedule.num_steps)
-    try:
-        _take_turns(chains, progress, bar, checkpoint)
-    except KeyboardInterrupt:
-        if not all(chain.draws for chain in progress):
-            raise
-    finally:
-        if checkpoint and all(chain.state is not None for chain in progress):
-            checkpoint.save(progress)
-    num_draws = min(len(chain.draws) for chain in progress)
-    stacked = stack_padded([draw for chain in progress for draw in chain.draws[:num_draws]])
-    draws = sampler.complete({name: v.reshape(len(chains), num_draws, *v.shape[1:]) for name, v in stacked.items()})
-    return draws | stack_padded([{k: np.array(v) for k, v in sampler.conclude(c.state).items()} for c in progress])
+
+    sampler: Sampler
+    seeds: list[np.random.SeedSequence]
+    in_order: bool = False
+
+    def restore(self, checkpoint: Checkpoint | None) -> list[Progress]:
+        saved = checkpoint and checkpoint.restore(lambda: self.sampler.init(self.seeds[0].generate_state(2)))
+        return saved or [Progress() for _ in self.seeds]
+
+    def run(self, schedule: Schedule, progress: list[Progress], bar: tqdm, checkpoint: Checkpoint | None) -> Draws:
+        """Advance `progress` on every core. After Ctrl-C, return the draws that all chains have made."""
+        stop = threading.Event()
+        keys = (seed.generate_state(4 * schedule.num_steps + 4).reshape(-1, 2, 2) for seed in self.seeds)
+        chains = [_Chain(self.sampler, schedule, own, stop, self.in_order) for own in keys]
+        bar.reset(schedule.num_chains * schedule.num_steps)
+        try:
+            _take_turns(chains, progress, bar, checkpoint)
+        except KeyboardInterrupt:
+            if not all(chain.draws for chain in progress):
+                raise
+        finally:
+            if checkpoint and all(chain.state is not None for chain in progress):
+                checkpoint.save(progress)
+        draws = self.sampler.complete(_stacked(progress, schedule.num_draws))
+        return draws | stack_padded([_on_host(self.sampler.conclude(chain.state)) for chain in progress])
+
+
+def _stacked(progress: list[Progress], most: int) -> Draws:
+    """Return arrays of shape (chain, draw, ...). The chains' own draws become views of them, and so cost no memory."""
+    length = min(most, *(len(chain.draws) for chain in progress))
+    stacked = stack_padded([draw for chain in progress for draw in chain.draws[:length]])
+    draws = {name: values.reshape(len(progress), length, *values.shape[1:]) for name, values in stacked.items()}
+    for i, chain in enumerate(progress):
+        views = ({name: values[i, j] for name, values in draws.items()} for j in range(length))
+        progress[i] = chain._replace(draws=(*views, *chain.draws[length:]))
+    return draws
+
+
+def _on_host(arrays: Mapping[str, Any]) -> Draws:
+    return {name: np.array(values) for name, values in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -69,15 +83,20 @@ class _Chain:
         deadline = time.perf_counter() + _TURN_SECONDS
         step, draws = progress.step, []
         with jax.enable_x64(x64):  # the caller's setting holds only in the caller's thread
-            state = self.sampler.init(self.keys[0, 0]) if progress.state is None else progress.state
+            state = self._start() if progress.state is None else progress.state
             while step < self.schedule.num_steps and not self.stop.is_set():
                 step += 1
                 state = jax.block_until_ready(self.sampler.step(self.keys[step, 0], state))
                 if self.schedule.keeps(step):
-                    draws.append({k: np.array(v) for k, v in self.sampler.record(self.keys[step, 1], state).items()})
+                    draws.append(_on_host(self.sampler.record(self.keys[step, 1], state)))
                 if self.in_order or time.perf_counter() > deadline:
                     break
         return Progress(step, state, progress.draws + tuple(draws))
+
+    def _start(self) -> Any:
+        state = self.sampler.init(self.keys[0, 0])
+        check_draws(self.schedule, self.sampler.record(self.keys[0, 1], state))
+        return state
 
 
 def _take_turns(chains: list[_Chain], progress: list[Progress], bar: tqdm, checkpoint: Checkpoint | None) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+import warnings
 import zipfile
 from collections.abc import Callable
 from typing import Any
@@ -19,12 +20,16 @@ _MOST_SHARE_OF_TIME = 0.05
 
 
 class Checkpoint:
-    """The chains of one run, as a NumPy archive. A run has more than one stage when it raises its truncation."""
+    """The chains of one run, as a NumPy archive. A run has more than one stage when it raises its truncation.
 
-    def __init__(self, path: str | os.PathLike[str], identity: Any) -> None:
+    `first_num_draws` is what the run was begun with, which decides how much of each draw is stored.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], identity: Any, num_draws: int) -> None:
         self._path = writable_path(path)
-        self._fingerprint = _fingerprint((_VERSION, identity))
+        self._fingerprint = _fingerprint(identity)
         self._arrays = self._read() if self._path.exists() else {}
+        self.first_num_draws = int(self._arrays.setdefault("first_num_draws", np.array(num_draws)))
         self._due = time.monotonic() + _LEAST_SECONDS_APART
         self.stage = 0
 
@@ -53,8 +58,11 @@ class Checkpoint:
             prefix = f"{self.stage}/{number}"
             self._arrays |= {f"{prefix}/state/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(chain.state))}
             self._arrays |= {f"{prefix}/draws/{name}": values for name, values in stack_padded(chain.draws).items()}
-        with replacing(self._path) as temporary, temporary.open("wb") as file:
-            np.savez(file, fingerprint=self._fingerprint, **self._arrays)
+        try:
+            with replacing(self._path) as temporary, temporary.open("wb") as file:
+                np.savez(file, version=_VERSION, fingerprint=self._fingerprint, **self._arrays)
+        except OSError as error:  # a full disk should not cost the run that is in memory
+            warnings.warn(f"checkpoint {str(self._path)!r} was not brought up to date: {error.strerror}", stacklevel=1)
         self._due = time.monotonic() + max(_LEAST_SECONDS_APART, (time.monotonic() - began) / _MOST_SHARE_OF_TIME)
 
     def _under(self, prefix: str) -> dict[str, Any]:
@@ -64,9 +72,11 @@ class Checkpoint:
         try:
             with self._path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 arrays = dict(archive)
-            fingerprint = arrays.pop("fingerprint")
-        except (zipfile.BadZipFile, KeyError, ValueError) as error:
+            fingerprint, version = arrays.pop("fingerprint"), arrays.pop("version")
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
             raise ValueError(f"checkpoint {str(self._path)!r} is damaged or is another kind of file") from error
+        if version > _VERSION:
+            raise ValueError(f"checkpoint {str(self._path)!r} is from a newer release of npbayes; upgrade it")
         if fingerprint != self._fingerprint:
             raise ValueError(
                 f"checkpoint {str(self._path)!r} is from another model, other data or other settings; "
@@ -80,5 +90,6 @@ def _fingerprint(tree: Any) -> str:
     for path, leaf in jax.tree.leaves_with_path(tree):
         array = np.asarray(leaf)
         digest.update(f"{path}{array.shape}{array.dtype}".encode())
-        digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+        for part in np.array_split(array, 1 + array.nbytes // 2**26) if array.ndim else [array]:  # no whole copy
+            digest.update(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes())
     return digest.hexdigest()

@@ -21,7 +21,10 @@ def writable_path(path: str | os.PathLike[str]) -> Path:
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path to write, which then takes the place of `path` in one step."""
     target = writable_path(path)
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    prefix = f".{uuid.uuid5(uuid.NAMESPACE_URL, target.name).hex}"
+    for stale in target.parent.glob(f"{prefix}.*.tmp"):  # left by a process that was killed while writing
+        stale.unlink(missing_ok=True)
+    temporary = target.with_name(f"{prefix}.{uuid.uuid4().hex}.tmp")
     try:
         yield temporary
         with temporary.open("rb+") as file:

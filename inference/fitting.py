@@ -1,22 +1,16 @@
 """`fit`: from a model and its data to a result, under any engine."""
 
 import os
-import warnings
-from dataclasses import astuple, dataclass
 from typing import Any
 
 import jax
-import numpy as np
-from tqdm import tqdm
 
-from npbayes.inference.chains import run_chains
 from npbayes.inference.checkpoint import Checkpoint
-from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.generic import GenericProblem
+from npbayes.inference.job import Job
+from npbayes.inference.memory import check_draws
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Problem, ZooModel
-from npbayes.inference.result import Run
-from npbayes.inference.svi import ascend
+from npbayes.inference.protocol import Problem, ZooModel
 from npbayes.inference.team import Team
 from npbayes.priors.checks import check_count
 
@@ -56,7 +50,8 @@ def fit(
     progress_bar
         Whether to show one.
     checkpoint
-        A file that holds the chains as they run. The same call, made again, goes on from it.
+        A file that holds the chains as they run. The same call, made again, goes on from it, and so does one with a
+        larger `num_samples`.
 
     Returns
     -------
@@ -83,25 +78,18 @@ def fit(
         int(usual_draws if num_samples is None else num_samples // thinning),
         int(thinning),
     )
-    settings = [repr(v) for v in vars(engine).values() if not callable(v)]
-    identity = (problem.identity(), engine.name, settings, astuple(schedule), seed, jax.enable_x64.value)
-    store = None if checkpoint is None else Checkpoint(checkpoint, identity)
+    check_draws(schedule, {"any draw": 0.0})
+    store = None if checkpoint is None else _checkpoint(checkpoint, problem, engine, schedule, int(seed))
+    job = Job(engine, reason, schedule, int(seed), progress_bar, store)
+    return job.fit(problem)
 
-    with (
-        jax.enable_x64(jax.enable_x64.value or getattr(problem, "needs_64_bits", False)),
-        tqdm(disable=not progress_bar, desc="compiling", unit="step", dynamic_ncols=True, mininterval=0.2) as bar,
-    ):
-        job = _Job(engine, reason, schedule, int(seed), bar, store)
-        draws, run = job.run(problem)
-        while not run.interrupted and (larger := problem.enlarged(draws)):
-            if store:
-                store.stage += 1
-            problem = larger
-            draws, run = job.run(problem)
-    result = problem.result(draws, run)
-    if not (report := result.diagnose()).ok:
-        warnings.warn(report.warning, DiagnosticWarning, stacklevel=2)
-    return result
+
+def _checkpoint(path: Any, problem: Problem, engine: Engine, schedule: Schedule, seed: int) -> Checkpoint:
+    """The number of draws is no part of a run's identity, since a call may ask for more."""
+    settings = [repr(value) for value in vars(engine).values() if not callable(value)]
+    lengths = schedule.num_chains, schedule.num_warmup, schedule.thinning
+    identity = problem.identity(), engine.name, settings, lengths, seed, jax.enable_x64.value
+    return Checkpoint(path, identity, schedule.num_draws)
 
 
 def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
@@ -128,44 +116,3 @@ def _choose(method: str | Engine, problem: Problem) -> tuple[Engine, str]:
         raise ValueError(f"method must be 'auto', 'gibbs', 'nuts', 'svi', Gibbs(), NUTS() or SVI(), not {method!r}")
     name, reason = problem.choose_method() if method.lower() == "auto" else (method.lower(), "")
     return ENGINES[name](), reason
-
-
-@dataclass(frozen=True)
-class _Job:
-    engine: Engine
-    reason: str
-    schedule: Schedule
-    seed: int
-    bar: tqdm
-    checkpoint: Checkpoint | None
-
-    def run(self, problem: Problem) -> tuple[Draws, Run]:
-        ascent_seed, chain_seed = np.random.SeedSequence(self.seed).spawn(2)
-        summit, checkpoint = None, self.checkpoint
-        if isinstance(self.engine, SVI):
-            ascent = problem.svi(self.engine)
-            summit = ascend(ascent, self.engine.num_steps, ascent_seed, self.bar)
-            sampler = ascent.sampler(summit.state, self.schedule)
-            checkpoint = None if summit.interrupted else checkpoint  # these are not an unbroken run's draws
-        elif isinstance(self.engine, NUTS):
-            sampler = problem.nuts(self.engine, self.schedule)
-        else:
-            sampler = problem.gibbs(self.engine, self.schedule)
-        in_order = Team(self.engine.sharded).size > 1
-        draws = run_chains(sampler, self.schedule, chain_seed, self.bar, checkpoint, in_order=in_order)
-        num_draws = next(iter(draws.values())).shape[1]
-        run = Run(
-            method=self.engine.name,
-            algorithm=sampler.algorithm,
-            reason=self.reason,
-            seed=self.seed,
-            num_chains=self.schedule.num_chains,
-            num_warmup=self.schedule.num_warmup,
-            num_draws=num_draws,
-            thinning=self.schedule.thinning,
-            interrupted=num_draws < self.schedule.num_draws or bool(summit and summit.interrupted),
-            settled=summit.settled if summit else None,
-            steps=summit.steps if summit else [],
-            bounds=summit.bounds if summit else [],
-        )
-        return draws, run

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
@@ -61,6 +62,17 @@ class Team:
     def total(self, tree: Any) -> Any:
         return jax.tree.map(lambda *parts: sum(parts), *self.gather(tree))
 
+    def add_up(self, parts: list[Array]) -> Array:
+        """Sum large arrays, one on each of this process's devices, with those of all others, onto its first device."""
+        if self.size * len(parts) == 1:
+            return parts[0]
+        mesh = Mesh(jax.devices(), (ROWS,))
+        stacked = jax.make_array_from_single_device_arrays(
+            (mesh.size, *parts[0].shape), NamedSharding(mesh, PartitionSpec(ROWS)), [part[None] for part in parts]
+        )
+        total = jax.jit(_sum, out_shardings=NamedSharding(mesh, PartitionSpec()))(stacked)
+        return jax.block_until_ready(total.addressable_data(0))  # type: ignore[no-any-return]
+
     def joined(self, tree: Any) -> Any:
         """Join every process's arrays along their first axis, whose length may differ between processes."""
         if self.size == 1:
@@ -75,3 +87,7 @@ class Team:
     def first_text(self, text: str) -> str:
         """Return the text that the first process gives."""
         return bytes(self.joined(np.frombuffer(text.encode() if self.rank == 0 else b"", np.uint8))).decode()
+
+
+def _sum(stacked: Array) -> Array:
+    return stacked.sum(0)

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from npbayes.datasets.tables import Table
+from npbayes.inference.memory import check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Ascent, Draws, Key, Sampler
 from npbayes.inference.result import STORAGE_BUDGET, Run
@@ -29,6 +30,8 @@ MOST_STEPS_FOR_GIBBS = 100_000
 _CAPS = {"gibbs": 500, "nuts": 40, "svi": 500}
 _SVI_LEVEL = 100
 _PILOT_SWEEPS = 150
+_USUAL_STATES = 16
+_BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class HMMProblem:
         if isinstance(engine, Gibbs) and engine.collapsed:
             raise ValueError("HDPHMM draws whole paths, and has no collapsed sampler; use Gibbs()")
         refuse_far_rows(self.table, self.model.component._units())
+        states = _USUAL_STATES if self.automatic else self.model.truncation
+        num_bytes = _BYTES_FOR_A_STEP_AND_STATE * len(self.starts) * states
+        check_memory(f"{len(self.starts):,} steps × {states} states", num_bytes, "fit a part of the series")
         level = _SVI_LEVEL if self.automatic and isinstance(engine, SVI) else self.model.truncation
         return replace(self, model=replace(self.model, truncation=level), engine=engine.name)
 

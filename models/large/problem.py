@@ -1,5 +1,6 @@
 """A mixture with many rows: how they are laid out for the passes, and what of them the result keeps."""
 
+import hashlib
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -37,17 +38,18 @@ _SEARCH_LEVEL = 256
 class ScalableProblem(MixtureProblem):
     """It hands over to `LargeProblem` when the rows are many or are to be sharded."""
 
-    def prepare(self, engine: Engine) -> Any:
-        prepared, is_gibbs = super().prepare(engine), isinstance(engine, Gibbs)
-        if isinstance(engine, NUTS) or not (engine.sharded or len(self.table.values) > MOST_ROWS_FOR_GIBBS):
-            return prepared
-        if isinstance(engine, SVI) and engine.batch_size and not engine.sharded:
-            return prepared
-        if is_gibbs and (getattr(engine, "collapsed", None) or prepared._has_gaussian_gaps()):
+    def _hands_over(self, engine: Engine) -> bool:
+        if isinstance(engine, Gibbs) and (engine.collapsed or self._has_gaussian_gaps()):
             if engine.sharded:
                 raise ValueError("sharded Gibbs is blocked, and takes no missing numbers; use SVI(sharded=True)")
-            return prepared
-        return LargeProblem(**vars(replace(prepared))).shared(engine)
+            return False
+        in_passes = not isinstance(engine, NUTS) and not getattr(engine, "batch_size", None)
+        return engine.sharded or (in_passes and self._num_rows > MOST_ROWS_FOR_GIBBS)
+
+    def prepare(self, engine: Engine) -> Any:
+        if not self._hands_over(engine):
+            return super().prepare(engine)
+        return LargeProblem(self.model, self.table, self.automatic).prepare(engine)
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,11 @@ class LargeProblem(MixtureProblem):
         return "svi", "the rows come in batches"
 
     def prepare(self, engine: Engine) -> Self:
-        if not isinstance(engine, SVI):
+        if self.stream and not isinstance(engine, SVI):
             raise ValueError("only SVI reads batches or a memory-mapped array; use it, or load the rows with np.array")
-        return super().prepare(engine).shared(engine)
+        return self._checked(engine)._shared(engine)
 
-    def shared(self, engine: Engine) -> Self:
+    def _shared(self, engine: Engine) -> Self:
         """Return the problem with the first process's prior, which all must have."""
         if isinstance(engine, SVI) and engine.batch_size:
             raise ValueError("batched or sharded rows are fitted in whole passes; leave out batch_size")
@@ -129,7 +131,8 @@ class LargeProblem(MixtureProblem):
         return PartialFit(model, groups, run, self.stream)
 
     def identity(self) -> Any:
-        return *super().identity(), self.stream and self.stream.num_rows
+        batches = self.stream.values(self.model.component) if self.stream else ()
+        return *super().identity(), [hashlib.sha256(values.tobytes()).hexdigest() for values in batches]
 
     @property
     def _num_rows(self) -> int:

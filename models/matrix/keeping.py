@@ -93,7 +93,9 @@ def independent_steps(draw: Callable[[Key], dict[str, Any]]) -> Steps:
 
 
 def _stored(buffer: NDArray[Any], place: int, values: NDArray[Any]) -> NDArray[Any]:
-    if len(values) > buffer.shape[1]:
-        buffer = np.pad(buffer, [(0, 0), (0, len(values) - buffer.shape[1])] + [(0, 0)] * (buffer.ndim - 2))
+    """The buffer grows for more components, and for a run that is extended."""
+    lacking = np.maximum(np.subtract((place + 1, *values.shape), buffer.shape), 0)
+    if lacking.any():
+        buffer = np.pad(buffer, [(0, more) for more in lacking])
     buffer[place, : len(values)] = values
     return buffer

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.datasets.tables import Table
+from npbayes.inference.memory import check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Key, Sampler
 from npbayes.inference.result import STORAGE_BUDGET, Groups, Run
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 MOST_ROWS_FOR_COLLAPSED = 5_000
 MOST_ROWS_FOR_GIBBS = 50_000
 _PILOT_ROWS = 1_000
+_USUAL_SLOTS = 16
+_BYTES_FOR_A_ROW_AND_SLOT = 32  # four float32 arrays in each of two chains
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class MixtureProblem:
     table: Table
     automatic: bool
     engine: str = "gibbs"
+    _advice_on_memory = "method='svi' with no batch_size works through the rows in blocks"
 
     def choose_method(self) -> tuple[str, str]:
         if len(self.table.values) > MOST_ROWS_FOR_GIBBS:
@@ -56,6 +60,14 @@ class MixtureProblem:
         return self._encoded.family.needs_64_bits
 
     def prepare(self, engine: Engine) -> Self:
+        prepared = self._checked(engine)
+        if not (isinstance(engine, Gibbs) and engine.collapsed):
+            slots = prepared.model.truncation if prepared._has_ordered_slots else _USUAL_SLOTS
+            num_bytes = _BYTES_FOR_A_ROW_AND_SLOT * self._num_rows * slots
+            check_memory(f"{self._num_rows:,} rows × {slots} clusters", num_bytes, self._advice_on_memory)
+        return prepared
+
+    def _checked(self, engine: Engine) -> Self:
         level = self.model.truncation
         if level > levels.MOST_STICKS:
             raise ValueError(

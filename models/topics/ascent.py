@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from functools import cached_property
+from itertools import count, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.team import Team
 from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, Concentrations, Evidence, expected_rate
 from npbayes.models.topics.estimate import Estimate
@@ -47,29 +49,32 @@ class Approximation(NamedTuple):
 
 @dataclass(frozen=True)
 class TopicAscent:
+    """`corpus` is this process's part. A step takes a batch from every process."""
+
     corpus: Corpus
     top_level: TopLevel
     concentrations: Concentrations
     most_topics: int
     batch_size: int | None
+    team: Team
 
     @property
     def most_steps(self) -> int:
-        return _MOST_PASSES * -(-len(self.corpus.lengths) // self._batch_size)
+        return _MOST_PASSES * self._steps_in_a_pass
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        rng, total = np.random.default_rng(key), self.corpus.num_tokens
-        state, memory = self._start(rng)
+        rng, total = np.random.default_rng(key), self._num_tokens
+        state, memory = self._shared_start(rng)
         bound, num_steps = None, 0
         for number in count():
             is_warm, eta = number < _WARM_PASSES, state.values[ETA]
-            work = Pass(state.counts, state.prior, state.values[ALPHA], eta, is_warm)
+            work = Pass(state.counts, state.prior, state.values[ALPHA], eta, is_warm, self.team)
             merges = number >= _UNREVISED_PASSES and not isinstance(self.top_level, Flat)
             pairs = _likely_pairs(state) if merges else np.zeros((0, 2), int)
             word_terms = log_marginals(state.counts, eta).sum() if bound is None else 0.0
             sums, seen = Sums(0.0, np.zeros(len(state.weights)), np.zeros(len(pairs))), 0
-            for batch in self._batches(rng):
-                size, num_steps = int(batch.sum()), num_steps + 1
+            for batch in self._pass(rng):
+                size, num_steps = int(self.team.total(int(batch.sum()))), num_steps + 1
                 seen, memory = seen + size, min(memory + size / 2, total)
                 # A step forgets as much as it adds, and less with each pass, so that the noise dies away.
                 rate = min(size / memory, 1) / max(1, number - _UNREVISED_PASSES)
@@ -99,9 +104,26 @@ class TopicAscent:
     def _batch_size(self) -> int:
         return self.batch_size or int(np.ceil(_TOKENS_IN_BATCH / self.corpus.lengths.mean()))
 
+    @cached_property
+    def _num_tokens(self) -> int:
+        return int(self.team.total(self.corpus.num_tokens))
+
+    @cached_property
+    def _steps_in_a_pass(self) -> int:
+        return int(max(self.team.gather(-(-int(np.count_nonzero(self.corpus.lengths)) // self._batch_size))))
+
+    @property
+    def _no_documents(self) -> sparse.csr_array:
+        return sparse.csr_array((0, len(self.corpus.vocabulary)), dtype=np.int64)
+
+    def _pass(self, rng: np.random.Generator) -> Iterator[sparse.csr_array]:
+        """A process whose documents run out first goes on with empty batches."""
+        turns = zip_longest(self._batches(rng), range(self._steps_in_a_pass), fillvalue=self._no_documents)
+        return (batch for batch, _ in turns)
+
     def _batches(self, rng: np.random.Generator) -> Iterator[sparse.csr_array]:
         """Shuffle the whole corpus if it is held, and each block of it if it is streamed."""
-        waiting = sparse.csr_array((0, len(self.corpus.vocabulary)), dtype=np.int64)
+        waiting = self._no_documents
         for block in self.corpus.batches():
             waiting = sparse.vstack([waiting, block[rng.permutation(np.flatnonzero(block.sum(1)))]], "csr")
             whole = waiting.shape[0] - waiting.shape[0] % self._batch_size
@@ -110,16 +132,29 @@ class TopicAscent:
         if waiting.shape[0]:
             yield waiting
 
+    def _shared_start(self, rng: np.random.Generator) -> tuple[Approximation, float]:
+        """Every process runs its own pilot, which costs no time, and all then take the first one's."""
+        state, memory = self._start(rng)
+        if self.team.size == 1:
+            return state, memory
+        own = (state.counts.toarray(), state.weights)
+        counts, weights = self.team.joined(tuple(array[: len(array) * (self.team.rank == 0)] for array in own))
+        values, left_out, memory = self.team.gather((state.values, state.left_out, memory))[0]
+        values = {name: float(value) for name, value in values.items()}
+        return Approximation(sparse.csr_array(counts), weights, values, float(left_out)), float(memory)
+
     def _start(self, rng: np.random.Generator) -> tuple[Approximation, float]:
         """Take the topics of a short Gibbs run on a sample, and of a larger one while too much mass has no topic."""
-        total = self.corpus.num_tokens
+        total = self._num_tokens
         for size in _PILOT_SIZES:
             tokens = Tokens.of(self._sample(rng, size))
             sampler = TopicGibbs(tokens, self.top_level, self.concentrations)
             pilot = sampler.run(rng.integers(2**32, size=2), int(np.clip(1e7 / len(tokens.words), 100, 500)))
             counts = tokens.word_counts(pilot.labels, len(pilot.weights))
             kept = np.argsort(-counts.sum(1), kind="stable")[: min(np.count_nonzero(counts.sum(1)), self.most_topics)]
-            unseen = pilot.rest if size < total else 0.0  # otherwise every topic that the corpus uses is here
+            unseen = (
+                pilot.rest if len(tokens.words) < total else 0.0
+            )  # otherwise every topic that the corpus uses is here
             if len(kept) == self.most_topics or not levels.binds(total, unseen):
                 break
         dropped = 1 - counts[kept].sum() / len(tokens.words)
@@ -149,7 +184,9 @@ class TopicAscent:
         num_topics, num_words = counts.shape
         word_tables = expected_tables(counts, np.full(num_topics, eta)).sum()
         values = {
-            ALPHA: improved(ALPHA, alpha, Evidence(tables.sum(), expected_rate(alpha, self.corpus.lengths))),
+            ALPHA: improved(
+                ALPHA, alpha, Evidence(tables.sum(), float(self.team.total(expected_rate(alpha, self.corpus.lengths))))
+            ),
             GAMMA: improved(GAMMA, gamma, Evidence(num_topics, expected_rate(gamma, tables.sum(keepdims=True)))),
             ETA: improved(ETA, eta, Evidence(word_tables, num_words * expected_rate(num_words * eta, counts.sum(1)))),
         }

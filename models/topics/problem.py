@@ -1,5 +1,7 @@
 """A topic model with its corpus: which engine suits it, how long that runs, and when the truncation must grow."""
 
+import warnings
+import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +13,7 @@ from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
+from npbayes.inference.team import Team
 from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.ascent import TopicAscent
 from npbayes.models.topics.averaging import Averaging
@@ -27,6 +30,8 @@ MOST_TOKENS = {"gibbs": 200_000_000, "nuts": 20_000}
 MOST_NUTS_PARAMETERS = 20_000
 MOST_SVI_PARAMETERS = 2**28
 _MOST_MERGING_STEPS = 100
+_COMMON_WORDS = 100
+_MOST_SHIFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class TopicProblem:
     corpus: Corpus
     engine: str = "gibbs"
     automatic: bool = False
+
+    @property
+    def can_shard(self) -> bool:
+        return self.engine == "svi"
 
     def choose_method(self) -> tuple[str, str]:
         if self.corpus.num_tokens > MOST_TOKENS_FOR_AUTO_GIBBS:
@@ -86,7 +95,10 @@ class TopicProblem:
 
     def svi(self, options: SVI) -> TopicAscent:
         most_topics = self.model._top_level.size or self._cap
-        return TopicAscent(self.corpus, self.model._top_level, self._concentrations, most_topics, options.batch_size)
+        _check_parts_agree(self.corpus, team := Team(options.sharded))
+        return TopicAscent(
+            self.corpus, self.model._top_level, self._concentrations, most_topics, options.batch_size, team
+        )
 
     def enlarged(self, draws: Draws) -> "TopicProblem | None":
         if not (self.engine == "nuts" and self.automatic and self.model.truncation < self._cap):
@@ -133,3 +145,18 @@ class TopicProblem:
 
     def _sufficient(self, draws: Draws) -> int:
         return levels.sufficient(self.corpus.num_tokens, draws["num_topics"], draws[GAMMA])
+
+
+def _check_parts_agree(corpus: Corpus, team: Team) -> None:
+    """The topics start from the first process's documents, so those should be like the rest."""
+    if team.size == 1:
+        return
+    if len(np.unique(team.gather(zlib.crc32(repr(corpus.vocabulary.tolist()).encode())))) > 1:
+        raise ValueError("the processes' corpora have different words; give all of them the same vocabulary=")
+    parts = np.array(team.gather(corpus.frequencies))
+    common = parts[:, np.argsort(-parts.sum(0))[:_COMMON_WORDS]]
+    if np.abs(common[0] / max(common[0].sum(), 1) - common.sum(0) / common.sum()).sum() / 2 > _MOST_SHIFT:
+        warnings.warn(
+            "the first process's documents are unlike the others, so topics may be missed; deal them out at random",
+            stacklevel=1,
+        )

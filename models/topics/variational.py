@@ -5,6 +5,7 @@ concentrations are points (Bryant and Sudderth 2012). A topic's natural paramete
 """
 
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jax.scipy.special import digamma, entr, xlogy
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from npbayes.inference.team import Team
 from npbayes.models.topics.merging import Pairs, document_gains, log_rising_sums
 from npbayes.models.topics.shares import LEAST_ODDS, Chunk, chunks, padded
 
@@ -41,26 +43,28 @@ class Pass:
     latter all but forbid a word to enter a new topic. The bound holds either way.
     """
 
-    def __init__(self, counts: sparse.csr_array, prior: NDArray[Any], alpha: float, eta: float, is_warm: bool) -> None:
-        self.counts, self._prior, self._alpha, self._eta, self._is_warm = (
-            padded(counts.toarray().T),
-            prior,
-            alpha,
-            eta,
-            is_warm,
-        )
-        self.seen = padded(np.zeros(counts.shape[::-1]))
+    def __init__(
+        self, counts: sparse.csr_array, prior: NDArray[Any], alpha: float, eta: float, is_warm: bool, team: Team
+    ) -> None:
+        self._prior, self._alpha, self._eta, self._is_warm, self._team = prior, alpha, eta, is_warm, team
+        self.counts, self.seen = padded(counts.toarray().T), padded(np.zeros(counts.shape[::-1]))
         self._padded_prior = padded(np.maximum(prior, LEAST_ODDS))
 
     def step(self, batch: sparse.csr_array, pairs: Pairs, scale: float, rate: float) -> Sums:
-        """Move by `rate` towards the counts of a corpus that is this batch `scale` times over."""
-        table, found = _likelihoods(self.counts, self._padded_prior, self._eta, self._is_warm)
+        """Move by `rate` towards the counts of a corpus that is all processes' batches `scale` times over."""
+        table, nothing = _likelihoods(self.counts, self._padded_prior, self._eta, self._is_warm)
         fixed_pairs, parts = np.pad(pairs, ((0, NUM_PAIRS - len(pairs)), (0, 0))).astype(np.int32), []
-        for chunk, size in chunks(batch):
-            found, *rest = _add_chunk(found, chunk, table, self._padded_prior, fixed_pairs)
+        devices = list(self._team.mesh.devices)
+        given = [jax.device_put((table, self._padded_prior, fixed_pairs), device) for device in devices]
+        found = [jax.device_put(nothing, device) for device in devices]
+        for (chunk, size), turn in zip(chunks(batch), cycle(range(len(devices)))):
+            found[turn], *rest = _add_chunk(found[turn], chunk, *given[turn])
             parts.append((size, *rest))
-        self.counts, self.seen = _stepped(self.counts, self.seen, found, scale, rate)
+        self.counts, self.seen = _stepped(self.counts, self.seen, self._team.add_up(found), scale, rate)
+        nothing = Sums(0.0, np.zeros(len(self._prior)), np.zeros(len(pairs)))
+        return Sums(*self._team.total(self._sums(batch, pairs, parts) if parts else nothing))
 
+    def _sums(self, batch: sparse.csr_array, pairs: Pairs, parts: list[Any]) -> Sums:
         tokens = np.concatenate([np.asarray(part[1])[: part[0], : len(self._prior)] for part in parts], dtype=float).T
         entropy, lost = (np.sum([np.asarray(part[i], float) for part in parts], 0) for i in (2, 3))
         by_topic = without_dust(tokens)

@@ -14,7 +14,7 @@ from scipy.special import beta, poch
 from tqdm import tqdm
 
 import npbayes as npb
-from npbayes.inference.chains import run_chains
+from npbayes.inference.chains import Runner
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import Sampler
 
@@ -86,9 +86,8 @@ def drawn(target, method):
     engine = npb.Gibbs(sweeps_per_draw=1) if method == "gibbs" else npb.NUTS(target_accept_prob=0.9)
     schedule = Schedule(2, 300, 5000 if method == "gibbs" else 2500, 1)
     sampler = getattr(MODELS[target]._bind(COUNTS).prepare(engine), method)(engine, schedule)
-    return events(
-        run_chains(Labelling(sampler.kernel), schedule, np.random.SeedSequence(0), tqdm(disable=True))["labels"]
-    )
+    runner = Runner(Labelling(sampler.kernel), np.random.SeedSequence(0).spawn(2))
+    return events(runner.run(schedule, runner.restore(None), tqdm(disable=True), None)["labels"])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from scipy.special import digamma, gammaln, softmax, xlogy
 
 import npbayes as npb
 from npbayes.datasets import corpus
+from npbayes.inference.team import Team
 from npbayes.models.topics import ascent, variational
 from npbayes.models.topics.merging import log_marginals, word_gains
 
@@ -39,7 +40,7 @@ def test_the_bound_and_a_merges_gain_match_a_direct_calculation(monkeypatch):
         chances = softmax(digamma(shares)[:, None] + logs.T, -1)
         shares = prior + np.einsum("dw,dwk->dk", counts, chances)
 
-    work, pairs = variational.Pass(sparse.csr_array(start), prior, prior.sum(), eta, False), np.array([[0, 1]])
+    work, pairs = variational.Pass(sparse.csr_array(start), prior, prior.sum(), eta, False, Team()), np.array([[0, 1]])
     sums = work.step(sparse.csr_array(counts), pairs, 1.0, 1.0)
     variational._add_chunk.clear_cache()
     seen, bound = variational.without_dust(np.asarray(work.counts).T[:3]), direct_bound(counts, chances, prior, eta)

@@ -1,0 +1,28 @@
+"""Refusing a fit that this machine's memory cannot hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import psutil
+
+from npbayes.inference.options import Schedule
+
+_BYTES_OF_AN_ARRAY = 200  # what Python spends on one, however small
+_BYTES_OF_A_KEY = 16
+_COPIES_OF_A_DRAW = 2  # as it was recorded, and stacked with the others
+
+
+def check_memory(what: str, num_bytes: float, instead: str) -> None:
+    if num_bytes > (total := psutil.virtual_memory().total):
+        size, limit = num_bytes / 2**30, total / 2**30
+        raise ValueError(f"{what} would take about {size:,.1f} GiB, and this machine has {limit:.1f} GiB; {instead}")
+
+
+def check_draws(schedule: Schedule, draw: Mapping[str, Any]) -> None:
+    """Refuse a run whose draws, if all are like this one, would not fit."""
+    each = sum(_BYTES_OF_AN_ARRAY + _COPIES_OF_A_DRAW * np.asarray(values).nbytes for values in draw.values())
+    num_bytes = schedule.num_chains * (schedule.num_draws * each + schedule.num_steps * _BYTES_OF_A_KEY)
+    thinning = schedule.thinning * int(np.ceil(4 * num_bytes / psutil.virtual_memory().total))
+    advice = f"keep fewer, with thinning={thinning:,} or a smaller num_samples"
+    check_memory(f"{schedule.num_chains:,} chains of {schedule.num_draws:,} draws", num_bytes, advice)

@@ -9,13 +9,15 @@ import jax
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+
 
 def quick_jit(function: Callable[P, T], static_argnames: Any = ()) -> Callable[P, T]:
     """Act as `jax.jit`, with fewer of LLVM's passes on a CPU. JAX refuses such a function inside another traced one."""
 
     @cache  # at the first call, since asking for the back end starts it, and that must follow `jax.distributed`
     def compiled() -> Any:
-        options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+        options = _FEWER_PASSES if jax.default_backend() == "cpu" else None
         return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
 
     @wraps(function)

@@ -13,6 +13,7 @@ from jax import Array
 from scipy import special
 
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.priors.compiling import quick_jit
 from npbayes.priors.components.units import Floats
 
 LEAST_WEIGHT = 1e-200
@@ -115,7 +116,7 @@ def _draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> Floats:
     return np.asarray(gammas / gammas.sum(-1, keepdims=True))
 
 
-@jax.jit
+@quick_jit
 def update_concentrations(
     key: Array | None, hyperparameters: Hyperparameters, position: Array, cells: Cells
 ) -> tuple[Array, dict[str, Array]]:

@@ -17,6 +17,7 @@ from npbayes.models.mixture import collapsed_loop as loop
 from npbayes.models.mixture.collapsed_rows import loop_rows
 from npbayes.models.mixture.split_merge import Partition
 from npbayes.models.mixture.target import Target, is_by_cluster, scattered_start, slots_for, trimmed
+from npbayes.priors.compiling import quick_jit
 from npbayes.priors.components.units import Units
 
 SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
@@ -24,7 +25,6 @@ SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 _SETTLING = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
 _MOST_FIRST_CLUSTERS = 24
 _ELEMENTS_AT_ONCE = 2**21
-_QUICK_COMPILING = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
 class State(NamedTuple):
@@ -151,7 +151,7 @@ class CollapsedGibbs(Sampler):
         return 1 if self._has_gaps else int(np.clip(_ELEMENTS_AT_ONCE // elements, 1, 100))
 
 
-@partial(jax.jit, static_argnames=("num_slots", "tied_root"))
+@partial(quick_jit, static_argnames=("num_slots", "tied_root"))
 def _draw_shared(
     key: Key, target: Target, labels: Array, position: Array, num_slots: int, tied_root: str | None
 ) -> tuple[Array, Array, Array]:
@@ -163,15 +163,14 @@ def _draw_shared(
     return position, jnp.array([law.concentration, law.discount]), root
 
 
-@partial(jax.jit, static_argnames="num_slots")
+@partial(quick_jit, static_argnames="num_slots")
 def _refilled(key: Key, target: Target, labels: Array, position: Array, num_slots: int) -> tuple[Array, Any]:
     state = blocked.State(Partition(labels, target.family.summarise(target.x, labels, num_slots)), position)
     state = blocked.reassign_rows(jax.random.fold_in(jnp.flip(key), 1), target, state)
     return state.partition.labels, state.filled
 
 
-# On small data this takes longer to compile than to run, and LLVM's costlier passes gain it nothing.
-@partial(jax.jit, static_argnames="num_slots", compiler_options=_QUICK_COMPILING)
+@partial(quick_jit, static_argnames="num_slots")
 def _draw_the_rest(keys: Array, target: Target, labels: Array, positions: Array, num_slots: int) -> dict[str, Array]:
     def complete(key: Array, labels: Array, position: Array) -> dict[str, Array]:
         weight_key, atom_key = jax.random.split(key)

@@ -22,6 +22,7 @@ from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, Schedule
 from npbayes.inference.protocol import Foothold, Key, Sampler
 from npbayes.models.species.laws import Spectrum
+from npbayes.priors.compiling import quick_jit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,7 +57,7 @@ class Target(NamedTuple):
 
 
 @_in_64_bits
-@jax.jit
+@quick_jit
 def _slice_steps(key: Key, target: Target, position: Array, num_steps: int) -> Any:
     def step(turn: Array, position: Array) -> Array:
         return target.hyperparameters.update(jax.random.fold_in(key, turn), position, target.log_likelihood)

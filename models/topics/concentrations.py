@@ -17,6 +17,7 @@ from numpyro.distributions import biject_to
 from scipy.special import digamma
 
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.priors.compiling import quick_jit
 
 ALPHA, GAMMA, ETA = NAMES = ("concentration", "top_concentration", "word_concentration")
 _NUM_IMPROVEMENTS = 5
@@ -72,7 +73,7 @@ class Concentrations:
         return Hyperparameters({}, {"value": self.hyperparameters.priors[name]})
 
 
-@jax.jit
+@quick_jit
 def _moved(key: Array | None, alone: Hyperparameters, value: Array, power: Array, rate: Array) -> Array:
     """Take an exact step, or climb if there is no key."""
 

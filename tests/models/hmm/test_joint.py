@@ -91,8 +91,8 @@ def test_a_row_total_without_its_stickiness_is_caught(monkeypatch):
 
     original = transitions.Cells.log_probability
     monkeypatch.setattr(transitions.Cells, "log_probability", faulty)
-    transitions.update_concentrations.clear_cache()
+    jax.clear_caches()
     try:
         assert not verdict(None, gibbs.SWEEP[1:])
     finally:
-        transitions.update_concentrations.clear_cache()
+        jax.clear_caches()

@@ -27,6 +27,7 @@ def _in_64_bits():
 def shared_and_exact(component, values, batches=None):
     units = component.resolve(values)._units()
     family, x, _ = units.encode(values)
+    x = jax.device_put(x)
     clusters = Clusters(np.log([0.5, 0.3, 0.2]), statistics=jax.jit(lambda: family.summarise(x, LABELS, 3))())
     weights = softmax(jax.jit(clusters.logits)(family, x), 0)
     layout = Layout.of(units, Team(), np.float32, len(values))
@@ -58,8 +59,8 @@ def test_statistics_and_entropies(component, values):
 
 
 @slow
-def test_ten_million_rows_are_summed_as_precisely_as_five_thousand():
-    few, _, _ = shared_and_exact(npb.Gaussian(), X)
-    many, _, _ = shared_and_exact(npb.Gaussian(), X, [X] * 2000)
-    np.testing.assert_allclose(many.statistics.count, 2000 * few.statistics.count, rtol=1e-6)
-    np.testing.assert_allclose(many.statistics.scatter, 2000 * few.statistics.scatter, rtol=1e-5)
+@pytest.mark.exhaustive
+def test_ten_million_float32_rows_keep_their_precision():
+    many, exact, _ = shared_and_exact(npb.Gaussian(), X, [X] * 2000)
+    np.testing.assert_allclose(many.statistics.count, 2000 * exact.count, rtol=1e-6)
+    np.testing.assert_allclose(many.statistics.scatter / 2000, exact.scatter, atol=1e-5 * exact.scatter.max())

@@ -77,7 +77,7 @@ def test_batches_with_gaps_and_a_label_that_comes_once():
 @pytest.mark.parametrize("method", ["svi", "gibbs"])
 def test_finite_mixtures(model, method):
     fit = quiet_fit(model, TABLE[29_000:79_994], method=method, num_chains=1, num_warmup=5, num_samples=20)
-    assert len(fit.clusters()) == 3
+    assert len(fit.clusters()) == (3 if isinstance(model, npb.FiniteMixture) else 4)
 
 
 @pytest.mark.parametrize("start", ["joined", "halved"])

@@ -2,9 +2,11 @@
 
 from npbayes.models.factors.definitions import InfiniteFactorAnalysis, ShrinkageSVD
 from npbayes.models.features.definitions import IBPFactorAnalysis, IBPFeatures
+from npbayes.models.gp.definitions import GPClassification, GPRegression
 from npbayes.models.grouped.definition import HDPMixture
 from npbayes.models.mixture.definitions import DPMixture, PitmanYorMixture
 from npbayes.models.mixture.finite import FiniteMixture, MixtureOfFiniteMixtures
+from npbayes.models.polya.definition import PolyaTree
 from npbayes.models.regression.definition import DPRegression
 from npbayes.models.species.definition import PitmanYorSpecies
 from npbayes.models.topics.definitions import HDPLDA, LDA
@@ -15,6 +17,8 @@ __all__ = [
     "DPMixture",
     "DPRegression",
     "FiniteMixture",
+    "GPClassification",
+    "GPRegression",
     "HDPMixture",
     "IBPFactorAnalysis",
     "IBPFeatures",
@@ -22,5 +26,6 @@ __all__ = [
     "MixtureOfFiniteMixtures",
     "PitmanYorMixture",
     "PitmanYorSpecies",
+    "PolyaTree",
     "ShrinkageSVD",
 ]

@@ -13,6 +13,9 @@ from npbayes.priors.counts import (
 from npbayes.priors.dependent import dependent_sticks, hdp_weights
 from npbayes.priors.dirichlet_process import DirichletProcess
 from npbayes.priors.features import beta_bernoulli, ibp_sticks, log_odds
+from npbayes.priors.gaussian_process import gaussian_process
+from npbayes.priors.kernels import Linear, Matern, Periodic, SquaredExponential
+from npbayes.priors.polya import polya_tree
 from npbayes.priors.restaurant import ChineseRestaurantProcess
 from npbayes.priors.shrinkage import cumulative_shrinkage_loadings, multiplicative_gamma_scales
 from npbayes.priors.sticks import stick_breaking
@@ -21,6 +24,10 @@ __all__ = [
     "ChineseRestaurantProcess",
     "DirichletProcess",
     "IndianBuffetProcess",
+    "Linear",
+    "Matern",
+    "Periodic",
+    "SquaredExponential",
     "beta_bernoulli",
     "concentration_for_clusters",
     "concentration_for_features",
@@ -28,12 +35,14 @@ __all__ = [
     "dependent_sticks",
     "expected_num_clusters",
     "expected_num_features",
+    "gaussian_process",
     "hdp_weights",
     "ibp_sticks",
     "log_odds",
     "multiplicative_gamma_scales",
     "num_clusters_pmf",
     "num_features_pmf",
+    "polya_tree",
     "stick_breaking",
     "truncation_for",
 ]

@@ -14,6 +14,8 @@ from npbayes.models import (
     DPMixture,
     DPRegression,
     FiniteMixture,
+    GPClassification,
+    GPRegression,
     HDPMixture,
     IBPFactorAnalysis,
     IBPFeatures,
@@ -21,6 +23,7 @@ from npbayes.models import (
     MixtureOfFiniteMixtures,
     PitmanYorMixture,
     PitmanYorSpecies,
+    PolyaTree,
     ShrinkageSVD,
 )
 from npbayes.priors.components.columns import Columns
@@ -44,6 +47,8 @@ __all__ = [
     "DiagnosticWarning",
     "FiniteMixture",
     "Fit",
+    "GPClassification",
+    "GPRegression",
     "Gaussian",
     "Gibbs",
     "HDPMixture",
@@ -55,6 +60,7 @@ __all__ = [
     "PitmanYorMixture",
     "PitmanYorSpecies",
     "Poisson",
+    "PolyaTree",
     "ShrinkageSVD",
     "datasets",
     "fit",

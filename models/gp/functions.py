@@ -1,0 +1,153 @@
+"""The posterior over functions, draw by draw, and the mixtures of normals that it gives at a point.
+
+A Python loop runs over the draws, since a batch of factorisations can hang the CPU's thread pool.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax import Array
+from scipy.special import expit, logsumexp, ndtr, ndtri
+
+from npbayes.inference.intervals import blocks, spread_evenly
+from npbayes.inference.result import draws_dataset
+from npbayes.inference.serialization import coordinate
+from npbayes.models.gp.process import Process
+from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
+from npbayes.priors.components.units import Floats
+
+_PREDICTION_COST = 1e10
+_FEWEST_DRAWS, _MOST_DRAWS = 50, 500
+_NUM_CHECKED_DRAWS = 20
+_BISECTIONS = 24
+_WIDEST_FOR_HERMITE = 1.5
+_LOGISTIC_GRID = np.arange(-24.0, 24.5, 0.75)
+
+
+def flattened(draws: Any) -> Any:
+    return draws.reshape(-1, *draws.shape[2:])
+
+
+def hyperparameter_group(process: Process, values: Mapping[str, Any], shape: Any, columns: pd.Index) -> xr.Dataset:
+    """Make a group from flattened draws. Length scales for several inputs carry those inputs' names."""
+    used = {f"{prefix}length_scale": list(term.columns) for prefix, term in process.kernel._named_terms()}
+    variables, coords = {}, {}
+    for name, draws in values.items():
+        dims = []
+        if draws.ndim > 1:
+            dims = ["input" if used[name] == list(range(len(columns))) else f"{name}_input"]
+            coords[dims[0]] = coordinate(columns[used[name]])
+        variables[name] = (dims, np.array(draws).reshape(*shape, *draws.shape[1:]))
+    return draws_dataset(variables, **coords)
+
+
+class Mixture(NamedTuple):
+    """Equal mixtures of normals, with the components along the first axis."""
+
+    means: Floats
+    scales: Floats
+
+    def log_density(self, values: Floats) -> Floats:
+        each = -(((values - self.means) / self.scales) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * self.scales)
+        return np.asarray(logsumexp(each, 0) - np.log(len(each)))
+
+    def quantile(self, level: float) -> Floats:
+        own = self.means + self.scales * ndtri(level)
+        low, high = own.min(0), own.max(0)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            below = ndtr((middle - self.means) / self.scales).mean(0) < level
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return np.asarray((low + high) / 2)
+
+    def chance(self) -> Floats:
+        """Return the mean of the logistic function, by quadrature over whichever of it and the normal is narrower."""
+        found = sum(w * expit(self.means + self.scales * node) for node, w in zip(NODES, NODE_WEIGHTS, strict=True))
+        found, wide = np.asarray(found), self.scales > _WIDEST_FOR_HERMITE
+        means, scales, density = self.means[wide], self.scales[wide], expit(_LOGISTIC_GRID) * expit(-_LOGISTIC_GRID)
+        terms = (w * ndtr((means + node) / scales) for node, w in zip(_LOGISTIC_GRID, density, strict=True))
+        found[wide] = sum(terms) / density.sum()
+        return np.asarray(found.mean(0))
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(function: Callable[..., Any], target: Target, draw: dict[str, Array], *args: Any) -> Any:
+    return function(target.at(draw), draw.get("weights"), *args)
+
+
+def _moments(target: Target, weights: Any, x: Array) -> Array:
+    mean, variance = target.conditional(weights).moments(x)
+    return jnp.stack([mean, jnp.sqrt(variance + 1e-300)])
+
+
+def _path(target: Target, weights: Any, x: Array, key: Array) -> Array:
+    return target.conditional(weights).draw(key, x)
+
+
+def _path_at_rows(target: Target, weights: Any, key: Array) -> Array:
+    return target.conditional(weights).draw(key, target.x, within_basis=target.centres is not None)
+
+
+@dataclass(frozen=True)
+class Functions:
+    """A target with flattened draws of its learned hyperparameters, and of a classifier's weights."""
+
+    target: Target
+    draws: dict[str, Any]
+    num_draws: int
+
+    @classmethod
+    def of(cls, target: Target, draws: Mapping[str, Any]) -> "Functions":
+        kept = {name: flattened(draws[name]) for name in (*target.process.priors, "weights") if name in draws}
+        return cls(target, kept, len(flattened(next(iter(draws.values())))))
+
+    def noise_scales(self, draws: Any) -> Floats:
+        scales = self.draws.get("noise_scale", self.target.process.noise_scale)
+        return np.asarray(np.broadcast_to(scales, self.num_draws)[draws, None])
+
+    def marginals(self, x: Floats, *, noisy: bool = False, most: int = _MOST_DRAWS) -> Iterator[tuple[slice, Mixture]]:
+        """Yield the law of the function, or of a `noisy` outcome, at one block of points after another."""
+        affordable = _MOST_DRAWS if "weights" in self.draws else _PREDICTION_COST / self.target.cost
+        draws = self._spread(min(most, int(np.clip(affordable, _FEWEST_DRAWS, _MOST_DRAWS))))
+        width = len(self.target.x if self.target.centres is None else self.target.centres)
+        for block in blocks(len(x), max(len(draws), width)):
+            means, scales = self._each(_moments, draws, x[block]).swapaxes(0, 1)
+            yield block, Mixture(means, np.hypot(scales, self.noise_scales(draws)) if noisy else scales)
+
+    def paths(self, rng: np.random.Generator, draws: Any, x: Floats | None = None) -> Floats:
+        """Draw a function for each of the `draws`, at `x` or at the fitted rows."""
+        keys = rng.integers(2**32, size=(len(draws), 2), dtype=np.uint32)
+        return self._each(_path_at_rows, draws, keys=keys) if x is None else self._each(_path, draws, x, keys=keys)
+
+    def outcomes(self, rng: np.random.Generator, draws: Any, f: Floats) -> Floats:
+        if self.target.process.classifies:
+            return (rng.random(f.shape) < expit(f)).astype(float)
+        return rng.normal(f, self.noise_scales(draws))
+
+    def pointwise(self) -> Floats:
+        found = self._each(Target.pointwise, self._spread(self.num_draws))
+        return np.broadcast_to(found, (self.num_draws, found.shape[1])).copy()
+
+    def left_out_share(self) -> float:
+        """Return the share of the function's posterior variance, over the rows, that lies outside the basis."""
+        left_out, total = self._each(Target.variances, self._spread(_NUM_CHECKED_DRAWS)).T
+        return float(np.mean(left_out / total))
+
+    def _spread(self, most: int) -> Any:
+        return spread_evenly(self.num_draws, most if self.draws else 1)
+
+    def _each(self, function: Callable[..., Any], draws: Any, *args: Any, keys: Any = None) -> Floats:
+        with jax.enable_x64(True):
+            target, args = jax.device_put((self.target, args))
+            found = []
+            for turn, draw in enumerate(draws):
+                values, key = {name: v[draw] for name, v in self.draws.items()}, () if keys is None else (keys[turn],)
+                found.append(np.asarray(_apply(function, target, values, *args, *key)))
+        return np.array(found)

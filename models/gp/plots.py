@@ -1,0 +1,56 @@
+"""The picture of a fitted Gaussian process, one input at a time."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from npbayes.datasets.tables import positions_of
+from npbayes.inference.style import COLOURS, finish
+from npbayes.priors.components.units import Floats
+
+_MOST_PANELS, _PANELS_ACROSS = 6, 3
+_MOST_DOTS = 5000
+
+
+def plot(fit: Any, columns: Any, ax: Axes | None) -> Figure:
+    places = positions_of(columns, fit._data.x.columns)[: _MOST_PANELS if columns is None else None]
+    if not len(places) or (ax is not None and len(places) > 1):
+        raise ValueError("columns must name at least one input, and just one if ax is given")
+    axes = _panels(len(places)) if ax is None else [ax]
+    for place, panel in zip(places, axes, strict=True):
+        _panel(fit, place, panel)
+    axes[0].legend(frameon=False, fontsize="small")
+    return axes[0].figure  # type: ignore[return-value]
+
+
+def _panels(count: int) -> list[Axes]:
+    across, down = min(count, _PANELS_ACROSS), -(-count // _PANELS_ACROSS)
+    figure = plt.figure(figsize=(7, 4.2) if count == 1 else (4 * across, 3.5 * down), layout="constrained")
+    first = figure.add_subplot(down, across, 1)
+    return [first, *(figure.add_subplot(down, across, place + 1, sharey=first) for place in range(1, count))]
+
+
+def _panel(fit: Any, place: int, ax: Axes) -> None:
+    data, x = fit._data, fit._data.x.values[:, place]
+    rows = np.tile(np.median(data.x.values, 0), (600 if len(data.x.columns) == 1 else 100, 1))
+    rows[:, place] = grid = np.linspace(x.min(), x.max(), len(rows))
+    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
+    if data.classes is None:
+        _band(ax, grid, fit.predict(rows, 0.9), 0.15, "90% of new rows")
+        found, outcome = fit.curve(rows, 0.9), data.name
+        ax.scatter(x[shown], data.y[shown], float(np.clip(2000 / len(x), 2, 14)), "0.3", linewidths=0, label="data")
+    else:
+        found = [table.iloc[:, 1] for table in fit.predict_proba(rows, 0.9)]
+        outcome = f"probability that {data.name} is {data.classes[1]}"
+        ax.plot(x[shown], 1.06 * data.y[shown] - 0.03, "|", color="0.3", alpha=0.5, label="data")
+    _band(ax, grid, found, 0.35, "90% band of the curve")
+    ax.plot(grid, found[0], color=COLOURS[0], linewidth=1.2, label="mean")
+    name, title = data.x.columns[place], "Posterior curve" + ", others at their medians" * (len(data.x.columns) > 1)
+    finish(ax, title, name if isinstance(name, str) else f"column {name}", outcome)
+
+
+def _band(ax: Axes, grid: Floats, found: Any, alpha: float, label: str) -> None:
+    ax.fill_between(grid, found[1], found[2], color=COLOURS[0], alpha=alpha, linewidth=0, label=label)

@@ -1,0 +1,89 @@
+"""A Gaussian process's hyperparameters: by name, as NumPyro sites, and as one unconstrained vector."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpyro.distributions import Distribution, biject_to
+
+from npbayes.inference.serialization import encode
+from npbayes.priors.kernel_algebra import Kernel, Sum
+
+
+class Process(NamedTuple):
+    """A kernel, a constant mean that is Normal(`level`, `level_scale`), and for regression the noise's scale.
+
+    The mean is integrated out, by adding its variance to the kernel's.
+    """
+
+    kernel: Kernel
+    level: Any
+    level_scale: Any
+    noise_scale: Any
+
+    @property
+    def classifies(self) -> bool:
+        return self.noise_scale is None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.kernel._parameters() | ({} if self.classifies else {"noise_scale": self.noise_scale})
+
+    @property
+    def priors(self) -> dict[str, Distribution]:
+        return {name: value for name, value in self.parameters.items() if isinstance(value, Distribution)}
+
+    def at(self, values: Mapping[str, Any]) -> "Process":
+        return self._replace(kernel=self.kernel._at(values), noise_scale=values.get("noise_scale", self.noise_scale))
+
+    def sample(self) -> dict[str, Any]:
+        return {name: numpyro.sample(name, prior.to_event()) for name, prior in self.priors.items()}
+
+    def covariance(self, a: Any, b: Any) -> Array:
+        return self.kernel._matrix(a, b) + jnp.square(self.level_scale)
+
+    def variance(self, x: Any) -> Array:
+        return self.kernel._between(x, x) + jnp.square(self.level_scale)
+
+    @property
+    def coordinates(self) -> list[str]:
+        """The hyperparameter to which each element of a position belongs."""
+        return [name for name, prior in self.priors.items() for _ in range(int(np.prod(prior.shape())))]
+
+    def unpack(self, position: Array) -> tuple[dict[str, Array], Array]:
+        """Return the learned values, and the position's log prior density."""
+        values, log_prior, names = {}, jnp.zeros(()), self.coordinates
+        for name, prior in self.priors.items():
+            first, transform = names.index(name), biject_to(prior.support)
+            own = position[first : first + names.count(name)].reshape(prior.shape())
+            values[name] = transform(own)
+            log_prior += jnp.sum(prior.log_prob(values[name]) + transform.log_abs_det_jacobian(own, values[name]))
+        return values, log_prior
+
+    def pack(self, values: Mapping[str, Any]) -> Array:
+        parts = [biject_to(prior.support).inv(values[name]).ravel() for name, prior in self.priors.items()]
+        return jnp.concatenate([jnp.zeros(0), *parts])
+
+    def relabelled(self, draws: Mapping[str, Any]) -> dict[str, Any]:
+        """Put the longest length scale first among summands with the same prior, which nothing else tells apart.
+
+        The arrays have the draws along their first axis.
+        """
+        ordered, twins = dict(draws), dict[str, list[str]]()
+        for prefix, term in self.kernel._named_terms():
+            if any(term is part for part in _summands(self.kernel)) and f"{prefix}length_scale" in draws:
+                twins.setdefault(str(encode(term)), []).append(prefix)
+        for prefixes in (prefixes for prefixes in twins.values() if len(prefixes) > 1):
+            lengths = np.stack([draws[f"{prefix}length_scale"] for prefix in prefixes])
+            order = np.argsort(-np.log(lengths).reshape(*lengths.shape[:2], -1).sum(-1), 0)
+            for name in (name.removeprefix(prefixes[0]) for name in draws if name.startswith(prefixes[0])):
+                stacked = np.stack([draws[prefix + name] for prefix in prefixes])[order, np.arange(order.shape[1])]
+                ordered |= {prefix + name: own for prefix, own in zip(prefixes, stacked, strict=True)}
+        return ordered
+
+
+def _summands(kernel: Kernel) -> list[Kernel]:
+    return _summands(kernel.left) + _summands(kernel.right) if isinstance(kernel, Sum) else [kernel]

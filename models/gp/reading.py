@@ -1,0 +1,73 @@
+"""Users' inputs and outcomes as checked arrays, and as the groups of a saved fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from npbayes.datasets.labels import codes_of, labels_of
+from npbayes.datasets.tables import Table, by_position, numbers_of, read_table
+from npbayes.inference.result import Groups
+from npbayes.inference.serialization import coordinate, decode_index, encode_index
+from npbayes.priors.components.units import Floats
+
+
+@dataclass(frozen=True)
+class Data:
+    """Inputs and an outcome. With `classes`, `y` holds their positions, 0 and 1."""
+
+    x: Table
+    y: Floats
+    name: str
+    classes: pd.Index | None
+
+    @classmethod
+    def read(cls, x: Any, y: Any, *, classifies: bool) -> "Data":
+        if y is None:
+            raise TypeError("a Gaussian process is fitted to inputs and an outcome, as in fit(GPRegression(), x, y)")
+        table = read_table(x, "x")
+        outcome = by_position(y, table.rows, "y")
+        name = outcome.name if isinstance(outcome.name, str) else "y"
+        classes = _classes_of(outcome).rename(name) if classifies else None
+        return cls(table, outcomes(outcome, classes), name, classes)
+
+    @classmethod
+    def of_groups(cls, groups: Groups) -> "Data":
+        inputs, observed = groups["constant_data"], groups["observed_data"]
+        rows, columns = (decode_index(inputs.attrs[name]) for name in ("rows", "columns"))
+        classes = decode_index(observed.attrs["classes"]) if "classes" in observed.attrs else None
+        table = Table(inputs["x"].values, rows, columns, len(columns) == 1)
+        return cls(table, observed["y"].values, observed.attrs["outcome"], classes)
+
+    def groups(self) -> Groups:
+        rows, labels = (
+            coordinate(self.x.rows),
+            {"rows": encode_index(self.x.rows), "columns": encode_index(self.x.columns)},
+        )
+        about = {"outcome": self.name} | ({} if self.classes is None else {"classes": encode_index(self.classes)})
+        inputs = xr.Dataset(
+            {"x": (("row", "input"), self.x.values)}, {"row": rows, "input": coordinate(self.x.columns)}, labels
+        )
+        return {"constant_data": inputs, "observed_data": xr.Dataset({"y": ("row", self.y)}, {"row": rows}, about)}
+
+
+def _classes_of(outcome: pd.Series) -> pd.Index:
+    classes = labels_of(outcome, "y").remove_unused_categories().categories.tolist()
+    if classes in ([0], [1]):
+        classes = [type(classes[0])(0), type(classes[0])(1)]
+    if len(classes) != 2:
+        advice = "; for more use DPRegression, or one class against the rest" * (len(classes) > 2)
+        raise ValueError(f"y must hold two classes, and it holds {len(classes):,}{advice}")
+    return pd.Index(classes)
+
+
+def outcomes(outcome: pd.Series, classes: pd.Index | None) -> Floats:
+    """Return numbers, or positions among the classes. Missing outcomes are refused."""
+    if classes is not None:
+        codes, unknown = codes_of(labels_of(outcome, "y"), classes.tolist())
+        if unknown:
+            raise ValueError(f"y holds {unknown[0]!r}, and the fitted classes are {classes.tolist()}")
+        outcome = pd.Series(codes, outcome.index)
+    return np.asarray(numbers_of(outcome, "y", gaps=False))

@@ -1,0 +1,1 @@
+"""The Pólya tree: the density of one variable."""

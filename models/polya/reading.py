@@ -1,0 +1,76 @@
+"""From a column of numbers to cells of a tree: the default base, rounding, and the refusals."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+from npbayes.datasets.tables import read_table
+from npbayes.priors.components.units import Floats
+from npbayes.priors.polya import ends_of, quantile_of, under_base
+
+_under_base, _quantile_of = jax.jit(under_base), jax.jit(quantile_of)
+
+
+def read_values(data: Any, argument: str) -> pd.Series:
+    table = read_table(data, argument)
+    if len(table.columns) > 1:
+        raise ValueError(
+            f"a Pólya tree describes one variable, and {argument} has {len(table.columns)} columns; "
+            "pick one, or use DPMixture"
+        )
+    return pd.Series(table.values[:, 0], table.rows, name=table.columns[0])
+
+
+def locate(base: dist.Distribution, values: Any) -> tuple[Floats, Floats]:
+    """Return the base's distribution function and log density, in 64 bits and even while a model is traced."""
+    with jax.enable_x64(True), jax.core.eval_context():
+        level, log_base = _under_base(base, np.array(values, float))
+    return np.asarray(level), np.asarray(log_base)
+
+
+def quantiles(base: dist.Distribution, levels: Any) -> Floats:
+    with jax.enable_x64(True):
+        return np.asarray(_quantile_of(base, np.array(levels, float)))
+
+
+def refuse_rows(values: pd.Series, wrong: Any, argument: str, why: str) -> None:
+    if np.any(wrong):
+        row, value = values.index[wrong][:1].tolist()[0], values[wrong].iloc[0]
+        raise ValueError(f"{argument} holds {value:g} in row {row!r}, {why}")
+
+
+def candidate_bases(values: pd.Series, low: float, high: float) -> Iterator[Any]:
+    """Yield a law with light tails and one with heavy, cut off at the bounds, and those that suit a bound itself."""
+    x, ends = values.to_numpy(), {name: end for name, end in (("low", low), ("high", high)) if np.isfinite(end)}
+    if x.min() == x.max():
+        raise ValueError(f"column {values.name!r} of data has the one value {x[0]:g}, so it sets no scale; give a base")
+    laws: list[Any] = [dist.Normal(float(x.mean()), float(x.std()))]
+    if spread := float(np.median(np.abs(x - np.median(x)))):
+        laws.append(dist.Cauchy(float(np.median(x)), spread))
+    laws += [dist.Laplace(end, float(np.abs(x - end).mean())) for end in ends.values()]
+    yield from (dist.TruncatedDistribution(law, **ends) for law in laws)
+    if len(ends) == 2:
+        yield dist.Uniform(low, high)
+
+
+def resolution_of(x: Floats) -> float:
+    """Return the step to which values with ties seem to be rounded: the least gap that is more than a float's error."""
+    gaps = np.diff(np.sort(x))
+    distinct = gaps > 4 * np.finfo(float).eps * np.abs(x).max()
+    return float(gaps[distinct].min()) if distinct.any() and not distinct.all() else 0.0
+
+
+def unrounded(x: Floats, resolution: float, base: dist.Distribution) -> Floats:
+    """Spread each set of tied values evenly over its rounding interval, in an order unrelated to the rows'."""
+    if not resolution:
+        return x
+    order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
+    firsts = np.flatnonzero(np.diff(x[order], prepend=-np.inf) > resolution / 2)
+    ties, through = np.diff(firsts, append=len(x)), np.empty(len(x))
+    through[order] = (np.arange(len(x)) - firsts.repeat(ties) + 0.5) / ties.repeat(ties)
+    low, high = (np.clip(x + side * resolution, *map(float, ends_of(base))) for side in (-0.5, 0.5))
+    return np.asarray(low + through * (high - low))

@@ -1,0 +1,85 @@
+"""The Gaussian process as a prior on a function's values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from npbayes.priors.checks import check_finite
+from npbayes.priors.kernel_algebra import Kernel
+
+Covariance = Callable[[Any, Any], Array]
+"""From two arrays of points to the matrix of their covariances."""
+
+
+def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) -> Array:
+    """Draw a function's values from a Gaussian process with mean 0, inside a NumPyro model.
+
+    Parameters
+    ----------
+    name
+        Name of the deterministic site that holds the values. The latent sites are ``{name}_weights``, which are
+        standard normal, and one such as ``{name}_length_scale`` for each parameter that is learned. Call it outside any
+        plate.
+    kernel
+        Its parameters are numbers, your own sampled values, or priors. A default amplitude is around 1.
+    x
+        The inputs, of shape (rows,) or (rows, inputs). In float32, centre those that lie far from 0.
+    basis
+        Points like those of `x`. The function is then drawn at these, and interpolated by the kernel, at a cost of
+        rows × points² and not rows³. Two or three to a length scale are enough for a smooth kernel.
+
+    Returns
+    -------
+    Array of shape (rows,)
+    """
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be a kernel such as Matern(), not {kernel!r}")
+    points = as_points(x, "x")
+    centres = None if basis is None else as_points(basis, "basis", points.shape[1])
+    kernel = kernel._resolved(points, list(getattr(x, "columns", range(points.shape[1]))), 1.0)
+    priors = {key: value for key, value in kernel._parameters().items() if isinstance(value, dist.Distribution)}
+    kernel = kernel._at({key: numpyro.sample(f"{name}_{key}", prior.to_event()) for key, prior in priors.items()})
+    return jnp.asarray(numpyro.deterministic(name, draw_function(name, kernel._matrix, points, centres)))
+
+
+def as_points(x: Any, argument: str, num_inputs: int | None = None) -> Any:
+    points = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
+    check_finite(**{argument: points})
+    if points.ndim not in (1, 2) or not points.size:
+        raise ValueError(f"{argument} must have the shape (rows,) or (rows, inputs), not {points.shape}")
+    points = points.reshape(len(points), -1).astype(float)
+    if num_inputs not in (None, points.shape[1]):
+        raise ValueError(f"{argument} has {points.shape[1]} columns, and x has {num_inputs}")
+    return points
+
+
+def draw_function(name: str, covariance: Covariance, x: Any, centres: Any) -> Array:
+    features = root_of(covariance(x, x)).T if centres is None else basis_functions(covariance, centres, x)[1]
+    return jnp.asarray(numpyro.sample(f"{name}_weights", dist.Normal().expand([len(features)]).to_event(1)) @ features)
+
+
+def jitter_for(variance: Array) -> Array:
+    """Return a little more than the rounding errors in factoring a covariance matrix with this mean diagonal."""
+    return jnp.asarray(float(jnp.finfo(variance.dtype).eps) ** (2 / 3) * variance)
+
+
+def root_of(matrix: Array, variance: Array | None = None) -> Array:
+    """Return the Cholesky factor, with jitter. A matrix made by subtraction needs that of the `variance` it began as."""
+    jitter = jitter_for(jnp.diag(matrix).mean() if variance is None else variance)
+    return jax.lax.linalg.cholesky(matrix + jitter * jnp.eye(len(matrix)), symmetrize_input=False)
+
+
+def basis_functions(covariance: Covariance, centres: Any, x: Any) -> tuple[Array, Array]:
+    """Return the root of the centres' covariance, and Φ of shape (centres, rows).
+
+    With standard normal w, the function w·Φ has the right law at the centres, and is its conditional mean elsewhere.
+    """
+    root = root_of(covariance(centres, centres))
+    return root, solve_triangular(root, covariance(centres, x), lower=True)

@@ -1,0 +1,178 @@
+"""The kernels of Gaussian processes, with default priors that follow the inputs' scale."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from npbayes.priors.checks import check_finite
+from npbayes.priors.kernel_algebra import Kernel, Term
+
+_MATERN_POLYNOMIALS = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}
+
+
+def log_normal_around(median: Any, spread: float) -> dist.Distribution:
+    centre = jnp.log(median) if isinstance(median, jax.core.Tracer) else np.log(median)
+    return dist.LogNormal(centre, spread)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _OnColumns(Term):
+    """A term that reads some of the inputs, each with a length scale of its own."""
+
+    def _resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
+        columns = tuple(range(len(names))) if self.columns is None else tuple(_place(c, names) for c in self.columns)
+        shape = self.length_scale.batch_shape if hasattr(self.length_scale, "log_prob") else np.shape(self.length_scale)
+        if shape not in ((), (len(columns),)):
+            raise ValueError(f"length_scale has {shape[0]} values, and the kernel has {len(columns)} inputs")
+        inputs = x[:, list(columns)]
+        if self.length_scale is None and isinstance(x, np.ndarray) and (flat := np.ptp(inputs, axis=0) == 0).any():
+            name = names[columns[flat.argmax()]]
+            raise ValueError(f"column {name!r} of x is constant, so it sets no length scale; drop it or give one")
+        amplitude = 1.0 if pinned else log_normal_around(scale, 1.0)
+        defaults = self._defaults(inputs if len(columns) > 1 else inputs[:, 0], len(columns)) | {"amplitude": amplitude}
+        return self._with(columns=columns, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
+        # Distances grow as the root of the number of inputs, and so should the length scales.
+        spread = inputs.std(0) * num_inputs**0.5
+        return {} if self.length_scale is not None else {"length_scale": log_normal_around(spread, 1.25)}
+
+    def _inputs(self, points: Any) -> Any:
+        return points if self.columns == tuple(range(points.shape[-1])) else points[..., list(self.columns)]
+
+    def _squared_distance(self, a: Any, b: Any) -> Array:
+        return jnp.sum(jnp.square((self._inputs(a) - self._inputs(b)) / self.length_scale), -1)
+
+
+def _place(column: Any, names: list[Any]) -> int:
+    if isinstance(column, int) and 0 <= column < len(names):
+        return column
+    if column not in names:
+        raise ValueError(f"the kernel's columns has {column!r}, and the inputs are {names}")
+    return names.index(column)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SquaredExponential(_OnColumns):
+    """Very smooth functions: amplitude²·exp(−r²/2), where r is the distance in length scales.
+
+    Parameters
+    ----------
+    amplitude
+        The function's standard deviation: a number, or a prior to learn it under. By default log-normal around the
+        outcome's, and 1 in the later factors of a product.
+    length_scale
+        A number or a prior, in the inputs' units. Each input gets its own, and a list or a batched prior sets them one
+        by one. By default log-normal around the input's standard deviation times the root of the number of inputs.
+    columns
+        The inputs to use, by name or by position. By default all.
+    """
+
+    label: ClassVar[str] = "squared_exponential"
+
+    def _between(self, a: Any, b: Any) -> Array:
+        return jnp.square(self.amplitude) * jnp.exp(-self._squared_distance(a, b) / 2)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Matern(_OnColumns):
+    """Rougher functions than `SquaredExponential` gives, and for most measurements more realistic ones.
+
+    Parameters
+    ----------
+    smoothness
+        0.5, 1.5 or 2.5, for functions with no, one or two derivatives.
+    amplitude, length_scale, columns
+        As for `SquaredExponential`.
+    """
+
+    label: ClassVar[str] = "matern"
+    smoothness: float = 2.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.smoothness not in tuple(_MATERN_POLYNOMIALS):
+            raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, not {self.smoothness!r}")
+
+    def _between(self, a: Any, b: Any) -> Array:
+        # The floor keeps the gradient of the root finite where two points coincide.
+        r = jnp.sqrt(jnp.maximum(2 * self.smoothness * self._squared_distance(a, b), 1e-30))
+        polynomial = sum(c * r**power for power, c in enumerate(reversed(_MATERN_POLYNOMIALS[self.smoothness])))
+        return jnp.square(self.amplitude) * polynomial * jnp.exp(-r)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Periodic(_OnColumns):
+    """Functions that repeat: amplitude²·exp(−2·Σ sin²(π·(a − b)/period) / length_scale²).
+
+    Parameters
+    ----------
+    period
+        A number, or a narrow prior, in the inputs' units. The likelihood has many peaks in it, so it has no default.
+    length_scale
+        It has no unit, and smaller values allow more detail within a period. By default LogNormal(0, 1).
+    amplitude, columns
+        As for `SquaredExponential`.
+    """
+
+    label: ClassVar[str] = "periodic"
+    period: Any
+
+    def __post_init__(self) -> None:
+        if self.period is None:
+            raise TypeError("period must be a number or a NumPyro distribution, not None")
+        super().__post_init__()
+
+    @property
+    def _positive(self) -> tuple[str, ...]:
+        return "amplitude", "length_scale", "period"
+
+    def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
+        return {"length_scale": dist.LogNormal(0.0, 1.0)}
+
+    def _between(self, a: Any, b: Any) -> Array:
+        # The sine of a difference, from each point's own sine and cosine, which are far fewer.
+        first, second = (np.pi * ((self._inputs(points) / self.period) % 1) for points in (a, b))
+        sines = jnp.sin(first) * jnp.cos(second) - jnp.cos(first) * jnp.sin(second)
+        return jnp.square(self.amplitude) * jnp.exp(-2 * jnp.sum(jnp.square(sines / self.length_scale), -1))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Linear(_OnColumns):
+    """Straight lines and planes: amplitude²·Σ (a − origin)·(b − origin) / length_scale².
+
+    Parameters
+    ----------
+    origin
+        Where the function is 0: a number, or one for each input. By default the inputs' mean.
+    length_scale
+        The distance over which it changes by about `amplitude`. By default it is fixed at each input's standard
+        deviation times the root of the number of inputs.
+    amplitude, columns
+        As for `SquaredExponential`.
+    """
+
+    label: ClassVar[str] = "linear"
+    origin: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.origin is not None:
+            check_finite(origin=self.origin)
+            object.__setattr__(
+                self, "origin", np.array(self.origin) if isinstance(self.origin, list | tuple) else self.origin
+            )
+
+    def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
+        if np.shape(self.origin) not in ((), (num_inputs,)):
+            raise ValueError(f"origin has the shape {np.shape(self.origin)}, and the kernel has {num_inputs} inputs")
+        return {"origin": inputs.mean(0), "length_scale": inputs.std(0) * num_inputs**0.5}
+
+    def _between(self, a: Any, b: Any) -> Array:
+        first, second = ((self._inputs(points) - self.origin) / self.length_scale for points in (a, b))
+        return jnp.square(self.amplitude) * jnp.sum(first * second, -1)

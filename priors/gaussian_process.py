@@ -71,7 +71,7 @@ def jitter_for(variance: Array) -> Array:
 
 
 def root_of(matrix: Array, variance: Array | None = None) -> Array:
-    """Return the Cholesky factor, with jitter. A matrix made by subtraction needs that of the `variance` it began as."""
+    """Return the Cholesky factor, with jitter. A difference of matrices needs that of the first's `variance`."""
     jitter = jitter_for(jnp.diag(matrix).mean() if variance is None else variance)
     return jax.lax.linalg.cholesky(matrix + jitter * jnp.eye(len(matrix)), symmetrize_input=False)
 

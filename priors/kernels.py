@@ -1,6 +1,8 @@
 """The kernels of Gaussian processes, with default priors that follow the inputs' scale."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -12,7 +14,7 @@ from jax import Array
 from npbayes.priors.checks import check_finite
 from npbayes.priors.kernel_algebra import Kernel, Term
 
-_MATERN_POLYNOMIALS = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}
+_MATERN_POLYNOMIALS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1.0, 1.0, 1 / 3)}
 
 
 def log_normal_around(median: Any, spread: float) -> dist.Distribution:
@@ -42,11 +44,13 @@ class _OnColumns(Term):
         spread = inputs.std(0) * num_inputs**0.5
         return {} if self.length_scale is not None else {"length_scale": log_normal_around(spread, 1.25)}
 
-    def _inputs(self, points: Any) -> Any:
-        return points if self.columns == tuple(range(points.shape[-1])) else points[..., list(self.columns)]
+    def _each_input(self, a: Any, b: Any) -> Iterator[tuple[Any, Any, Array]]:
+        """Yield both points' coordinates and the length scale. A loop is several times faster than a short last axis."""
+        lengths = jnp.broadcast_to(self.length_scale, len(self.columns))
+        return ((a[..., column], b[..., column], lengths[place]) for place, column in enumerate(self.columns))
 
-    def _squared_distance(self, a: Any, b: Any) -> Array:
-        return jnp.sum(jnp.square((self._inputs(a) - self._inputs(b)) / self.length_scale), -1)
+    def _squared_distance(self, a: Any, b: Any) -> Any:
+        return sum(jnp.square(first - second) * length**-2 for first, second, length in self._each_input(a, b))
 
 
 def _place(column: Any, names: list[Any]) -> int:
@@ -100,10 +104,27 @@ class Matern(_OnColumns):
             raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, not {self.smoothness!r}")
 
     def _between(self, a: Any, b: Any) -> Array:
-        # The floor keeps the gradient of the root finite where two points coincide.
-        r = jnp.sqrt(jnp.maximum(2 * self.smoothness * self._squared_distance(a, b), 1e-30))
-        polynomial = sum(c * r**power for power, c in enumerate(reversed(_MATERN_POLYNOMIALS[self.smoothness])))
-        return jnp.square(self.amplitude) * polynomial * jnp.exp(-r)
+        return jnp.square(self.amplitude) * _matern(self.smoothness, self._squared_distance(a, b))
+
+
+def _decay(coefficients: tuple[float, ...], r: Array) -> Array:
+    return jnp.asarray(sum(c * r**power for power, c in enumerate(coefficients)) * jnp.exp(-r))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _matern(smoothness: float, squares: Array) -> Array:
+    return _decay(_MATERN_POLYNOMIALS[smoothness], jnp.sqrt(2 * smoothness * squares))
+
+
+@_matern.defjvp
+def _matern_jvp(smoothness: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The chain rule would pass through the root's infinite slope where two points coincide."""
+    r = jnp.sqrt(2 * smoothness * primals[0])
+    if smoothness == 0.5:
+        slope = -jnp.exp(-r) / (2 * jnp.where(r > 0, r, jnp.inf))
+    else:
+        slope = -smoothness / (2 * smoothness - 2) * _decay(_MATERN_POLYNOMIALS[smoothness - 1], r)
+    return _decay(_MATERN_POLYNOMIALS[smoothness], r), slope * tangents[0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -136,10 +157,13 @@ class Periodic(_OnColumns):
         return {"length_scale": dist.LogNormal(0.0, 1.0)}
 
     def _between(self, a: Any, b: Any) -> Array:
-        # The sine of a difference, from each point's own sine and cosine, which are far fewer.
-        first, second = (np.pi * ((self._inputs(points) / self.period) % 1) for points in (a, b))
-        sines = jnp.sin(first) * jnp.cos(second) - jnp.cos(first) * jnp.sin(second)
-        return jnp.square(self.amplitude) * jnp.exp(-2 * jnp.sum(jnp.square(sines / self.length_scale), -1))
+        squares = sum(self._sine(u, v) ** 2 * length**-2 for u, v, length in self._each_input(a, b))
+        return jnp.square(self.amplitude) * jnp.exp(-2 * squares)
+
+    def _sine(self, a: Any, b: Any) -> Array:
+        """Return the sine of a difference from each point's own sine and cosine, which are far fewer."""
+        first, second = (np.pi * ((points / self.period) % 1) for points in (a, b))
+        return jnp.sin(first) * jnp.cos(second) - jnp.cos(first) * jnp.sin(second)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -174,5 +198,7 @@ class Linear(_OnColumns):
         return {"origin": inputs.mean(0), "length_scale": inputs.std(0) * num_inputs**0.5}
 
     def _between(self, a: Any, b: Any) -> Array:
-        first, second = ((self._inputs(points) - self.origin) / self.length_scale for points in (a, b))
-        return jnp.square(self.amplitude) * jnp.sum(first * second, -1)
+        origin = self.origin * np.ones(len(self.columns))
+        inputs = enumerate(self._each_input(a, b))
+        products = sum((u - origin[place]) * (v - origin[place]) * length**-2 for place, (u, v, length) in inputs)
+        return jnp.square(self.amplitude) * products

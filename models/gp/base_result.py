@@ -20,6 +20,7 @@ from npbayes.models.gp.checks import check_basis, check_residuals
 from npbayes.models.gp.functions import Functions, Mixture, hyperparameter_group
 from npbayes.models.gp.reading import Data, outcomes
 from npbayes.priors.checks import check_count
+from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class ProcessFit(Fit):
             rng, draws = np.random.default_rng(seed), np.arange(num_draws)
             return {name: self._by_row(functions.outcomes(rng, draws, functions.paths(rng, draws)), shape)}
         process, x = self.model._process, self._data.x
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), one_blas_thread():
             predictive = Predictive(self.model, num_samples=num_draws, return_sites=[*process.priors, "y"])
             drawn = jax.device_get(predictive(jax.random.PRNGKey(seed), x.values))
         groups = {"prior_predictive": self._by_row(drawn.pop("y").astype(float), (1, num_draws))}

@@ -12,6 +12,7 @@ import numpy as np
 from npbayes.models.gp.peaks import Peak, find_peaks, starts_for, unpack
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
+from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.components.units import Floats
 from npbayes.priors.gaussian_process import jitter_for
 
@@ -22,7 +23,7 @@ MOST_ENTRIES = 2**25
 
 _SIZES = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _SMALL_REGRESSION, _SMALL_CLASSIFIER, _MOST_AUTOMATIC_EXACT = 200, 100, 2000
-_PILOT_ROWS, _NUM_CLUMPS = 300, 10
+_PILOT_ROWS, _NUM_CLUMPS = 200, 8
 _AIMED_SHARE = 0.05
 _SHORTENING = 0.8  # a margin for the posterior's shorter length scales
 _MOST_REVISIONS = 4
@@ -67,6 +68,7 @@ def with_basis(target: Target, basis: Any) -> Target:
     return target._replace(centres=np.unique(target.x, axis=0) if target.process.classifies else None)
 
 
+@one_blas_thread()
 def survey(target: Target, basis: Any, least: int = 0) -> Survey:
     """Settle a basis that is ``"auto"``, with at `least` so many centres, or a number of them, and find the peaks."""
     with jax.enable_x64(True), jax.core.eval_context():

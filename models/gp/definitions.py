@@ -184,7 +184,7 @@ class GPClassification(_GaussianProcess):
         f ~ GaussianProcess(mean, kernel)
         y_i ~ Bernoulli(logistic(f(x_i)))
 
-    Fit it with ``fit(model, x, y)``. The outcome holds any two labels, and f is the log odds of the one that sorts last.
+    Fit it with ``fit(model, x, y)``. The outcome holds any two labels, and f is the log odds of the later in order.
     NUTS draws the function along with the hyperparameters. `fit` works in 64 bits.
 
     Parameters

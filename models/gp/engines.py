@@ -1,6 +1,6 @@
 """NUTS and SVI on a Gaussian process. Both work in coordinates that the posterior's highest peak has whitened."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from npbayes.inference.options import NUTS, Schedule
 from npbayes.inference.protocol import Foothold, Key, Sampler
 from npbayes.models.gp.peaks import Peak, assess, unpack
 from npbayes.models.gp.target import Target
+from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.components.units import Floats
 
 _START_SPREAD = 1.5
@@ -26,7 +27,7 @@ _LEAST_RATE = 1e-3
 
 
 class Normal(NamedTuple):
-    """A law for the position, ``mean + root @ noise``, and the target whose sites give a classifier's weights theirs."""
+    """A law for the position, ``mean + root @ noise``, and a target whose sites give one for a classifier's weights."""
 
     target: Target
     mean: Floats
@@ -60,6 +61,11 @@ def _describe(normal: Normal, key: Key, sites: Sites) -> Sites:
     return _evaluate(normal, sites)[1]
 
 
+@one_blas_thread()
+def _finished(function: Callable[..., Any], *args: Any) -> Any:
+    return jax.block_until_ready(function(*args))
+
+
 class ProcessNUTS(Sampler):
     def __init__(self, normal: Normal, peaks: list[Peak], options: NUTS, num_warmup: int) -> None:
         self._normal, self._peaks, held = normal, peaks, jax.device_put(normal)
@@ -74,13 +80,13 @@ class ProcessNUTS(Sampler):
         rng = np.random.default_rng(key)
         sites, peak = self._normal.noise(rng), self._peaks[rng.integers(len(self._peaks))]
         offset = np.linalg.solve(self._normal.root, peak.position - self._normal.mean)
-        return self._kernel.init(key, sites | {"whitened": offset + _START_SPREAD * sites["whitened"]})
+        return _finished(self._kernel.init, key, sites | {"whitened": offset + _START_SPREAD * sites["whitened"]})
 
     def step(self, key: Key, state: Any) -> Any:
-        return self._kernel.step(key, state)
+        return _finished(self._kernel.step, key, state)
 
     def record(self, key: Key, state: Any) -> Any:
-        return self._kernel.record(key, state)
+        return _finished(self._kernel.record, key, state)
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ class NormalDraws(Sampler):
     def record(self, key: Key, state: Any) -> Any:
         target, mean, root = self.normal
         if target.process.classifies:
-            return _describe(self.normal, key, state)
+            return _finished(_describe, self.normal, key, state)
         return unpack(target.process, mean + root @ state["whitened"])[0] or target.process.parameters
 
 

@@ -21,6 +21,7 @@ from npbayes.inference.result import draws_dataset
 from npbayes.inference.serialization import coordinate
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
+from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.components.units import Floats
 
 _PREDICTION_COST = 1e10
@@ -143,6 +144,7 @@ class Functions:
     def _spread(self, most: int) -> Any:
         return spread_evenly(self.num_draws, most if self.draws else 1)
 
+    @one_blas_thread()
     def _each(self, function: Callable[..., Any], draws: Any, *args: Any, keys: Any = None) -> Floats:
         with jax.enable_x64(True):
             target, args = jax.device_put((self.target, args))

@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
+from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.components.units import Floats
 
 _NUM_RANDOM_STARTS = 3
@@ -39,6 +40,7 @@ _height_and_slope = jax.jit(jax.value_and_grad(_height, has_aux=True))
 unpack = jax.jit(Process.unpack)
 
 
+@one_blas_thread()
 def assess(target: Target, position: Floats) -> tuple[float, Floats, Any]:
     """Return the log posterior at a position, or for a classifier a bound on it, with its gradient and better sites."""
     (height, sites), slope = jax.device_get(_height_and_slope(position, target))

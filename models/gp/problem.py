@@ -21,6 +21,7 @@ from npbayes.models.gp.reading import Data
 from npbayes.models.gp.result import GPClassificationFit, GPRegressionFit
 
 _MOST_NUTS_COST = 8e6
+_CLASSIFIER_STEPS = 3  # its trajectories are about this many times longer
 _SVI_DRAWS_COST = 5e9
 
 
@@ -32,7 +33,8 @@ class ProcessProblem:
     needs_64_bits = True  # a smooth kernel's matrix is too close to singular for float32
 
     def choose_method(self) -> tuple[str, str]:
-        if self._survey.target.cost <= _MOST_NUTS_COST:
+        target = self._survey.target
+        if target.cost * (_CLASSIFIER_STEPS if target.process.classifies else 1) <= _MOST_NUTS_COST:
             return "nuts", "the data are few enough for it"
         return "svi", "NUTS would be slow at this size"
 
@@ -75,8 +77,9 @@ class ProcessProblem:
         model = replace(self.model, basis=self._survey.basis)
         process, shape = model._process, next(iter(draws.values())).shape[:2]
         values = process.relabelled({name: flattened(draws[name]) for name in process.priors})
-        fixed = {name: np.broadcast_to(v, (np.prod(shape), *np.shape(v))) for name, v in process.parameters.items()}
-        posterior = hyperparameter_group(process, values or fixed, shape, self.data.x.columns)
+        fixed = () if values else process.parameters.items()
+        shown = values or {name: np.repeat([value], np.prod(shape), 0) for name, value in fixed}
+        posterior = hyperparameter_group(process, shown, shape, self.data.x.columns)
         posterior.attrs["missed_peak"] = missed_peak(process, values, self._peaks())
         groups = self.data.groups() | {"posterior": posterior}
         if statistics := {name: draws[name] for name in (*STATISTICS, "total_log_likelihood") if name in draws}:

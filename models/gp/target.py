@@ -79,8 +79,7 @@ class Target(NamedTuple):
         return self.given(jnp.zeros(len(self.centres)))[0] + len(self.centres) * np.log(2 * np.pi) / 2
 
     def given(self, deviations: Array) -> tuple[Array, Array, Array]:
-        """Return the joint log density of the data and the weights' whitened `deviations`, then the weights and the log
-        likelihood."""
+        """Return the log density of the data and the whitened `deviations`, the weights, and the log likelihood."""
         _, features, mean, spread = self._weigh()
         weights = mean + solve_triangular(spread, deviations, lower=True, trans=1)
         log_likelihood = self.log_likelihood(self.process.level + weights @ features).sum()
@@ -134,7 +133,7 @@ class Target(NamedTuple):
         return norm.logpdf((self.y - mean) / kept, 0, self.process.noise_scale / jnp.sqrt(kept))
 
     def variances(self, weights: Array | None = None) -> Array:
-        """Return the function's variance that the basis leaves out, and its posterior variance, summed over the rows."""
+        """Return the variance that the basis leaves out, and the whole posterior variance, summed over the rows."""
         target = self
         if weights is not None:
             chances = jax.nn.sigmoid(self.conditional(weights).parts(self.x)[0])

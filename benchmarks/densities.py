@@ -1,7 +1,7 @@
 """The Pólya tree beside SciPy's kernel estimate, and Gaussian processes beside scikit-learn's, on held-out rows.
 
-Run with ``python benchmarks/densities.py FOLDER``. The folder holds enzyme.csv (column `activity`; the data set `enzyme`
-of the R package BNPdensity). Times include compiling.
+Run with ``python benchmarks/densities.py FOLDER``. The folder holds enzyme.csv (column `activity`; the data set
+`enzyme` of the R package BNPdensity). Times include compiling.
 """
 
 import argparse

@@ -50,7 +50,7 @@ def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) ->
 
 
 def as_points(x: Any, argument: str, num_inputs: int | None = None) -> Any:
-    points = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
+    points: Any = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
     check_finite(**{argument: points})
     if points.ndim not in (1, 2) or not points.size:
         raise ValueError(f"{argument} must have the shape (rows,) or (rows, inputs), not {points.shape}")
@@ -67,7 +67,7 @@ def draw_function(name: str, covariance: Covariance, x: Any, centres: Any) -> Ar
 
 def jitter_for(variance: Array) -> Array:
     """Return a little more than the rounding errors in factoring a covariance matrix with this mean diagonal."""
-    return jnp.asarray(float(jnp.finfo(variance.dtype).eps) ** (2 / 3) * variance)
+    return jnp.asarray(float(np.finfo(variance.dtype).eps) ** (2 / 3) * variance)
 
 
 def root_of(matrix: Array, variance: Array | None = None) -> Array:

@@ -45,7 +45,7 @@ class _OnColumns(Term):
         return {} if self.length_scale is not None else {"length_scale": log_normal_around(spread, 1.25)}
 
     def _each_input(self, a: Any, b: Any) -> Iterator[tuple[Any, Any, Array]]:
-        """Yield both points' coordinates and the length scale. A loop is several times faster than a short last axis."""
+        """Yield both points' coordinates and the length scale. A loop is much faster than a short last axis."""
         lengths = jnp.broadcast_to(self.length_scale, len(self.columns))
         return ((a[..., column], b[..., column], lengths[place]) for place, column in enumerate(self.columns))
 

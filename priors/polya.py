@@ -13,7 +13,7 @@ import numpy as np
 import numpyro
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, biject_to, constraints
+from numpyro.distributions import Distribution, biject_to
 
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.latents import StandardisedGamma
@@ -134,7 +134,7 @@ def under_base(base: Distribution, value: Any) -> tuple[Array, Array]:
 
 def quantile_of(base: Distribution, level: Any) -> Array:
     """Invert the distribution function, by bisection where NumPyro needs a further package to do so."""
-    resolution = jnp.finfo(jnp.result_type(float)).eps
+    resolution = np.finfo(jnp.result_type(float)).eps
     level = jnp.clip(level, resolution, 1 - resolution)
     try:
         return jnp.clip(base.icdf(level), *ends_of(base))
@@ -156,7 +156,7 @@ class Reweighted(Distribution):
         self.base, self.log_masses = base, log_masses
         super().__init__()
 
-    @constraints.dependent_property(is_discrete=False, event_dim=0)
+    @property
     def support(self) -> Any:
         return self.base.support
 

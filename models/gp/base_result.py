@@ -19,8 +19,8 @@ from npbayes.models.gp.basis import with_basis
 from npbayes.models.gp.checks import check_basis, check_residuals
 from npbayes.models.gp.functions import Functions, Mixture, hyperparameter_group
 from npbayes.models.gp.reading import Data, outcomes
-from npbayes.priors.checks import check_count
 from npbayes.models.gp.threads import one_blas_thread
+from npbayes.priors.checks import check_count
 from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
@@ -84,9 +84,8 @@ class ProcessFit(Fit):
 
     @cached_property
     def _functions(self) -> Functions:
-        draws = {
-            str(k): v.values for group in (self._posterior, self._groups.get("latent", {})) for k, v in group.items()
-        }
+        group = self._posterior.assign(self._groups.get("latent", {}))
+        draws = {str(name): array.values for name, array in group.items()}
         return Functions.of(with_basis(self.model._target(self._data), self.model.basis), draws)
 
     @property

@@ -53,7 +53,7 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
 def missed_peak(process: Process, draws: dict[str, Any], peaks: list[tuple[float, Any]]) -> str:
     """Describe a peak of nearly the greatest height that no draw approaches, or return nothing."""
 
-    def logs(values: dict[str, Any]) -> Floats:
+    def logs(values: dict[str, Any]) -> Any:
         return np.log(np.column_stack([values[name] for name in draws]))
 
     for height, peak in peaks if draws else ():

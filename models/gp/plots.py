@@ -22,7 +22,11 @@ def plot(fit: Any, columns: Any, ax: Axes | None) -> Figure:
     axes = _panels(len(places)) if ax is None else [ax]
     for place, panel in zip(places, axes, strict=True):
         _panel(fit, place, panel)
-    axes[0].legend(frameon=False, fontsize="small")
+    if ax is None:
+        legend = axes[0].get_legend_handles_labels()
+        axes[0].figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    else:
+        ax.legend(frameon=False, fontsize="small")
     return axes[0].figure  # type: ignore[return-value]
 
 

@@ -12,17 +12,18 @@ from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
 from npbayes.inference.result import Run, draws_dataset
 from npbayes.inference.serialization import encode
+from npbayes.models.gp.ascent import ProcessAscent
 from npbayes.models.gp.basis import Survey, largest_automatic, survey
 from npbayes.models.gp.checks import MOST_LEFT_OUT, missed_peak
-from npbayes.models.gp.engines import Normal, NormalDraws, ProcessAscent, ProcessNUTS
+from npbayes.models.gp.engines import Normal, NormalDraws, ProcessNUTS
 from npbayes.models.gp.functions import Functions, flattened, hyperparameter_group
 from npbayes.models.gp.peaks import spread_at, unpack
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.result import GPClassificationFit, GPRegressionFit
 
 _MOST_NUTS_COST = 8e6
-_CLASSIFIER_STEPS = 3  # its trajectories are about this many times longer
-_SVI_DRAWS_COST = 5e9
+_CLASSIFIER_STEPS = 3  # under either engine, its draws take about this many times the evaluations
+_SVI_DRAWS_COST = 2e9
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,7 @@ class ProcessProblem:
     needs_64_bits = True  # a smooth kernel's matrix is too close to singular for float32
 
     def choose_method(self) -> tuple[str, str]:
-        target = self._survey.target
-        if target.cost * (_CLASSIFIER_STEPS if target.process.classifies else 1) <= _MOST_NUTS_COST:
+        if self._draw_cost <= _MOST_NUTS_COST:
             return "nuts", "the data are few enough for it"
         return "svi", "NUTS would be slow at this size"
 
@@ -49,7 +49,7 @@ class ProcessProblem:
     def default_length(self, engine: Engine) -> tuple[int, int]:
         if isinstance(engine, NUTS):
             return 200, 500
-        return 0, int(np.clip(_SVI_DRAWS_COST / self._survey.target.cost, 50, 250))
+        return 0, int(np.clip(_SVI_DRAWS_COST / self._draw_cost, 50, 250))
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
         raise TypeError("prepare() refuses Gibbs")
@@ -95,6 +95,11 @@ class ProcessProblem:
     @cached_property
     def _survey(self) -> Survey:
         return survey(self.model._target(self.data), self.model.basis, self.least_centres)
+
+    @property
+    def _draw_cost(self) -> float:
+        target = self._survey.target
+        return target.cost * (_CLASSIFIER_STEPS if target.process.classifies else 1)
 
     def _normal(self) -> Normal:
         peak = self._survey.peaks[0]

@@ -53,7 +53,7 @@ class Process(NamedTuple):
         """The hyperparameter to which each element of a position belongs."""
         return [name for name, prior in self.priors.items() for _ in range(int(np.prod(prior.shape())))]
 
-    def unpack(self, position: Array) -> tuple[dict[str, Array], Array]:
+    def unpack(self, position: Any) -> tuple[dict[str, Array], Array]:
         """Return the learned values, and the position's log prior density."""
         values, log_prior, names = {}, jnp.zeros(()), self.coordinates
         for name, prior in self.priors.items():

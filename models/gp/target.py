@@ -5,6 +5,7 @@ For regression the sites are the likelihood. For classification they approximate
 only to change variables, so that what it samples is nearly standard normal whatever the hyperparameters.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +20,8 @@ from npbayes.priors.gaussian_process import basis_functions, jitter_for, root_of
 
 NODES, _RAW_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 NODE_WEIGHTS = _RAW_WEIGHTS / _RAW_WEIGHTS.sum()
+
+_cholesky = partial(jnp.linalg.cholesky, symmetrize_input=False)
 
 
 class Conditional(NamedTuple):
@@ -72,10 +75,10 @@ class Target(NamedTuple):
         rows, width = len(self.x), len(self.x if self.centres is None else self.centres)
         return rows * width * (100 + (width / 3 if self.centres is None else width))
 
-    def log_evidence(self) -> Array:
+    def log_evidence(self) -> Any:
         """Return the log marginal likelihood of a regression."""
         if self.centres is None:
-            return jnp.asarray(_normal_log_density(self._noisy_covariance(), self.y - self.process.level))
+            return _normal_log_density(self._noisy_covariance(), self.y - self.process.level)
         return self.given(jnp.zeros(len(self.centres)))[0] + len(self.centres) * np.log(2 * np.pi) / 2
 
     def given(self, deviations: Array) -> tuple[Array, Array, Array]:
@@ -113,7 +116,7 @@ class Target(NamedTuple):
             root = root_of(self.process.covariance(self.centres, self.centres))
             return Conditional(self.process, self.centres, root, weights)
         if self.centres is None:
-            root = root_of(self._noisy_covariance())
+            root = _cholesky(self._noisy_covariance())
             whitened = solve_triangular(root, self.y - self.process.level, lower=True)
             return Conditional(self.process, self.x, root, whitened)
         root, _, mean, spread = self._weigh()
@@ -143,7 +146,9 @@ class Target(NamedTuple):
         return jnp.stack([left_out, left_out + jnp.sum(solve_triangular(spread, features, lower=True) ** 2)])
 
     def _noisy_covariance(self) -> Array:
-        return self.process.covariance(self.x, self.x) + jnp.square(self.process.noise_scale) * jnp.eye(len(self.x))
+        """Noise of any ordinary size stands in for the jitter, which matters only as the noise vanishes."""
+        noise = jnp.hypot(jnp.square(self.process.noise_scale), jitter_for(self.process.variance(self.x).mean()))
+        return self.process.covariance(self.x, self.x) + noise * jnp.eye(len(self.x))
 
     def _weigh(self) -> tuple[Array, Array, Array, Array]:
         """Return the centres' root and Φ, then the weights' mean and the root of their precision under the sites."""
@@ -153,7 +158,7 @@ class Target(NamedTuple):
         else:
             precision = 1 / jnp.square(self.process.noise_scale)
             shift, gram = precision * (self.y - self.process.level), precision * (features @ features.T)
-        spread = jnp.linalg.cholesky(gram + jnp.eye(len(features)))
+        spread = _cholesky(gram + jnp.eye(len(features)))
         return root, features, cho_solve((spread, True), features @ shift), spread
 
 
@@ -163,15 +168,15 @@ def _factored_log_density(root: Array, residuals: Array) -> Array:
 
 @jax.custom_jvp
 def _normal_log_density(covariance: Array, residuals: Array) -> Array:
-    return _factored_log_density(root_of(covariance), residuals)
+    return _factored_log_density(_cholesky(covariance), residuals)
 
 
 @_normal_log_density.defjvp
 def _normal_log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The closed form costs a fraction of differentiating through the Cholesky factor."""
     (covariance, residuals), (change, moved) = primals, tangents
-    root = root_of(covariance)
+    root = _cholesky(covariance)
     precision, pull = cho_solve((root, True), jnp.eye(len(root))), cho_solve((root, True), residuals)
     slope = (jnp.outer(pull, pull) - precision) / 2
-    derivative = jnp.sum(slope * change) + jnp.trace(slope) * jitter_for(jnp.diag(change).mean()) - pull @ moved
+    derivative = jnp.sum(slope * change) - pull @ moved
     return _factored_log_density(root, residuals), derivative

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import scipy.linalg  # noqa: F401  # JAX uses its BLAS, which must be loaded before it can be found
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 _lock = threading.Lock()
 _limit = ExitStack()

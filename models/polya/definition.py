@@ -37,8 +37,8 @@ class PolyaTree(Described):
     Parameters
     ----------
     base
-        A continuous NumPyro distribution with a ``cdf``. By default a normal or a Cauchy law fitted to the data, or
-        with `bounds` an exponential or a uniform one: whichever gives the tree the highest marginal likelihood.
+        A continuous NumPyro distribution with a ``cdf``. By default a fitted normal, logistic or Cauchy law, or with
+        `bounds` an exponential or a uniform one: whichever gives the tree the highest marginal likelihood.
     bounds
         ``(low, high)`` for the fitted base, with None for an open end. Values may lie on a bound.
     precision

@@ -40,7 +40,8 @@ def _grid(fit: "PolyaFit") -> Floats:
     least, low, high, most = np.quantile(x, [0, 0.05, 0.95, 1])
     reach = _FARTHEST_SPREADS * (high - low) or np.inf
     low, high = max(least, low - reach), min(most, high + reach)
-    return np.linspace(*np.clip([low - (high - low) / 12, high + (high - low) / 12], *fit.model._ends), 400)
+    first, last = np.clip([low - (high - low) / 12, high + (high - low) / 12], *fit.model._ends)
+    return np.linspace(float(first), float(last), 400)
 
 
 def _band(ax: Axes, grid: Floats, found: Interval, base: Floats) -> None:

@@ -44,11 +44,13 @@ def refuse_rows(values: pd.Series, wrong: Any, argument: str, why: str) -> None:
 
 
 def candidate_bases(values: pd.Series, low: float, high: float) -> Iterator[Any]:
-    """Yield a law with light tails and one with heavy, cut off at the bounds, and those that suit a bound itself."""
-    x, ends = values.to_numpy(), {name: end for name, end in (("low", low), ("high", high)) if np.isfinite(end)}
+    """Yield laws with light, medium and heavy tails, cut off at the bounds, and those that suit a bound itself."""
+    x = values.to_numpy()
+    ends: dict[str, Any] = {name: end for name, end in (("low", low), ("high", high)) if np.isfinite(end)}
     if x.min() == x.max():
         raise ValueError(f"column {values.name!r} of data has the one value {x[0]:g}, so it sets no scale; give a base")
-    laws: list[Any] = [dist.Normal(float(x.mean()), float(x.std()))]
+    mean, sd = float(x.mean()), float(x.std())
+    laws: list[Any] = [dist.Normal(mean, sd), dist.Logistic(mean, sd * 3**0.5 / np.pi)]
     if spread := float(np.median(np.abs(x - np.median(x)))):
         laws.append(dist.Cauchy(float(np.median(x)), spread))
     laws += [dist.Laplace(end, float(np.abs(x - end).mean())) for end in ends.values()]
@@ -72,5 +74,6 @@ def unrounded(x: Floats, resolution: float, base: dist.Distribution) -> Floats:
     firsts = np.flatnonzero(np.diff(x[order], prepend=-np.inf) > resolution / 2)
     ties, through = np.diff(firsts, append=len(x)), np.empty(len(x))
     through[order] = (np.arange(len(x)) - firsts.repeat(ties) + 0.5) / ties.repeat(ties)
-    low, high = (np.clip(x + side * resolution, *map(float, ends_of(base))) for side in (-0.5, 0.5))
+    least, most = map(float, ends_of(base))
+    low, high = (np.clip(x + side * resolution, least, most) for side in (-0.5, 0.5))
     return np.asarray(low + through * (high - low))

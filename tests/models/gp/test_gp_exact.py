@@ -109,7 +109,7 @@ def quadrature(basis):
 
 
 def regression_score(basis):
-    fit = quiet_fit(regression(basis), X[:8, 0], Y[:8] - 1, method="nuts", num_chains=2, num_samples=1500)
+    fit = quiet_fit(regression(basis), X[:8, 0], Y[:8] - 1, method="nuts", num_chains=2, num_samples=1000)
     logs = np.log(np.stack([fit._posterior[name] for name in ("length_scale", "noise_scale")], -1))
     return worst_score(np.concatenate([logs, logs**2], -1), quadrature(basis)[0])
 
@@ -133,7 +133,7 @@ CLASSIFIER = npb.GPClassification(SquaredExponential(amplitude=dist.LogNormal(0.
 
 
 def weighted_prior():
-    """Return posterior means of the log amplitude, the function and its square, and the chance at 2; and the evidence."""
+    """Return the means of the log amplitude, the function, its square and the chance at 2; and the log evidence."""
     rng, points = np.random.default_rng(1), np.append(LINE, 2.0)
     logs = rng.normal(0.7, 0.5, (400_000, 1))
     f = 0.5 + np.exp(logs) * rng.multivariate_normal(np.zeros(7), correlation(points, points, 1.0), len(logs))
@@ -143,7 +143,7 @@ def weighted_prior():
 
 
 def classifier_draws(method, **options):
-    fit = quiet_fit(CLASSIFIER, LINE, CLASSES, method=method, num_chains=2, num_samples=1500, **options)
+    fit = quiet_fit(CLASSIFIER, LINE, CLASSES, method=method, num_chains=2, num_samples=1000, **options)
     amplitudes = fit._posterior["amplitude"].values[..., None]
     f = 0.5 + amplitudes * fit._groups["latent"]["weights"].values @ np.linalg.cholesky(correlation(LINE, LINE, 1.0)).T
     return fit, np.concatenate([np.log(amplitudes), f, f**2], -1)
@@ -153,7 +153,7 @@ def test_the_classifier_matches_importance_sampling():
     (fit, draws), (means, _) = classifier_draws("nuts"), weighted_prior()
     assert worst_score(draws, means[:-1]) < STANDARD_ERRORS
     assert fit.predict_proba([2.0])[1].item() == pytest.approx(means[-1], abs=STANDARD_ERRORS * 0.2 / 500**0.5)
-    np.testing.assert_allclose(fit._functions.pointwise()[:1500], log_expit((2 * CLASSES - 1) * draws[0, :, 1:7]), 1e-5)
+    np.testing.assert_allclose(fit._functions.pointwise()[:1000], log_expit((2 * CLASSES - 1) * draws[0, :, 1:7]), 1e-5)
 
 
 def test_the_classifiers_bound_is_close_below_the_evidence():

@@ -92,7 +92,7 @@ def test_saving_loo_optional_groups_and_the_picture(tmp_path):
     assert az.summary(opened.idata).index.tolist() == ["precision", "median"]
     assert az.loo(opened.idata, pointwise=True).pareto_k.shape == (20,)
     assert (opened.idata["posterior_predictive"]["x"] < 0).mean() == pytest.approx(fit.cdf([0]).item(), abs=0.015)
-    assert (opened.idata["prior_predictive"]["x"] < 0).mean() == pytest.approx(fit.model.base.cdf(0.0), abs=0.06)
+    assert (opened.idata["prior_predictive"]["x"] < 0).mean() == pytest.approx(float(fit.model.base.cdf(0.0)), abs=0.06)
     figure = opened.plot()
     figure.savefig(io.BytesIO())
     assert not figure.axes[0].xaxis.label.get_parse_math()

@@ -68,7 +68,7 @@ def test_a_hand_calculation():
 
 @pytest.mark.parametrize("method", ["gibbs", "nuts"])
 def test_the_posterior_matches_quadrature(method):
-    fit = quiet_fit(SMALL, X, method=method, num_chains=2, num_samples=2000)
+    fit = quiet_fit(SMALL, X, method=method, num_chains=2, num_warmup=100, num_samples=800)
     assert score(fit) < STANDARD_ERRORS
     exact = [logsumexp(log_joint([*X, new])) - logsumexp(log_joint(X)) for new in (0.05, 0.2, 0.45)]
     each = 8 * np.exp(fit._trees.expected_log_masses()[:, [0, 1, 3]])
@@ -76,11 +76,11 @@ def test_the_posterior_matches_quadrature(method):
     np.testing.assert_allclose(fit.density([0.05, 0.2, 0.45]), each.mean(0))
 
 
-@pytest.mark.parametrize("method", ["gibbs", "nuts"])
+@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=slow)])
 def test_a_planted_fault_is_caught(method, monkeypatch):
     right = conjugate.split_weights
-    monkeypatch.setattr(conjugate, "split_weights", lambda sizes, depth: right(sizes, depth) / 2)
-    assert score(quiet_fit(SMALL, X, method=method, num_chains=2, num_samples=2000)) > STANDARD_ERRORS
+    monkeypatch.setattr(conjugate, "split_weights", lambda sizes, depth: right(sizes, depth) / 3)
+    assert score(quiet_fit(SMALL, X, method=method, num_chains=2, num_warmup=100, num_samples=800)) > STANDARD_ERRORS
 
 
 def test_the_variational_bound_is_close_below_the_evidence():

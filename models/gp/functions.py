@@ -134,7 +134,7 @@ class Functions:
 
     def pointwise(self) -> Floats:
         found = self._each(Target.pointwise, self._spread(self.num_draws))
-        return np.array(np.broadcast_to(found, (self.num_draws, found.shape[1])))
+        return np.repeat(found, self.num_draws // len(found), 0)
 
     def left_out_share(self) -> float:
         """Return the share of the function's posterior variance, over the rows, that lies outside the basis."""

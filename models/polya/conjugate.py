@@ -22,11 +22,12 @@ class Evidence(NamedTuple):
     """The splits of all the shifted trees, each listed once, with what the data put in their two parts.
 
     Trees whose shifts differ by a split's width share it, so N shifts cost N·log N splits and not N². A `slot` gathers
-    the splits of one level that occur together, and `slots_of` gives each shift's slot at each level.
+    the splits of one level that occur together, and `slots_of` gives each shift's slot at each level. The
+    distinct pairs of a weight and a count are in `runs`, and `places` finds each split's two parts and its whole there.
     """
 
-    weights: Any
-    counts: Any
+    runs: Any
+    places: Any
     slots: Any
     slots_of: Any
     log_base: Any
@@ -42,22 +43,28 @@ class Evidence(NamedTuple):
         sizes, counts = np.diff(edges), np.diff(below[edges])
         # A split with fewer than two rows gives them just the base's probability.
         kept = (sizes.min(-1) > 0) & (counts.sum(-1) > 1) & np.isin(slots, slots_of)
-        # Padding lets data sets of a similar size share compiled code. A split with no rows adds nothing.
-        spare = (0, num_cells - kept.sum() % num_cells)
-        weights = split_weights(np.pad(sizes[kept], (spare, (0, 0))), depth)
-        counts = np.pad(counts[kept], (spare, (0, 0))).astype(float)
-        return cls(weights.T.copy(), counts.T.copy(), np.pad(slots[kept], spare), slots_of, log_base)
+        weights, counts = split_weights(sizes[kept], depth), counts[kept]
+        wholes = (np.column_stack([parts, parts.sum(-1)]) for parts in (weights, counts))
+        distinct, places = np.unique(np.stack(list(wholes), -1).reshape(-1, 2), axis=0, return_inverse=True)
+        # Padding lets data sets of a similar size share compiled code. It goes to slot 0, which no shift has.
+        distinct, places = _padded(distinct, num_cells, 1), _padded(places.reshape(-1, 3), 2 * num_cells, 0)
+        return cls(distinct.T.copy(), places.T.copy(), _padded(slots[kept], 2 * num_cells, 0), slots_of, log_base)
 
     def by_shift(self, precision: Array) -> Array:
         """Return the log likelihood ratio of the tree to its base, for each shift."""
-        (left, right), (to_left, to_right) = precision * self.weights, self.counts
-        terms = _log_gain(left, to_left) + _log_gain(right, to_right) - _log_gain(left + right, to_left + to_right)
-        totals = jax.ops.segment_sum(terms, self.slots, 2 ** (len(self.slots_of) + 1))
+        # Without the barrier, the compiler would work a gain out again at each place that uses it.
+        gains = jax.lax.optimization_barrier(_log_gain(precision * self.runs[0], self.runs[1]))
+        left, right, whole = gains[self.places]
+        totals = jax.ops.segment_sum(left + right - whole, self.slots, 2 ** (len(self.slots_of) + 1))
         return jnp.asarray(totals[self.slots_of].sum(0))
 
     def log_probability(self, precision: Array) -> Array:
         """Return the log density of the data, with the tree and its shift summed out."""
         return jnp.asarray(self.log_base + jax.nn.logmeanexp(self.by_shift(precision)))
+
+
+def _padded(array: NDArray[Any], multiple: int, value: int) -> NDArray[Any]:
+    return np.concatenate([array, np.full((multiple - len(array) % multiple, *array.shape[1:]), value, array.dtype)])
 
 
 def _log_gain(a: Array, n: Array) -> Array:

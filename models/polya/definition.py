@@ -18,7 +18,7 @@ from npbayes.priors.checks import check_finite, check_numbers
 from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import cell_of, check_base, check_depth, ends_of, polya_tree
 
-_AUTOMATIC_DEPTHS = (8, 11)
+_AUTOMATIC_DEPTHS = (8, 10)
 
 
 @registered("PolyaTree")
@@ -44,7 +44,7 @@ class PolyaTree(Described):
     precision
         How closely the density follows the base: a number, or a prior to learn it under. By default LogNormal(0, 2).
     depth
-        The number of levels, at most 12. By default about one cell for each row, with 8 to 11 levels.
+        The number of levels, at most 12. By default about one cell for two rows, with 8 to 10 levels.
     shifted
         Whether to average over the shifts. Without them it is the classical tree, whose edges show.
     resolution
@@ -99,7 +99,7 @@ class PolyaTree(Described):
         """Return a copy with the base, the depth and the resolution set from the data."""
         values = reading.read_values(data, "data")
         self._check_range(values, "data")
-        depth = int(np.clip(np.ceil(np.log2(len(values))), *_AUTOMATIC_DEPTHS))
+        depth = int(np.clip(np.ceil(np.log2(len(values) / 2)), *_AUTOMATIC_DEPTHS))
         model = replace(
             self,
             depth=depth if self.depth == "auto" else self.depth,

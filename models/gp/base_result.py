@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpyro.infer import Predictive
 from scipy.special import expit
+from scipy.stats import norm
 
 from npbayes.datasets.tables import Table, by_position, read_like
 from npbayes.inference.diagnostics import Check
@@ -148,10 +149,13 @@ class ProcessFit(Fit):
         check_request(
             f"the group {name}", 16.0 * num_draws * len(self._data.y), "fit to fewer rows or with fewer draws"
         )
-        if name == "log_likelihood":
+        rng, draws = np.random.default_rng(seed), np.arange(num_draws)
+        if name == "log_likelihood" and functions.draws:
             return {name: self._by_row(functions.pointwise(), shape)}
+        if name == "log_likelihood":  # with nothing learned the exact values are constant, which ArviZ refuses
+            found = norm.logpdf(self._data.y, functions.paths(rng, draws), self.model.noise_scale)
+            return {name: self._by_row(found, shape)}
         if name == "posterior_predictive":
-            rng, draws = np.random.default_rng(seed), np.arange(num_draws)
             return {name: self._by_row(functions.outcomes(rng, draws, functions.paths(rng, draws)), shape)}
         process, x = self.model._process, self._data.x
         with jax.enable_x64(True), one_blas_thread():

@@ -18,8 +18,8 @@ class GPRegressionFit(ProcessFit):
     """A fitted `GPRegression`.
 
     ``idata.posterior`` holds the learned hyperparameters, or the fixed ones if none is learned. The unit of ``az.loo``
-    is an observation given the others, with the function summed out. New inputs are matched by column name, and
-    predictions average over 50 to 500 evenly spaced draws.
+    is an observation given the others, with the function summed out unless nothing is learned. New inputs are matched
+    by column name, and predictions average over 50 to 500 evenly spaced draws.
     """
 
     def predict(self, x: Any, interval: float | None = None) -> Any:

@@ -118,18 +118,22 @@ class PolyaTree(Described):
         model = self.resolve(data)
         return model._log_marginal(model._unrounded(reading.read_values(data, "data")))
 
-    def log_bayes_factor(self, first: Any, second: Any) -> float:
+    def log_bayes_factor(self, first: Any, second: Any, *, precision: Hyperparameter | None = None) -> float:
         """Return the log Bayes factor for two samples coming from one distribution, against each from its own.
 
         Positive values favour one distribution, and negative values two. Beyond ±3 the odds move by 20 to 1. Every
-        tree has the same base, which by default is fitted to the pooled samples, and its own precision and shift.
+        tree has the same base, which by default is fitted to the pooled samples, and its own shift.
+
+        `precision` is by default the model's if that is fixed, and otherwise 1. If it were learned, two trees could
+        both shrink to the pooled base, and no amount of data would favour one distribution. A prior here does learn it.
         """
+        precision = self._hyperparameters.fixed.get("precision", 1.0) if precision is None else precision
         samples = {"first": reading.read_values(first, "first"), "second": reading.read_values(second, "second")}
         for argument, values in samples.items():
             self._check_range(values, argument)
         # In a fixed order, so that the spreading of ties does not depend on how the samples were given.
         one, other = sorted(sorted(values) for values in samples.values())
-        model = self.resolve(pooled := pd.Series(one + other))
+        model = replace(self, precision=precision).resolve(pooled := pd.Series(one + other))
         x = model._unrounded(pooled)
         return model._log_marginal(x) - model._log_marginal(x[: len(one)]) - model._log_marginal(x[len(one) :])
 

@@ -36,8 +36,8 @@ class PolyaFit(Fit):
     """A fitted Pólya tree.
 
     ``idata.posterior`` holds the ``precision``, if it is learned, and the ``median`` of the distribution. The unit of
-    ``az.loo`` is a row, with the tree summed out given the other rows. Means use the conjugate posterior at every draw
-    of the precision and the shift, and bands use up to 2,000 random trees.
+    ``az.loo`` is a row, with the tree summed out given the other rows unless the precision is fixed. Means use the
+    conjugate posterior at every draw of the precision and the shift, and bands use 2,000 random trees.
     """
 
     def density(self, grid: Any, interval: float | None = None) -> Any:
@@ -158,7 +158,7 @@ class PolyaFit(Fit):
         rng, shape = np.random.default_rng(seed), self._posterior["median"].shape
         if name == "log_likelihood":
             cells, log_base = self.model._cells(self._unrounded)
-            parts = [trees.expected_log_masses(leave_one_out=True)[:, cells] for trees in self._in_blocks(self._trees)]
+            parts = [self._log_masses_for_loo(rng, trees)[:, cells] for trees in self._in_blocks(self._trees)]
             return {name: self._by_row(np.concatenate(parts) + log_base + self.model.depth * np.log(2), shape)}
         if name == "posterior_predictive":
             return {name: self._by_row(self._simulate(rng, self._trees)[:, 1:], shape)}
@@ -169,6 +169,12 @@ class PolyaFit(Fit):
         drawn = self._simulate(rng, Trees(empty, precisions, shifts))
         prior = draws_dataset({"precision": precisions[None], "median": drawn[None, :, 0]})
         return {"prior": prior[list(self._posterior)], "prior_predictive": self._by_row(drawn[:, 1:], (1, -1))}
+
+    def _log_masses_for_loo(self, rng: np.random.Generator, trees: Trees) -> Floats:
+        """At a fixed precision the exact values hardly differ between draws, and ArviZ refuses that. Trees do."""
+        if "precision" in self._posterior:
+            return trees.expected_log_masses(leave_one_out=True)
+        return np.asarray(np.log(trees.draw_masses(rng).clip(np.finfo(float).tiny)))
 
     def _simulate(self, rng: np.random.Generator, trees: Trees) -> Floats:
         """Draw each tree, and return its median followed by a data set from it."""

@@ -125,7 +125,7 @@ def test_a_product_has_one_amplitude_and_columns_go_by_name():
 
 @slow
 @pytest.mark.arviz
-@pytest.mark.parametrize("classifies", [False, True])
+@pytest.mark.parametrize("classifies", [False, pytest.param(True, marks=exhaustive)])
 def test_saving_loo_optional_groups_and_the_picture(classifies, tmp_path):
     import arviz as az
 
@@ -194,3 +194,17 @@ def test_a_checkpoint_changes_no_draw(tmp_path):
 def test_bad_input_is_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@slow
+@exhaustive
+@pytest.mark.arviz
+def test_loo_with_nothing_learned_is_close_to_the_closed_form():
+    import arviz as az
+
+    fit = quiet_fit(npb.GPRegression(Matern(amplitude=1, length_scale=[1, 20]), noise_scale=0.3), TABLE, OUTCOME)
+    loo = az.loo(fit.idata)
+    assert fit.diagnose().ok
+    assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(
+        fit._functions.pointwise()[0].sum(), abs=1
+    )

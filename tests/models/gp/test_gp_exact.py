@@ -47,7 +47,10 @@ KERNELS = {
         2,
     ),
     "periodic": pytest.param(
-        Periodic(period=3.0, amplitude=2.0, length_scale=0.9), scale(4) * kernels.ExpSineSquared(0.9, 3), 1, marks=slow
+        Periodic(period=3.0, amplitude=2.0, length_scale=0.9),
+        scale(4) * kernels.ExpSineSquared(0.9, 3),
+        1,
+        marks=[slow, exhaustive],
     ),
     **{f"matern {smoothness}": stretched(smoothness) for smoothness in (0.5, 1.5, 2.5)},
 }
@@ -198,9 +201,8 @@ def own_model(x, y):
 
 
 @slow
-@pytest.mark.parametrize(
-    "model", [own_model, pytest.param(CLASSIFIER, marks=exhaustive)], ids=["the prior", "the zoo's"]
-)
+@exhaustive
+@pytest.mark.parametrize("model", [own_model, CLASSIFIER], ids=["the prior", "the zoo's"])
 def test_numpyros_own_nuts_agrees_in_float32(model):
     chain = numpyro.infer.MCMC(numpyro.infer.NUTS(model, target_accept_prob=0.9), num_warmup=300, num_samples=4000)
     chain.progress_bar = False

@@ -30,7 +30,7 @@ def test_the_density_integrates_to_one_and_agrees_with_the_rest(method):
 
 
 @slow
-@pytest.mark.parametrize("bounds", [None, (0, 1), pytest.param((0, None), marks=exhaustive)])
+@pytest.mark.parametrize("bounds", [(0, 1), *(pytest.param(b, marks=exhaustive) for b in (None, (0, None)))])
 def test_values_on_the_edges_make_no_spike(bounds):
     fit, grid = short_fit(npb.PolyaTree(bounds=bounds), SKEWED), np.linspace(0, 1, 2001)
     density = fit.density(grid).to_numpy()
@@ -43,6 +43,7 @@ def test_values_on_the_edges_make_no_spike(bounds):
 
 
 @slow
+@exhaustive
 def test_units_change_only_the_jacobian():
     scales = (1e-4, 1, 1e6)
     found = [short_fit(npb.PolyaTree(), THREE_GROUPS * s).log_density(THREE_GROUPS * s) + np.log(s) for s in scales]
@@ -61,6 +62,7 @@ def test_rounded_values_do_not_become_spikes():
 
 
 @slow
+@exhaustive
 def test_one_row_needs_only_a_base():
     fit = short_fit(npb.PolyaTree(base=dist.Normal()), [0.3])
     assert fit.density([0.3]).item() > stats.norm.pdf(0.3)
@@ -73,7 +75,7 @@ def test_the_bayes_factor_tells_shapes_apart(step):
     rng, model = np.random.default_rng(2), npb.PolyaTree()
     one, same = np.round(rng.normal(size=(2, 200)) / step) * step
     two_modes = np.round((0.9 * rng.choice([-1, 1], 200) + 0.44 * rng.normal(size=200)) / step) * step
-    assert model.log_bayes_factor(one, same) > -1 > -3 > model.log_bayes_factor(one, two_modes)
+    assert model.log_bayes_factor(one, same) > 1 > -3 > model.log_bayes_factor(one, two_modes)
     assert model.log_bayes_factor(one, same) == model.log_bayes_factor(same[::-1], one)
 
 
@@ -122,3 +124,16 @@ def test_saving_loo_optional_groups_and_the_picture(tmp_path):
 def test_bad_input_is_named(options, data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         npb.fit(npb.PolyaTree(**options), data)
+
+
+@slow
+@exhaustive
+@pytest.mark.arviz
+def test_loo_at_a_fixed_precision_is_close_to_the_closed_form():
+    import arviz as az
+
+    fit = quiet_fit(npb.PolyaTree(precision=3, shifted=False), TWO_GROUPS)
+    cells, log_base = fit.model._cells(TWO_GROUPS.to_numpy())
+    exact = fit._trees.expected_log_masses(leave_one_out=True)[0, cells] + log_base + np.log(256)
+    loo = az.loo(fit.idata)
+    assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(exact.sum(), abs=0.5)

@@ -134,7 +134,7 @@ class PolyaTree(Described):
         # In a fixed order, so that the spreading of ties does not depend on how the samples were given.
         one, other = sorted(sorted(values) for values in samples.values())
         model = replace(self, precision=precision).resolve(pooled := pd.Series(one + other))
-        x = model._unrounded(pooled)
+        x = model._unrounded(pooled, evenly=False)  # the pool would be more even than its parts, which favours two
         return model._log_marginal(x) - model._log_marginal(x[: len(one)]) - model._log_marginal(x[len(one) :])
 
     @property
@@ -162,8 +162,8 @@ class PolyaTree(Described):
         outside = ~values.between(low, high).to_numpy()
         reading.refuse_rows(values, outside, argument, f"outside the range from {low:g} to {high:g}")
 
-    def _unrounded(self, values: pd.Series) -> Floats:
-        x = reading.unrounded(values.to_numpy(), float(self.resolution), self.base)
+    def _unrounded(self, values: pd.Series, evenly: bool = True) -> Floats:
+        x = reading.unrounded(values.to_numpy(), float(self.resolution), self.base, evenly)
         unusable = ~np.isfinite(reading.locate(self.base, x)[1])
         reading.refuse_rows(values, unusable, "data", "where the base's density is 0 or infinite; use bounds= instead")
         return x

@@ -66,14 +66,16 @@ def resolution_of(x: Floats) -> float:
     return float(gaps[distinct].min()) if distinct.any() and not distinct.all() else 0.0
 
 
-def unrounded(x: Floats, resolution: float, base: dist.Distribution) -> Floats:
-    """Spread each set of tied values evenly over its rounding interval, in an order unrelated to the rows'."""
+def unrounded(x: Floats, resolution: float, base: dist.Distribution, evenly: bool) -> Floats:
+    """Spread each set of tied values over its rounding interval, `evenly` or at random, with a fixed seed."""
     if not resolution:
         return x
-    order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
+    through = np.random.default_rng(0).random(len(x))
+    order = np.lexsort((through, x))
     firsts = np.flatnonzero(np.diff(x[order], prepend=-np.inf) > resolution / 2)
-    ties, through = np.diff(firsts, append=len(x)), np.empty(len(x))
-    through[order] = (np.arange(len(x)) - firsts.repeat(ties) + 0.5) / ties.repeat(ties)
+    ties = np.diff(firsts, append=len(x))
+    if evenly:
+        through[order] = (np.arange(len(x)) - firsts.repeat(ties) + 0.5) / ties.repeat(ties)
     least, most = map(float, ends_of(base))
     low, high = (np.clip(x + side * resolution, least, most) for side in (-0.5, 0.5))
     return np.asarray(low + through * (high - low))

@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 import npbayes as npb
 
-MOST_RIVAL_ROWS = 1500
+MOST_RIVAL_ROWS = 1000
 
 
 def difference(ours: np.ndarray, theirs: np.ndarray) -> str:
@@ -92,8 +92,8 @@ def main() -> None:
     print("The same for Gaussian processes against scikit-learn's, both with a Matérn 5/2 kernel:")
     crash, birds, rng = npb.datasets.mcycle(), npb.datasets.penguins().dropna(), np.random.default_rng(0)
     compare_regressions("mcycle", crash[["times"]].to_numpy(), crash["accel"].to_numpy(), every_third(len(crash)))
-    x = rng.uniform(0, 10, (25_000, 1))
-    compare_regressions("a noisy sine", x, rng.normal(np.sin(2 * x[:, 0]), 0.3), np.arange(len(x)) >= 20_000)
+    x = rng.uniform(0, 10, (15_000, 1))
+    compare_regressions("a noisy sine", x, rng.normal(np.sin(2 * x[:, 0]), 0.3), np.arange(len(x)) >= 10_000)
     sizes, is_male = birds[["bill_depth_mm", "body_mass_g"]].to_numpy(), (birds["sex"] == "male").to_numpy()
     compare_classifiers("penguins' sex", sizes, is_male, every_third(len(birds)))
 

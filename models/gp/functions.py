@@ -133,7 +133,7 @@ class Functions:
         return rng.normal(f, self.noise_scales(draws))
 
     def pointwise(self) -> Floats:
-        return self._each(Target.pointwise, range(self.num_draws))
+        return np.asarray(self._each(Target.pointwise, range(self.num_draws)))
 
     def left_out_share(self) -> float:
         """Return the share of the function's posterior variance, over the rows, that lies outside the basis."""

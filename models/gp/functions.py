@@ -129,11 +129,11 @@ class Functions:
 
     def outcomes(self, rng: np.random.Generator, draws: Any, f: Floats) -> Floats:
         if self.target.process.classifies:
-            return (rng.random(f.shape) < expit(f)).astype(float)
-        return rng.normal(f, self.noise_scales(draws))
+            return np.asarray(rng.random(f.shape) < expit(f), float)
+        return np.asarray(rng.normal(f, self.noise_scales(draws)))
 
     def pointwise(self) -> Floats:
-        return np.asarray(self._each(Target.pointwise, range(self.num_draws)))
+        return self._each(Target.pointwise, range(self.num_draws))
 
     def left_out_share(self) -> float:
         """Return the share of the function's posterior variance, over the rows, that lies outside the basis."""

@@ -15,6 +15,8 @@ from npbayes.models import (
     DPMixture,
     DPRegression,
     FiniteMixture,
+    GPClassification,
+    GPRegression,
     HDPMixture,
     IBPFactorAnalysis,
     IBPFeatures,
@@ -22,6 +24,7 @@ from npbayes.models import (
     MixtureOfFiniteMixtures,
     PitmanYorMixture,
     PitmanYorSpecies,
+    PolyaTree,
     ShrinkageSVD,
 )
 from npbayes.priors.components.columns import Columns
@@ -46,6 +49,8 @@ __all__ = [
     "DiagnosticWarning",
     "FiniteMixture",
     "Fit",
+    "GPClassification",
+    "GPRegression",
     "Gaussian",
     "Gibbs",
     "HDPMixture",
@@ -57,6 +62,7 @@ __all__ = [
     "PitmanYorMixture",
     "PitmanYorSpecies",
     "Poisson",
+    "PolyaTree",
     "ShrinkageSVD",
     "datasets",
     "fit",

@@ -13,6 +13,7 @@ from jax import Array
 from numpyro.distributions import Distribution, biject_to
 
 from npbayes.inference.slice import slice_step
+from npbayes.priors.compiling import pytree
 from npbayes.priors.sticks import check_pitman_yor
 
 Hyperparameter = float | Distribution
@@ -48,7 +49,7 @@ def checked_hyperparameter(name: str, value: Any, lowest: float, highest: float 
     return value
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Hyperparameters:
     """A model's hyperparameters. A `position` holds the learned ones, unconstrained and in order of name."""

@@ -11,6 +11,7 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import Key
+from npbayes.priors.compiling import pytree
 
 Sites = dict[str, Array]
 
@@ -18,7 +19,7 @@ STATISTICS = ("diverging", "energy", "n_steps", "acceptance_rate", "step_size", 
 """What a NUTS draw records about itself, under ArviZ's names."""
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class NUTSKernel:
     """NUTS on `model`, which takes no arguments and has only continuous latent sites.

@@ -15,6 +15,7 @@ from npbayes.priors.dirichlet_process import DirichletProcess
 from npbayes.priors.features import beta_bernoulli, ibp_sticks, log_odds
 from npbayes.priors.gaussian_process import gaussian_process
 from npbayes.priors.kernels import Linear, Matern, Periodic, SquaredExponential
+from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions
 from npbayes.priors.polya import polya_tree
 from npbayes.priors.restaurant import ChineseRestaurantProcess
 from npbayes.priors.shrinkage import cumulative_shrinkage_loadings, multiplicative_gamma_scales
@@ -23,6 +24,7 @@ from npbayes.priors.sticks import stick_breaking
 __all__ = [
     "ChineseRestaurantProcess",
     "DirichletProcess",
+    "HiddenMarkovModel",
     "IndianBuffetProcess",
     "Linear",
     "Matern",
@@ -44,5 +46,6 @@ __all__ = [
     "num_features_pmf",
     "polya_tree",
     "stick_breaking",
+    "sticky_transitions",
     "truncation_for",
 ]

@@ -1,6 +1,7 @@
-"""Compiling for programs that draw random numbers, whose first run would otherwise be spent mostly in LLVM."""
+"""Our two ways into JAX's compiler: for functions, and for dataclasses."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,7 +14,10 @@ _FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensiv
 
 
 def quick_jit(function: Callable[P, T], static_argnames: Any = ()) -> Callable[P, T]:
-    """Act as `jax.jit`, with fewer of LLVM's passes on a CPU. JAX refuses such a function inside another traced one."""
+    """Act as `jax.jit`, with fewer of LLVM's passes on a CPU. JAX refuses such a function inside another traced one.
+
+    A program that draws random numbers then compiles in two thirds of the time or less, and runs as fast.
+    """
 
     @cache  # at the first call, since asking for the back end starts it, and that must follow `jax.distributed`
     def compiled() -> Any:
@@ -25,3 +29,26 @@ def quick_jit(function: Callable[P, T], static_argnames: Any = ()) -> Callable[P
         return compiled()(*args, **kwargs)  # type: ignore[no-any-return]
 
     return call
+
+
+def pytree(cls: type[T]) -> type[T]:
+    """Let a dataclass pass through JAX. Its fields are traced, except those whose metadata has a true ``static``.
+
+    `jax.tree_util.register_dataclass` takes classes with like fields for equal. Whenever their hashes collide, a jitted
+    function then silently runs the code that it compiled for the other class.
+    """
+    is_static = {field.name: field.metadata.get("static", False) for field in fields(cls)}  # type: ignore[arg-type]
+    traced, static = ([name for name in is_static if is_static[name] == wanted] for wanted in (False, True))
+
+    def flatten(instance: Any) -> tuple[Any, Any]:
+        return [getattr(instance, name) for name in traced], tuple(getattr(instance, name) for name in static)
+
+    def flatten_with_keys(instance: Any) -> tuple[Any, Any]:
+        children, constants = flatten(instance)
+        return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), constants
+
+    def unflatten(constants: Any, children: Any) -> T:
+        return cls(**dict(zip(traced + static, (*children, *constants), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    return cls

@@ -17,11 +17,12 @@ from jax.scipy.special import digamma, gammaln
 from numpy.typing import NDArray
 from scipy import special
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.logspace import draw_categorical, log_multichoose
 from npbayes.priors.partitions import InfiniteSticks, Weights
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class RandomCount:
     """It has the methods of `InfiniteSticks`. `log_prior` is that of K = 1, 2, and so on."""

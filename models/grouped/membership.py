@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.labels import labels_of
 from npbayes.datasets.tables import by_position, read_frame
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.tally import Tally, Totals
@@ -45,7 +46,7 @@ def sizes_by_group(statistics: Any) -> Array:
     return jnp.asarray(statistics.parts[-1].totals)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class _Membership(Tally):
     """It counts each cluster's rows by group, and has neither parameters nor a likelihood."""

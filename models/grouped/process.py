@@ -12,6 +12,7 @@ from jax.scipy.special import digamma, gammaln, xlogy
 from npbayes.inference.hyperparameters import Values
 from npbayes.models.grouped.membership import sizes_by_group
 from npbayes.models.mixture.processes import Sticks
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Statistics
 from npbayes.priors.dependent import hdp_weights
 from npbayes.priors.latents import StandardisedGamma
@@ -23,7 +24,7 @@ _ROUNDS = 5
 _LEAST_PARAMETER = 1e-10
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Hierarchical(Sticks):
     """Its `law` is that of the top level, whose customers are the groups' tables."""

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.normal import Moments, NormalFamily
 from npbayes.priors.components.normal_matrix import FullNormal
@@ -24,7 +25,7 @@ CLOSED = -1e30
 _LARGEST_FLOAT32_TERM = 3e4
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Clusters:
     """Drawn `atoms` or, for the variational fit, the `statistics` whose expected log-likelihood scores the rows."""
@@ -60,7 +61,7 @@ class Clusters:
         return Monomials(coefficients.astype(dtype if is_safe else np.float64), isinstance(family, FullNormal))
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Monomials:
     """Gaussian clusters as the `coefficients` of their log densities. Chunks are added up in 64 bits."""

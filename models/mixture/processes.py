@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.hyperparameters import Values
 from npbayes.priors import finite
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Statistics
 from npbayes.priors.dependent import hdp_weights
 from npbayes.priors.latents import StandardisedGamma
@@ -19,7 +20,7 @@ from npbayes.priors.partitions import InfiniteSticks, TruncatedSticks, Weights
 from npbayes.priors.sticks import stick_breaking
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Sticks:
     """The Dirichlet and Pitman-Yor processes. The other priors change what they must."""
@@ -65,7 +66,7 @@ class Sticks:
         return log_weights[:, None]
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Counted(Sticks):
     """Dirichlet weights on the first K components. `log_prior` is that of K = 1, 2, and so on."""

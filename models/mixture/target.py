@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.mixture.processes import Sticks
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.partitions import Weights
 
@@ -21,7 +22,7 @@ Pilot = Callable[[Any], tuple[NDArray[Any], Any]]
 """From a key to a start: labels of the first rows in order of size, and a position."""
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Target:
     """Encoded rows in a random order, with the model. With no `truncation`, clusters may take any slots."""

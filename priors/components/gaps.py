@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.components.normal import LOG_2PI, Moments
 from npbayes.priors.components.triangular import orthonormalised
@@ -152,7 +153,7 @@ class _GappyNormal(Family, ABC):
         return jax.lax.map(lambda one: function(*one), arrays)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class IndependentGaps(_GappyNormal):
     """For a diagonal or spherical covariance, under which a gap learns nothing from the other cells."""
@@ -175,7 +176,7 @@ class IndependentGaps(_GappyNormal):
         return jnp.sum(_student(self.inner.degrees_of_freedom, counts, squares) + counts * jnp.log(shrinkage), 1)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class CorrelatedGaps(_GappyNormal):
     """For a covariance matrix. A row costs the cube of `most_missing` for each cluster."""

@@ -9,12 +9,13 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.normal import Moments, NormalFamily, map_clusters, scaled
 from npbayes.priors.logspace import draw_log_gamma
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class DiagonalNormal(NormalFamily):
     """variance ~ InverseGamma(degrees_of_freedom / 2, 1 / 2) for each column. A root is the reciprocal sd."""
@@ -90,7 +91,7 @@ class DiagonalNormal(NormalFamily):
         return noise / root
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class SphericalNormal(DiagonalNormal):
     """One variance ~ InverseGamma(degrees_of_freedom / 2, 1 / 2) for all the columns of a cluster."""
@@ -103,7 +104,7 @@ class SphericalNormal(DiagonalNormal):
         return squares.sum(-1, keepdims=True)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class KnownNormal(DiagonalNormal):
     """The covariance is the identity."""

@@ -9,13 +9,14 @@ import numpyro
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.normal import Moments, NormalFamily, map_clusters, scaled
 from npbayes.priors.components.triangular import FEW_COLUMNS, RootNormal, WishartRoot, inverse_root, solve_transposed
 from npbayes.priors.logspace import draw_log_gamma
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class FullNormal(NormalFamily):
     """cov ~ InverseWishart(degrees_of_freedom, I) for each cluster. A root is lower triangular."""
@@ -117,7 +118,7 @@ def _distances_by_products(mean: Array, root: Array, x: Array) -> Array:
     return map_clusters(distances, x, mean, root, at_once=2**18)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class TiedNormal(FullNormal):
     """One cov ~ InverseWishart(degrees_of_freedom, I) for all clusters. Every atom holds a copy of its root."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.components.rows import RowAtoms
 from npbayes.priors.components.units import Encoded, Floats, Units
@@ -26,7 +27,7 @@ class Joined(NamedTuple):
     parts: tuple[Any, ...]
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class ProductFamily(Family):
     """Each of the `parts` takes the next so many columns of a row, and its atoms' names begin with its number."""

@@ -15,6 +15,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.components.normal import scaled
 from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma
@@ -25,7 +26,7 @@ class Totals(NamedTuple):
     totals: Array
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Tally(Family):
     """`law` has the three methods of `Conjugate`. A missing cell is NaN, and adds nothing to the totals."""

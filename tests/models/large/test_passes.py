@@ -27,7 +27,7 @@ def _in_64_bits():
 def shared_and_exact(component, values, batches=None):
     units = component.resolve(values)._units()
     family, x, _ = units.encode(values)
-    x = jax.device_put(x)
+    family, x = jax.device_put((family, x))
     clusters = Clusters(np.log([0.5, 0.3, 0.2]), statistics=jax.jit(lambda: family.summarise(x, LABELS, 3))())
     weights = softmax(jax.jit(clusters.logits)(family, x), 0)
     layout = Layout.of(units, Team(), np.float32, len(values))

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 
 @cache
@@ -34,3 +36,17 @@ def add_group(idata: Any, name: str, group: xr.Dataset) -> None:
         idata[name] = xr.DataTree(group)
     else:
         idata.extend(to_idata({name: group}), join="right")
+
+
+def pointwise_loo(posterior: xr.Dataset, log_likelihood: xr.Dataset) -> tuple[NDArray[np.float64], int]:
+    """Return each term's PSIS-LOO score, and how many have too high a Pareto k."""
+    idata = to_idata({"posterior": posterior, "log_likelihood": log_likelihood})
+    is_old = not isinstance(idata, xr.DataTree)
+    options: dict[str, Any] = {"scale": "log"} if is_old else {}
+    if not posterior or min(posterior.sizes["draw"], log_likelihood.sizes["draw"]) < 4:
+        options["reff"] = 1.0  # there is no effective sample size to take it from
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the caller reports on k
+        found = _arviz().loo(idata, pointwise=True, **options)
+    scores = found.loo_i if is_old else found.elpd_i
+    return scores.values, int(np.count_nonzero(~(found.pareto_k.values <= found.good_k)))

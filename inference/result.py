@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,21 @@ class Run:
     settled: bool | None
     steps: list[int]
     bounds: list[float]
+
+
+@dataclass(frozen=True)
+class SeparableData:
+    """The `arguments` that both `fit` and ``log_density`` take, each with a row for every `unit` to hold out."""
+
+    arguments: tuple[Any, ...]
+    unit: str = "row"
+
+    @property
+    def size(self) -> int:
+        return int(self.arguments[0].shape[0])
+
+    def rows(self, chosen: np.ndarray) -> list[Any]:
+        return [getattr(argument, "iloc", argument)[np.flatnonzero(chosen)] for argument in self.arguments]
 
 
 class Fit(ABC):
@@ -103,6 +118,18 @@ class Fit(ABC):
     def plot(self) -> "Figure":
         """Draw what was found."""
 
+    def aic(self) -> float:
+        """Return 2·parameters − 2·log L for a finite mixture, at the best optimum that EM finds. Lower is better.
+
+        L has no maximum unless variances have a floor. So each component's variance in a column gets a millionth of the
+        column's own added, or the variance of its rounding error if that is more. Other models say why they have none.
+        """
+        return float(self._maximum.aic)
+
+    def bic(self) -> float:
+        """Return parameters·log(rows) − 2·log L, with L as for `aic`. Lower is better."""
+        return float(self._maximum.bic)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `npbayes.load` and ArviZ open. An earlier file stays whole if this fails."""
         header = {
@@ -157,6 +184,38 @@ class Fit(ABC):
 
     def _mixing_advice(self) -> str:
         return "Run longer, with thinning=5 or a larger num_samples."
+
+    @cached_property
+    def _maximum(self) -> Any:
+        raise ValueError(
+            "this model has no AIC or BIC. They charge a maximum likelihood for a fixed number of parameters, and a "
+            "nonparametric model has neither: it takes up more parameters as data arrive, and with enough of them its "
+            "likelihood has no bound. They are offered for finite mixtures alone; rank other fits with npbayes.compare"
+        )
+
+    def _observed(self) -> np.ndarray:
+        """Return the observed numbers in order, by which `compare` knows the data."""
+        arrays = [np.ravel(site) for site in self._groups.get("observed_data", xr.Dataset()).values()]
+        values = np.concatenate(arrays) if arrays else np.zeros(0)
+        return np.asarray(values[pd.notna(values)])
+
+    def _log_likelihood(self) -> xr.Dataset:
+        group = arviz_bridge.groups_of(self.idata).get("log_likelihood")
+        return group or self._make_groups("log_likelihood", 0)["log_likelihood"]
+
+    def _unit_of(self, log_likelihood: xr.Dataset) -> str | None:
+        """Name what LOO leaves out, if that is known. Fits compare only if their terms' dimensions have one name."""
+        return " and ".join(str(dim) for dim in log_likelihood.dims if dim not in ("chain", "draw"))
+
+    def _separable_data(self) -> SeparableData:
+        """Return the data for K-fold scores, in a family whose rows can be held out and given to ``log_density``."""
+        raise ValueError("its model has no way to hold out some rows, refit, and score them")
+
+    def _model_as_given(self) -> Any:
+        """Return `model` with its truncation automatic again, if it was."""
+        mode = self._groups.get("raw", xr.Dataset()).attrs.get("truncation", "given")
+        is_automatic = mode != "given" and "truncation" in vars(self.model)
+        return replace(self.model, truncation="auto") if is_automatic else self.model
 
     def _make_posterior(self) -> xr.Dataset:
         """Derive the posterior group, for a family that leaves this until it is needed."""

@@ -211,6 +211,9 @@ class GenericFit(Fit):
         parts = {"prior_predictive": {name: drawn.pop(name) for name in observed}, "prior": drawn}
         return {name: site_group(target, part, self._coords) for name, part in parts.items() if part}
 
+    def _unit_of(self, log_likelihood: xr.Dataset) -> None:
+        """A user's plates may have any names."""
+
     def _log_likelihood_bytes(self) -> float:
         return np.inf  # one that fits the budget was recorded with the draws
 

@@ -10,6 +10,7 @@ import xarray as xr
 from npbayes.datasets.labels import codes_of, labels_of
 from npbayes.datasets.tables import Table, by_position, read_frame
 from npbayes.inference.intervals import labelled, summarised
+from npbayes.inference.result import SeparableData
 from npbayes.inference.serialization import coordinate, decode_index, registered
 from npbayes.models.grouped.membership import with_groups
 from npbayes.models.mixture.result import MixtureFit
@@ -52,6 +53,9 @@ class GroupedFit(MixtureFit):
     def sample(self, n: int, seed: int = 0, group: Any = None) -> pd.DataFrame | pd.Series:
         """Draw `n` independent rows from the posterior predictive of one `group`, or each from a new group."""
         return self._sample(n, seed, int(self._codes(group, pd.RangeIndex(1))[0]))
+
+    def _separable_data(self) -> SeparableData:
+        return SeparableData((*super()._separable_data().arguments, self._names.to_numpy()[self._row_groups]))
 
     def _in_groups(self, data: Any, argument: str, groups: Any) -> tuple[Table, Floats]:
         if isinstance(groups, str) and groups in (frame := read_frame(data, argument)[0]).columns:

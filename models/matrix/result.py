@@ -17,7 +17,7 @@ from npbayes.datasets.tables import read_like
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
 from npbayes.inference.intervals import blocks, labelled, summarised
-from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
+from npbayes.inference.result import Fit, Groups, SeparableData, check_request, draws_dataset
 from npbayes.models.matrix.definition import LEAST_NOISE
 from npbayes.models.matrix.groups import kept_group, matrix_of
 from npbayes.priors.checks import check_count
@@ -193,6 +193,11 @@ class MatrixFit(Fit):
         if means:
             findings["Learned"] = f"{', '.join(f'{name} {number(mean)}' for name, mean in means.items())}."
         return title, findings
+
+    def _separable_data(self) -> SeparableData:
+        matrix = self._matrix
+        check_request("the whole matrix", 32.0 * matrix.shape[0] * matrix.shape[1], "hold out cells and use impute()")
+        return SeparableData((pd.DataFrame(matrix.dense(), matrix.rows, matrix.columns),))
 
     def _log_likelihood_bytes(self) -> float:
         return 4.0 * len(self._kept("noise")) * len(self._matrix.values)

@@ -11,7 +11,7 @@ import xarray as xr
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.intervals import Interval, spread_evenly
-from npbayes.inference.result import Fit, Groups, Run, check_request, draws_dataset
+from npbayes.inference.result import Fit, Groups, Run, SeparableData, check_request, draws_dataset
 from npbayes.inference.serialization import coordinate, has_own_code
 from npbayes.models.mixture import checks, groups, partition_spread, prior, reading, report
 from npbayes.models.mixture.clustering import Clustering, similarity
@@ -19,11 +19,14 @@ from npbayes.models.mixture.imputation import Imputation
 from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import is_by_cluster
+from npbayes.models.selection.estimate import Evidence
 from npbayes.priors.checks import check_count
 from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from npbayes.models.mixture.problem import MixtureProblem
 
 Loss = Literal["vi", "binder"]
 
@@ -132,6 +135,24 @@ class ClusteredFit(Fit):
         """Draw `n` independent rows from the posterior predictive."""
         return self._sample(n, seed, None)
 
+    def log_evidence(self, num_particles: int = 100, seed: int = 0) -> Evidence:
+        """Return the log marginal likelihood of the fitted table, as the pair (value, standard_error).
+
+        It comes from 16 runs of sequential Monte Carlo over partitions, and not from this fit's draws, so neither label
+        switching nor the engine affects it. It depends on the priors far more than a posterior does. It takes up to
+        10,000 rows, with no groups, no missing Gaussian cells and no integer truncation of a stick-breaking process.
+
+        Parameters
+        ----------
+        num_particles
+            In each run. Four times as many halve the error.
+        seed
+            The same seed gives the same estimate.
+        """
+        from npbayes.models.selection.evidence import log_evidence  # Numba loads slowly
+
+        return log_evidence(self._problem(), num_particles, seed)
+
     def plot(self, kind: str | None = None, columns: Any = None, ax: Any = None) -> "Figure":
         """Draw what was found.
 
@@ -149,6 +170,23 @@ class ClusteredFit(Fit):
         from npbayes.models.mixture.plots import plot  # Matplotlib loads slowly
 
         return plot(self, kind, columns, ax)
+
+    def _problem(self) -> "MixtureProblem":
+        from npbayes.models.mixture.problem import MixtureProblem  # which imports this module
+
+        if self._row_groups is not None:
+            raise ValueError("the evidence and the sweep are for mixtures without groups; use npbayes.compare")
+        return MixtureProblem(self.model, self._table, automatic=self._raw.attrs["truncation"] != "given")
+
+    @cached_property
+    def _maximum(self) -> Any:
+        from npbayes.models.selection.maximum import maximise
+
+        count = getattr(self.model, "num_components", None)
+        return maximise(self._problem(), count) if isinstance(count, int) else super()._maximum
+
+    def _separable_data(self) -> SeparableData:
+        return SeparableData((self._labelled(self._table.values, self._table.rows),))
 
     def _sample(self, n: int, seed: int, group: int | None) -> Any:
         check_count("n", n, 0)

@@ -1,6 +1,6 @@
 """What a fitted mixture says about new rows."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.reading import read_new
 from npbayes.priors.components.units import Floats
+
+if TYPE_CHECKING:
+    from npbayes.models.selection.sweep import Sweep
 
 
 @registered("MixtureFit")
@@ -46,6 +49,29 @@ class MixtureFit(ClusteredFit):
             A probability such as 0.9, to get the columns ``density``, ``lower`` and ``upper`` of a pointwise band.
         """
         return self._density(*self._new(grid, "grid"), interval)
+
+    def sweep_components(
+        self, num_components: Any = 6, *, folds: int | None = None, num_particles: int = 100, seed: int = 0
+    ) -> "Sweep":
+        """Fit finite mixtures to the same data, and set their AIC, BIC, evidence and LOO beside this fit.
+
+        They have this fit's component and length of run, and Dirichlet(1) weights. The data must suit `log_evidence`.
+
+        Parameters
+        ----------
+        num_components
+            The numbers to try, or the largest of 1, 2, 3 and so on.
+        folds, num_particles, seed
+            As for `npbayes.compare` and `log_evidence`.
+
+        Returns
+        -------
+        Sweep
+            With a ``table``, a ``plot()`` and the ``fits``.
+        """
+        from npbayes.models.selection.sweep import sweep  # Numba loads slowly
+
+        return sweep(self, num_components, folds, num_particles, seed)
 
     def _new(self, data: Any, argument: str) -> tuple[Table, Floats]:
         table = read_new(data, self.model.component, self._table.columns, argument)

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from npbayes.datasets.tables import Table, aligned, by_position, read_frame, read_table
 from npbayes.inference.intervals import Interval, spread_evenly
-from npbayes.inference.result import central_interval
+from npbayes.inference.result import SeparableData, central_interval
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.reading import read_aligned
@@ -40,7 +40,8 @@ def joined(x: Any, y: Any) -> pd.DataFrame:
 class RegressionFit(ClusteredFit):
     """A fitted `DPRegression`. New inputs are matched by column name, and their gaps are integrated out.
 
-    `sample`, `impute` and the clusters are of x and y together, and so is the row that is the unit of ``az.loo``.
+    `sample`, `impute` and the clusters are of x and y together, and so is the row that is the unit of ``az.loo``
+    and of `log_evidence`. The K-fold scores of `npbayes.compare` are of y given x.
     A numeric outcome's summaries use up to 500 evenly spaced draws.
     """
 
@@ -123,6 +124,10 @@ class RegressionFit(ClusteredFit):
     @property
     def _classes(self) -> tuple[Any, ...] | None:
         return self.classes_of(self.model.component, self._table.columns)
+
+    def _separable_data(self) -> SeparableData:
+        (table,) = super()._separable_data().arguments
+        return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
 
     def _outcome_in(self, data: Any) -> pd.Series:
         frame, name = read_frame(data, "x")[0], self._table.columns[-1]

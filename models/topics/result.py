@@ -14,7 +14,7 @@ from numpyro import handlers
 from npbayes.datasets.corpus import Corpus, read_corpus
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number
-from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
+from npbayes.inference.result import Fit, Groups, SeparableData, check_request, draws_dataset
 from npbayes.inference.serialization import registered
 from npbayes.models.topics import checks, scoring, simulation
 from npbayes.models.topics import truncation as levels
@@ -140,6 +140,9 @@ class TopicFit(Fit):
 
         return plot(self, kind, topics, against, ax)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_corpus"}  # it holds a closure
+
     @cached_property
     def _corpus(self) -> Corpus:
         return corpus_of(self._groups)
@@ -215,6 +218,14 @@ class TopicFit(Fit):
     @property
     def _learned(self) -> list[str]:
         return sorted(self.model._hyperparameters.priors)
+
+    def _observed(self) -> np.ndarray:
+        return np.concatenate([self._corpus.lengths, self._corpus.frequencies, super()._observed()])
+
+    def _separable_data(self) -> SeparableData:
+        if self._corpus.held is None:
+            raise ValueError("its corpus was streamed, so the fit does not hold it")
+        return SeparableData((self._corpus.held,), "document")
 
     def _log_likelihood_bytes(self) -> float:
         return np.inf

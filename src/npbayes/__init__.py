@@ -4,6 +4,7 @@ The public names are those in ``__all__`` here and in `npbayes.datasets`, `npbay
 """
 
 from npbayes import datasets, priors, testing
+from npbayes.inference.comparison import compare
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
@@ -56,6 +57,7 @@ __all__ = [
     "PitmanYorSpecies",
     "Poisson",
     "ShrinkageSVD",
+    "compare",
     "datasets",
     "fit",
     "load",

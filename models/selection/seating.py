@@ -1,0 +1,74 @@
+"""Rows joining many particles' partitions one after another, with weights and parameters integrated out."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from npbayes.models.mixture.target import Target
+from npbayes.priors.finite import RandomCount
+from npbayes.priors.logspace import draw_categorical
+
+
+class Seated(NamedTuple):
+    """The first `row` rows have `labels`. A particle's weight is the density that it gave the rows just seated."""
+
+    row: Array
+    labels: Array
+    log_weights: Array
+    statistics: Any
+    chances: Array
+
+
+@partial(jax.jit, static_argnames="num_slots")
+def seat_rows(
+    key: Array, target: Target, labels: Array, positions: Array, span: Array, least_size: float, num_slots: int
+) -> tuple[Array, Array, Array]:
+    """Seat the rows in `span`, or until the particles' effective size is below `least_size`.
+
+    Rows with no seat yet have the label −1. Returns the first three fields of `Seated`, which are right only if no
+    particle has filled all the slots.
+    """
+    statistics = jax.vmap(lambda own: target.family.summarise(target.x, own, num_slots))(labels)
+    chances = jax.vmap(lambda position, counts: _chances(target.law(position), counts))(positions, statistics.count)
+
+    def seat_next(state: Seated) -> Seated:
+        keys = jax.random.split(jax.random.fold_in(key, state.row), len(labels))
+        seat = jax.vmap(partial(_seat, target, target.x[state.row, None]))
+        label, log_density, *rest = seat(keys, positions, state.statistics, state.chances)
+        return Seated(state.row + 1, state.labels.at[:, state.row].set(label), state.log_weights + log_density, *rest)
+
+    def goes_on(state: Seated) -> Array:
+        return (state.row < span[1]) & (jnp.square(jax.nn.softmax(state.log_weights)).sum() * least_size <= 1)
+
+    start = Seated(span[0], labels, jnp.zeros(len(labels)), statistics, chances)
+    return jax.lax.while_loop(goes_on, seat_next, start)[:3]
+
+
+def _seat(target: Target, x: Array, key: Array, position: Array, statistics: Any, chances: Array) -> tuple[Any, ...]:
+    """Draw one row's cluster. Return it, the row's predictive density, and the new statistics and chances."""
+    family, law, counts = target.family, target.law(position), statistics.count
+    num_rows, num_clusters, slots = counts.sum(), jnp.sum(counts > 0), jnp.arange(len(counts))
+    joining = chances / jnp.where(num_rows > 0, _openings(law, 0) + num_rows, 1)
+    opening = joining * jnp.where(num_rows > 0, _openings(law, num_clusters), 1)
+    prior = jnp.where(counts > 0, (counts - law.discount) * joining.sum(), (slots == num_clusters) * opening.sum())
+    logits = jnp.log(prior) + family.log_predictive(statistics, x)[:, 0]
+    label = draw_categorical(key, logits)
+    alone = family.summarise_weighted(x, (slots == label).astype(float)[:, None])
+    chances = jnp.where(label == num_clusters, opening, joining)
+    return label, jax.nn.logsumexp(logits), family.merge(statistics, alone), chances / chances.sum()
+
+
+# With K components the restaurant has concentration K·γ and discount −γ, so a prior on K is a mixture of restaurants.
+def _chances(law: Any, counts: Array) -> Array:
+    """Return each restaurant's probability, given the partition."""
+    return jax.nn.softmax(law._log_odds_of_count(counts)) if isinstance(law, RandomCount) else jnp.ones(1)
+
+
+def _openings(law: Any, num_clusters: Array | int) -> Array:
+    """Return a new cluster's odds in each restaurant."""
+    if isinstance(law, RandomCount):
+        return law.concentration * jnp.maximum(jnp.arange(1, len(law.log_prior) + 1) - num_clusters, 0)
+    return jnp.reshape(law.concentration + law.discount * num_clusters, 1)

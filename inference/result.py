@@ -190,7 +190,8 @@ class Fit(ABC):
         raise ValueError(
             "this model has no AIC or BIC. They charge a maximum likelihood for a fixed number of parameters, and a "
             "nonparametric model has neither: it takes up more parameters as data arrive, and with enough of them its "
-            "likelihood has no bound. They are offered for finite mixtures alone; rank other fits with npbayes.compare"
+            "likelihood has no bound. They are offered only for a finite mixture of a given size with a conjugate "
+            "component. Rank other fits with npbayes.compare"
         )
 
     def _observed(self) -> np.ndarray:

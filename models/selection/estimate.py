@@ -15,6 +15,12 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, logs: NDArray[np.float64]) -> "Evidence":
-        """Pool the logarithms of unbiased estimates. The jackknife's error grows if one of them outweighs the rest."""
-        without_each = logsumexp(np.where(np.eye(len(logs), dtype=bool), -np.inf, logs), 1)
-        return cls(float(logsumexp(logs) - np.log(len(logs))), float(np.sqrt(len(logs) - 1) * without_each.std()))
+        """Pool the logarithms of unbiased estimates.
+
+        The jackknife's error is too small when a rare high estimate has not turned up, so that of log-normal estimates
+        stands in if it is larger.
+        """
+        count, without_each = len(logs), logsumexp(np.where(np.eye(len(logs), dtype=bool), -np.inf, logs), 1)
+        log_normal = np.logaddexp(logs.var(ddof=1), np.log(count - 1)) - np.log(count)
+        variance = max((count - 1) * without_each.var(), log_normal)
+        return cls(float(logsumexp(logs) - np.log(count)), float(np.sqrt(variance)))

@@ -34,7 +34,8 @@ class Features(NamedTuple):
             if rest[k, k] > 1e-6:
                 kept.append(k)
                 rest -= np.outer(rest[k], rest[k]) / rest[k, k]
-        return cls(held[:, kept], np.linalg.solve(gram[np.ix_(kept, kept)], held[:, kept].T @ values))
+        features = np.linalg.solve(gram[np.ix_(kept, kept)], held[:, kept].T @ values)
+        return cls(held[:, kept], np.asarray(features, float))
 
     def residuals(self, values: Floats) -> Floats:
         return values - self.held @ self.features

@@ -47,6 +47,8 @@ def test_the_table_is_arvizs_under_the_same_columns():
     options = {} if az.__version__.startswith("0.") else {"round_to": "none"}
     theirs = az.compare({name: fit.idata for name, fit in fits().items()}, **options)
     theirs = theirs.rename(columns={"elpd_loo": "elpd", "p_loo": "p"})[COLUMNS[:7]].astype(float)
+    if options:  # 1.x divides this variance by n − 1
+        theirs["se"] *= np.sqrt(29 / 30)
     np.testing.assert_allclose(table[COLUMNS[:7]].abs(), theirs.abs(), atol=5e-3)
     assert table.loc["one", "elpd"] == pytest.approx(sum(map(exact_score, np.eye(30, dtype=bool))), abs=0.15)
     assert (table["elpd_diff"] >= 0).all()

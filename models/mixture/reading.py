@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.labels import codes_of, holds_labels, labels_of
 from npbayes.datasets.tables import Table, aligned, numbers_of, read_frame, refuse_counters
-from npbayes.inference.serialization import registered
+from npbayes.inference.serialization import has_own_code, registered
 from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
@@ -56,12 +57,16 @@ def read_new(data: Any, component: Component, columns: pd.Index, argument: str) 
     return read_aligned(frame.set_axis(columns, axis=1), component, argument, flat)
 
 
+def read_known(frame: pd.DataFrame, component: Component) -> Table:
+    """Read rows to fit, under a component that was resolved on other rows."""
+    values, unseen = _checked(frame, component, "data")
+    if unseen:
+        raise ValueError(f"{unseen[0]}, which the rows that set the prior lack; list it in Categorical(categories=)")
+    return Table(values, frame.index, frame.columns, flat=False)
+
+
 def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat: bool = False) -> Table:
-    clean = _cleaned(frame, component, argument)
-    for family, names in component._families(frame.columns):
-        if not isinstance(family, Gaussian | Categorical):
-            family.resolve(clean[names])  # which refuses values that it cannot take
-    values, unseen = _coded(clean, component)
+    values, unseen = _checked(frame, component, argument)
     if unseen:
         warnings.warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen and takes as missing", None, 4)
     return Table(values, frame.index, frame.columns, flat)
@@ -74,6 +79,19 @@ def labelled(values: NDArray[Any], component: Component, table: Table, rows: pd.
         codes, labels = frame[name].fillna(-1).to_numpy(int), pd.Series(categories)
         frame[name] = labels.reindex(codes).set_axis(frame.index)
     return frame.iloc[:, 0] if table.flat else frame
+
+
+def labelled_places(component: Component, columns: pd.Index) -> list[int]:
+    return [columns.get_loc(name) for name in component._categories(columns)]
+
+
+def as_fitted(model: Any, table: Table) -> Any:
+    """Resolve a component that is the user's own code, which `load` may have been given as it was before the fit."""
+    if not has_own_code(model.component):
+        return model
+    return replace(
+        model, component=model.component.resolve(pd.DataFrame(labelled(table.values, model.component, table)))
+    )
 
 
 def account(component: Component, columns: pd.Index) -> str:
@@ -112,8 +130,17 @@ def _default_family(column: pd.Series, place: str) -> Component:
         return Bernoulli()
     if holds_labels(column, place):
         return Categorical()
-    few = len(column) >= _LEAST_ROWS_TO_TELL and pd.Series(numbers_of(column, place)).nunique() <= _MOST_CATEGORIES
+    counts = (pd.Series(numbers_of(part, place)).nunique() for part in (column.head(1000), column))
+    few = len(column) >= _LEAST_ROWS_TO_TELL and all(count <= _MOST_CATEGORIES for count in counts)
     return Categorical() if few else Gaussian()
+
+
+def _checked(frame: pd.DataFrame, component: Component, argument: str) -> tuple[NDArray[np.float64], list[str]]:
+    clean = _cleaned(frame, component, argument)
+    for family, names in component._families(frame.columns):
+        if not isinstance(family, Gaussian | Categorical):
+            family.resolve(clean[names])  # which refuses values that it cannot take
+    return _coded(clean, component)
 
 
 def _cleaned(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
@@ -122,7 +149,7 @@ def _cleaned(frame: pd.DataFrame, component: Component, argument: str) -> pd.Dat
         (labels_of if name in with_labels else numbers_of)(column, f"column {name!r} of {argument}")
         for name, column in frame.items()
     ]
-    return pd.DataFrame(dict(enumerate(columns))).set_axis(frame.index).set_axis(frame.columns, axis=1)
+    return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(frame.index).set_axis(frame.columns, axis=1)
 
 
 def _coded(clean: pd.DataFrame, component: Component) -> tuple[NDArray[np.float64], list[str]]:

@@ -176,7 +176,7 @@ class ClusteredFit(Fit):
 
         if self._row_groups is not None:
             raise ValueError("the evidence and the sweep are for mixtures without groups; use npbayes.compare")
-        return MixtureProblem(self.model, self._table, automatic=self._raw.attrs["truncation"] != "given")
+        return MixtureProblem(self.model, self._whole_table(), automatic=self._raw.attrs["truncation"] != "given")
 
     @cached_property
     def _maximum(self) -> Any:
@@ -186,7 +186,13 @@ class ClusteredFit(Fit):
         return maximise(self._problem(), count) if isinstance(count, int) else super()._maximum
 
     def _separable_data(self) -> SeparableData:
-        return SeparableData((self._labelled(self._table.values, self._table.rows),))
+        table = self._whole_table()
+        return SeparableData((self._labelled(table.values, table.rows),))
+
+    def _whole_table(self) -> Table:
+        if "streamed" in self._raw.attrs:  # whether true or not, it marks a fit to batches or across processes
+            raise ValueError("this fit holds only a part of its rows; score held-out rows with log_density()")
+        return self._table
 
     def _sample(self, n: int, seed: int, group: int | None) -> Any:
         check_count("n", n, 0)

@@ -17,7 +17,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
-from npbayes.inference.chains import _num_cores
+from npbayes.inference.chains import num_cores
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.result import check_request
 from npbayes.models.mixture import collapsed_loop as loop
@@ -60,7 +60,7 @@ def log_evidence(problem: MixtureProblem, num_particles: int, seed: int) -> Evid
     pilot, *runs = (_Run(problem, num_particles, rng) for rng in np.random.default_rng(seed).spawn(1 + _NUM_RUNS))
     # A run that chose its own times to move would be slightly biased, so a pilot chooses for all.
     stops = [stop for stop, _ in pilot.all_stages(None)]
-    with ThreadPoolExecutor(_num_cores()) as pool:
+    with ThreadPoolExecutor(num_cores()) as pool:
         logs = np.array(list(pool.map(lambda run: sum(gain for _, gain in run.all_stages(stops)), runs)))
     if (spread := logs.std()) > _MOST_SPREAD:
         found = f"the runs' log evidences differ by {spread:.1f}, so it is likely to be too low by more than its error"

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from scipy.spatial.distance import cdist
 
-from npbayes.inference.chains import _num_cores
+from npbayes.inference.chains import num_cores
 from npbayes.models.small_variance.descent import Floats, Ints, squared_lengths
 
 FAR, _DOUBTFUL = -1, -2
@@ -56,7 +56,7 @@ class Rows:
     @cached_property
     def _shares(self) -> list[tuple[Array, Array]]:
         """For each core, standardised rows as (block, column, row), and their squared lengths."""
-        (num_rows, width), cores = self.values.shape, _num_cores()
+        (num_rows, width), cores = self.values.shape, num_cores()
         blocks = np.zeros((-(-num_rows // (_BLOCK * cores)) * cores, width, _BLOCK), np.float32)
         for block, start in zip(blocks, range(0, num_rows, _BLOCK), strict=False):
             rows = self.values[start : start + _BLOCK]

@@ -102,6 +102,15 @@ def test_an_infinite_model_says_why_it_has_no_aic_or_bic():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_fit_to_batches_does_not_score_the_few_rows_that_it_kept():
+    fit = short_fit(npb.FiniteMixture(2, KNOWN), lambda: iter(np.split(X, 2)))
+    for ask in (fit.log_evidence, fit.bic, fit.sweep_components, lambda: npb.compare({1: fit, 2: fit}, folds=2)):
+        with pytest.raises(ValueError, match="only a part of its rows"):
+            ask()
+
+
+@pytest.mark.slow
 def test_a_users_model_compares_by_loo_and_says_that_it_has_no_folds():
     def model(x):
         mean = numpyro.sample("mean", dist.Normal(0, np.sqrt(40)))

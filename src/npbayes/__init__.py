@@ -4,6 +4,7 @@ The public names are those in ``__all__`` here and in `npbayes.datasets`, `npbay
 """
 
 from npbayes import datasets, priors, testing
+from npbayes.inference.comparison import compare
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
@@ -64,6 +65,7 @@ __all__ = [
     "Poisson",
     "PolyaTree",
     "ShrinkageSVD",
+    "compare",
     "datasets",
     "fit",
     "load",

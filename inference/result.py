@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -78,6 +78,10 @@ class Fit(ABC):
         self.method = run.method
         self._groups = groups
         self._run = run
+        self._go_on: Callable[[int, bool], Fit] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_go_on": None}  # the chains hold compiled code
 
     @cached_property
     def idata(self) -> Any:
@@ -129,6 +133,19 @@ class Fit(ABC):
     def bic(self) -> float:
         """Return parameters·log(rows) − 2·log L, with L as for `aic`. Lower is better."""
         return float(self._maximum.bic)
+
+    def extend(self, num_samples: int, *, progress_bar: bool = True) -> Any:
+        """Return a new fit whose chains have taken `num_samples` more steps, as if they had never stopped.
+
+        A fit that was loaded or unpickled has no chains. To extend a run in a later session, give it a ``checkpoint``.
+        """
+        check_count("num_samples", num_samples, self._run.thinning)
+        if self._go_on is None:
+            raise ValueError(
+                "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make the "
+                "same call again with a larger num_samples"
+            )
+        return self._go_on(int(num_samples), progress_bar)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `npbayes.load` and ArviZ open. An earlier file stays whole if this fails."""
@@ -183,7 +200,7 @@ class Fit(ABC):
         return check_mixing(self._judged(), self._mixing_advice())
 
     def _mixing_advice(self) -> str:
-        return "Run longer, with thinning=5 or a larger num_samples."
+        return "Run longer, with .extend(num_samples) or thinning=5."
 
     @cached_property
     def _maximum(self) -> Any:

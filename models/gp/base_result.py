@@ -15,7 +15,7 @@ from npbayes.datasets.tables import Table, by_position, read_like
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import some
 from npbayes.inference.intervals import Interval
-from npbayes.inference.result import Fit, Groups, central_interval, check_request, draws_dataset
+from npbayes.inference.result import Fit, Groups, SeparableData, central_interval, check_request, draws_dataset
 from npbayes.models.gp.basis import with_basis
 from npbayes.models.gp.checks import check_basis, check_residuals
 from npbayes.models.gp.functions import Functions, Mixture, hyperparameter_group
@@ -137,6 +137,14 @@ class ProcessFit(Fit):
         if data.classes is not None:
             findings["Classes"] = "the curve is the log odds of {1!r} against {0!r}.".format(*data.classes.tolist())
         return title, findings, self.summary()
+
+    def _unit_of(self, log_likelihood: xr.Dataset) -> str:
+        return "observation given the others"
+
+    def _separable_data(self) -> SeparableData:
+        x, y, classes = self._data.x, self._data.y, self._data.classes
+        outcomes = pd.Series(y if classes is None else classes[y.astype(int)], x.rows, name=self._data.name)
+        return SeparableData((pd.DataFrame(x.values, x.rows, x.columns), outcomes), "outcome given its inputs")
 
     def _log_likelihood_bytes(self) -> float:
         """One that would take long to compute waits for a request, like one that is too large."""

@@ -239,6 +239,9 @@ class HMMFit(Fit):
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         return report.findings(self)
 
+    def _unit_of(self, log_likelihood: xr.Dataset) -> str:
+        return "observation given the others"
+
     def _log_likelihood_bytes(self) -> float:
         return 8.0 * len(self._draws) * len(self._starts)
 

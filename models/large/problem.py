@@ -26,9 +26,9 @@ from npbayes.models.large.stream import Stream
 from npbayes.models.mixture import reading
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.groups import engine_groups
-from npbayes.models.mixture.problem import MOST_ROWS_FOR_GIBBS, MixtureProblem
+from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.result import MixtureFit
-from npbayes.models.mixture.target import Target
+from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, Target
 
 _SAMPLE_ROWS = 65_536
 _SEARCH_LEVEL = 256

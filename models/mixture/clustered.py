@@ -12,13 +12,14 @@ from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.intervals import Interval, spread_evenly
 from npbayes.inference.result import Fit, Groups, Run, SeparableData, check_request, draws_dataset
-from npbayes.inference.serialization import coordinate, has_own_code
+from npbayes.inference.serialization import coordinate
 from npbayes.models.mixture import checks, groups, partition_spread, prior, reading, report
 from npbayes.models.mixture.clustering import Clustering, similarity
 from npbayes.models.mixture.imputation import Imputation
-from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
+from npbayes.models.mixture.parameters import parameter_labels, parameter_means, parameter_variables
+from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.predictive import Predictive
-from npbayes.models.mixture.target import is_by_cluster
+from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, is_by_cluster
 from npbayes.models.selection.estimate import Evidence
 from npbayes.priors.checks import check_count
 from npbayes.priors.components.units import Floats
@@ -31,15 +32,13 @@ if TYPE_CHECKING:
 Loss = Literal["vi", "binder"]
 
 _MOST_SUMMARY_DRAWS = 2000
+_DRAWS_AFTER_MANY_ROWS = 20
 
 
 class ClusteredFit(Fit):
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
-        if has_own_code(model.component):  # `load` was given it, perhaps as it was before it saw the data
-            self.model = model._with(
-                component=model.component.resolve(pd.DataFrame(self._labelled(self._table.values)))
-            )
+        self.model = reading.as_fitted(model, self._table)
 
     def labels(self, loss: Loss = "vi") -> pd.Series:
         """Return each row's cluster, numbered from the largest: the partition found to have the least expected loss.
@@ -92,10 +91,9 @@ class ClusteredFit(Fit):
 
     def clusters(self) -> pd.DataFrame:
         """Return a row for each cluster in `labels`: its size, and its posterior mean weight and parameters."""
-        table = {"size": np.bincount(self._clustering.labels), "weight": self._posterior["weight"].values.mean((0, 1))}
-        for name, labels in self._parameter_labels.items():
-            means = self._posterior[name].values.mean((0, 1)).T
-            table |= {f"{name}[{label}]": values for label, values in zip(labels, means, strict=True)}
+        sizes = np.bincount(self._clustering.labels, minlength=self._clustering.num_clusters)
+        table = {"size": sizes, "weight": self._posterior["weight"].values.mean((0, 1))}
+        table |= parameter_means(self._posterior, self._parameter_labels)
         return pd.DataFrame(table).rename_axis("cluster")
 
     def covariances(self) -> xr.DataArray:
@@ -205,18 +203,31 @@ class ClusteredFit(Fit):
         return reading.labelled(values[:, : len(self._table.columns)], self.model.component, self._table, rows)
 
     def _summary_draws(self, num_rows: int) -> np.ndarray:
+        fewest = _DRAWS_AFTER_MANY_ROWS if "num_rows" in self._raw.attrs else 100
         return spread_evenly(
-            self._predictive.num_draws, int(np.clip(2**25 // max(num_rows, 1), 100, _MOST_SUMMARY_DRAWS))
+            self._predictive.num_draws, int(np.clip(2**25 // max(num_rows, 1), fewest, _MOST_SUMMARY_DRAWS))
         )
 
     @property
+    def _scoring_draws(self) -> Any:
+        """The draws that score new rows. Those of a fit to many rows hardly differ, so a few serve."""
+        if self._num_rows <= MOST_ROWS_FOR_GIBBS:
+            return slice(None)
+        return spread_evenly(self._predictive.num_draws, _DRAWS_AFTER_MANY_ROWS)
+
+    @property
     def _labelled_places(self) -> list[int]:
-        return [self._table.columns.get_loc(name) for name in self.model.component._categories(self._table.columns)]
+        return reading.labelled_places(self.model.component, self._table.columns)
 
     @property
     def _values(self) -> Floats:
         """The fitted rows as `_units` takes them."""
         return self._table.values
+
+    @property
+    def _num_rows(self) -> int:
+        """Those that were fitted, which may be more than the table holds."""
+        return int(self._raw.attrs.get("num_rows", len(self._table.rows)))
 
     @property
     def _row_groups(self) -> Any:
@@ -228,10 +239,7 @@ class ClusteredFit(Fit):
 
     @cached_property
     def _parameter_labels(self) -> dict[str, list[Any]]:
-        labels: dict[str, list[Any]] = self._units.labels([*self._table.columns, "group"][: self._units.dimension])
-        if {part.units.structure for part in gaussian_parts(self._units)} == {"known"}:
-            del labels["sd"]
-        return labels
+        return parameter_labels(self._units, self._table.columns)
 
     @property
     def _raw(self) -> xr.Dataset:
@@ -272,13 +280,8 @@ class ClusteredFit(Fit):
         shape, clustering = self._raw["rest"].shape, self._clustering
         variables: dict[str, Any] = {name: self._raw[name].values for name in self._scalars}
         variables["weight"] = ("cluster",), clustering.weights().reshape(*shape, -1)
-        parameters, coords = clustering.parameters(), {"cluster": np.arange(clustering.labels.max() + 1)}
-        for name, labels in self._parameter_labels.items():
-            is_gaussian = name in ("mean", "sd") and len(labels) == len(gaussian_places(self._units))
-            dimension = "column" if is_gaussian else f"{name}_of"
-            variables[name] = ("cluster", dimension), parameters[name].reshape(*shape, -1, len(labels))
-            coords[dimension] = coordinate(pd.Index(labels, tupleize_cols=False))
-        return draws_dataset(variables, **coords)
+        parameters, coords = parameter_variables(clustering, self._table.columns, shape, "cluster")
+        return draws_dataset(variables | parameters, cluster=np.arange(clustering.num_clusters), **coords)
 
     @property
     def _scalars(self) -> list[str]:
@@ -299,7 +302,7 @@ class ClusteredFit(Fit):
     def _model_checks(self) -> Iterator[Check]:
         left_out = self._groups["sample_stats"]["left_out"].values
         if "truncation" in vars(self.model):
-            num_rows, draws = len(self._table.rows), {str(name): array.values for name, array in self._raw.items()}
+            num_rows, draws = self._num_rows, {str(name): array.values for name, array in self._raw.items()}
             sufficient = partial(self.model._sufficient, num_rows, draws)
             mode = self._raw.attrs["truncation"]
             yield checks.check_truncation(mode, self.model.truncation, left_out, num_rows, sufficient)

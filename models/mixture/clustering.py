@@ -58,16 +58,15 @@ class Clustering:
         for most in (2, _DRAWS_FOR_UNTRACKED_ROWS):
             affordable = _CELLS_FOR_UNTRACKED_ROWS // max(len(doubtful) * values.shape[1], 1)
             few = spread_evenly(len(self.assignments), int(np.clip(affordable, most // 10 or 1, most)))
-            predictive, shares = self.predictive.thinned(few), self.atom_shares[few]
             is_sure = np.zeros(len(doubtful), bool)
-            for block in blocks(len(doubtful), 4 * shares.shape[2]) if len(doubtful) else ():
-                chances = predictive.probabilities(values[doubtful[block]], shares)[:, :-1]
+            for block in blocks(len(doubtful), 4 * self.num_clusters) if len(doubtful) else ():
+                chances = self.probabilities(values[doubtful[block]], few)[:, :-1]
                 labels[doubtful[block]], is_sure[block] = chances.argmax(1), chances.max(1) > _SURE
             doubtful = doubtful[~is_sure]
         return labels
 
-    def probabilities(self, values: Floats) -> Floats:
-        return self.predictive.probabilities(values, self.atom_shares)
+    def probabilities(self, values: Floats, which: Any = slice(None)) -> Floats:
+        return self.predictive.thinned(which).probabilities(values, self.atom_shares[which])
 
     def relabelled(self, values: Floats, loss: str) -> Labels:
         """Return the point partition under another loss."""

@@ -61,7 +61,8 @@ def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
         return []
     values, labels = fit._table.values[:, places], fit._clustering.labels
     values = np.where(np.isnan(values), _means(fit)[labels], values)
-    centres = np.array([values[labels == label].mean(0) for label in range(labels.max() + 1)])
+    centres = np.array([values[labels == label].mean(0) for label in np.unique(labels)])
+    labels = np.unique(labels, return_inverse=True)[1]  # a process may have no rows of some clusters
     total, within = (
         _with_ridge(np.atleast_2d(np.cov(rows.T, ddof=0)), values.var(0)) for rows in (values, values - centres[labels])
     )

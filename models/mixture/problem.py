@@ -26,7 +26,7 @@ from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
 from npbayes.models.mixture.point_partition import by_size
 from npbayes.models.mixture.processes import Sticks
 from npbayes.models.mixture.result import MixtureFit
-from npbayes.models.mixture.target import Target, scattered_start
+from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, Target, scattered_start
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Floats
 
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from npbayes.models.mixture.collapsed import CollapsedGibbs
 
 MOST_ROWS_FOR_COLLAPSED = 5_000
-MOST_ROWS_FOR_GIBBS = 50_000
 _PILOT_ROWS = 1_000
 _USUAL_SLOTS = 16
 _BYTES_FOR_A_ROW_AND_SLOT = 32  # four float32 arrays in each of two chains

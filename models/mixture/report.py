@@ -15,12 +15,10 @@ if TYPE_CHECKING:
 
 def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
     table, clusters = fit._table, fit.clusters()
-    title = (
-        f"{type(fit.model).__name__} fitted to {some(len(table.rows), 'row')} × {some(len(table.columns), 'column')}"
-    )
+    title = f"{type(fit.model).__name__} fitted to {some(fit._num_rows, 'row')} × {some(len(table.columns), 'column')}"
     if fit._row_groups is not None:
         title += f" in {some(fit._row_groups.max() + 1, 'group')}"
-    if missing := int(np.isnan(table.values).sum()):
+    if (missing := int(np.isnan(table.values).sum())) and len(table.rows) == fit._num_rows:
         title += f", with {some(missing, 'cell')} missing"
     lines = {"Columns": account(fit.model.component, table.columns), "Clusters": _clusters(fit, len(clusters))}
     if fit._raw.attrs["truncation"] == "infinite":  # `model` has a level, which the sampler did not use

@@ -78,7 +78,7 @@ class MixtureFit(ClusteredFit):
         return table, table.values
 
     def _probabilities(self, table: Table, values: Floats) -> pd.DataFrame:
-        found = self._clustering.probabilities(values)
+        found = self._clustering.probabilities(values, self._scoring_draws)
         return pd.DataFrame(found, table.rows, pd.Index([*range(found.shape[1] - 1), "new"], name="cluster"))
 
     def _most_probable(self, probabilities: pd.DataFrame) -> pd.Series:
@@ -86,11 +86,13 @@ class MixtureFit(ClusteredFit):
         return pd.Series(np.where(best == probabilities.shape[1] - 1, -1, best), probabilities.index, name="cluster")
 
     def _log_density(self, table: Table, values: Floats) -> pd.Series:
-        return pd.Series(self._predictive.log_density(values), table.rows, name="log_density")
+        return pd.Series(
+            self._predictive.thinned(self._scoring_draws).log_density(values), table.rows, name="log_density"
+        )
 
     def _density(self, table: Table, values: Floats, interval: float | None) -> pd.Series | pd.DataFrame:
         is_line = len(table.columns) == 1 and not self._labelled_places
         index = pd.Index(table.values[:, 0], name=table.columns[0]) if is_line else table.rows
         if interval is None:
-            return pd.Series(np.exp(self._predictive.log_density(values)), index, name="density")
+            return pd.Series(np.exp(self._log_density(table, values).to_numpy()), index, name="density")
         return pd.DataFrame(self._predictive.band(values, interval), index, ["density", "lower", "upper"])

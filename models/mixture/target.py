@@ -17,6 +17,8 @@ from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.partitions import Weights
 
 ATOM_PREFIX = "atom_"
+MOST_ROWS_FOR_GIBBS = 50_000
+"""Beyond these, SVI is the default, and every engine but NUTS works in passes over blocks."""
 
 Pilot = Callable[[Any], tuple[NDArray[Any], Any]]
 """From a key to a start: labels of the first rows in order of size, and a position."""

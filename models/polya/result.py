@@ -13,7 +13,7 @@ from npbayes.datasets.tables import aligned
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
 from npbayes.inference.intervals import Interval, blocks, spread_evenly, summarised
-from npbayes.inference.result import Fit, Groups, check_request, draws_dataset
+from npbayes.inference.result import Fit, Groups, SeparableData, check_request, draws_dataset
 from npbayes.inference.serialization import decode_index, registered
 from npbayes.models.polya.conjugate import Trees, levels_at
 from npbayes.models.polya.reading import locate, quantiles, read_values
@@ -149,6 +149,9 @@ class PolyaFit(Fit):
         low, middle, high = map(number, quantiles(self.model.base, levels))
         findings = {"A new value": f"has median {middle}, and lies from {low} to {high} with probability 0.9."}
         return f"PolyaTree fitted to {some(len(self._values), 'row')}", findings, self.summary()
+
+    def _separable_data(self) -> SeparableData:
+        return SeparableData((self._values,))
 
     def _log_likelihood_bytes(self) -> float:
         return 8.0 * len(self._trees.shifts) * len(self._values)

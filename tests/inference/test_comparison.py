@@ -157,3 +157,26 @@ def test_folds_carry_groups_labels_outcomes_and_documents():
     with pytest.raises(ValueError, match=r"no pointwise log-likelihood.*folds=10"):
         npb.compare(topics)
     assert npb.compare(topics, folds=2).index[0] == 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+def test_a_tree_compares_with_a_mixture_and_a_series_does_not():
+    x = npb.datasets.faithful()["waiting"][:90]
+    fits = {name: short_fit(getattr(npb, name)(), x, num_samples=30) for name in ("DPMixture", "PolyaTree", "HDPHMM")}
+    with pytest.raises(ValueError, match="different units"):
+        npb.compare(fits)
+    del fits["HDPHMM"]
+    by_loo, by_folds = (npb.compare(fits, folds=folds)["elpd"] for folds in (None, 3))
+    assert (by_loo - by_folds).abs().max() < 15
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+def test_regressions_compare_by_folds():
+    x, y = (column for _, column in npb.datasets.mcycle()[::2].items())
+    fits = {name: short_fit(getattr(npb, name)(), x, y, num_samples=30) for name in ("DPRegression", "GPRegression")}
+    with pytest.raises(ValueError, match="different units"):
+        npb.compare(fits)
+    assert (npb.compare(fits, folds=2)["elpd"] / len(y)).between(-6, -4).all()

@@ -13,6 +13,7 @@ import npbayes as npb
 from npbayes.models.large import gibbs, problem, split_merge
 
 from ..mixture import exact
+from ..topics import corpora
 
 slow = pytest.mark.slow
 ROOT = Path(__file__).parents[3]
@@ -64,6 +65,7 @@ def test_two_processes_give_the_posterior_of_one(tmp_path):
     rng = np.random.default_rng(0)
     many = rng.normal(np.repeat([0.0, 6, 12], [900, 600, 300])[:, None], size=(1800, 2))  # the first lacks two clusters
     np.save(tmp_path / "many.npy", many)
+    np.save(tmp_path / "counts.npy", counts := corpora.disjoint()[0])
     script = [sys.executable, Path(__file__).with_name("worker.py"), address, tmp_path]
     workers = [subprocess.Popen([*script, str(rank)]) for rank in range(2)]
     try:
@@ -81,6 +83,11 @@ def test_two_processes_give_the_posterior_of_one(tmp_path):
     assert first._run.bounds[-1] == pytest.approx(alone._run.bounds[-1], abs=0.1)
     assert np.array_equal(np.concatenate([first.labels(), second.labels()]), alone.labels())
     first.plot().canvas.draw()
+
+    first, second = (npb.load(tmp_path / f"lda-{rank}.nc") for rank in range(2))
+    assert first.topics().equals(second.topics())
+    assert sorted(corpora.true_topics(first)) == [0, 1, 2]
+    np.testing.assert_allclose(first._estimate.counts.sum(0), counts.sum(0), rtol=0.01)  # each token counts once
 
 
 @slow

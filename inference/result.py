@@ -142,8 +142,8 @@ class Fit(ABC):
         check_count("num_samples", num_samples, self._run.thinning)
         if self._go_on is None:
             raise ValueError(
-                "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make the "
-                "same call again with a larger num_samples"
+                "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make "
+                "the same call again with a larger num_samples"
             )
         return self._go_on(int(num_samples), progress_bar)
 

@@ -54,7 +54,9 @@ class Team:
 
         def unpacked(data: NDArray[np.uint8]) -> Any:
             pairs = zip(np.split(data, ends), leaves, strict=True)
-            return structure.unflatten([part.copy().view(leaf.dtype).reshape(leaf.shape) for part, leaf in pairs])
+            return jax.tree.unflatten(
+                structure, [part.copy().view(leaf.dtype).reshape(leaf.shape) for part, leaf in pairs]
+            )
 
         packed = np.frombuffer(b"".join(leaf.tobytes() for leaf in leaves), np.uint8)
         return [unpacked(data) for data in np.asarray(process_allgather(packed))]

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 
-def quick_jit(function: Callable[P, T], static_argnames: Any = ()) -> Callable[P, T]:
+def quick_jit(function: Callable[..., Any], static_argnames: Any = ()) -> Callable[..., Any]:
     """Act as `jax.jit`, with fewer of LLVM's passes on a CPU. JAX refuses such a function inside another traced one.
 
     A program that draws random numbers then compiles in two thirds of the time or less, and runs as fast.
@@ -25,8 +24,8 @@ def quick_jit(function: Callable[P, T], static_argnames: Any = ()) -> Callable[P
         return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
 
     @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        return compiled()(*args, **kwargs)  # type: ignore[no-any-return]
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiled()(*args, **kwargs)
 
     return call
 

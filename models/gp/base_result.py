@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpyro.infer import Predictive
 from scipy.special import expit
 from scipy.stats import norm

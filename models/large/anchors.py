@@ -53,9 +53,10 @@ class AnchoredDraws(Sampler):
         weights = clusters.padded(pool.team.joined(weights.T).T, width)
         statistics, cumulative = clusters.padded(point.statistics, width), np.cumsum(weights, 0)
         others = clusters.padded(np.round(np.maximum(statistics.count - weights.sum(1), 0)), level)
-        parts = target, variational.State(statistics, point.position, point.bound), cumulative / cumulative[-1], others  # type: ignore[arg-type]
-        parts = jax.device_put(jax.tree.map(lambda values: np.asarray(values, dtype), parts))
-        return cls(variational.VariationalDraws(*parts, ""), pool, chosen, dtype)
+        parts = target, (statistics, point.position, point.bound), cumulative / cumulative[-1], others
+        target, state, *arrays = jax.device_put(jax.tree.map(lambda values: np.asarray(values, dtype), parts))
+        draws = variational.VariationalDraws(target, variational.State(*state), arrays[0], arrays[1], cls.algorithm)
+        return cls(draws, pool, chosen, dtype)
 
     def init(self, key: Key) -> Any:
         with jax.enable_x64(self.dtype == np.float64):

@@ -39,8 +39,8 @@ class Sample:
         """Cut the rows into many small clusters by k-means, and merge those. A merge is easier to find than a split."""
         features = self._features
         few = features[:_ROWS_FOR_SEEDS]
-        labels = scattered_start(rng, few, min(_MOST_SEEDS, 1 + len(few) // 4))
-        labels = _nearest(features, _means(few, _settled(few, labels)))
+        start = scattered_start(rng, few, min(_MOST_SEEDS, 1 + len(few) // 4))
+        labels = _nearest(features, _means(few, _settled(few, start)))
         own = clusters.joined([self._summarise(np.flatnonzero(labels == k)) for k in np.unique(labels)])
         own = clusters.agglomerated(self.units.family, own, most)
         return own if self.team.size == 1 else clusters.agglomerated(self.units.family, self.team.joined(own), most)

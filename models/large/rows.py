@@ -60,11 +60,12 @@ class Layout:
         x = np.resize(x.astype(np.float64 if family.needs_64_bits else self.dtype), (*self.shape, x.shape[1]))
         real = (np.arange(self.size) < len(values)).reshape(self.shape)
         family = self.team.copied(jax.tree.map(lambda leaf: np.asarray(leaf, float), family))
-        return Block(start, values, family, *self.team.spread((x, real)), float(log_jacobian.sum()))
+        return Block(start, values, family, self.team.spread(x), self.team.spread(real), float(log_jacobian.sum()))
 
     def blocks(self, batches: Iterable[Floats]) -> Iterator[Block]:
         """Cut batches of any lengths into full blocks and a last one."""
-        start, waiting = 0, np.empty((0, self.units.dimension))
+        waiting: Floats = np.empty((0, self.units.dimension))
+        start = 0
         for values in batches:
             waiting = np.concatenate([waiting, values]) if len(waiting) else values
             while len(waiting) >= self.size:

@@ -38,7 +38,7 @@ class Clustering:
         cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, loss: str = "vi"
     ) -> "Clustering":
         """Partition the tracked rows, and give each of the others its most probable cluster."""
-        labels = np.zeros(len(values), np.int64)
+        labels: Labels = np.zeros(len(values), np.int64)
         labels[tracked] = point_partition(assignments, loss)
         if loss == "vi":
             labels[tracked] = _housed(assignments, labels[tracked], np.isnan(values[tracked]).any(1))

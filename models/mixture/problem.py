@@ -136,7 +136,7 @@ class MixtureProblem:
         return len(self.table.values)
 
     def _has_gaussian_gaps(self) -> bool:
-        return bool(np.isnan(self.table.values).any(0)[gaussian_places(self._units)].any())
+        return bool(np.isnan(self.table.values.min(0)[gaussian_places(self._units)]).any())
 
     @property
     def _infinite(self) -> bool:
@@ -178,12 +178,11 @@ class MixtureProblem:
         return self._target_on(self._x, self.model.truncation if self._has_ordered_slots else None)
 
     def _target_on(self, x: NDArray[Any], truncation: int | None, family: Family | None = None) -> Target:
-        target: Any = Target(
-            x, family or self._encoded.family, self.model._hyperparameters, truncation, self._process()
-        )  # type: ignore[arg-type]
-        return Target(
-            **vars(jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), target))
+        parts = x, family or self._encoded.family, self.model._hyperparameters, self._process()
+        rows, own, priors, process = jax.tree.map(
+            lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), parts
         )
+        return Target(rows, own, priors, truncation, process)
 
     def _num_tracked(self, schedule: Schedule) -> int:
         """Return how many rows' assignments are stored."""

@@ -83,7 +83,8 @@ def test_a_full_disk_or_a_kill_leaves_the_earlier_files_whole(tmp_path):
     script = """
 import errno, resource, signal, warnings, numpy as np, npbayes as npb
 fitted = lambda n: npb.fit(
-    npb.DPMixture(), np.load("x.npy"), num_chains=2, num_warmup=10, num_samples=n, progress_bar=False, checkpoint="chains"
+    npb.DPMixture(), np.load("x.npy"), num_chains=2, num_warmup=10, num_samples=n, progress_bar=False,
+    checkpoint="chains",
 )
 fitted(12).save("fit.nc")
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

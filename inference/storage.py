@@ -18,7 +18,8 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], groups: Mapping[
     tree = xr.DataTree.from_dict(dict(groups))
     tree.attrs[_HEADER] = json.dumps({"format_version": FORMAT_VERSION} | header)
     with replacing(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+        # HDF5 can crash the interpreter when the disk fills, so it writes to memory.
+        temporary.write_bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:

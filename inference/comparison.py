@@ -64,7 +64,7 @@ def compare(fits: Fits, *, folds: int | None = None, seed: int = 0) -> pd.DataFr
         If any `high_k` is above 0.
     """
     _check_arguments(fits, folds, seed)
-    _refuse_other_data(fits)
+    _refuse_other_data(fits, folds is not None)
     scores = _by_leaving_one_out(fits) if folds is None else _by_folds(fits, folds, seed)
     if doubtful := {name: score.num_doubtful for name, score in scores.items() if score.num_doubtful}:
         found = ", ".join(f"{some(count, 'term')} of {name!r}" for name, count in doubtful.items())
@@ -85,8 +85,8 @@ def _check_arguments(fits: Any, folds: Any, seed: Any) -> None:
     check_count("seed", seed, 0)
 
 
-def _refuse_other_data(fits: Fits) -> None:
-    (first, reference), *others = ((name, fit._observed()) for name, fit in fits.items())
+def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
+    (first, reference), *others = ((name, fit._observed(in_folds)) for name, fit in fits.items())
     for name, values in others:
         # A user's own model may have seen its data in float32.
         common = np.float32 if np.float32 in (values.dtype, reference.dtype) else np.float64

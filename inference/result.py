@@ -211,8 +211,8 @@ class Fit(ABC):
             "component. Rank other fits with npbayes.compare"
         )
 
-    def _observed(self) -> np.ndarray:
-        """Return the observed numbers in order, by which `compare` knows the data."""
+    def _observed(self, in_folds: bool = False) -> np.ndarray:
+        """Return the numbers that are scored, in order, by which `compare` knows the data."""
         arrays = [np.ravel(site) for site in self._groups.get("observed_data", xr.Dataset()).values()]
         values = np.concatenate(arrays) if arrays else np.zeros(0)
         return np.asarray(values[pd.notna(values)])

@@ -27,6 +27,7 @@ from npbayes.priors.components.family import Statistics
 _SETTLED_GAIN_FOR_A_ROW = 5e-5
 _TRIAL_PASSES_ON_THE_SAMPLE = 10
 _TRIAL_PASSES_ON_ALL = 3
+_SLOWEST_RATIO = 0.99
 _FEWEST_SLOTS = 64
 
 
@@ -115,9 +116,21 @@ class LargeAscent:
             for settled in self._settle(rows, trial, tolerance):
                 yield max(best, settled, key=lambda point: point.bound)
             has_grown = len(settled.statistics.count) > len(best.statistics.count)
-            if not (has_grown and settled.bound > best.bound + tolerance):
-                return
-            best = settled
+            has_gained, best = settled.bound > best.bound + tolerance, max(best, settled, key=lambda point: point.bound)
+            if not (has_grown and has_gained):
+                break
+        if rows is self.rows:
+            yield from self._polish(best, tolerance / 10)
+
+    def _polish(self, best: Point, tolerance: float) -> Iterator[Point]:
+        """Overlapping clusters creep, so stop only when the gains, summed as a geometric series, are small."""
+        last_gain = to_come = np.inf
+        while to_come > tolerance:
+            stepped = self.step(self.rows, best, merging=False)
+            gain, best = stepped.bound - best.bound, stepped
+            ratio = min(gain / last_gain, _SLOWEST_RATIO) if last_gain < np.inf else _SLOWEST_RATIO
+            last_gain, to_come = gain, gain / (1 - ratio)
+            yield best
 
     def _settle(self, rows: Rows, best: Point, tolerance: float) -> Iterator[Point]:
         while True:

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 
 from npbayes.inference.team import Team
-from npbayes.models.large import clusters
+from npbayes.models.large import clusters, cuts
 from npbayes.models.large.passes import Labels, Misfit
 from npbayes.models.large.scorers import Clusters, Scorer
+from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import scattered_start
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats, Units
@@ -40,7 +41,7 @@ class Sample:
         features = self._features
         few = features[:_ROWS_FOR_SEEDS]
         start = scattered_start(rng, few, min(_MOST_SEEDS, 1 + len(few) // 4))
-        labels = _nearest(features, _means(few, _settled(few, start)))
+        labels = cuts.k_means(few, start, features)
         own = clusters.joined([self._summarise(np.flatnonzero(labels == k)) for k in np.unique(labels)])
         own = clusters.agglomerated(self.units.family, own, most)
         return own if self.team.size == 1 else clusters.agglomerated(self.units.family, self.team.joined(own), most)
@@ -56,8 +57,8 @@ class Sample:
 
     def halves(self, statistics: Statistics, labels: Labels, most: int) -> tuple[Labels, Statistics]:
         """Return the clusters worth cutting, and their halves, each from the process that has most of its rows."""
-        cuts = [self._cut(np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
-        offers = self.team.gather(clusters.joined(cuts))
+        own = [self._cut(np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
+        offers = self.team.gather(clusters.joined(own))
         best = np.argmax([offer.count.reshape(-1, 2).sum(1) for offer in offers], 0)
         halves = clusters.joined([clusters.picked(offers[by], [2 * k, 2 * k + 1]) for k, by in enumerate(best)])
         sizes, pairs = halves.count.reshape(-1, 2).sum(1), np.arange(2 * len(best)).reshape(-1, 2)
@@ -95,30 +96,13 @@ class Sample:
         return clusters.summarise(*self._encoded, members)
 
     def _cut(self, members: Labels, like: Statistics) -> Statistics:
-        """Cut across the longest axis, and let the halves settle."""
         x = self._features[members := members[: 2 * _ROWS_AT_ONCE]]
         if len(x) > 1:
-            x = x - x.mean(0)
-            sides = _settled(x, (x @ np.linalg.eigh(x.T @ x)[1][:, -1] > 0).astype(int))
+            is_full = any(part.units.structure == "full" for part in gaussian_parts(self.units))
+            sides = cuts.across_least_normal_axis(x) if is_full else cuts.across_longest_axis(x)
             if sides.min() < sides.max():
                 return clusters.joined([self._summarise(members[sides == side]) for side in (0, 1)])
         return clusters.padded(clusters.picked(like, []), 2)
-
-
-def _settled(x: Floats, labels: Labels) -> Labels:
-    for _ in range(4):
-        labels = _nearest(x, _means(x, labels))
-    return labels
-
-
-def _means(x: Floats, labels: Labels) -> Floats:
-    members = (labels == np.unique(labels)[:, None]).astype(x.dtype)
-    return np.asarray(members @ x / members.sum(1, keepdims=True))
-
-
-def _nearest(x: Floats, centres: Floats) -> Labels:
-    halved = np.square(centres).sum(1) / 2
-    return np.concatenate([(x[i : i + 8192] @ centres.T - halved).argmax(1) for i in range(0, len(x), 8192)])
 
 
 @jax.jit

@@ -58,7 +58,7 @@ class PartialFit(MixtureFit):
             labels = Clustering(self._predictive, assignments, places, anchored).likeliest(self._values)
             self._groups["raw"] = self._raw.assign(label=("row", labels), anchor_label=("anchor", anchored))
         labels, anchored = self._raw["label"].values, self._raw["anchor_label"].values
-        return Clustering(self._predictive, assignments, np.empty(0, int), labels, anchored)
+        return Clustering(self._predictive, assignments, self._raw["tracked_row"].values, labels, anchored)
 
     def _log_likelihood_bytes(self) -> float:
         return np.inf

@@ -24,7 +24,7 @@ _SURE = 0.999
 class Clustering:
     """`assignments` has shape (draws, tracked rows), and `tracked` gives those rows' places among all `labels`.
 
-    If those rows are held elsewhere, `anchor_labels` has their labels.
+    If `assignments` covers other processes' rows too, `anchor_labels` has the labels of all those.
     """
 
     predictive: Predictive

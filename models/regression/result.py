@@ -125,6 +125,10 @@ class RegressionFit(ClusteredFit):
     def _classes(self) -> tuple[Any, ...] | None:
         return self.classes_of(self.model.component, self._table.columns)
 
+    def _observed(self, in_folds: bool = False) -> np.ndarray:
+        outcomes = self._table.values[:, -1]
+        return outcomes[~np.isnan(outcomes)] if in_folds else super()._observed()
+
     def _separable_data(self) -> SeparableData:
         (table,) = super()._separable_data().arguments
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")

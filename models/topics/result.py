@@ -219,7 +219,7 @@ class TopicFit(Fit):
     def _learned(self) -> list[str]:
         return sorted(self.model._hyperparameters.priors)
 
-    def _observed(self) -> np.ndarray:
+    def _observed(self, in_folds: bool = False) -> np.ndarray:
         return np.concatenate([self._corpus.lengths, self._corpus.frequencies, super()._observed()])
 
     def _separable_data(self) -> SeparableData:

@@ -24,9 +24,9 @@ def _small_sample(monkeypatch):
 
 
 def assert_found(fit):
-    found = fit.clusters().sort_values("size", ascending=False)
-    assert len(found) == 5
-    np.testing.assert_allclose(np.sort(found["mean[u]"][:4]), np.sort(CENTRES[:4, 0]), atol=0.1)
+    assert len(fit.clusters()) == 5
+    overlapping = fit._units.decode(fit._pooled("atom_mean")[:, :2].reshape(-1, 2))[:, 0]
+    np.testing.assert_allclose(np.sort(overlapping.reshape(-1, 2)).mean(0), [0, 2.5], atol=0.04)
     assert adjusted_rand_score(np.maximum(TRUTH, 1), np.maximum(fit.labels(), 1)) > 0.999
     assert fit.labels().iloc[-6:].tolist() == [4] * 6
 

@@ -5,6 +5,7 @@ It runs first on a sample, and then on all rows, where it only has to find what 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from npbayes.inference.protocol import Foothold, Key, Sampler
 from npbayes.models.large import clusters, passes
 from npbayes.models.large.anchors import AnchoredDraws, choose_anchors
 from npbayes.models.large.passes import Misfit
-from npbayes.models.large.proposals import Sample
+from npbayes.models.large.proposals import MOST_BIRTHS, Sample
 from npbayes.models.large.rows import Rows
 from npbayes.models.large.scorers import CLOSED, Clusters
 from npbayes.models.mixture import variational
@@ -27,17 +28,24 @@ from npbayes.priors.components.family import Statistics
 _SETTLED_GAIN_FOR_A_ROW = 5e-5
 _TRIAL_PASSES_ON_THE_SAMPLE = 10
 _TRIAL_PASSES_ON_ALL = 3
-_SLOWEST_RATIO = 0.99
+_MOST_LOSS_OF_A_MERGE = 0.02
+_SETTLED_MOVE = 1.0  # of the sizes, in their standard errors
+_LONGEST_LEAP = 100
+_PASSES_TO_CATCH_UP = 10
 _FEWEST_SLOTS = 64
 
 
 class Point(NamedTuple):
-    """It has only the clusters in use. `merged` has them after the merges that should raise the bound, if any do."""
+    """It has only the clusters in use. `merged` has them after the merges that should raise the bound, if any do.
+
+    `nearly_merged` has them after the one merge that loses least for each row, if that is little.
+    """
 
     statistics: Statistics
     position: Any
     bound: float
     merged: Statistics | None = None
+    nearly_merged: Statistics | None = None
     misfits: tuple[Misfit, ...] = ()
 
 
@@ -93,70 +101,108 @@ class LargeAscent:
         partners = clusters.best_partners(family, point.statistics)[0] if merging else own
         current, occupied = self.clusters(point)
         shared = passes.share(rows, current, occupied, np.resize(partners, len(occupied)))
-        statistics, fewer = clusters.picked(shared.statistics, own), None
+        statistics, fewer, nearly = clusters.picked(shared.statistics, own), None, None
         if merging and len(own) > 1:
             gains = clusters.merge_gains(family, statistics, np.column_stack([own, partners]))
             gains += shared.joint_entropies[own] - shared.entropies[own] - shared.entropies[partners]
             fewer = clusters.merged(family, statistics, partners, gains)
+            rates = gains / (statistics.count + statistics.count[partners] + 1e-9) + _MOST_LOSS_OF_A_MERGE
+            nearly = clusters.merged(family, statistics, partners, np.where(own == rates.argmax(), rates, 0))
         entropy = shared.entropies.sum() + shared.gap_entropy
         best = jax.device_get(_best_state(self.target, self._in_slots(statistics), entropy, point.position))
         in_use = clusters.picked(best.statistics, best.statistics.count > 0)
-        return Point(in_use, best.position, float(best.bound + shared.log_jacobian), fewer, tuple(shared.misfits))
+        return Point(
+            in_use, best.position, float(best.bound + shared.log_jacobian), fewer, nearly, tuple(shared.misfits)
+        )
 
     def _search(self, rows: Rows, start: Point, trial_length: int) -> Iterator[Point]:
-        """Yield the best point after each pass. Settle, then try more clusters, until that keeps none of them."""
+        """Yield the best point after each pass. Try each kind of change by itself, until none changes the count."""
         tolerance = max(_SETTLED_GAIN_FOR_A_ROW * rows.total, 1e-3)
         for best in self._settle(rows, start._replace(bound=-np.inf, merged=None), tolerance):
             yield best
-        while grown := self._grown(best, rows):
-            trial, has_cuts = grown
-            for _ in range(trial_length - 1 if has_cuts else 1):
+        changes = (
+            (self._with_births, 1, tolerance),
+            (self._with_a_merge, 0, 0.0),
+            (self._with_cuts, trial_length - 1, tolerance),
+        )
+        waiting = list(changes)
+        while waiting:
+            propose, num_unmerged, margin = waiting.pop(0)
+            if (statistics := propose(best, rows)) is None:
+                continue
+            trial = Point(statistics, best.position, -np.inf)
+            for _ in range(num_unmerged):
                 trial = self.step(rows, trial, merging=False)
                 yield best
-            for settled in self._settle(rows, trial, tolerance):
-                yield max(best, settled, key=lambda point: point.bound)
-            has_grown = len(settled.statistics.count) > len(best.statistics.count)
-            has_gained, best = settled.bound > best.bound + tolerance, max(best, settled, key=lambda point: point.bound)
-            if not (has_grown and has_gained):
-                break
-        if rows is self.rows:
-            yield from self._polish(best, tolerance / 10)
+            for settled in self._settle(rows, trial, tolerance, best.bound):
+                yield max(best, settled, key=_bound)
+            if len(settled.statistics.count) != len(best.statistics.count) and settled.bound > best.bound + margin:
+                best, waiting = settled, list(changes)
+            elif len(settled.statistics.count) == len(best.statistics.count):
+                best = max(best, settled, key=_bound)
+        yield from self._polish(best) if rows is self.rows else [best]
 
-    def _polish(self, best: Point, tolerance: float) -> Iterator[Point]:
-        """Overlapping clusters creep, so stop only when the gains, summed as a geometric series, are small."""
-        last_gain = to_come = np.inf
-        while to_come > tolerance:
-            stepped = self.step(self.rows, best, merging=False)
-            gain, best = stepped.bound - best.bound, stepped
-            ratio = min(gain / last_gain, _SLOWEST_RATIO) if last_gain < np.inf else _SLOWEST_RATIO
-            last_gain, to_come = gain, gain / (1 - ratio)
+    def _polish(self, best: Point) -> Iterator[Point]:
+        """Overlapping clusters creep towards their optimum as a geometric series, so leap to its sum."""
+        counts = [best.statistics.count]
+        while True:
+            last, best = best, self.step(self.rows, best, merging=False)
             yield best
+            counts = (
+                [*counts, best.statistics.count]
+                if len(best.statistics.count) == len(counts[-1])
+                else [best.statistics.count]
+            )
+            moves = [np.linalg.norm((new - old) / np.sqrt(new + 1)) for old, new in pairwise(counts)]
+            if moves and moves[-1] < _SETTLED_MOVE / _LONGEST_LEAP:
+                return
+            if len(moves) < 3:
+                continue
+            if (leap := 1 / max(moves[-2] / moves[-1] - 1, 1 / _LONGEST_LEAP)) * moves[-1] < _SETTLED_MOVE:
+                return
+            ahead = jax.tree.map(lambda new, old, leap=leap: new + leap * (new - old), best.statistics, last.statistics)
+            if (ahead.count > 0).all():
+                best = max(best, self.step(self.rows, best._replace(statistics=ahead), merging=False), key=_bound)
+            if not best.bound > last.bound + _SETTLED_GAIN_FOR_A_ROW / 50 * self.rows.total:
+                return
+            counts = [best.statistics.count]
 
-    def _settle(self, rows: Rows, best: Point, tolerance: float) -> Iterator[Point]:
+    def _settle(self, rows: Rows, best: Point, tolerance: float, to_beat: float = -np.inf) -> Iterator[Point]:
         while True:
             stepped = self.step(rows, best if best.merged is None else best._replace(statistics=best.merged))
             if best.merged is not None and not stepped.bound > best.bound - 1:  # the merges' gain was only estimated
                 stepped = self.step(rows, best, merging=False)
             gain, best = stepped.bound - best.bound, stepped
             yield best
-            if not gain > tolerance and best.merged is None:
+            if not gain > max(tolerance, (to_beat - best.bound) / _PASSES_TO_CATCH_UP) and best.merged is None:
                 return
 
-    def _grown(self, point: Point, rows: Rows) -> tuple[Point, bool] | None:
-        """Cut in two every cluster that might gain, and give a cluster to each row that fits none."""
-        statistics, room = point.statistics, self._level - len(point.statistics.count)
-        born = self.sample.births(statistics, list(point.misfits), room)
-        if len(born.count) and rows is not self.sampled:
-            self._born |= {misfit.place: misfit.values for misfit in sorted(point.misfits, key=lambda m: m[0])[:8]}
-        labels = self.sample.logits(*self.clusters(point)).argmax(0)
-        cut, halves = self.sample.halves(statistics, labels, room - len(born.count))
-        whole = clusters.picked(statistics, np.delete(np.arange(len(statistics.count)), cut))
-        grown = Point(clusters.joined([whole, halves, born]), point.position, -np.inf)
-        return (grown, len(cut) > 0) if len(cut) or len(born.count) else None
+    def _with_births(self, point: Point, rows: Rows) -> Statistics | None:
+        """Give a cluster to each row that fits none."""
+        worst = sorted(point.misfits, key=lambda misfit: misfit.log_density)[:MOST_BIRTHS]
+        born = self.sample.births(point.statistics, worst, self._level - len(point.statistics.count))
+        if len(born.count) and rows is self.rows:
+            self._born |= {misfit.place: misfit.values for misfit in worst}
+        return clusters.joined([point.statistics, born]) if len(born.count) else None
+
+    def _with_a_merge(self, point: Point, rows: Rows) -> Statistics | None:
+        """A merge that loses a little at once may gain when the neighbours have adapted."""
+        return point.nearly_merged
+
+    def _with_cuts(self, point: Point, rows: Rows) -> Statistics | None:
+        """Cut in two every cluster that might gain."""
+        size, labels = len(point.statistics.count), self.sample.logits(*self.clusters(point)).argmax(0)
+        cut, halves = self.sample.halves(point.statistics, labels, self._level - size)
+        whole = clusters.picked(point.statistics, np.delete(np.arange(size), cut))
+        return clusters.joined([whole, halves]) if len(cut) else None
 
     def _in_slots(self, statistics: Statistics) -> Statistics:
         slots = max(_FEWEST_SLOTS, 1 << (len(statistics.count) - 1).bit_length())
         return clusters.padded(statistics, min(slots, self.target.truncation or 0))
+
+
+def _bound(point: Point) -> float:
+    return point.bound
 
 
 _best_state = quick_jit(variational.best_state)

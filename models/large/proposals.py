@@ -20,7 +20,7 @@ from npbayes.priors.components.units import Floats, Units
 _MOST_SEEDS = 128
 _ROWS_FOR_SEEDS = 10_000
 _ROWS_AT_ONCE = 2048
-_MOST_BIRTHS = 8
+MOST_BIRTHS = 8
 # Cutting one Gaussian in two loses 0.19 a row, and a cut that loses much more than that cannot recover.
 _MOST_LOSS_OF_A_CUT = 0.25
 _MOST_LOSS_OF_A_BIRTH = 5.0
@@ -69,16 +69,15 @@ class Sample:
         chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MOST_LOSS_OF_A_CUT), most)]
         return chosen, clusters.picked(halves, pairs[chosen].ravel())
 
-    def births(self, statistics: Statistics, misfits: list[Misfit], most: int) -> Statistics:
+    def births(self, statistics: Statistics, worst: list[Misfit], most: int) -> Statistics:
         """Return clusters of one row each, for the rows that no cluster explains much better than the prior does."""
-        worst = sorted(misfits, key=lambda misfit: misfit.log_density)[:_MOST_BIRTHS]
         family, x, _ = self.units.encode(np.array([misfit.values for misfit in worst]))
         lone = self.team.joined(clusters.joined([clusters.summarise(family, x, np.array([i])) for i in range(len(x))]))
         near = clusters.nearest(lone, statistics)
         pairs = np.column_stack([near.ravel(), len(statistics.count) + np.arange(len(near)).repeat(near.shape[1])])
         gains = clusters.merge_gains(self.units.family, clusters.joined([statistics, lone]), pairs)
         losses = gains.reshape(near.shape).max(1)
-        num_kept = min(np.count_nonzero(losses < _MOST_LOSS_OF_A_BIRTH), most, _MOST_BIRTHS)
+        num_kept = min(np.count_nonzero(losses < _MOST_LOSS_OF_A_BIRTH), most, MOST_BIRTHS)
         return clusters.picked(lone, np.argsort(losses)[:num_kept])
 
     @cached_property

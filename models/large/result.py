@@ -10,7 +10,7 @@ from npbayes.inference.result import Groups, Run
 from npbayes.inference.serialization import registered
 from npbayes.models.large.stream import Stream
 from npbayes.models.mixture.clustered import Loss
-from npbayes.models.mixture.clustering import Clustering
+from npbayes.models.mixture.clustering import Clustering, housed
 from npbayes.models.mixture.point_partition import point_partition
 from npbayes.models.mixture.result import MixtureFit
 
@@ -53,7 +53,7 @@ class PartialFit(MixtureFit):
     def _clustering(self) -> Clustering:
         assignments = self._pooled("anchor_assignment")
         if "label" not in self._raw:
-            anchored = point_partition(assignments)
+            anchored = housed(assignments, point_partition(assignments), True)
             places = np.arange(len(anchored))
             labels = Clustering(self._predictive, assignments, places, anchored).likeliest(self._values)
             self._groups["raw"] = self._raw.assign(label=("row", labels), anchor_label=("anchor", anchored))

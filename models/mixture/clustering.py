@@ -41,7 +41,8 @@ class Clustering:
         labels: Labels = np.zeros(len(values), np.int64)
         labels[tracked] = point_partition(assignments, loss)
         if loss == "vi":
-            labels[tracked] = _housed(assignments, labels[tracked], np.isnan(values[tracked]).any(1))
+            in_need = np.isnan(values[tracked]).any(1) | (len(tracked) < len(values))
+            labels[tracked] = housed(assignments, labels[tracked], in_need)
         if len(tracked) < len(values):
             likeliest = cls(predictive, assignments, tracked, labels).likeliest(values)
             likeliest[tracked] = labels[tracked]
@@ -110,10 +111,13 @@ class Clustering:
         return np.asarray(self._overlaps / self._overlaps.sum(1, keepdims=True, dtype=float))
 
 
-def _housed(assignments: Labels, labels: Labels, has_gaps: Any) -> Labels:
-    """The loss leaves a row alone if it could be in any of several clusters. If gaps are why, pick its likeliest."""
+def housed(assignments: Labels, labels: Labels, in_need: Any) -> Labels:
+    """The loss leaves a row alone if it could be in any of several clusters. Give those `in_need` their likeliest.
+
+    That suits a row whose gaps are the cause, and one that stands for many others.
+    """
     labels, draws = labels.copy(), spread_out(assignments, _DRAWS_FOR_UNTRACKED_ROWS)
-    for row in np.flatnonzero(has_gaps & (np.bincount(labels)[labels] == 1)):
+    for row in np.flatnonzero(in_need & (np.bincount(labels)[labels] == 1)):
         company = draws == draws[:, [row]]
         company[:, row] = False
         if company.any(1).mean() > 0.5:

@@ -1,6 +1,7 @@
 """A matrix as its observed cells, whether it came as a table with gaps or as a sparse matrix."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,14 @@ class Matrix:
     def density(self) -> float:
         return len(self.values) / len(self.rows) / len(self.columns)
 
+    @cached_property
+    def num_complete_rows(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.cell_rows) == self.shape[1]))
+
     def dense(self) -> NDArray[np.float64]:
         """Return the whole matrix, with NaN in its gaps."""
+        if self.density == 1:
+            return self.values.reshape(self.shape).copy()
         whole = np.full(self.shape, np.nan)
         whole[self.cell_rows, self.cell_columns] = self.values
         return whole
@@ -50,8 +57,9 @@ def read_matrix(data: Any, *, takes_sparse: bool = False) -> Matrix:
         frame, _ = read_frame(data, "data")
         refuse_counters(frame, "or insist by passing data.to_numpy()")
         table = read_table(frame, gaps=True)
-        places = np.nonzero(~np.isnan(table.values))
-        matrix = Matrix(table.values[places], *np.array(places, np.int32), table.rows, table.columns)  # type: ignore[call-arg]
+        seen = ~np.isnan(table.values)
+        rows, columns = (np.broadcast_to(side, seen.shape)[seen] for side in np.indices(seen.shape, np.int32, True))
+        matrix = Matrix(table.values[seen], rows, columns, table.rows, table.columns)
     if not len(matrix.values):
         raise ValueError("data has no observed cells")
     return matrix

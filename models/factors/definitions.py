@@ -1,6 +1,6 @@
 """The low-rank models as NumPyro models."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from npbayes.datasets.matrices import Matrix
 from npbayes.inference.hyperparameters import Hyperparameter
 from npbayes.inference.serialization import registered
+from npbayes.models.factors.condensing import condensed
 from npbayes.models.factors.factor_gibbs import LOCAL_FREEDOM, NOISE_SHAPE, FactorTarget
 from npbayes.models.factors.problem import FactorProblem
 from npbayes.models.factors.rows import PackedRows
@@ -82,6 +83,7 @@ class ShrinkageSVD(OneScaleModel):
 
     _hyperparameter_names = ("noise_scale", *_SHAPES)
     _takes_sparse = True
+    _packs_rows = False
     _problem = FactorProblem
 
     def _sample(self, num_rows: int, num_columns: int, values: dict[str, Any]) -> tuple[Product, dict[str, Array]]:
@@ -91,8 +93,9 @@ class ShrinkageSVD(OneScaleModel):
         u, v = standard_normals("u", size, num_rows), standard_normals("v", size, num_columns)
         return Product(u, weights[:, None] * v, values["noise_scale"] / self.scale), {"log_scales": log_scales}
 
-    def _target(self, standard: Matrix) -> SVDTarget:
-        return SVDTarget(cells_of(standard), *floats((self._hyperparameters, self.scale)))
+    def _target(self, standard: Matrix, condense: bool = False) -> SVDTarget:
+        cells = dense_cells(*condensed(standard.dense())) if condense else cells_of(standard)
+        return SVDTarget(cells, *floats((self._hyperparameters, self.scale)))
 
 
 @registered("InfiniteFactorAnalysis")
@@ -139,6 +142,7 @@ class InfiniteFactorAnalysis(MatrixModel):
     concentration: Hyperparameter | None = None
     truncation: int | Literal["auto"] = "auto"
 
+    _packs_rows = True
     _problem = FactorProblem
 
     def _sample(self, num_rows: int, num_columns: int, values: dict[str, Any]) -> tuple[Product, dict[str, Array]]:
@@ -200,6 +204,9 @@ class InfiniteFactorAnalysis(MatrixModel):
         }
         return {name: by_column(name, value, size).copy() for name, value in chosen.items()}
 
-    def _target(self, standard: Matrix) -> FactorTarget:
+    def _target(self, standard: Matrix, condense: bool = False) -> FactorTarget:
         table, law = standard.dense(), _LAWS[self.shrinkage][0](floats(self._hyperparameters))
-        return FactorTarget(dense_cells(table), PackedRows.of(table, int(self.truncation)), law)
+        rows = PackedRows.of(table, int(self.truncation))
+        if condense:  # both forms start with the incomplete rows
+            return FactorTarget(dense_cells(*condensed(table)), replace(rows, table_gaps=rows.gaps), law)
+        return FactorTarget(dense_cells(table), rows, law)

@@ -13,7 +13,7 @@ from npbayes.models.factors import rank
 from npbayes.models.factors.rows import PackedRows
 from npbayes.models.factors.scale_moves import refreshed, traded
 from npbayes.models.factors.shrinkage import Law, Multiplicative, Scales
-from npbayes.models.matrix.cells import Dense, log_likelihood
+from npbayes.models.matrix.cells import Dense, column_totals, num_observed
 from npbayes.models.matrix.definition import Product
 from npbayes.priors.logspace import draw_log_gamma
 
@@ -98,10 +98,17 @@ class FactorTarget:
         return own | {"scores": scores, "means": means, "noise_variances": noise**2} | self.law.sites(state.scales)
 
     def describe(self, product: Product) -> dict[str, Array]:
-        found = rank.of_covariance(product, self.cells.mask.sum())
+        found = rank.of_covariance(product, num_observed(self.cells))
         if len(product.noise) <= _MOST_COLUMNS_TO_RECORD:  # on a long table, few draws' matrices can be kept
             found["covariance"] = product.right.T @ product.right + jnp.diag(product.noise**2)
-        return found | {"total_log_likelihood": log_likelihood(self.cells, product), "column_noise": product.noise}
+        return found | {"column_noise": product.noise}
+
+
+def packed_log_likelihood(target: FactorTarget, state: State) -> Array:
+    """Return the observed cells' log-likelihood given the sweep's scores. Packing changes no sum of squares."""
+    squares = jnp.sum(_residuals(target, state).at[target.rows.gaps].set(0) ** 2, 0)
+    counts = column_totals(target.cells, target.cells.mask)
+    return jnp.sum(counts * jnp.log(state.precisions / (2 * jnp.pi)) - state.precisions * squares) / 2
 
 
 def draw_local(key: Array, target: FactorTarget, state: State) -> State:
@@ -152,14 +159,14 @@ def refresh_scales(key: Array, target: FactorTarget, state: State) -> State:
         changes = (jnp.exp(2 * logs) - jnp.exp(2 * state.scales.logs))[:, None]
         factored = lu_factor(jnp.eye(len(changes)) + changes * expected)
         log_determinant = jnp.log(jnp.abs(jnp.diag(factored[0]))).sum()
-        return (jnp.trace(lu_solve(factored, changes * observed)) - target.cells.shape[0] * log_determinant) / 2
+        return (jnp.trace(lu_solve(factored, changes * observed)) - target.rows.num_rows * log_determinant) / 2
 
     return state._replace(scales=refreshed(key, target.law, state.scales, gain, _NUM_OFFERS))
 
 
 def draw_noise(key: Array, target: FactorTarget, state: State) -> State:
     squares = jnp.sum(_residuals(target, state) ** 2, 0)
-    precisions, scales = target.noise_given(key, state.scales, target.cells.shape[0], squares)
+    precisions, scales = target.noise_given(key, state.scales, target.rows.num_rows, squares)
     return state._replace(precisions=precisions, scales=scales)
 
 
@@ -196,12 +203,12 @@ def shear_scores(key: Array, target: FactorTarget, state: State) -> State:
         return mixing.at[k].add(amounts @ mixing), loadings - (amounts * ratios)[:, None] * own
 
     # With fewer rows than factors the scores are dependent, and a combination of them could be anything.
-    mixing, loadings = jax.lax.fori_loop(1, min(size, target.cells.shape[0]), shear, (identity, state.loadings))
+    mixing, loadings = jax.lax.fori_loop(1, min(size, target.rows.num_rows), shear, (identity, state.loadings))
     return state._replace(scores=mixing @ state.scores, loadings=loadings)
 
 
 def trade_lengths(key: Array, target: FactorTarget, state: State) -> State:
-    scales, factors = traded(key, target.law, state.scales, jnp.sum(state.scores[1:] ** 2, 1), target.cells.shape[0])
+    scales, factors = traded(key, target.law, state.scales, jnp.sum(state.scores[1:] ** 2, 1), target.rows.num_rows)
     return state._replace(scores=state.scores.at[1:].multiply(factors[:, None]), scales=scales)
 
 

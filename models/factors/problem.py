@@ -11,35 +11,38 @@ import numpyro
 from jax import Array
 from jax.tree_util import Partial
 from numpyro import handlers
-from scipy import sparse
 
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Key, Sampler
 from npbayes.inference.result import Run
+from npbayes.models.factors.condensing import Moments
+from npbayes.models.factors.factor_gibbs import FactorTarget, packed_log_likelihood
 from npbayes.models.factors.result import FactorFit, SVDFit, binds
 from npbayes.models.factors.shrinkage import Scales, scales_at
+from npbayes.models.factors.starting import Likeliest, spectral_start
 from npbayes.models.factors.svd_gibbs import SVDTarget
 from npbayes.models.factors.variational import Approximation, FactorAscent, Target, drawn_product
-from npbayes.models.matrix.cells import LEAST_DENSITY, floats, log_likelihood
+from npbayes.models.matrix.cells import LEAST_DENSITY, column_totals, floats, log_likelihood, row_weights
 from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.keeping import Steps, independent_steps, nuts_steps
-from npbayes.models.matrix.problem import MatrixProblem, affordable_sweeps
+from npbayes.models.matrix.problem import LEAST_TALL, MatrixProblem, affordable_sweeps
+from npbayes.priors.compiling import quick_jit
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
 _PILOT_SWEEPS = 300
-_POWER_STEPS = 3
+_LEAST_ROWS_FOR_A_COLUMN = 10
 
 
 @dataclass(frozen=True)
 class FactorProblem(MatrixProblem):
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+        self._check_memory(schedule.num_chains)
         target = self._target
         num_cells = target.cells.values.size if isinstance(target, SVDTarget) else target.rows.x.size
         num_sweeps = affordable_sweeps(options, num_cells * self.model.truncation)
-        steps = Steps(
-            self._first_state, partial(swept, target=target, num_sweeps=num_sweeps), partial(_gibbs_draw, target)
-        )
+        draw = partial(_packed_draw, target) if self._condenses else partial(_gibbs_draw, target, self._keeps_left)
+        steps = Steps(self._first_state, partial(_swept, target=target, num_sweeps=num_sweeps), draw)
         return self._keeping(steps, schedule, "Conjugate Gibbs, with moves of scale between the two sides")
 
     def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
@@ -55,17 +58,18 @@ class FactorProblem(MatrixProblem):
             return _described(target, *handlers.substitute(joint, sites)(target))
 
         def start(key: Key) -> Any:
-            return _sites(key, target, swept(key, self._first_state(key), target, _PILOT_SWEEPS))
+            return _sites(key, target, _swept(key, self._first_state(key), target, _PILOT_SWEEPS))
 
         kernel = NUTSKernel(Partial(joint, target), Partial(describe, target), options, schedule.num_warmup)
         return self._keeping(nuts_steps(kernel, start), schedule, "Non-centred NUTS")
 
     def svi(self, options: SVI) -> FactorAscent:
         def sampler(state: Approximation, schedule: Schedule) -> Sampler:
-            steps = independent_steps(partial(_variational_draw, self._target, state))
+            draw = _condensed_draw if self._condenses else _variational_draw
+            steps = independent_steps(partial(draw, self._target, state))
             return self._keeping(steps, schedule, "Mean-field coordinate ascent")
 
-        return FactorAscent(self._target, self._start, sampler, self._log_jacobian)
+        return FactorAscent(self._target, self._start, sampler, self._log_jacobian, len(self.matrix.values))
 
     def enlarged(self, draws: Draws) -> "FactorProblem | None":
         level, cap = self.model.truncation, min(CAPS[self.engine], *self.matrix.shape)
@@ -81,32 +85,51 @@ class FactorProblem(MatrixProblem):
         return (FactorFit if "column_noise" in draws else SVDFit)(self.model, groups, run)
 
     @cached_property
+    def _is_tall(self) -> bool:
+        """Most rows must be complete, since each pattern of gaps needs its own algebra whenever scores are wanted."""
+        is_mostly_complete = 2 * self.matrix.num_complete_rows >= self.matrix.shape[0]
+        return self.engine != "nuts" and self._has_many_complete_rows and is_mostly_complete
+
+    @property
+    def _has_many_complete_rows(self) -> bool:
+        least = max(LEAST_TALL, _LEAST_ROWS_FOR_A_COLUMN * self.matrix.shape[1])
+        return self.matrix.density >= LEAST_DENSITY and self.matrix.num_complete_rows >= least
+
+    @property
+    def _condenses(self) -> bool:
+        return self._is_tall and (self.engine == "svi" or self.model._packs_rows)
+
+    def _working_numbers(self) -> float:
+        matrix, (num_rows, num_columns) = self.matrix, self.matrix.shape
+        if self._condenses:
+            num_rows += 2 * num_columns - matrix.num_complete_rows
+        is_listed = self.model._takes_sparse and matrix.density < LEAST_DENSITY
+        num_cells = len(matrix.values) if is_listed else num_rows * num_columns
+        return float(6 * num_cells + 8 * self.model.truncation * (num_rows + num_columns))
+
+    @cached_property
     def _target(self) -> Any:
-        return self.model._target(self._standard)
+        return self.model._target(self._standard, self._condenses)
 
     def _first_state(self, key: Key) -> Any:
         return _state_near(self._target, *self._start(key))
 
     def _start(self, key: Key) -> tuple[Product, Scales]:
-        """Take a randomised SVD with the gaps at 0. The noise starts somewhat below what half of it leaves."""
-        rng, matrix, size = np.random.default_rng(key), self._standard, self.model.truncation
-        x = sparse.csr_array((matrix.values / matrix.density, (matrix.cell_rows, matrix.cell_columns)), matrix.shape)
-        x, basis = x.toarray() if matrix.density >= LEAST_DENSITY else x, rng.normal(size=(matrix.shape[1], size))
-        for _ in range(_POWER_STEPS):
-            basis = x.T @ (span := np.linalg.qr(x @ basis)[0])
-        v, values, turn = np.linalg.svd(basis, full_matrices=False)
-        left, right = (rng.normal(size=(size, length)) for length in matrix.shape)
-        left[: len(values)], right[: len(values)] = turn @ span.T * len(span) ** 0.5, v.T * len(v) ** 0.5
-        values = values / np.sqrt(len(span) * len(v))
-        values = np.maximum(np.append(values, values[-1] * 0.5 ** np.arange(1, size - len(values) + 1)), 1e-3)
-        unexplained = np.mean(matrix.values**2) - matrix.density * np.sum(values[: size // 2] ** 2)
-        noise = np.sqrt(max(unexplained, 1e-4)) * rng.uniform(0.5, 1.0)
+        rng, size = np.random.default_rng(key), self.model.truncation
+        if self._has_many_complete_rows:
+            product, values = self._likeliest.start(rng, np.asarray(self._target.cells.values), size)
+        else:
+            product, values = spectral_start(rng, self._standard, size)
+        noise = float(np.mean(np.asarray(product.noise)))
         given = {"noise_scale": noise * np.mean(self.model.scale), "relative_noise": noise, "concentration": size / 2}
-        scales = scales_at(floats(np.log(values)), self.model._hyperparameters.position_near(**given))
-        return floats(Product(left, values[:, None] * right, noise)), scales  # type: ignore[arg-type]
+        return floats(product), scales_at(floats(np.log(values)), self.model._hyperparameters.position_near(**given))
+
+    @cached_property
+    def _likeliest(self) -> Likeliest:
+        moments, one_noise = Moments.of_complete_rows(self._standard.dense()), isinstance(self._target, SVDTarget)
+        return Likeliest.of(moments.about_zero() if one_noise else moments, self.model.truncation, one_noise)
 
 
-@partial(jax.jit, static_argnames="moves")
 def swept(key: Key, state: Any, target: Target, num_sweeps: int, moves: tuple[Any, ...] | None = None) -> Any:
     def sweep(turn: Array, state: Any) -> Any:
         plan = moves or target.moves
@@ -117,26 +140,51 @@ def swept(key: Key, state: Any, target: Target, num_sweeps: int, moves: tuple[An
     return jax.lax.fori_loop(0, num_sweeps, sweep, state)
 
 
+_swept = quick_jit(swept, "moves")
+
+
 def _described(target: Target, product: Product, values: dict[str, Any]) -> dict[str, Array]:
+    return _without_left(target, product, values, log_likelihood(target.cells, product)) | {"left": product.left}
+
+
+def _without_left(target: Target, product: Product, values: dict[str, Any], likelihood: Array) -> dict[str, Array]:
     by_column = {name: jnp.broadcast_to(getattr(product, name), target.cells.shape[1]) for name in ("noise", "offset")}
-    return {"left": product.left, "right": product.right} | by_column | values | target.describe(product)
+    return {"right": product.right, "total_log_likelihood": likelihood} | by_column | values | target.describe(product)
 
 
-@jax.jit
+@quick_jit
 def _state_near(target: Target, product: Product, scales: Scales) -> Any:
     return target.state_near(product, scales)
 
 
-@jax.jit
+@quick_jit
 def _sites(key: Key, target: Target, state: Any) -> dict[str, Array]:
     return target.sites(key, state) | target.hyperparameters.learned(state.scales.position)
 
 
-@jax.jit
-def _gibbs_draw(target: Target, key: Key, state: Any) -> dict[str, Array]:
-    return _described(target, target.product(key, state), target.hyperparameters.values(state.scales.position))
+@partial(quick_jit, static_argnames="with_left")
+def _gibbs_draw(target: Target, with_left: bool, key: Key, state: Any) -> dict[str, Array]:
+    draw = _described(target, target.product(key, state), target.hyperparameters.values(state.scales.position))
+    return {name: values for name, values in draw.items() if with_left or name != "left"}
 
 
-@jax.jit
+@quick_jit
+def _packed_draw(target: FactorTarget, key: Key, state: Any) -> dict[str, Array]:
+    product = Product(state.scores[1:], state.scaled[1:], jax.lax.rsqrt(state.precisions), state.scaled[0])
+    values = target.hyperparameters.values(state.scales.position)
+    return _without_left(target, product, values, packed_log_likelihood(target, state))
+
+
+@quick_jit
+def _condensed_draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
+    """Draw the columns' side. The log-likelihood and the scores' cross-products are averaged over the rows' side."""
+    cells, product = target.cells, drawn_product(key, target, q)._replace(left=q.left.mean)
+    doubts = column_totals(cells, cells.product(q.left.variance, product.right**2)) / product.noise**2
+    weights, values = row_weights(cells), target.hyperparameters.values(q.scales.position)
+    root = jnp.hstack([q.left.mean * jnp.sqrt(weights), jnp.diag(jnp.sqrt(jnp.sum(weights * q.left.variance, 1)))])
+    return _without_left(target, product._replace(left=root), values, log_likelihood(cells, product) - doubts.sum() / 2)
+
+
+@quick_jit
 def _variational_draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
     return _described(target, drawn_product(key, target, q), target.hyperparameters.values(q.scales.position))

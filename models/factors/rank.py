@@ -11,9 +11,9 @@ from jax import Array
 from npbayes.models.matrix.definition import Product
 
 
-def of_matrix(product: Product, num_cells: Array) -> dict[str, Array]:
+def of_matrix(product: Product, num_rows: Array, num_cells: Array) -> dict[str, Array]:
     """Set the singular values against the largest of the noise, σ·(√n + √p), over the root of the share observed."""
-    n, p = float(product.left.shape[1]), float(product.right.shape[1])
+    n, p = num_rows, float(product.right.shape[1])
     left, right = (jnp.linalg.qr(side.T, "r") for side in (product.left, product.right))
     values, noise = jnp.linalg.svd(left @ right.T, compute_uv=False), product.noise * jnp.sqrt(n * p / num_cells)
     edge = noise * (n**0.5 + p**0.5)

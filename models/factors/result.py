@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.diagnostics import Check
@@ -15,7 +14,7 @@ from npbayes.inference.intervals import labelled, spread_evenly, summarised
 from npbayes.inference.result import Groups, check_request
 from npbayes.inference.serialization import coordinate, registered
 from npbayes.models.factors.alignment import rotations
-from npbayes.models.factors.scoring import conditionals
+from npbayes.models.factors.scoring import conditionals, drawn_scores, log_densities, mean_images
 from npbayes.models.matrix.groups import kept_group
 from npbayes.models.matrix.result import MatrixFit
 
@@ -35,8 +34,8 @@ class LowRankFit(MatrixFit):
     def log_density(self, new: Any) -> pd.Series:
         """Return each new row's log posterior predictive density, with its missing cells integrated out."""
         x, rows = self._read(new, "new")
-        densities = [density for density, _ in self._conditionals(x, self._scoring_draws)]
-        return pd.Series(self._in_units(logsumexp(densities, 0) - np.log(len(densities)), x), rows, name="log_density")
+        densities = log_densities(x, *self._parameters(self._scoring_draws))
+        return pd.Series(self._in_units(densities, x), rows, name="log_density")
 
     def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Figure":
         """Draw the ``"spectrum"`` with its intervals against the noise, the ``"loadings"``, or by default both."""
@@ -72,8 +71,19 @@ class LowRankFit(MatrixFit):
         strengths = self._groups["sample_stats"]["strengths"].values
         return strengths.reshape(-1, strengths.shape[-1])
 
-    def _conditionals(self, x: NDArray[Any], draws: Any) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        return conditionals(x, *(self._kept(name)[draws] for name in ("right", "noise", "offset")))
+    def _parameters(self, draws: Any = slice(None)) -> list[NDArray[Any]]:
+        return [self._kept(name)[draws] for name in ("right", "noise", "offset")]
+
+    @cached_property
+    def _table(self) -> NDArray[np.float64]:
+        return (self._matrix.dense() - self._centre) / self._scale
+
+    def _drawn_left(self, rng: np.random.Generator, rows: NDArray[Any]) -> NDArray[Any]:
+        return np.array([scores.T for scores in drawn_scores(rng, self._table[rows], *self._parameters())])
+
+    def _mean_signal(self, rows: NDArray[Any]) -> NDArray[Any]:
+        right, noise, offset = self._parameters()
+        return np.asarray(mean_images(self._table[rows], right, right, noise, offset) + offset.mean(0, dtype=float))
 
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
         return rng.normal(size=(num_rows, self._kept("right").shape[1]))
@@ -139,12 +149,12 @@ class FactorFit(LowRankFit):
 
     def transform(self, x: Any = None) -> pd.DataFrame:
         """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones."""
-        if x is None:
+        if x is None and not self._is_tall:
             scores = np.tensordot(self._rotations.astype(np.float32), self._kept("left"), ((0, 2), (0, 1)))
             return pd.DataFrame(scores.T / len(self._rotations), self._matrix.rows, self._factors, float)
-        (values, rows), draws = self._read(x, "x"), self._scoring_draws
-        pairs = zip(self._conditionals(values, draws), self._rotations[draws], strict=True)
-        return pd.DataFrame(sum(scores @ turn.T for (_, scores), turn in pairs) / len(draws), rows, self._factors)
+        values, rows = (self._table, self._matrix.rows) if x is None else self._read(x, "x")
+        turns = self._rotations[self._scoring_draws].swapaxes(1, 2)
+        return pd.DataFrame(mean_images(values, turns, *self._parameters(self._scoring_draws)), rows, self._factors)
 
     def _second_moments(self, interval: float | None, columns: Any, as_correlation: bool) -> Any:
         places = positions_of(columns, self._matrix.columns)
@@ -191,5 +201,5 @@ class FactorFit(LowRankFit):
         check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
         rows = np.unique(self._matrix.cell_rows)
         x = (self._matrix.dense()[rows] - self._centre) / self._scale
-        values = self._in_units(np.array([density for density, _ in self._conditionals(x, slice(None))]), x)
+        values = self._in_units(np.array([density for density, _ in conditionals(x, *self._parameters())]), x)
         return {name: kept_group(self._groups["raw"], values, "row", coordinate(self._matrix.rows)[rows])}

@@ -33,6 +33,7 @@ class PackedRows:
     gaps: tuple[Array, Array]
     table_gaps: tuple[Array, Array]
     num_zeros: int = field(metadata={"static": True})
+    num_factors: int = field(metadata={"static": True})
 
     @classmethod
     def of(cls, table: NDArray[Any], num_factors: int) -> "PackedRows":
@@ -43,7 +44,12 @@ class PackedRows:
         rows = np.vstack([rows[has_gap], complete])
         gaps = (jax.device_put(np.nonzero(np.isnan(each))) for each in (rows[:, 1:], table))
         x, constant = floats((np.nan_to_num(rows[:, 1:]), rows[:, 0]))
-        return cls(x, constant, *gaps, int(num_zeros) if num_zeros > num_factors else 0)  # type: ignore[call-arg]
+        return cls(x, constant, *gaps, int(num_zeros) if num_zeros > num_factors else 0, num_factors)  # type: ignore[call-arg]
+
+    @property
+    def num_rows(self) -> int:
+        """The rows of the table itself."""
+        return len(self.x) - self.num_factors + self.num_zeros if self.num_zeros else len(self.x)
 
     def filled(self, values: Array) -> Array:
         return self.x.at[self.gaps].set(values)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from npbayes.inference.intervals import blocks
 
@@ -26,9 +27,40 @@ def conditionals(
         yield -(squares + log_determinants + seen @ np.log(2 * np.pi * spread**2)) / 2, scores
 
 
+def log_densities(x: NDArray[Any], *draws: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the rows' log densities, averaged over the `draws`, which are as for `conditionals`."""
+    parts = (x[block] for block in blocks(len(x), len(draws[0]) + 64 * x.shape[1]))
+    totals = [logsumexp([density for density, _ in conditionals(part, *draws)], 0) for part in parts]
+    return np.asarray(np.concatenate(totals) - np.log(len(draws[0])))
+
+
+def mean_images(x: NDArray[Any], maps: NDArray[Any], *draws: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the rows' scores times `maps`, averaged over the draws. For complete rows that is one linear map."""
+    (loadings, noise, offset), has_gap = (each.astype(float) for each in draws), np.isnan(x).any(1)
+    pulls = (loadings / noise[:, None] ** 2).swapaxes(1, 2)
+    images = np.linalg.solve(np.eye(loadings.shape[1]) + loadings @ pulls, maps)
+    gain = np.tensordot(pulls, images, ((0, 2), (0, 1))) / len(maps)
+    means: NDArray[np.float64] = x @ gain - np.mean(offset[:, None] @ pulls @ images, 0)
+    if has_gap.any():
+        pairs = zip(conditionals(x[has_gap], *draws), maps, strict=True)
+        means[has_gap] = sum(scores @ own for (_, scores), own in pairs) / len(maps)
+    return means
+
+
+def drawn_scores(rng: np.random.Generator, x: NDArray[Any], *draws: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
+    """Yield scores from their conditional in each draw: prior ones, moved by how far their own rows are from `x`."""
+    for loadings, noise, offset in zip(*draws, strict=True):
+        scores = rng.standard_normal((len(x), len(loadings)))
+        misses = x - scores @ loadings - noise * rng.standard_normal(x.shape)
+        yield scores + next(conditionals(misses, loadings[None], noise[None], offset[None]))[1]
+
+
 def _patterns(seen: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[Any]]:
-    patterns, which = np.unique(seen, axis=0, return_inverse=True)
-    return patterns.astype(float), which.ravel()
+    if seen.all():
+        return np.ones((1, seen.shape[1])), np.zeros(len(seen), int)
+    codes = np.ascontiguousarray(np.packbits(seen, 1))  # whole rows of bytes sort far faster than columns of flags
+    _, firsts, which = np.unique(codes.view(f"V{codes.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return seen[firsts].astype(float), which
 
 
 def _grams(white: NDArray[Any], patterns: NDArray[Any]) -> Any:
@@ -40,6 +72,8 @@ def _grams(white: NDArray[Any], patterns: NDArray[Any]) -> Any:
 
 def _solved(precisions: NDArray[Any], which: NDArray[Any], pulls: NDArray[Any]) -> NDArray[Any]:
     """Solve once for all rows with the commonest pattern, and one by one for the rest."""
+    if len(precisions) == 1:
+        return np.asarray(pulls @ np.linalg.inv(precisions[0]))
     commonest, solved = np.bincount(which).argmax(), np.empty_like(pulls)
     usual = which == commonest
     solved[usual] = np.linalg.solve(precisions[commonest], pulls[usual].T).T

@@ -11,7 +11,7 @@ from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.factors import rank
 from npbayes.models.factors.scale_moves import refreshed, traded
 from npbayes.models.factors.shrinkage import Multiplicative, Scales
-from npbayes.models.matrix.cells import Cells, log_likelihood, scale_log_likelihood
+from npbayes.models.matrix.cells import Cells, num_observed, row_weights, scale_log_likelihood
 from npbayes.models.matrix.definition import Product
 
 
@@ -50,7 +50,7 @@ class SVDTarget:
 
     def with_noise(self, key: Array | None, scales: Scales, squares: Array) -> Scales:
         def height(noise_scale: Array) -> Array:
-            return scale_log_likelihood(self.cells.mask.sum(), squares, noise_scale / self.unit)
+            return scale_log_likelihood(num_observed(self.cells), squares, noise_scale / self.unit)
 
         return scales._replace(position=self.hyperparameters.move_one(key, scales.position, "noise_scale", height))
 
@@ -68,8 +68,7 @@ class SVDTarget:
         return {"u": state.left, "v": state.right, "standard_values": state.weights} | self.law.sites(state.scales)
 
     def describe(self, product: Product) -> dict[str, Array]:
-        found = rank.of_matrix(product, self.cells.mask.sum())
-        return found | {"total_log_likelihood": log_likelihood(self.cells, product)}
+        return rank.of_matrix(product, row_weights(self.cells).sum(), num_observed(self.cells))
 
 
 def draw_components(key: Array, target: SVDTarget, state: State) -> State:

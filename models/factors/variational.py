@@ -5,10 +5,12 @@ Every score and standardised loading has its own normal. The scales, λ, the noi
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
@@ -17,13 +19,15 @@ from npbayes.inference.protocol import Foothold, Key, Sampler
 from npbayes.models.factors.factor_gibbs import LOCAL_FREEDOM, NOISE_SHAPE, FactorTarget
 from npbayes.models.factors.shrinkage import Scales
 from npbayes.models.factors.svd_gibbs import SVDTarget
-from npbayes.models.matrix.cells import Cells, column_totals
+from npbayes.models.matrix.cells import Cells, column_totals, row_weights
 from npbayes.models.matrix.definition import Product
+from npbayes.priors.compiling import quick_jit
 
 Target = SVDTarget | FactorTarget
 
 _STEPS_AT_ONCE = 10
 _SETTLED_GAIN = 1e-4  # for each cell, in those steps
+_RESOLUTION = 1e-6  # of the bound, for each cell
 
 
 class Normals(NamedTuple):
@@ -37,9 +41,11 @@ class Normals(NamedTuple):
     def draw(self, key: Array) -> Array:
         return self.mean + jnp.sqrt(self.variance) * jax.random.normal(key, self.mean.shape)
 
-    def bound(self, prior: dist.Distribution) -> Array:
+    def bound(self, prior: dist.Distribution, weights: Any = 1.0) -> Array:
         """Return the entropy plus the expected log prior. For Student's t, the local precisions are at their best."""
-        return jnp.sum(prior.log_prob(jnp.sqrt(self.squares)) + (1 + jnp.log(2 * jnp.pi * self.variance)) / 2)
+        return jnp.sum(
+            weights * (prior.log_prob(jnp.sqrt(self.squares)) + (1 + jnp.log(2 * jnp.pi * self.variance)) / 2)
+        )
 
 
 class Approximation(NamedTuple):
@@ -63,6 +69,7 @@ class FactorAscent:
     start: Callable[[Key], tuple[Product, Scales]]
     make_sampler: Callable[[Approximation, Schedule], Sampler]
     log_jacobian: float
+    num_cells: int
     most_steps = 2000
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
@@ -71,9 +78,14 @@ class FactorAscent:
             num_steps = min(_STEPS_AT_ONCE, most_steps - done)
             state, bound = _climbed(self.target, state, num_steps)
             yield Foothold(state, float(bound) + self.log_jacobian, done + num_steps)
-            if not float(bound) - before > _SETTLED_GAIN * float(self.target.cells.mask.sum()):
+            if not float(bound) - before > self._least_gain:
                 return
             before = float(bound)
+
+    @cached_property
+    def _least_gain(self) -> float:
+        """Steps on condensed rows cost little, so they go on for as long as float32 can tell a gain."""
+        return max(_SETTLED_GAIN * np.count_nonzero(self.target.cells.mask), _RESOLUTION * self.num_cells)
 
     def sampler(self, state: Approximation, schedule: Schedule) -> Sampler:
         return self.make_sampler(state, schedule)
@@ -109,7 +121,11 @@ def bound(target: Target, q: Approximation) -> Array:
     cells, standard, position = target.cells, dist.Normal(), q.scales.position
     counts = column_totals(cells, cells.mask)
     total = jnp.sum(counts * jnp.log(q.precisions / (2 * jnp.pi)) - q.precisions * _expected_squares(cells, q)) / 2
-    total += q.left.bound(standard) + target.law.log_terms(q.scales).sum() + target.hyperparameters.log_prior(position)
+    total += (
+        q.left.bound(standard, row_weights(cells))
+        + target.law.log_terms(q.scales).sum()
+        + target.hyperparameters.log_prior(position)
+    )
     if isinstance(target, SVDTarget):
         return total + q.right.bound(standard) + jnp.sum(standard.log_prob(q.weights) + jnp.log(q.weights))
     gammas = q.precisions * target.hyperparameters.values(position)["relative_noise"] ** 2
@@ -117,13 +133,13 @@ def bound(target: Target, q: Approximation) -> Array:
     return total + q.right.bound(dist.StudentT(LOCAL_FREEDOM) if target.has_local else standard)
 
 
-@jax.jit
+@quick_jit
 def _climbed(target: Target, q: Approximation, num_steps: Array) -> tuple[Approximation, Array]:
     q = jax.lax.fori_loop(0, num_steps, lambda _, q: step(target, q), q)
     return q, bound(target, q)
 
 
-@jax.jit
+@quick_jit
 def _near(product: Product, scales: Scales) -> Approximation:
     right, zeros = product.right * jnp.exp(-scales.logs)[:, None], jnp.zeros(product.right.shape[1])
     rows, columns, offset = (Normals(mean, jnp.zeros_like(mean)) for mean in (product.left, right, zeros))
@@ -149,9 +165,9 @@ def _with_components(target: Target, q: Approximation) -> Approximation:
 
 def _with_values(target: SVDTarget, q: Approximation) -> Approximation:
     """Move length from each side into λ, to the mode of log λ with the product held, and then improve λ's scales."""
-    for name in ("left", "right"):
+    for name, counts in (("left", row_weights(target.cells)), ("right", jnp.ones(target.cells.shape[1]))):
         side = getattr(q, name)
-        squares, spare = side.squares.sum(1), side.mean.shape[1] - 1
+        squares, spare = jnp.sum(counts * side.squares, 1), counts.sum() - 1
         factors = jnp.sqrt((spare + jnp.sqrt(spare**2 + 4 * squares * q.weights**2)) / (2 * squares))
         q = q._replace(**{name: _times(side, factors)}, weights=q.weights / factors)  # type: ignore[arg-type]
     scales = target.law.updated(None, q.scales, q.weights**2, 1)

@@ -13,7 +13,9 @@ from npbayes.inference.protocol import Key
 from npbayes.models.features.buffets import harmonic, log_histories
 from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
+from npbayes.models.matrix.sums import over_rows
 from npbayes.priors.buffet import draw_dishes
+from npbayes.priors.compiling import quick_jit
 from npbayes.priors.logspace import draw_categorical
 
 NUM_BIRTHS = 3
@@ -76,7 +78,7 @@ def birth_or_death(key: Array, target: Target, state: State) -> State:
     log_offer = jnp.logaddexp(guessed, log_histories(count, num_rows) - jnp.log(harmonic(num_rows))) - jnp.log(2)
 
     precision = column @ column / values.noise**2 + values.feature_scale**-2
-    mean = column @ residuals / values.noise**2 / precision
+    mean = over_rows(column, residuals) / values.noise**2 / precision
     gain = (precision * mean @ mean - num_columns * jnp.log(precision * values.feature_scale**2)) / 2
     feature = mean + jax.random.normal(keys[6], mean.shape) * jax.lax.rsqrt(precision)
     moved = state._replace(
@@ -210,7 +212,7 @@ def rotated(pair: Array, angle: Array) -> Array:
     return jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]]) @ pair
 
 
-@partial(jax.jit, static_argnames="moves")
+@partial(quick_jit, static_argnames="moves")
 def _swept(key: Key, target: Target, state: State, done: int, wanted: int, moves: Any) -> tuple[State, Array]:
     """Sweep until enough are done, or the slots run short."""
 
@@ -233,7 +235,7 @@ def _repeated(move: Any, keys: Array, target: Target, state: State) -> State:
     return jax.lax.scan(lambda at, key: (move(key, target, at), None), state, keys)[0]
 
 
-@jax.jit
+@quick_jit
 def _described(target: Target, state: State) -> dict[str, Array]:
     return target.describe(state.left, state.right, state.logits, state.position)
 

@@ -4,23 +4,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Key, Sampler
-from npbayes.inference.result import Run, check_request
+from npbayes.inference.result import Run
 from npbayes.models.features import marginal
 from npbayes.models.features.gibbs import FeatureGibbs, State
 from npbayes.models.features.result import FeatureFit, binds
 from npbayes.models.features.search import FIRST_SLOTS, FeatureAscent, Search
 from npbayes.models.features.target import Target
-from npbayes.models.features.variational import Approximation, drawn_state
+from npbayes.models.features.variational import Approximation, Summary, drawn_state
 from npbayes.models.matrix.cells import dense_cells, floats
 from npbayes.models.matrix.keeping import independent_steps, nuts_steps
-from npbayes.models.matrix.problem import MatrixProblem, affordable_sweeps
+from npbayes.models.matrix.problem import LEAST_TALL, MatrixProblem, affordable_sweeps
+from npbayes.priors.compiling import quick_jit
 
 MOST_FOR_NUTS, FIRST_FOR_NUTS = 10, 6
 MOST_SUBSETS_FOR_NUTS = 2**22
@@ -33,7 +33,6 @@ _PILOT_SWEEPS = 100
 class FeatureProblem(MatrixProblem):
     def prepare(self, engine: Engine) -> Self:
         problem = super().prepare(engine)
-        check_request("the working copies of data", 40.0 * np.prod(self.matrix.shape), "fit fewer rows or columns")
         if not isinstance(engine, NUTS):
             return problem
         problem = problem._at(FIRST_FOR_NUTS) if self.automatic else problem
@@ -45,6 +44,7 @@ class FeatureProblem(MatrixProblem):
         return problem
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+        self._check_memory(schedule.num_chains)
         num_sweeps = affordable_sweeps(options, FIRST_SLOTS * self._target.cells.values.size)
         kernel = FeatureGibbs(self._target, self._first_state, num_sweeps)
         return self._keeping(kernel, schedule, "Gibbs over all rows at once, with births, deaths and untangling moves")
@@ -60,8 +60,11 @@ class FeatureProblem(MatrixProblem):
 
     def svi(self, options: SVI) -> FeatureAscent:
         def sampler(state: Approximation, schedule: Schedule) -> Sampler:
-            steps = independent_steps(partial(_variational_draw, self._target, state))
-            return self._keeping(steps, schedule, "Mean-field coordinate ascent, with a search from several starts")
+            algorithm, target = "Mean-field coordinate ascent, with a search from several starts", self._target
+            if self._keeps_left:
+                return self._keeping(independent_steps(partial(_variational_draw, target, state)), schedule, algorithm)
+            steps = independent_steps(partial(_summary_draw, _summary(target, state), target=target))
+            return self._keeping(steps, schedule, algorithm, **_law_of_rows(state, target.weighted))
 
         return FeatureAscent(self._search, sampler, self._log_jacobian)
 
@@ -83,6 +86,19 @@ class FeatureProblem(MatrixProblem):
             model = replace(model, truncation=level if self.engine == "gibbs" else min(level, MOST_AUTOMATIC_SLOTS))
             mode = "infinite" if self.engine == "gibbs" else mode
         return FeatureFit(model, self._groups(draws, {"num_features": draws["num_features"]}, mode), run)
+
+    @property
+    def _is_tall(self) -> bool:
+        return self.matrix.shape[0] >= LEAST_TALL
+
+    @property
+    def _keeps_left(self) -> bool:
+        return not (self._is_tall and self.engine == "svi")
+
+    def _working_numbers(self) -> float:
+        """The infinite process on a tall table starts with slots for little more than the features found."""
+        num_slots = FIRST_SLOTS // 2 if self._infinite and self._is_tall else self.model.truncation
+        return float(self.matrix.shape[0] * (8 * self.matrix.shape[1] + 12 * num_slots))
 
     @property
     def _infinite(self) -> bool:
@@ -107,16 +123,24 @@ class FeatureProblem(MatrixProblem):
         return Search(replace(self._target, infinite=True), position, *slots)
 
     def _first_state(self, key: Key) -> State:
-        return _drawn_state(key, self._target, self._search.from_sample(np.random.default_rng(key))[0])  # type: ignore[no-any-return]
+        return _drawn_state(key, self._target, self._search.from_sample(np.random.default_rng(key))[0])
 
     def _at(self, level: int) -> Self:
         return replace(self, model=replace(self.model, truncation=level))
 
 
-_drawn_state = jax.jit(drawn_state)
+_drawn_state, _summary, _summary_draw = quick_jit(drawn_state), quick_jit(Summary.of), quick_jit(Summary.draw)
 
 
-@jax.jit
+def _law_of_rows(q: Approximation, weighted: bool) -> dict[str, Any]:
+    """Return the slots in use, in the order of a draw's. With none in use, a draw has one empty slot."""
+    used = np.asarray(q.chances).any(1)
+    slots = np.flatnonzero(used) if used.any() else [0]
+    law = {"chances": q.chances} | ({"weights": q.weights, "variances": q.variances} if weighted else {})
+    return {name: np.asarray(values)[slots] for name, values in law.items()}
+
+
+@quick_jit
 def _variational_draw(target: Target, q: Approximation, key: Key) -> dict[str, Any]:
     state = drawn_state(key, target, q)
     return target.describe(state.left, state.right, state.logits, state.position)

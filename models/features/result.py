@@ -47,6 +47,8 @@ class FeatureFit(MatrixFit):
 
     def activations(self) -> pd.DataFrame:
         """Return the probability that each fitted row holds each feature."""
+        if self._is_tall:
+            return self._mean_by_slot(self._groups["raw"]["chances"].values, np.abs(self._alignment.signs))
         return self._mean_by_row(lambda left: left != 0)
 
     def transform(self, x: Any = None) -> pd.DataFrame:
@@ -54,6 +56,8 @@ class FeatureFit(MatrixFit):
 
         Under `IBPFeatures` that is the probability of holding it. New rows get a Monte Carlo estimate.
         """
+        if x is None and self._is_tall:
+            return self._mean_by_slot(self._mean_left(slice(None)), self._alignment.signs)
         if x is None:
             return self._mean_by_row(lambda left: left)
         (values, rows), draws = self._read(x, "x"), self._scoring_draws(np.flatnonzero(self._used))
@@ -108,6 +112,26 @@ class FeatureFit(MatrixFit):
         left, draws = self._kept("left"), np.flatnonzero(self._used)[:, None]
         total = sum(quantity(self._alignment.ordered(left[draw], draw))[0].astype(float) for draw in draws)
         return pd.DataFrame(np.transpose(total) / len(draws), self._matrix.rows, self._index)
+
+    def _mean_by_slot(self, by_slot: NDArray[Any], signs: NDArray[Any]) -> pd.DataFrame:
+        """Average over the draws' matches an array that all draws share."""
+        shares = (np.eye(len(by_slot))[self._alignment.slots] * signs[..., None])[self._used].mean(0)
+        return pd.DataFrame((shares @ by_slot).T, self._matrix.rows, self._index)
+
+    def _mean_left(self, rows: Any) -> NDArray[Any]:
+        raw = self._groups["raw"]
+        return np.asarray(raw["chances"].values[:, rows] * (raw["weights"].values[:, rows] if "weights" in raw else 1))
+
+    def _mean_signal(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(self._mean_left(rows).T @ self._kept("right").mean(0, dtype=float))
+
+    def _drawn_left(self, rng: np.random.Generator, rows: NDArray[Any]) -> NDArray[Any]:
+        raw, shape = self._groups["raw"], (*self._kept("right").shape[:2], len(rows))
+        held = rng.random(shape) < raw["chances"].values[:, rows]
+        if "weights" not in raw:
+            return np.asarray(held)
+        spreads = np.sqrt(raw["variances"].values)[:, None]
+        return np.asarray(held * (raw["weights"].values[:, rows] + spreads * rng.standard_normal(shape)))
 
     def _scoring_draws(self, among: NDArray[np.int64]) -> NDArray[np.int64]:
         wanted = int(np.clip(1000 / self._kept("right").shape[1], 20, 200)) // 4 * 4

@@ -19,15 +19,20 @@ from npbayes.models.features import variational
 from npbayes.models.features.gibbs import doubled, rotated
 from npbayes.models.features.target import Features, Target
 from npbayes.models.features.variational import Approximation, relaxed, with_features
+from npbayes.models.matrix.problem import LEAST_TALL
+from npbayes.priors.compiling import quick_jit
 
 FIRST_SLOTS = 16
 _NUM_STARTS = 3
+_SPARE_SLOTS = 3
 _SAMPLE_ROWS = 2000
 _TRIALS_AT_ONCE = 20
 _ROUNDS = 5
+_MOST_FAILED_BIRTHS = 3
 _MOST_TRIALS = 4000
 _MOST_MULTIPLICATIONS = 2e10  # in one round of each of a search's trials
 _WORTHWHILE_GAIN = 2e-5  # for each cell
+_RESOLUTION = 1e-6  # of the bound, for each cell
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,11 @@ class Search:
             q, num_trials = found, num_trials + _TRIALS_AT_ONCE
             if num_trials >= most_trials:
                 break
-        return (_extended(self.target, q) if num_rows > _SAMPLE_ROWS else q), num_trials
+        if num_rows >= LEAST_TALL and self.most_slots > self.num_slots:
+            q = _with_few_slots(q)
+        return (
+            _relaxed(self.target, _extended(self.target, q), 2 * _ROUNDS) if num_rows > _SAMPLE_ROWS else q
+        ), num_trials
 
     def onwards(self, rng: np.random.Generator, q: Approximation, thoroughness: float = 1.0) -> Iterator[Approximation]:
         """Yield the best after each batch of trials, until many have gained nothing. More features need more trials."""
@@ -64,6 +73,20 @@ class Search:
                 return
             before, q = float(q.bound), _tried(rng.integers(2**32, size=2, dtype=np.uint32), self.target, q)
             fruitless = 0 if float(q.bound) > before + worthwhile else fruitless + _TRIALS_AT_ONCE
+            yield q
+
+    def polished(self, rng: np.random.Generator, q: Approximation) -> Iterator[Approximation]:
+        """Yield the best after each trial on a tall table, whose rows beyond the samples may hold rare features."""
+        failures, worthwhile = 0, 1 + _WORTHWHILE_GAIN * q.x.size
+        while failures < _MOST_FAILED_BIRTHS:
+            if np.asarray(q.chances).any(1).all() and 2 * len(q.chances) <= self.most_slots:
+                q = _with_more_slots(q)
+            before, key = float(q.bound), rng.integers(2**32, size=2, dtype=np.uint32)
+            rival = _relaxed(self.target, _born(key, self.target, q), _ROUNDS)
+            q = _relaxed(self.target, q, _ROUNDS)
+            q = rival if rival.bound > q.bound + 1 + _RESOLUTION * q.x.size else q
+            failures = 0 if float(q.bound) > before + worthwhile else failures + 1
+            del rival
             yield q
 
 
@@ -83,8 +106,11 @@ class FeatureAscent:
             best, done = q if best is None or q.bound > best.bound else best, done + num_trials
             yield Foothold(best, float(best.bound) + self.log_jacobian, done)
         assert best is not None
-        for q in self.search.onwards(rng, best, thoroughness=0.02):
-            yield Foothold(q, float(q.bound) + self.log_jacobian, done := done + _TRIALS_AT_ONCE)
+        is_tall = len(best.x) >= LEAST_TALL
+        onwards = self.search.polished(rng, best) if is_tall else self.search.onwards(rng, best, thoroughness=0.02)
+        del best, q  # each holds a number for every row and slot
+        for q in onwards:
+            yield Foothold(q, float(q.bound) + self.log_jacobian, done := done + (1 if is_tall else _TRIALS_AT_ONCE))
 
     def sampler(self, state: Approximation, schedule: Schedule) -> Sampler:
         return self.make_sampler(state, schedule)
@@ -136,7 +162,7 @@ def _with_slot(q: Approximation, k: Array, chances: Any, means: Any) -> Approxim
     return q._replace(chances=q.chances.at[k].set(chances), means=q.means.at[k].set(means))
 
 
-@jax.jit
+@quick_jit
 def _tried(key: Key, target: Target, q: Approximation) -> Approximation:
     """Make a batch of trials. The last changes nothing, and so only takes the best one further."""
     changes = [partial(change, target=target) for change in (_add, _remove, _untangle, _recentre)]
@@ -161,15 +187,30 @@ def _tried(key: Key, target: Target, q: Approximation) -> Approximation:
     return jax.lax.fori_loop(0, _TRIALS_AT_ONCE, trial, q)  # type: ignore[no-any-return]
 
 
-_empty = jax.jit(variational.empty, static_argnums=1)
+_empty = quick_jit(variational.empty, "num_slots")
+_relaxed = quick_jit(relaxed)
 
 
-@jax.jit
+@quick_jit
+def _born(key: Key, target: Target, q: Approximation) -> Approximation:
+    return with_features(target, _add(key, target, q, q.counts.argmin(), q.counts.argmin()))
+
+
+@quick_jit
 def _extended(target: Target, found: Approximation) -> Approximation:
     shares = found.counts / len(found.x)
     q = variational.empty(target, len(shares), found.position)._replace(features=found.features)
     q = q._replace(x=target.filled(found.x.mean(0)))
-    return relaxed(target, variational.with_rows_afresh(target, q, shares), 2 * _ROUNDS)
+    return variational.with_rows_afresh(target, q, shares)
+
+
+def _with_few_slots(q: Approximation) -> Approximation:
+    """Drop most empty slots, each of which costs a number for every row. Few sizes mean few programs to compile."""
+    chances, means, variances, mean, root = map(np.asarray, (q.chances, q.means, q.variances, *q.features))
+    used = chances.any(1)
+    kept = np.argsort(~used, kind="stable")[: 2 ** int(np.ceil(np.log2(used.sum() + _SPARE_SLOTS)))]
+    features = Features(mean[kept], root[kept][:, kept])  # type: ignore[arg-type]
+    return q._replace(chances=chances[kept], means=means[kept], variances=variances[kept], features=features)  # type: ignore[arg-type]
 
 
 def _with_more_slots(q: Approximation) -> Approximation:

@@ -68,17 +68,22 @@ class Target:
 
     def describe(self, left: Array, right: Array, logits: Array, position: Array) -> dict[str, Array]:
         """Return a draw, with the features in use first."""
-        values, used, size = self.values(position), jnp.any(left != 0, 1), self.cells.shape[1]
+        used, product = jnp.any(left != 0, 1), Product(left, right, self.values(position).noise)
+        return self.describe_features(used, right, logits, position) | {
+            "left": (left if self.weighted else left.astype(jnp.int8))[jnp.argsort(~used)],
+            "total_log_likelihood": log_likelihood(self.cells, product),
+        }
+
+    def describe_features(self, used: Array, right: Array, logits: Array, position: Array) -> dict[str, Array]:
+        values, size = self.values(position), self.cells.shape[1]
         order, probabilities = jnp.argsort(~used), jax.nn.sigmoid(logits)
         return self.hyperparameters.values(position) | {
-            "left": left[order] if self.weighted else left[order].astype(jnp.int8),
             "right": (right * used[:, None])[order],
             "probabilities": (probabilities * used)[order],
             "noise": jnp.full(size, values.noise),
             "offset": jnp.zeros(size),
             "num_features": used.sum(dtype=jnp.int32),
             "left_out": jnp.zeros(()) if self.infinite else values.concentration * probabilities.min(),
-            "total_log_likelihood": log_likelihood(self.cells, Product(left, right, values.noise)),
         }
 
 

@@ -15,6 +15,7 @@ from npbayes.models.features.buffets import Infinite, harmonic, log_histories
 from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.gibbs import State
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
+from npbayes.models.matrix.sums import over_rows
 
 _LEAST_COUNT = 0.5
 
@@ -87,8 +88,8 @@ def with_rows_afresh(target: Target, q: Approximation, shares: Array) -> Approxi
 
 
 def with_features(target: Target, q: Approximation) -> Approximation:
-    gram = q.means @ q.means.T + jnp.diag(q.spreads)
-    features = features_given(gram, q.means @ q.x, target.values(q.position))
+    gram = over_rows(q.means, q.means.T) + jnp.diag(q.spreads)
+    features = features_given(gram, over_rows(q.means, q.x), target.values(q.position))
     return q._replace(features=features, x=target.filled(q.means.T @ features.mean))
 
 
@@ -145,6 +146,38 @@ def drawn_state(key: Array, target: Target, q: Approximation) -> State:
     left = jnp.where(jax.random.bernoulli(keys[1], q.chances), weights, jnp.zeros_like(q.means))
     logits = target.buffet.proposed(keys[2], jnp.sum(left != 0, 1, dtype=left.dtype), values.concentration)
     return State(left, q.features.draw(keys[3]), logits, q.position, q.x)
+
+
+class Summary(NamedTuple):
+    """What draws need of an approximation's rows. The `errors` and their `slopes` are at the features' mean."""
+
+    counts: Array
+    gram: Array
+    slopes: Array
+    errors: Array
+    num_cells: Array
+    features: Features
+    position: Array
+
+    @classmethod
+    def of(cls, target: Target, q: Approximation) -> "Summary":
+        gram = over_rows(q.means, q.means.T) + jnp.diag(q.spreads)
+        slopes = gram @ q.features.mean - over_rows(q.means, q.x)
+        return cls(q.counts, gram, slopes, _errors(q), target.cells.mask.sum(), q.features, q.position)
+
+    def draw(self, key: Array, target: Target) -> dict[str, Array]:
+        """Draw the features and their probabilities. The log-likelihood is averaged over the rows' coefficients."""
+        (odds_key, feature_key), values = jax.random.split(key), target.values(self.position)
+        right, logits = (
+            self.features.draw(feature_key),
+            target.buffet.proposed(odds_key, self.counts, values.concentration),
+        )
+        shift = right - self.features.mean
+        squares = self.errors + jnp.sum(shift * (2 * self.slopes + self.gram @ shift))
+        likelihood = -(squares / values.noise**2 + self.num_cells * jnp.log(2 * jnp.pi * values.noise**2)) / 2
+        return target.describe_features(self.counts > 0, right, logits, self.position) | {
+            "total_log_likelihood": likelihood
+        }
 
 
 def _errors(q: Approximation) -> Array:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.matrix.definition import Product
+from npbayes.models.matrix.sums import by_group, over_rows
 
 LEAST_DENSITY = 0.15
 
@@ -18,10 +19,14 @@ LEAST_DENSITY = 0.15
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense:
-    """An array of cells is the whole matrix, with 0 in its gaps. `mask` is 1 in the observed cells."""
+    """An array of cells is the whole matrix, with 0 in its gaps. `mask` is 1 in the observed cells.
+
+    With `weights`, each row stands for that many in a sum over the rows.
+    """
 
     values: Array
     mask: Array
+    weights: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,7 +42,7 @@ class Dense:
         return cells @ by_column
 
     def column_sums(self, cells: Array, by_row: Array) -> Array:
-        return by_row @ cells
+        return over_rows(by_row * row_weights(self), cells)
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +69,7 @@ class Sparse:
         return jax.ops.segment_sum(cells * by_column[self.columns], self.rows, self.shape[0], indices_are_sorted=True)
 
     def column_sums(self, cells: Array, by_row: Array) -> Array:
-        return jax.ops.segment_sum(cells * by_row[self.rows], self.columns, self.shape[1])
+        return by_group(cells * by_row[self.rows], self.columns, self.shape[1])
 
 
 Cells = Dense | Sparse
@@ -77,13 +82,24 @@ def cells_of(matrix: Matrix) -> Cells:
     return Sparse(floats(matrix.values), floats(np.ones(len(matrix.values))), *places, matrix.shape)  # type: ignore[call-arg]
 
 
-def dense_cells(whole: NDArray[Any]) -> Dense:
-    return Dense(floats(np.nan_to_num(whole)), floats(~np.isnan(whole)))
+def dense_cells(whole: NDArray[Any], weights: NDArray[Any] | None = None) -> Dense:
+    seen = ~np.isnan(whole)
+    return Dense(floats(whole if seen.all() else np.where(seen, whole, 0)), floats(seen), floats(weights))
 
 
 def floats(tree: Any) -> Any:
     """Bring numbers to the device in JAX's float type, so that no weak type causes a second compiling."""
     return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), tree)
+
+
+def row_weights(cells: Cells) -> Array:
+    return cells.weights if isinstance(cells, Dense) and cells.weights is not None else jnp.ones(cells.shape[0])
+
+
+def num_observed(cells: Cells) -> Array:
+    if isinstance(cells, Dense) and cells.weights is not None:
+        return jnp.sum(cells.weights[:, None] * cells.mask)
+    return cells.mask.sum()
 
 
 def column_totals(cells: Cells, values: Array) -> Array:

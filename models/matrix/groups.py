@@ -11,7 +11,7 @@ from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.protocol import Draws
 from npbayes.inference.result import Groups, draws_dataset
 from npbayes.inference.serialization import coordinate, decode_index, encode_index
-from npbayes.models.matrix.keeping import KEPT
+from npbayes.models.matrix.keeping import KEPT, SHARED
 
 _OWN_STATISTICS = ("total_log_likelihood", "weakest", "left_out", "edge")
 
@@ -22,6 +22,7 @@ def engine_groups(draws: Draws, matrix: Matrix, posterior: dict[str, Any], trunc
     arrays = {
         name: (("chain", "kept", *dims), draws[name][:, : len(kept)]) for name, dims in KEPT.items() if name in draws
     }
+    arrays |= {name: (dims, draws[name][0].copy()) for name, dims in SHARED.items() if name in draws}
     if "covariance" in draws:
         arrays["covariance"] = ("chain", "draw", "column", "other_column"), draws["covariance"]
     statistics: dict[str, Any] = {name: draws[name] for name in (*STATISTICS, *_OWN_STATISTICS) if name in draws}

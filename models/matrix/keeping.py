@@ -1,7 +1,7 @@
 """A chain of a matrix model as the runner sees it. Every draw's numbers are recorded, and as many matrices as fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +19,9 @@ KEPT = {
     "probabilities": ("component",),
 }
 """The arrays of a draw that are large, with their dimensions."""
+
+SHARED = {"chances": ("component", "row"), "weights": ("component", "row"), "variances": ("component",)}
+"""The law of the rows' coefficients, which a tall variational fit of features keeps in place of `left`."""
 
 
 class Kernel(Protocol):
@@ -44,6 +47,7 @@ class Keeping(Sampler):
     schedule: Schedule
     stride: int
     algorithm: str
+    shared: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def init(self, key: Key) -> Kept:
         inner, length = self.kernel.init(key), -(-self.schedule.num_draws // self.stride)
@@ -65,13 +69,13 @@ class Keeping(Sampler):
         return state.numbers
 
     def conclude(self, state: Kept) -> dict[str, Any]:
-        return state.matrices | {"stride": self.stride}
+        return state.matrices | self.shared | {"stride": self.stride}
 
     def _draw(self, key: Key, inner: Any) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         draw = {name: np.asarray(value) for name, value in self.kernel.record(key, inner).items()}
         if "probabilities" in draw:  # the features in use come first, and the rest are dropped
             width = max(int(draw["num_features"]), 1)
-            draw |= {name: draw[name][:width] for name in ("left", "right", "probabilities")}
+            draw |= {name: draw[name][:width] for name in ("left", "right", "probabilities") if name in draw}
         return {k: v for k, v in draw.items() if k not in KEPT}, {k: v for k, v in draw.items() if k in KEPT}
 
 

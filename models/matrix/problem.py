@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from npbayes.datasets.matrices import Matrix
+from npbayes.inference.memory import check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
-from npbayes.inference.result import STORAGE_BUDGET, Groups, check_request
+from npbayes.inference.result import STORAGE_BUDGET, Groups
 from npbayes.inference.serialization import encode
 from npbayes.models.matrix.groups import engine_groups
 from npbayes.models.matrix.keeping import Keeping
@@ -17,7 +18,10 @@ from npbayes.models.matrix.keeping import Keeping
 MOST_COMPONENTS = 512
 MOST_CELLS_FOR_AUTO_GIBBS = 2_000_000
 MOST_CELLS_FOR_NUTS = 100_000
+MOST_ROWS_IN_32_BITS = 200_000
+LEAST_TALL = 50_000
 _LEAST_KEPT = 10
+_BYTES_OF_A_CELL = 48  # with its place, its standardised copy and its coordinate in the result
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class MatrixProblem:
     def choose_method(self) -> tuple[str, str]:
         if len(self.matrix.values) > MOST_CELLS_FOR_AUTO_GIBBS:
             return "svi", f"Gibbs is slow beyond {MOST_CELLS_FOR_AUTO_GIBBS:,} cells"
+        if self._is_tall:
+            return "svi", f"Gibbs mixes slowly beyond {LEAST_TALL:,} rows"
         return "gibbs", "it is exact, and fast at this size"
 
     def prepare(self, engine: Engine) -> Self:
@@ -46,16 +52,53 @@ class MatrixProblem:
             raise ValueError(
                 f"NUTS takes {MOST_CELLS_FOR_NUTS:,} cells, and data has {num_cells:,}; use method='gibbs'"
             )
-        check_request(
-            "the fewest draws worth keeping", 4.0 * _LEAST_KEPT * self._bytes_in_draw, "fit fewer rows or columns"
-        )
-        return replace(self, engine=engine.name)
+        problem = replace(self, engine=engine.name)
+        problem._check_memory(num_chains=1)
+        return problem
+
+    @property
+    def needs_64_bits(self) -> bool:
+        """An acceptance ratio is a difference of terms that grow with the rows, and float32 keeps 7 digits of each."""
+        return self.engine == "gibbs" and self.matrix.shape[0] > MOST_ROWS_IN_32_BITS
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)}[engine.name]
 
     def identity(self) -> Any:
         return encode(self.model), self.automatic, self.matrix.values, self.matrix.cell_rows, self.matrix.cell_columns
+
+    @property
+    def _is_tall(self) -> bool:
+        """Whether the rows are so many that the family has a way to do without draws of their coefficients."""
+        raise NotImplementedError
+
+    @property
+    def _keeps_left(self) -> bool:
+        return not self._is_tall
+
+    def _working_numbers(self) -> float:
+        """Return about how many numbers a chain, or the ascent, holds in the middle of a step."""
+        raise NotImplementedError
+
+    def _bytes_needed(self, num_chains: int) -> float:
+        working = self._working_numbers() * (1 if self.engine == "svi" else num_chains)
+        kept = _LEAST_KEPT * num_chains * self.model.truncation * sum(self.matrix.shape[not self._keeps_left :])
+        return float(
+            _BYTES_OF_A_CELL * len(self.matrix.values) + (8 if self.needs_64_bits else 4) * (working + 2 * kept)
+        )
+
+    def _check_memory(self, num_chains: int) -> None:
+        """Refuse what cannot fit, and say what each lighter request would take."""
+        needed, half = self._bytes_needed(num_chains), max(self.model.truncation // 2, 1)
+        lower = replace(self, model=replace(self.model, truncation=half), automatic=False)
+        others = {
+            "method='svi'": replace(self, engine="svi")._bytes_needed(num_chains),
+            "num_chains=1": self._bytes_needed(1),
+            f"truncation={half}": lower._bytes_needed(num_chains),
+        }
+        lighter = [f"{name} (about {size / 2**30:,.1f} GiB)" for name, size in others.items() if size < 0.9 * needed]
+        what = f"{type(self.model).__name__} on {self.matrix.shape[0]:,} × {self.matrix.shape[1]:,}"
+        check_memory(what, needed, f"use {' or '.join([*lighter, 'fewer rows'])}")
 
     @cached_property
     def _standard(self) -> Matrix:
@@ -64,15 +107,17 @@ class MatrixProblem:
 
     @property
     def _log_jacobian(self) -> float:
-        return -float(np.log(np.broadcast_to(self.model.scale, self.matrix.shape[1]))[self.matrix.cell_columns].sum())
+        counts = np.bincount(self.matrix.cell_columns, minlength=self.matrix.shape[1])
+        return -float(np.log(np.broadcast_to(self.model.scale, len(counts))) @ counts)
 
     @property
     def _bytes_in_draw(self) -> float:
         return 4.0 * int(self.model.truncation) * sum(self.matrix.shape)
 
-    def _keeping(self, kernel: Any, schedule: Schedule, algorithm: str) -> Sampler:
+    def _keeping(self, kernel: Any, schedule: Schedule, algorithm: str, **shared: Any) -> Sampler:
+        self._check_memory(schedule.num_chains)
         most = max(int(STORAGE_BUDGET / 2 / self._bytes_in_draw / schedule.num_chains), _LEAST_KEPT)
-        return Keeping(kernel, schedule, -(-schedule.num_draws // most), algorithm)
+        return Keeping(kernel, schedule, -(-schedule.num_draws // most), algorithm, shared)
 
     def _groups(self, draws: Draws, posterior: dict[str, Any], truncation: str) -> Groups:
         """`posterior` has what the family adds to the learned hyperparameters."""

@@ -39,6 +39,8 @@ class MatrixFit(Fit):
         cells
             A pair (rows, columns) of positions, to get a series of those cells alone.
         """
+        if cells is None and interval is None and self._is_tall:
+            return self._shaped([self._mean_of_rows(np.arange(self._matrix.shape[0]))], None)
         rows, columns = self._places(cells)
         return self._shaped(self._summary_at(rows, columns, interval, noisy=False), cells)
 
@@ -47,6 +49,8 @@ class MatrixFit(Fit):
 
         The arguments are those of `reconstruct`. The interval is for the missing value itself, noise included.
         """
+        if cells is None and self._is_tall:
+            return self._shaped(self._whole_imputed(interval), None)
         matrix, (rows, columns) = self._matrix, self._places(cells)
         observed = matrix.cell_rows.astype(np.int64) * matrix.shape[1] + matrix.cell_columns
         wanted = rows.astype(np.int64) * matrix.shape[1] + columns
@@ -72,6 +76,40 @@ class MatrixFit(Fit):
     @abstractmethod
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
         """Draw new rows' coefficients from their prior, as (row, component)."""
+
+    @abstractmethod
+    def _drawn_left(self, rng: np.random.Generator, rows: NDArray[Any]) -> NDArray[Any]:
+        """Draw these fitted rows' coefficients for each kept draw of a tall table, as (draw, component, row)."""
+
+    @abstractmethod
+    def _mean_signal(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Return the standardised posterior mean of these rows of a tall table, without drawing their coefficients."""
+
+    @property
+    def _is_tall(self) -> bool:
+        return "left" not in self._groups["raw"]
+
+    def _left_at(self, rows: NDArray[Any]) -> NDArray[Any]:
+        if not self._is_tall:
+            return self._kept("left")[..., rows]
+        return self._drawn_left(np.random.default_rng([self._run.seed, *rows[:1]]), rows)
+
+    def _mean_of_rows(self, rows: NDArray[Any]) -> NDArray[np.float64]:
+        means = np.empty((len(rows), self._matrix.shape[1]))
+        for block in blocks(len(rows), 8 * means.shape[1]):
+            means[block] = self._centre + self._scale * self._mean_signal(rows[block])
+        return means
+
+    def _mean_of_cells(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float64]:
+        rows, by_row = np.unique(rows, return_inverse=True)
+        return np.asarray(self._mean_of_rows(rows)[by_row, columns])
+
+    def _whole_imputed(self, interval: float | None) -> list[NDArray[Any]]:
+        gaps, arrays = np.nonzero(np.isnan(self._matrix.dense())), []
+        for filled in self._summary_at(gaps[0], gaps[1], interval, noisy=True):
+            arrays.append(self._matrix.dense())
+            arrays[-1][gaps] = filled
+        return arrays
 
     @cached_property
     def _matrix(self) -> Matrix:
@@ -124,7 +162,7 @@ class MatrixFit(Fit):
     def _signal_at(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
         """Return standardised draws of these cells. A matrix product is faster unless they are very scattered."""
         (rows, by_row), (columns, by_column) = (np.unique(side, return_inverse=True) for side in (rows, columns))
-        left, right = self._kept("left")[..., rows].astype(self._kept("right").dtype), self._kept("right")[..., columns]
+        left, right = self._left_at(rows).astype(self._kept("right").dtype), self._kept("right")[..., columns]
         if len(rows) * len(columns) < 20 * len(by_row):
             products = (left.swapaxes(1, 2) @ right)[:, by_row, by_column]
         else:
@@ -132,6 +170,8 @@ class MatrixFit(Fit):
         return np.asarray(products + self._kept("offset")[:, columns[by_column]])
 
     def _summary_at(self, rows: Any, columns: Any, interval: float | None, noisy: bool) -> list[NDArray[Any]]:
+        if self._is_tall and interval is None:
+            return [self._mean_of_cells(rows, columns)]
         rng, noise = np.random.default_rng(self._run.seed), self._kept("noise")
 
         def draws_of(block: slice) -> NDArray[Any]:
@@ -143,7 +183,8 @@ class MatrixFit(Fit):
             return np.concatenate([signal + errors, signal - errors])
 
         arrays = summarised(draws_of, len(rows), 10 * len(noise), interval)
-        return [self._centre[columns] + self._scale[columns] * array for array in arrays]
+        arrays = [self._centre[columns] + self._scale[columns] * array for array in arrays]
+        return [self._mean_of_cells(rows, columns), *arrays[1:]] if self._is_tall else arrays
 
     def _judged(self) -> Mapping[str, np.ndarray]:
         traces = {str(name): draws.values for name, draws in self._posterior.items()}
@@ -203,7 +244,10 @@ class MatrixFit(Fit):
         matrix, noise, rng = self._matrix, self._kept("noise"), np.random.default_rng(seed)
         check_request(f"the {name} group", 4.0 * len(noise) * len(matrix.values), "use log_density() or sample(n)")
         values = np.empty((len(noise), len(matrix.values)), np.float32 if name == "log_likelihood" else float)
-        for block in blocks(len(matrix.values), 10 * len(noise)):
+        for rows in blocks(matrix.shape[0], 10 * len(noise) * -(-len(matrix.values) // matrix.shape[0])):
+            block = slice(
+                *np.searchsorted(matrix.cell_rows, np.array([rows.start, rows.stop], np.int32))
+            )  # a row's cells share a draw
             columns = matrix.cell_columns[block]
             means = self._centre[columns] + self._scale[columns] * self._signal_at(matrix.cell_rows[block], columns)
             spreads = self._scale[columns] * noise[:, columns]

@@ -1,0 +1,93 @@
+"""Where the low-rank engines start: a product, and the scale of each of its components."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from npbayes.datasets.matrices import Matrix
+from npbayes.models.factors.condensing import Moments
+from npbayes.models.matrix.cells import LEAST_DENSITY
+from npbayes.models.matrix.definition import LEAST_NOISE, Product
+
+_POWER_STEPS = 3
+_MOST_ROUNDS = 500
+_SETTLED_GAIN = 0.01
+_LEAST_SIGNAL = 1e-6  # of a spare component, relative to the noise's variance
+
+
+def spectral_start(rng: np.random.Generator, matrix: Matrix, size: int) -> tuple[Product, NDArray[Any]]:
+    """Take a randomised SVD with the gaps at 0. The noise starts somewhat below what half of it leaves."""
+    x = sparse.csr_array((matrix.values / matrix.density, (matrix.cell_rows, matrix.cell_columns)), matrix.shape)
+    x, basis = x.toarray() if matrix.density >= LEAST_DENSITY else x, rng.normal(size=(matrix.shape[1], size))
+    for _ in range(_POWER_STEPS):
+        basis = x.T @ (span := np.linalg.qr(x @ basis)[0])
+    v, values, turn = np.linalg.svd(basis, full_matrices=False)
+    left, right = (rng.normal(size=(size, length)) for length in matrix.shape)
+    left[: len(values)], right[: len(values)] = turn @ span.T * len(span) ** 0.5, v.T * len(v) ** 0.5
+    values = values / np.sqrt(len(span) * len(v))
+    values = np.maximum(np.append(values, values[-1] * 0.5 ** np.arange(1, size - len(values) + 1)), 1e-3)
+    unexplained = np.mean(matrix.values**2) - matrix.density * np.sum(values[: size // 2] ** 2)
+    noise = np.sqrt(max(unexplained, 1e-4)) * rng.uniform(0.5, 1.0)
+    return Product(left, values[:, None] * right, noise), values  # type: ignore[arg-type]
+
+
+class Likeliest(NamedTuple):
+    """The noise variances at a rank's greatest likelihood, and the covariance's eigenpairs in units of that noise.
+
+    Spare components can take over noise at no cost in likelihood. Only the prior objects, and with many rows no engine
+    moves far on its word. So a tall table starts at the rank that Schwarz's criterion picks, with the rest next to 0.
+    """
+
+    moments: Moments
+    rank: int
+    variances: NDArray[Any]
+    values: NDArray[Any]
+    vectors: NDArray[Any]
+
+    @classmethod
+    def of(cls, moments: Moments, size: int, one_noise: bool) -> "Likeliest":
+        spreads = np.diag(moments.covariance)
+        best = cls._given(moments, 0, spreads, one_noise)
+        while best.rank < min(size, len(spreads) - 1):
+            larger = best._replace(rank=best.rank + 1)._settled(one_noise)
+            if larger.height - best.height < (len(spreads) - best.rank) * np.log(moments.num_rows) / 2:
+                break
+            best = larger
+        return best
+
+    @property
+    def height(self) -> float:
+        fitted = 1 + self._signals
+        total = np.sum(np.log(self.variances) + np.log(fitted) + self.values / fitted)
+        return float(-self.moments.num_rows * total / 2)
+
+    def start(self, rng: np.random.Generator, x: NDArray[Any], size: int) -> tuple[Product, NDArray[Any]]:
+        """Draw the scores of the rows `x`. A spare component gets what it has beyond the reach of noise."""
+        edge, places = (1 + np.sqrt(len(self.values) / self.moments.num_rows)) ** 2, np.arange(size)
+        directions, noise = self.vectors.T[places % len(self.values)], np.sqrt(self.variances)
+        signals = np.pad(np.maximum(self._signals, self.values - edge), (0, size))[:size, None] + _LEAST_SIGNAL
+        right = np.sqrt(signals) * directions * noise
+        left = (right / self.variances) @ (x - self.moments.mean).T / (1 + signals)
+        left += rng.standard_normal(left.shape) / np.sqrt(1 + signals)
+        return Product(left, right, noise, self.moments.mean), np.sqrt(np.mean(right**2, 1))
+
+    @property
+    def _signals(self) -> NDArray[Any]:
+        return np.asarray(np.maximum(self.values - 1, 0) * (np.arange(len(self.values)) < self.rank))
+
+    @classmethod
+    def _given(cls, moments: Moments, rank: int, variances: NDArray[Any], one_noise: bool) -> "Likeliest":
+        variances = np.maximum(np.full_like(variances, variances.mean()) if one_noise else variances, LEAST_NOISE**2)
+        values, vectors = np.linalg.eigh(moments.covariance / np.sqrt(np.outer(variances, variances)))
+        return cls(moments, rank, variances, values[::-1], vectors[:, ::-1])
+
+    def _settled(self, one_noise: bool) -> "Likeliest":
+        """Give the noise what the components leave of each column's variance, and fit them again, in turn."""
+        for _ in range(_MOST_ROUNDS):
+            rest = np.diag(self.moments.covariance) - self.variances * (self.vectors**2 @ self._signals)
+            before, self = self.height, self._given(self.moments, self.rank, rest, one_noise)
+            if self.height - before < _SETTLED_GAIN:
+                break
+        return self

@@ -134,7 +134,7 @@ def bound(target: Target, q: Approximation) -> Array:
 
 
 @quick_jit
-def _climbed(target: Target, q: Approximation, num_steps: Array) -> tuple[Approximation, Array]:
+def _climbed(target: Target, q: Approximation, num_steps: int) -> tuple[Approximation, Array]:
     q = jax.lax.fori_loop(0, num_steps, lambda _, q: step(target, q), q)
     return q, bound(target, q)
 

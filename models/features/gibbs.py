@@ -195,13 +195,13 @@ class FeatureGibbs:
     def step(self, key: Key, state: State) -> State:
         done = 0
         while done < self.sweeps_per_draw:
-            state, done = _swept(key, self.target, state, done, self.sweeps_per_draw, self.moves or plan(self.target))
-            if (done := int(done)) < self.sweeps_per_draw:
+            state, made = _swept(key, self.target, state, done, self.sweeps_per_draw, self.moves or plan(self.target))
+            if (done := int(made)) < self.sweeps_per_draw:
                 state = state._replace(**{name: doubled(getattr(state, name)) for name in ("left", "right", "logits")})
         return state
 
     def record(self, key: Key, state: State) -> dict[str, Array]:
-        return _described(self.target, state)  # type: ignore[no-any-return]
+        return _described(self.target, state)
 
 
 def doubled(by_slot: Any) -> Any:

@@ -17,6 +17,7 @@ from harness import describe_machine, timed, timed_fit
 import npbayes as npb
 
 MODELS = ("InfiniteFactorAnalysis", "FactorAnalysis", "ShrinkageSVD", "IBPFeatures", "IBPFactorAnalysis")
+SLOW = ("FactorAnalysis", "IBPFactorAnalysis")  # beyond 100,000 rows, these run only if named
 NUM_COLUMNS, RANK, NOISE, HELD_OUT = 10, 3, 0.5, 500
 
 
@@ -63,7 +64,8 @@ def measured(name: str, num_rows: int) -> str:
 if __name__ == "__main__":
     describe_machine()
     for num_rows in [int(word) for word in sys.argv[1:] if word.isdigit()] or (100_000, 1_000_000):
-        for name in [word for word in sys.argv[1:] if not word.isdigit()] or MODELS:
+        usual = [name for name in MODELS if num_rows <= 100_000 or name not in SLOW]
+        for name in [word for word in sys.argv[1:] if not word.isdigit()] or usual:
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 print(
                     f"{num_rows:,} × {NUM_COLUMNS}, {name}: {pool.submit(measured, name, num_rows).result()}",

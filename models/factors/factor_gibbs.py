@@ -15,6 +15,7 @@ from npbayes.models.factors.scale_moves import refreshed, traded
 from npbayes.models.factors.shrinkage import Law, Multiplicative, Scales
 from npbayes.models.matrix.cells import Dense, column_totals, num_observed
 from npbayes.models.matrix.definition import Product
+from npbayes.priors.compiling import pytree
 from npbayes.priors.logspace import draw_log_gamma
 
 LOCAL_FREEDOM = 3.0
@@ -45,7 +46,7 @@ class State(NamedTuple):
         return self.loadings * jnp.exp(self.logs)[:, None]
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class FactorTarget:
     cells: Dense

@@ -16,10 +16,11 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.models.matrix.cells import floats
+from npbayes.priors.compiling import pytree
 from npbayes.priors.components.triangular import WishartRoot
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class PackedRows:
     """`x` has the incomplete rows as they are, then the packed ones, then those that stand for `num_zeros` zero rows.

@@ -13,6 +13,7 @@ from jax import Array
 from jax.scipy.special import betaln, gammaln
 
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.priors.compiling import pytree
 from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.logspace import draw_categorical, draw_log_gamma
 from npbayes.priors.shrinkage import SpikeAndSlab
@@ -38,7 +39,7 @@ def scales_at(logs: Any, position: Any) -> Scales:
     )
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Multiplicative:
     """The multiplicative gamma process: scale_k⁻² = ∏_{l≤k} δ_l."""
@@ -96,7 +97,7 @@ class Multiplicative:
         return scales._replace(position=position)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Cumulative:
     """The cumulative shrinkage process: component k is active with chance ∏_{l≤k} ν_l, and is otherwise tiny."""

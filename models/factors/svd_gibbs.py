@@ -13,6 +13,7 @@ from npbayes.models.factors.scale_moves import refreshed, traded
 from npbayes.models.factors.shrinkage import Multiplicative, Scales
 from npbayes.models.matrix.cells import Cells, num_observed, row_weights, scale_log_likelihood
 from npbayes.models.matrix.definition import Product
+from npbayes.priors.compiling import pytree
 
 
 class State(NamedTuple):
@@ -28,7 +29,7 @@ class State(NamedTuple):
         return self.weights * jnp.exp(self.scales.logs)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class SVDTarget:
     """The cells are standardised, and `unit` is the scale that they were divided by."""

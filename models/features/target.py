@@ -14,6 +14,7 @@ from npbayes.models.features.buffets import Buffet, Infinite, Truncated
 from npbayes.models.features.coefficients import Coefficients
 from npbayes.models.matrix.cells import Dense, log_likelihood, scale_log_likelihood
 from npbayes.models.matrix.definition import Product
+from npbayes.priors.compiling import pytree
 
 
 class Values(NamedTuple):
@@ -34,7 +35,7 @@ class Features(NamedTuple):
         return self.mean + self.root @ jax.random.normal(key, self.mean.shape)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Target:
     """The cells are standardised, and `unit` is the scale that they were divided by."""

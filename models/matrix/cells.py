@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.sums import by_group, over_rows
+from npbayes.priors.compiling import pytree
 
 LEAST_DENSITY = 0.15
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Dense:
     """An array of cells is the whole matrix, with 0 in its gaps. `mask` is 1 in the observed cells.
@@ -45,7 +46,7 @@ class Dense:
         return over_rows(by_row * row_weights(self), cells)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class Sparse:
     """An array of cells is a list, in the order of `rows` and `columns`."""

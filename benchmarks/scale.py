@@ -7,6 +7,7 @@ Each of our fits runs in a fresh process, so its time includes compiling and its
 
 import resource
 import sys
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -15,6 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 from harness import describe_machine, timed, timed_fit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.mixture import BayesianGaussianMixture
 
@@ -22,7 +24,7 @@ import npbayes as npb
 from npbayes.inference.options import Schedule
 
 HELD_OUT = 20_000
-PEER_ROWS = 100_000  # on a million it would take over ten minutes
+PEER_SECONDS = 360
 
 
 def simulated(num_rows: int, num_columns: int, num_clusters: int) -> tuple[np.ndarray, np.ndarray]:
@@ -59,24 +61,31 @@ def ours(shape: tuple[int, int, int], repeat: bool) -> float:
     return first.seconds
 
 
-def peer(shape: tuple[int, int, int], num_components: int) -> float:
-    truth, x = simulated(*shape)
-    run = timed(BayesianGaussianMixture(n_components=num_components, max_iter=10_000, random_state=0).fit, x[HELD_OUT:])
-    information = normalized_mutual_info_score(truth[HELD_OUT:], run.value.predict(x[HELD_OUT:]))
-    print(f"{shape[0]:,} × {shape[1]}, scikit-learn with {num_components}: {run.seconds:.0f} s and", end=" ")
-    print(f"{run.value.n_iter_} iterations; NMI {information:.4f}, held-out {run.value.score(x[:HELD_OUT]):.4f}")
-    return run.seconds
+def peer(shape: tuple[int, int, int], num_components: int, num_rows: int) -> float:
+    """Run it to convergence, or until its time is up."""
+    truth, x = (values[: HELD_OUT + num_rows] for values in simulated(*shape))
+    model, seconds, iterations = BayesianGaussianMixture(n_components=num_components, max_iter=20), 0.0, 0
+    model.set_params(warm_start=True, random_state=0)
+    while seconds < PEER_SECONDS and not getattr(model, "converged_", False):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            seconds += timed(model.fit, x[HELD_OUT:]).seconds
+        iterations += model.n_iter_
+    information = normalized_mutual_info_score(truth[HELD_OUT:], model.predict(x[HELD_OUT:]))
+    print(f"{num_rows:,} × {shape[1]}, scikit-learn with {num_components}: {seconds:.0f} s, {iterations} iterations,")
+    print(f"  converged {model.converged_}; NMI {information:.4f}, held-out {model.score(x[:HELD_OUT]):.4f}")
+    return seconds
 
 
 def million() -> None:
-    seconds, few = apart(ours, (1_000_000, 10, 20), True), peer((PEER_ROWS, 10, 20), 40)
-    print(f"  On a tenth of the rows it takes {few / seconds:.1f} times as long as ours on all.", end=" ")
-    print(f"With as many iterations on all, that would be {10 * few / seconds:.0f} times.")
+    """The peer would take too long on all the rows, so it gets the first fiftieth and the first tenth."""
+    seconds = apart(ours, (1_000_000, 10, 20), True)
+    for num_rows in (20_000, 100_000):
+        print(f"  {peer((1_000_000, 10, 20), 40, num_rows) / seconds:.1f} times as long as ours on all", flush=True)
 
 
 def wide() -> None:
     seconds = apart(ours, (100_000, 64, 50), True)
-    print(f"  ratio with compiling: {peer((100_000, 64, 50), 100) / seconds:.1f}")
+    print(f"  {peer((100_000, 64, 50), 100, 100_000) / seconds:.1f} times as long as ours with compiling")
 
 
 def passes() -> None:

@@ -46,20 +46,32 @@ def hmmlearn(x: np.ndarray, implementation: str, num_iterations: int) -> float:
     return timed(model.fit, x).seconds / num_iterations
 
 
-def forward_loops(num_steps: int = 100_000, size: int = 32) -> None:
-    """Set the Numba filter beside the same one in `lax.scan`."""
-    rng = np.random.default_rng(0)
-    rows, likelihood = rng.dirichlet(np.ones(size), size + 1), rng.random((num_steps, size))
+def path_draws(x: np.ndarray) -> None:
+    """Set the Numba loops that filter and draw a path beside the same ones in `lax.scan`."""
+    rng, starts = np.random.default_rng(0), np.arange(len(x)) == 0
+    markov, likelihood = Markov(rng.dirichlet(np.ones(32), 33)), np.exp(-np.square(x - 3.0 * np.arange(32)) / 2)
+    likelihood[likelihood < 1e-200] = 0
 
-    def advance(last: jax.Array, emitted: jax.Array) -> tuple[jax.Array, jax.Array]:
-        joint = last @ rows[:-1] * emitted
+    def forwards(last: jax.Array, emitted: jax.Array) -> tuple[jax.Array, jax.Array]:
+        joint = last @ markov.rows[:-1] * emitted
         return (joint / joint.sum(),) * 2
 
+    def backwards(following: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        cumulative = jnp.cumsum(step[0] * jnp.asarray(markov.rows[:-1].T)[following])
+        return (jnp.sum(cumulative < step[1] * cumulative[-1]),) * 2
+
+    @jax.jit
+    def scanned(emitted: jax.Array, uniforms: jax.Array) -> jax.Array:
+        filtered = jax.lax.scan(forwards, jnp.asarray(markov.rows[-1]), emitted)[1]
+        return jax.lax.scan(backwards, 0, (filtered, uniforms), reverse=True)[1]
+
+    def looped() -> np.ndarray:
+        return markov.draw_path(rng, markov.filter(likelihood, starts)[0], starts)
+
     with jax.enable_x64(True):
-        scan = jax.jit(lambda emitted: jax.lax.scan(advance, jnp.asarray(rows[-1]), emitted)[1])
-        by_jax = min(timed(lambda: scan(likelihood).block_until_ready()).seconds for _ in range(4))
-    by_numba = min(timed(Markov(rows).filter, likelihood, np.arange(num_steps) == 0).seconds for _ in range(4))
-    print(f"Filter: Numba {1e3 * by_numba:.0f} ms, lax.scan {1e3 * by_jax:.0f} ms, ratio {by_jax / by_numba:.1f}")
+        by_jax = min(timed(lambda: np.asarray(scanned(likelihood, rng.random(len(x))))).seconds for _ in range(4))
+    by_numba = min(timed(looped).seconds for _ in range(4))
+    print(f"A path: Numba {1e3 * by_numba:.0f} ms, lax.scan {1e3 * by_jax:.0f} ms, ratio {by_jax / by_numba:.1f}")
 
 
 if __name__ == "__main__":
@@ -74,4 +86,4 @@ if __name__ == "__main__":
         else:
             print("  hmmlearn is not installed, so it is skipped.")
     print(f"Ten times the steps take {times[1] / times[0]:.1f} times as long.")
-    forward_loops()
+    path_draws(simulated(100_000)[1])

@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/startup.py [MODEL ...]
 
-A cost is the time of a first very short fit in a fresh process, less that of a second. Numba's own cache is in place.
+A cost is the CPU time of a first very short fit in a fresh process, less that of a second.
+Numba's own cache is in place.
 """
 
 import os
@@ -19,10 +20,10 @@ MODELS = [
 
 
 def measure(name: str) -> None:
-    began = time.perf_counter()
+    began = time.process_time()
     import npbayes as npb
 
-    importing = time.perf_counter() - began
+    importing = time.process_time() - began
     import numpy as np
     from harness import timed_fit
 
@@ -33,14 +34,14 @@ def measure(name: str) -> None:
     data |= {"DPRegression": (x, y), "GPRegression": (x, y)}
     sizes = {"FiniteMixture": {"num_components": 3}, "LDA": {"num_topics": 3}}.get(name, {})
     given = getattr(npb, name)(**sizes), *data.get(name, (table if "Mixture" in name else counts * 1.0,))
-    first, second = (timed_fit(*given, num_chains=2, num_warmup=10, num_samples=10).seconds for _ in range(2))
+    first, second = (timed_fit(*given, num_chains=2, num_warmup=10, num_samples=10).cpu_seconds for _ in range(2))
     print(importing, first - second)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         sys.exit(measure(sys.argv[2]))
-    print(f"{'seconds':<25} import  compile  cached")
+    print(f"{'CPU seconds':<25} import  compile  cached")
     for name in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as folder:
             cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

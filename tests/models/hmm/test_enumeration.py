@@ -84,8 +84,11 @@ def test_the_path_move_alone_even_when_light_states_stay_closed(monkeypatch, lea
     assert score(sampled(), log_joints(X)) < STANDARD_ERRORS
 
 
-@slow
-@pytest.mark.parametrize("method", [None, npb.NUTS(target_accept_prob=0.9, max_tree_depth=6)], ids=["gibbs", "nuts"])
+@pytest.mark.parametrize(
+    "method",
+    [pytest.param(None, marks=slow), npb.NUTS(target_accept_prob=0.9, max_tree_depth=6)],
+    ids=["gibbs", "nuts"],
+)
 def test_a_truncation_that_binds(method):
     assert score(sampled(truncation=3, method=method), log_joints(X, truncation=3)) < STANDARD_ERRORS
 

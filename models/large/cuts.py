@@ -37,7 +37,7 @@ def across_least_normal_axis(x: Floats) -> Labels:
         sides = z @ gaps > (0.5 - shares) * squares
     unexplained = np.maximum(1 - shares * (1 - shares) * squares, 1e-6)
     gains = -np.log(unexplained) / 2 - entr(shares) - entr(1 - shares)
-    return sides[:, np.where(sides.any(0) & ~sides.all(0), gains, -np.inf).argmax()].astype(int)
+    return np.asarray(sides[:, np.where(sides.any(0) & ~sides.all(0), gains, -np.inf).argmax()], int)
 
 
 def _means(x: Floats, labels: Labels) -> Floats:

@@ -1,6 +1,6 @@
 """Data too large for memory, as batches that can be read again for each pass."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 Batches = Callable[[], Iterable[Any]]
 
 _CELLS_IN_A_SLICE = 2**21
+_MARKS_OF_AN_ARRAY = "shape", "to_pandas", "__array__"
 
 
 def batches_of(data: Any) -> Batches | None:
@@ -27,7 +28,7 @@ def batches_of(data: Any) -> Batches | None:
         )
     if isinstance(data, list | tuple):
         return data.__iter__ if data and all(map(_is_table, data)) else None
-    if hasattr(data, "shape") or isinstance(data, str | bytes | dict | set | range):
+    if isinstance(data, Sequence | Mapping | set) or any(hasattr(data, name) for name in _MARKS_OF_AN_ARRAY):
         return None
     for method in ("iter_batches", "to_batches", "__iter__"):
         if hasattr(data, method):

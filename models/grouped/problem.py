@@ -27,7 +27,6 @@ class GroupedProblem(MixtureProblem):
 
     codes: Any = None
     names: Any = None
-    _advice_on_memory = "fit a sample of each group's rows, or give a smaller truncation"
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
         num_sweeps = options.sweeps_per_draw or self._affordable_sweeps(5)

@@ -38,6 +38,8 @@ _SEARCH_LEVEL = 256
 class ScalableProblem(MixtureProblem):
     """It hands over to `LargeProblem` when the rows are many or are to be sharded."""
 
+    _advice_on_memory = "method='svi' with no batch_size works through the rows in blocks"
+
     def _hands_over(self, engine: Engine) -> bool:
         if isinstance(engine, Gibbs) and (engine.collapsed or self._has_gaussian_gaps()):
             if engine.sharded:

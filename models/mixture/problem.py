@@ -47,7 +47,7 @@ class MixtureProblem:
     table: Table
     automatic: bool
     engine: str = "gibbs"
-    _advice_on_memory = "method='svi' with no batch_size works through the rows in blocks"
+    _advice_on_memory = "fit a sample of the rows, or give a smaller truncation"
 
     def choose_method(self) -> tuple[str, str]:
         if len(self.table.values) > MOST_ROWS_FOR_GIBBS:

@@ -151,8 +151,7 @@ class CollapsedGibbs(Sampler):
         return 1 if self._has_gaps else int(np.clip(_ELEMENTS_AT_ONCE // elements, 1, 100))
 
 
-@partial(quick_jit, static_argnames=("num_slots", "tied_root"))
-def _draw_shared(
+def draw_shared(
     key: Key, target: Target, labels: Array, position: Array, num_slots: int, tied_root: str | None
 ) -> tuple[Array, Array, Array]:
     hyper_key, root_key = jax.random.split(key) if tied_root else (key, key)
@@ -161,6 +160,9 @@ def _draw_shared(
     root = target.family.draw(root_key, statistics)[tied_root][0] if tied_root else jnp.zeros(0)
     law = target.law(position)
     return position, jnp.array([law.concentration, law.discount]), root
+
+
+_draw_shared = quick_jit(draw_shared, static_argnames=("num_slots", "tied_root"))
 
 
 @partial(quick_jit, static_argnames="num_slots")

@@ -21,7 +21,7 @@ from npbayes.inference.chains import num_cores
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.result import check_request
 from npbayes.models.mixture import collapsed_loop as loop
-from npbayes.models.mixture.collapsed import SWEEP, _draw_shared
+from npbayes.models.mixture.collapsed import SWEEP, draw_shared
 from npbayes.models.mixture.collapsed_rows import LoopRows, loop_rows
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.processes import Counted
@@ -148,4 +148,4 @@ def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
 def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
 ) -> Any:
-    return jax.vmap(lambda key, *own: _draw_shared(key, target, *own, num_slots, tied_root))(keys, labels, positions)
+    return jax.vmap(lambda key, *own: draw_shared(key, target, *own, num_slots, tied_root))(keys, labels, positions)

@@ -29,11 +29,11 @@ def test_a_file_of_format_1_opens():
 def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
     storage.write(path := tmp_path / "fit.nc", {"which": "first"}, GROUPS)
 
-    def fill_the_disk(tree, target, **options):
-        target.write_bytes(b"half")
+    def fill_the_disk(target, data):
+        target.write_text("half")
         raise OSError("no space left")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    monkeypatch.setattr(type(path), "write_bytes", fill_the_disk)
     with pytest.raises(OSError, match="no space"):
         storage.write(path, {"which": "second"}, GROUPS)
     assert storage.read(path)[0]["which"] == "first"

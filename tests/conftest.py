@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 from pathlib import Path
@@ -34,3 +35,12 @@ def pytest_collection_modifyitems(items):
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_code():
+    """Every compiled program takes memory maps, and a process that reaches Linux's limit of 65,530 crashes."""
+    yield
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()

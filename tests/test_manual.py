@@ -19,6 +19,7 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     import nbformat
 
     monkeypatch.setenv("NPBAYES_QUICK", "1")
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # or the kernel would show no pictures
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tmp_path), timeout=600)
     assert any("image/png" in output.get("data", ()) for cell in notebook.cells for output in cell.get("outputs", ()))
 

@@ -141,7 +141,9 @@ class TopicFit(Fit):
         return plot(self, kind, topics, against, ax)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_corpus"}  # it holds a closure
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_corpus"
+        }  # it holds a closure
 
     @cached_property
     def _corpus(self) -> Corpus:

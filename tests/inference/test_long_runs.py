@@ -78,7 +78,6 @@ def test_a_checkpoint_that_is_not_this_run_s_is_refused_and_kept(tmp_path, monke
 
 
 @pytest.mark.slow
-@pytest.mark.arviz
 def test_a_full_disk_or_a_kill_leaves_the_earlier_files_whole(tmp_path):
     script = """
 import errno, resource, signal, warnings, numpy as np, npbayes as npb

@@ -148,4 +148,5 @@ def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
 def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
 ) -> Any:
-    return jax.vmap(lambda key, *own: draw_shared(key, target, *own, num_slots, tied_root))(keys, labels, positions)
+    each = jax.vmap(lambda key, own, position: draw_shared(key, target, own, position, num_slots, tied_root))
+    return each(keys, labels, positions)

@@ -148,5 +148,7 @@ def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
 def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
 ) -> Any:
-    each = jax.vmap(lambda key, own, position: draw_shared(key, target, own, position, num_slots, tied_root))
-    return each(keys, labels, positions)
+    def one(key: Array, own: Array, position: Array) -> Any:
+        return draw_shared(key, target, own, position, num_slots, tied_root)
+
+    return jax.vmap(one)(keys, labels, positions)

@@ -77,7 +77,7 @@ def read_vocabulary(vocabulary: Any) -> pd.Index:
     """Read a list of words, a file with one on each line, or a mapping between words and ids in either direction."""
     if isinstance(vocabulary, str | PathLike):
         text = "".join(_text_lines(_existing(vocabulary, "vocabulary"))).rstrip()
-        vocabulary = [line.strip() for line in text.split("\n")]
+        vocabulary = [line.strip() for line in text.split("\n")] if text else []
         if "" in vocabulary:
             raise ValueError(f"line {vocabulary.index('') + 1} of the vocabulary is blank, which would shift the ids")
     elif isinstance(vocabulary, Mapping):

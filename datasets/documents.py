@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from npbayes.datasets.tables import read_table
+from npbayes.datasets.tables import read_table, refuse_saved_index
 
 MOST_WORDS = 10_000_000
 LARGEST_COUNT = 1e9
@@ -57,6 +57,7 @@ def _from_matrix(matrix: Any, name: Namer) -> Block:
             raise ValueError(
                 f"the corpus has more than one column named {matrix.columns[matrix.columns.duplicated()][0]!r}"
             )
+        refuse_saved_index(matrix, "the corpus")
         matrix = _frame_values(matrix)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise TypeError(f"counts must be a matrix of real numbers, not {matrix.dtype} of shape {matrix.shape}")

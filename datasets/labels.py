@@ -21,25 +21,26 @@ class Verbatim:
     text: str
 
 
-def holds_labels(column: pd.Series, place: str) -> bool:
-    """Say whether a column is categorical or text. Text that is mostly numbers counts as numbers, however spoilt."""
+def labels_if_any(column: pd.Series, place: str) -> pd.Categorical | None:
+    """Return the labels of a categorical or text column. Text that is mostly numbers has none, however spoilt."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return True
+        return labels_of(column, place)
     if column.dtype.kind in "biufmMc":
-        return False
+        return None
     if pd.api.types.infer_dtype(column) in ("date", "datetime", "time", "timedelta", "period"):
         raise TypeError(f"{place} holds dates or times; convert it to real numbers or drop it")
-    counts = pd.Series(labels_of(column, place)).value_counts()
+    labels = labels_of(column, place)
+    counts = pd.Series(labels).value_counts()
     text = pd.Series(counts.index.astype(str))
     numeric = (text.str.fullmatch(_NUMBER) | pd.to_numeric(text, errors="coerce").notna()).to_numpy(bool)
     if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(counts):
-        return False
+        return None
     if len(counts) >= _LEAST_DISTINCT_NAMES and 2 * len(counts) > counts.sum():
         raise ValueError(
             f"{place} has {len(counts):,} different labels in {counts.sum():,} rows, so it looks like an identifier, a "
             "date or free text; drop it or make it the index, or insist by giving it the dtype 'category'"
         )
-    return True
+    return labels
 
 
 def labels_of(column: pd.Series, place: str) -> pd.Categorical:

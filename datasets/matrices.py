@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from npbayes.datasets.tables import LARGEST_VALUE, read_frame, read_table, refuse_counters
+from npbayes.datasets.tables import LARGEST_VALUE, read_frame, refuse_counters, table_of
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,13 @@ def read_matrix(data: Any, *, takes_sparse: bool = False) -> Matrix:
     if takes_sparse and sparse.issparse(data):
         matrix = _from_sparse(sparse.coo_array(data))
     else:
-        frame, _ = read_frame(data, "data")
+        frame, flat = read_frame(data, "data")
         refuse_counters(frame, "or insist by passing data.to_numpy()")
-        table = read_table(frame, gaps=True)
+        table = table_of(frame, flat, "data", gaps=True)
         seen = ~np.isnan(table.values)
+        # pandas gives this name to what follows a separator at the end of each line.
+        if spare := [name for name in table.columns[~seen.any(0)] if str(name).startswith("Unnamed: ")]:
+            raise ValueError(f"column {spare[0]!r} of data has no name and no values; drop it")
         rows, columns = (np.broadcast_to(side, seen.shape)[seen] for side in np.indices(seen.shape, np.int32, True))
         matrix = Matrix(table.values[seen], rows, columns, table.rows, table.columns)
     if not len(matrix.values):

@@ -32,7 +32,11 @@ def read_table(data: Any, argument: str = "data", *, gaps: bool = False) -> Tabl
 
     Missing cells become NaN if `gaps` allows them.
     """
-    frame, flat = read_frame(data, argument)
+    return table_of(*read_frame(data, argument), argument, gaps=gaps)
+
+
+def table_of(frame: pd.DataFrame, flat: bool, argument: str, *, gaps: bool) -> Table:
+    """Turn what `read_frame` returns into numbers."""
     columns = [numbers_of(column, f"column {name!r} of {argument}", gaps) for name, column in frame.items()]
     return Table(np.column_stack(columns), frame.index, frame.columns, flat)
 
@@ -46,8 +50,9 @@ def read_frame(data: Any, argument: str) -> tuple[pd.DataFrame, bool]:
         raise ValueError(f"{argument} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns")
     if frame.columns.has_duplicates:
         raise ValueError(f"{argument} has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
-    if frame.shape[1] == 1 and (marks := set(";\t") & set(str(frame.columns[0])) & set(str(frame.iat[0, 0]))):
-        raise ValueError(f"{argument} has the one column {frame.columns[0]!r}; read the file with sep={min(marks)!r}")
+    if frame.shape[1] == 1:
+        _refuse_unsplit(frame, argument)
+    refuse_saved_index(frame, argument)
     return frame, flat
 
 
@@ -88,6 +93,15 @@ def refuse_counters(frame: pd.DataFrame, insist: str) -> None:
                 )
 
 
+def refuse_saved_index(frame: pd.DataFrame, argument: str) -> None:
+    """pandas and R write an index with no name. Once rows have been dropped, it would pass for a measurement."""
+    if frame.shape[1] > 1 and str(frame.columns[0]) == "Unnamed: 0" and frame.iloc[:, 0].dropna().is_unique:
+        raise ValueError(
+            f"column 'Unnamed: 0' of {argument} had no name in its file, so it looks like a saved index; "
+            "read the file with index_col=0, or give the column a name"
+        )
+
+
 def by_position(values: Any, rows: pd.Index, argument: str) -> pd.Series:
     """Read one value for each of the rows. A series with another index is refused, since it could be out of order."""
     column, _ = read_frame(values, argument)
@@ -117,6 +131,15 @@ def positions_of(names: Any, columns: pd.Index) -> NDArray[np.int64]:
     if absent := [name for name in names if name not in columns]:
         raise ValueError(f"columns has {absent[0]!r}, which is not a fitted column")
     return np.asarray(columns.get_indexer(names))
+
+
+def _refuse_unsplit(frame: pd.DataFrame, argument: str) -> None:
+    """pandas splits such a file at any decimal commas, and takes all pieces of a line but the last as its index."""
+    name, first = frame.columns[0], frame.index[0]
+    in_index = "".join(map(str, first if isinstance(first, tuple) else [first]))
+    if marks := set(";\t") & set(str(name)) & set(in_index + str(frame.iat[0, 0])):
+        decimal = " and, if its numbers have commas, decimal=','" if _is_named(frame.index) else ""
+        raise ValueError(f"{argument} has the one column {name!r}; read the file with sep={min(marks)!r}{decimal}")
 
 
 def _is_named(labels: pd.Index) -> bool:
@@ -157,6 +180,8 @@ def numbers_of(column: pd.Series, place: str, gaps: bool = True) -> NDArray[np.f
         column = _parse_text(column, place)
     values: NDArray[np.float64] = column.to_numpy(dtype=np.float64, na_value=np.nan)
     if not gaps and (missing := np.isnan(values)).any():
+        if len(values) > 1 and missing.all():  # dropping the rows would leave none
+            raise ValueError(f"{place} has no values; drop it")
         raise ValueError(
             f"{place} has missing values ({missing.sum()} in all, the first in row {_first(column, missing)!r}), "
             "which are not supported; drop those rows with .dropna() or fill them in"
@@ -177,6 +202,8 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
     value = column[unreadable].iloc[0]
     if str(value).strip().replace(",", "").replace(".", "").lstrip("+-").isdigit():
         advice = "read the file with pandas' decimal= or thousands= option"
+    elif numbers.notna().any() and unreadable.argmax() < numbers.notna().argmax():
+        advice = "if the file has a title or a second header, read it with pandas' skiprows=, and otherwise na_values="
     elif numbers.notna().any():
         advice = "correct it, or read the file with pandas' na_values= option"
     else:

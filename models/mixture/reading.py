@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from npbayes.datasets.labels import codes_of, holds_labels, labels_of
+from npbayes.datasets.labels import codes_of, labels_if_any, labels_of
 from npbayes.datasets.tables import Table, aligned, numbers_of, read_frame, refuse_counters
 from npbayes.inference.serialization import has_own_code, registered
 from npbayes.priors.components.columns import Columns
@@ -32,16 +32,17 @@ _MOST_NAMES_SHOWN = 8
 def read(data: Any, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
     """Return the resolved component and the table. `counters` allows columns that number the rows."""
     frame, flat = read_frame(data, "data")
+    labels: dict[Hashable, pd.Categorical] = {}
     if component is None or isinstance(component, Columns):
         left_out = frame.columns.tolist() if component is None else component._left_out(frame.columns)
         if not counters and frame.shape[1] > 1:
             refuse_counters(frame[left_out], "or insist by naming its family in component=")
-        defaults = _default_families(frame[left_out])
+        defaults, labels = _default_families(frame[left_out])
         if component is None and len(defaults) == 1:
             (component,) = defaults.values()
         else:
             component = Columns({**(component.families if component else {}), **defaults})
-    clean = _cleaned(frame, component, "data")
+    clean = _cleaned(frame, component, "data", labels)
     component = component.resolve(clean)
     values, unseen = _coded(clean, component)
     if unseen:
@@ -116,37 +117,46 @@ def _few(names: Any) -> str:
     return ", ".join(map(str, names[:_MOST_NAMES_SHOWN])) + more
 
 
-def _default_families(frame: pd.DataFrame) -> dict[Hashable, Component]:
+def _default_families(frame: pd.DataFrame) -> tuple[dict[Hashable, Component], dict[Hashable, pd.Categorical]]:
+    """Return the families, and the labels that were read in choosing them."""
     chosen: dict[Component, list[Hashable]] = {}
+    labels = {}
     for name, column in frame.items():
-        chosen.setdefault(_default_family(column, f"column {name!r} of data"), []).append(name)
-    return {tuple(names): family for family, names in chosen.items()}
+        family, found = _default_family(column, f"column {name!r} of data")
+        chosen.setdefault(family, []).append(name)
+        if found is not None:
+            labels[name] = found
+    return {tuple(names): family for family, names in chosen.items()}, labels
 
 
-def _default_family(column: pd.Series, place: str) -> Component:
+def _default_family(column: pd.Series, place: str) -> tuple[Component, pd.Categorical | None]:
     if column.isna().all():
         raise ValueError(f"{place} has no values; drop it")
     if pd.api.types.infer_dtype(column) == "boolean":
-        return Bernoulli()
-    if holds_labels(column, place):
-        return Categorical()
+        return Bernoulli(), None
+    if (labels := labels_if_any(column, place)) is not None:
+        return Categorical(), labels
     counts = (pd.Series(numbers_of(part, place)).nunique() for part in (column.head(1000), column))
     few = len(column) >= _LEAST_ROWS_TO_TELL and all(count <= _MOST_CATEGORIES for count in counts)
-    return Categorical() if few else Gaussian()
+    return Categorical() if few else Gaussian(), None
 
 
 def _checked(frame: pd.DataFrame, component: Component, argument: str) -> tuple[NDArray[np.float64], list[str]]:
-    clean = _cleaned(frame, component, argument)
+    clean = _cleaned(frame, component, argument, {})
     for family, names in component._families(frame.columns):
         if not isinstance(family, Gaussian | Categorical):
             family.resolve(clean[names])  # which refuses values that it cannot take
     return _coded(clean, component)
 
 
-def _cleaned(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
+def _cleaned(
+    frame: pd.DataFrame, component: Component, argument: str, known: dict[Hashable, pd.Categorical]
+) -> pd.DataFrame:
     with_labels = component._categories(frame.columns)
     columns = [
-        (labels_of if name in with_labels else numbers_of)(column, f"column {name!r} of {argument}")
+        known[name]
+        if name in known
+        else (labels_of if name in with_labels else numbers_of)(column, f"column {name!r} of {argument}")
         for name, column in frame.items()
     ]
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(frame.index).set_axis(frame.columns, axis=1)

@@ -62,6 +62,19 @@ def test_files(tmp_path, name, text, saved):
     assert_clean(read_corpus(tmp_path / name, tmp_path / "words"))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding_is_named(tmp_path, encoding):
+    (path := tmp_path / "words").write_text("ant\nbée\ncow\n", encoding)
+    with pytest.raises(ValueError, match="'words' must be whole UTF-8 text"):
+        read_corpus(COUNTS, path)
+
+
+def test_an_empty_vocabulary_says_so(tmp_path):
+    (path := tmp_path / "words").touch()
+    with pytest.raises(ValueError, match="vocabulary is empty"):
+        read_corpus(COUNTS, path)
+
+
 def test_a_large_file_is_streamed(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "MOST_CELLS_HELD", 2)
     (path := tmp_path / "corpus").write_text(LDAC)
@@ -89,6 +102,7 @@ def test_unknown_words_are_counted():
         (COUNTS[:, :2], "2 columns, and the vocabulary has 3 words"),
         ([[0, 1, 1], [2]], "bare numbers"),
         ([], "no documents"),
+        (pd.DataFrame({"Unnamed: 0": [0, 1], "ant": [1, 2]}), "saved index"),
     ],
 )
 def test_bad_counts_are_placed(source, message):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npbayes as npb
+from npbayes.datasets.matrices import read_matrix
 from npbayes.datasets.tables import read_like, read_table
 
 CLEAN = pd.DataFrame({"a": [1.0, 2.0, 4.0], "b": [0.0, 1.0, 1.0]})
@@ -42,6 +43,7 @@ def test_every_form_gives_the_clean_table(data):
     [
         (["1,5", "2", "3"], "holds '1,5' in row 0.*decimal="),
         (["1", "n/a", "3"], "holds 'n/a' in row 1.*na_values="),
+        (["mm", "2", "3"], "holds 'mm' in row 0.*second header"),
         (["x1", "x2", "x3"], "only number columns"),
         ([1, np.inf, 2], "holds inf in row 1"),
         ([1, None, 2], "missing values .1 in all, the first in row 1"),
@@ -62,6 +64,10 @@ def test_a_column_that_cannot_be_used_is_named(column, message):
         ([[1, 2], [3]], "differ in length"),
         (np.zeros((2, 2, 2)), "one or two dimensions"),
         (pd.read_csv(io.StringIO("a;b\n1;2\n")), "read the file with sep=';'"),
+        (pd.read_csv(io.StringIO("a;b\n1,5;2,5\n3,5;4,5\n")), "sep=';' and.*decimal=','"),
+        (pd.read_csv(io.StringIO("a;b\n1;2,5\n3;4,5\n")), "sep=';' and.*decimal=','"),
+        (pd.read_csv(io.StringIO(",a\n3,1.5\n7,2.5\n")), "saved index; read the file with index_col=0"),
+        (pd.read_csv(io.StringIO("a,\n1,\n2,\n")), "'Unnamed: 1' of data has no values; drop it"),
         ("penguins.csv", "read a file with pandas"),
         (np.ma.masked_equal([1.0, -99.0], -99), "missing values"),
         (pd.read_csv(io.StringIO("a,b\n1,2\n,\n")), "missing values"),
@@ -71,6 +77,11 @@ def test_a_column_that_cannot_be_used_is_named(column, message):
 def test_a_table_that_cannot_be_used_says_why(data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         read_table(data)
+
+
+def test_a_separator_at_the_end_of_each_line_adds_no_column_to_a_matrix():
+    with pytest.raises(ValueError, match="'Unnamed: 2' of data has no name and no values"):
+        read_matrix(pd.read_csv(io.StringIO("a,b,\n1,2,\n3,5,\n")))
 
 
 @settings(max_examples=10, derandomize=True, deadline=None)

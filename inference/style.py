@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -14,3 +16,10 @@ def finish(ax: "Axes", title: str, xlabel: Any, ylabel: Any) -> None:
     ax.set_xlabel(str(xlabel), parse_math=False, usetex=False)
     ax.set_ylabel(str(ylabel), parse_math=False, usetex=False)
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def write_shares(ax: "Axes", shares: Any, darkest: float = 1.0) -> None:
+    """Write each cell's value on a small heat map in blues, whose darkest shade stands for `darkest`."""
+    for (row, column), share in np.ndenumerate(np.asarray(shares)):
+        colour = "white" if share > 0.6 * darkest else "black"
+        ax.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, fontsize="small")

@@ -52,4 +52,6 @@ def _spectrum(fit: "LowRankFit", ax: Axes) -> None:
 
 
 def _loadings(fit: "LowRankFit", ax: Axes) -> None:
-    heat_map(ax, fit._loadings(None, 1.0), "Standardised loadings, after varimax", "factor", "column")
+    # An SVD has one scale for all columns, so its loadings are not correlations and may pass 1.
+    what = "Loadings ÷ scale" if "edge" in fit._groups["sample_stats"] else "Standardised loadings"
+    heat_map(ax, fit._loadings(None, 1.0), f"{what}, after varimax", "factor", "column")

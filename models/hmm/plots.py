@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from npbayes.datasets.sequences import is_time
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.intervals import spread_evenly
-from npbayes.inference.style import COLOURS, finish
+from npbayes.inference.style import COLOURS, finish, write_shares
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
@@ -70,6 +70,7 @@ def _series(fit: "HMMFit", part: slice, times: Any, place: int, ax: Axes) -> Non
         ax.plot(times[shown], values, color="0.85", linewidth=0.6, zorder=1)
     elif len(labels) <= _MOST_LABELS:
         ax.set_yticks(range(len(labels)), map(str, labels), parse_math=False, fontsize=min(10, 170 / len(labels)))
+        ax.set_ylim(-0.5, len(labels) - 0.5)
     colours = np.array([*COLOURS, _OTHERS])[np.minimum(states, len(COLOURS))]
     ax.scatter(times[shown], values, np.clip(6000 / len(shown), 2, 22), colours, linewidths=0, zorder=2)
     for start in times[fit._starts[part]][1:_MOST_LABELS]:
@@ -101,9 +102,7 @@ def _transitions(matrix: np.ndarray, ax: Axes) -> None:
     if len(matrix) > _MOST_WRITTEN_STATES:
         ax.figure.colorbar(image, ax=ax)
     else:
-        for (row, column), chance in np.ndenumerate(matrix):
-            colour = "white" if chance > 0.6 else "black"
-            ax.text(column, row, f"{chance:.2f}", ha="center", va="center", color=colour, fontsize="small")
+        write_shares(ax, matrix)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     finish(ax, "Transitions", "to state", "from state")

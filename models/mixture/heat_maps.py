@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from npbayes.inference.style import finish
+from npbayes.inference.style import finish, write_shares
 
 _MOST_NAMES = 24
 _MOST_CLUSTERS = 15
+_MOST_WRITTEN = (12, 6)
 
 
 def profiles(fit: Any, columns: list[int], ax: Axes) -> None:
@@ -36,6 +37,8 @@ def groups(fit: Any, columns: list[int], ax: Axes) -> None:
 def _draw(ax: Axes, table: pd.DataFrame, meaning: str, highest: float | None) -> None:
     image = ax.imshow(table, cmap="Blues", vmin=0, vmax=highest, interpolation="nearest", aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=meaning)
+    if np.less_equal(table.shape, _MOST_WRITTEN).all():
+        write_shares(ax, table, image.get_clim()[1])
     ax.set_xticks(range(table.shape[1]))
     names = [str(name) for name in table.index] if len(table) <= _MOST_NAMES else []
     ax.set_yticks(range(len(names)), names, fontsize="small", parse_math=False)

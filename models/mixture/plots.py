@@ -119,8 +119,9 @@ def _clusters(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
         ax.scatter(x[labels == label], y[labels == label], size, colour, linewidths=0, alpha=0.85, label=name)
     if len(columns) > 1:
         _outline(fit, columns, ax)
-        unsure = certainty < 0.8
-        ax.scatter(x[unsure], y[unsure], 1.6 * size, "none", edgecolors="0.1", linewidths=size / 25, label="P < 0.8")
+        if (unsure := certainty < 0.8).any():
+            ring: dict[str, Any] = {"edgecolors": "0.1", "linewidths": size / 25, "label": "under\n80% sure"}
+            ax.scatter(x[unsure], y[unsure], 1.6 * size, "none", **ring)
     else:
         ax.set_ylim(0, 1.04)
     ax.legend(title="cluster", frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))

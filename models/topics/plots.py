@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from npbayes.inference.style import COLOURS, finish
 
@@ -46,6 +46,10 @@ def plot(fit: "TopicFit", kind: str | None, topics: Any, against: Any, ax: Axes 
     return ax.figure  # type: ignore[return-value]
 
 
+def _percent(share: float, _: Any) -> str:
+    return f"{100 * share:g}%"
+
+
 def _names(fit: "TopicFit", shown: list[int], num_words: int) -> list[str]:
     ids = fit._top_ids(num_words, 1.0, shown)
     return [f"{k}: {' '.join(map(str, fit._corpus.vocabulary[row]))}" for k, row in zip(shown, ids, strict=True)]
@@ -56,8 +60,9 @@ def _topics(fit: "TopicFit", shown: list[int], ax: Axes) -> None:
     ax.set_yticks(range(len(shown)), _names(fit, shown, 6), fontsize="small", **_PLAIN)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    finish(ax, f"{len(shown)} of {len(fit._index):,} topics", "weight", "")
+    ax.xaxis.set_major_formatter(_percent)
+    title = "Topics" if len(shown) == len(fit._index) else f"{len(shown)} of {len(fit._index):,} topics"
+    finish(ax, title, "weight", "")
 
 
 def _count(fit: "TopicFit", ax: Axes) -> None:
@@ -99,5 +104,5 @@ def _shares(fit: "TopicFit", shown: list[int], covariate: pd.Series, ax: Axes) -
     for text in ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)).get_texts():
         text.set(**_PLAIN)
     ax.set_ylim(bottom=0)
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(_percent)
     finish(ax, "Topic shares", label, "share of the tokens")

@@ -1,6 +1,6 @@
-"""Effective draws a second on the galaxies, beside textbook NUTS and BNPmix, and the time of a first fit.
+"""The DP mixture on the galaxies.
 
-Run with ``python benchmarks/galaxies.py``. All three have the same prior, and times include warm-up.
+All samplers have the same prior, and times include warm-up.
 """
 
 import json
@@ -9,15 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import arviz as az
 import numpy as np
 import xarray as xr
-from harness import describe_machine, has_r_package, run_r, timed_fit
 
 import npbayes as npb
+from benchmarks.figures import Figure, at_least, at_most
+from benchmarks.harness import Inputs, r_peer, timed_fit
 
 SEEDS = (1, 2, 3)
 MODEL = npb.DPMixture(npb.Gaussian(mean=20, mean_precision=0.01, degrees_of_freedom=4, scale=2), concentration=1.0)
@@ -33,12 +35,14 @@ npb.fit(npb.DPMixture(), npb.datasets.galaxies() * 2, seed=1, progress_bar=False
 print(json.dumps([first, time.time() - first, sum(compiled)]))
 """
 PLAIN_NUTS = f"""
-import time, numpy, textbook
+import time, numpy
+from benchmarks import textbook
 textbook.run_plainly(numpy.array({Y.tolist()}))
 print([time.time()])
 """
 TUNED_NUTS = f"""
-import json, time, numpy, numpyro, textbook
+import json, time, numpy, numpyro
+from benchmarks import textbook
 numpyro.set_host_device_count(4)
 run = textbook.sampler(numpy.array({Y.tolist()}))
 run(0)
@@ -52,7 +56,7 @@ print(json.dumps([first, runs]))
 
 def in_a_fresh_process(script: str, **environment: str) -> list[Any]:
     """Return the seconds from the start of the process to its first result, then whatever else it prints."""
-    began, options = time.time(), {"cwd": Path(__file__).parent, "env": os.environ | environment}
+    began, options = time.time(), {"cwd": Path(__file__).parents[1], "env": os.environ | environment}
     first, *rest = json.loads(subprocess.check_output([sys.executable, "-c", script], **options))
     return [first - began, *rest]
 
@@ -61,37 +65,50 @@ def ess(draws: Any) -> float:
     return float(az.ess(xr.Dataset({"x": (("chain", "draw"), np.atleast_2d(draws))}))["x"])
 
 
-def against_bnpmix(y: np.ndarray, seeds: tuple[int, ...] = SEEDS) -> float:
-    """Print the rates for the cluster count, and return ours for the log-likelihood."""
-    timed_fit(MODEL, y)
+def count_rates(y: np.ndarray, seeds: tuple[int, ...]) -> Iterator[Figure]:
+    bnpmix, _ = r_peer("BNPmix"), timed_fit(MODEL, y)
     runs = [timed_fit(MODEL, y, seed=seed) for seed in seeds]
     counts = [run.value.idata["posterior"]["num_clusters"].values for run in runs]
-    rate, by_core = np.median(
-        [ess(k) / np.array([r.seconds, r.cpu_seconds]) for k, r in zip(counts, runs, strict=True)], 0
+    rate, by_core = np.median([ess(k) / np.array(run[1:]) for k, run in zip(counts, runs, strict=True)], 0)
+    theirs = {method: [bnpmix(["counts", method, seed], y) for seed in seeds] for method in ("MAR", "ICS", "SLI")}
+    rates = {method: np.median([ess(k) / seconds for seconds, k in found]) for method, found in theirs.items()}
+    best = max(rates, key=rates.get)
+    yield Figure(f"{len(y)} rows: mean count", f"{np.mean(counts):.2f}", f"{np.mean([k for _, k in theirs[best]]):.2f}")
+    yield Figure(
+        "Effective draws a second", f"{rate:,.0f}", f"{rates[best]:,.0f} ({best})", at_least(rate / rates[best], 2)
     )
-    print(f"{len(y)} rows, count: npbayes {rate:.0f} ESS/s, {by_core:.0f} a CPU second, mean {np.mean(counts):.2f}")
-    for method in ("MAR", "ICS", "SLI") if has_r_package("BNPmix") else ():
-        theirs = [run_r("bnpmix.R", ["counts", method, seed], y) for seed in seeds]
-        peer, mean = np.median([ess(k) / seconds for seconds, k in theirs]), np.mean([k for _, k in theirs])
-        print(f"  BNPmix {method} {peer:.1f} ESS/s, mean {mean:.2f}: {rate / peer:.1f}, {by_core / peer:.1f} a CPU")
-    return float(np.median([ess(r.value.idata["sample_stats"]["total_log_likelihood"]) / r.seconds for r in runs]))
+    yield Figure("For each CPU second", f"{by_core:,.0f}", "", f"× {by_core / rates[best]:.1f}")
 
 
-def main() -> None:
-    describe_machine()
-    rate = against_bnpmix(Y)
-    against_bnpmix(timed_fit(MODEL, Y).value.sample(10 * len(Y)).to_numpy(), SEEDS[:1])
+def bnpmix(_: Inputs) -> Iterator[Figure]:
+    """The count of clusters, beside the best of BNPmix's three samplers. We use both cores, and it one."""
+    yield from count_rates(Y, SEEDS)
+    yield from count_rates(timed_fit(MODEL, Y).value.sample(10 * len(Y)).to_numpy(), SEEDS[:1])
 
-    (plain,), (tuned, runs) = in_a_fresh_process(PLAIN_NUTS), in_a_fresh_process(TUNED_NUTS)
-    peer = np.median([ess(draws) / seconds for draws, seconds in runs])
-    print(f"Log-likelihood: npbayes {rate:.0f} ESS/s, textbook NUTS {peer:.1f}: ratio {rate / peer:.0f}")
-    print(f"Textbook NUTS in a fresh process: {plain:.1f} s plainly, {tuned:.1f} s with a device for each chain")
+
+def nuts(_: Inputs) -> Iterator[Figure]:
+    """Beside NUTS on the tutorials' truncated model, with four chains of 500 + 500. A first fit is timed from the
+    start of its process, with compiling."""
+    runs = [timed_fit(MODEL, Y, seed=seed) for seed in (0, *SEEDS)][1:]
+    rate = np.median([ess(run.value.idata["sample_stats"]["total_log_likelihood"]) / run.seconds for run in runs])
+    (plain,), (tuned, theirs) = in_a_fresh_process(PLAIN_NUTS), in_a_fresh_process(TUNED_NUTS)
+    rival = np.median([ess(draws) / seconds for draws, seconds in theirs])
+    yield Figure(
+        "Effective draws of the log-likelihood a second", f"{rate:,.0f}", f"{rival:.0f}", at_least(rate / rival, 20)
+    )
     with tempfile.TemporaryDirectory() as cache:
-        for label in ("nothing cached", "Numba's cache filled"):
-            first, second, compiled = in_a_fresh_process(FRESH_FIT, NUMBA_CACHE_DIR=cache)
-            print(f"A first default fit, {label}: {first:.1f} s, {first / plain:.2f} and {first / tuned:.2f} of those")
-            print(f"  a second fit: {second:.1f} s, with {compiled} compilations")
+        (cold, *_), (warm, second, compiled) = (in_a_fresh_process(FRESH_FIT, NUMBA_CACHE_DIR=cache) for _ in range(2))
+    yield Figure(
+        "A first default fit, with nothing cached", f"{cold:.1f} s", f"{plain:.1f} s", at_most(cold / plain, 0.5)
+    )
+    yield Figure("The same, if NUTS has a device for each chain", "", f"{tuned:.1f} s", f"× {cold / tuned:.2f}")
+    yield Figure(
+        "A first fit, once Numba has cached its loop",
+        f"{warm:.1f} s",
+        "",
+        f"× {warm / plain:.2f}, or {warm / tuned:.2f}",
+    )
+    yield Figure("A second fit of the same shape", f"{second:.1f} s", "", at_most(compiled, 0, "{} compilations"))
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [bnpmix, nuts]

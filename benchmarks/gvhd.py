@@ -1,19 +1,32 @@
-"""How soon Gibbs reaches BNPmix's held-out density, and SVI scikit-learn's, on flow cytometry data.
+"""Mixtures on flow cytometry data.
 
-Run with ``python benchmarks/gvhd.py FOLDER``. The folder holds gvhd.csv.gz: GvHD.pos and GvHD.control of the R package
-mclust (Brinkman and others 2007), stacked, with a first column `sample` of "positive" or "control". Every fifth
-positive row is held out. Each library uses its default prior, and scoring is not timed.
+`gvhd.csv.gz` stacks `GvHD.pos` and `GvHD.control` of the R package mclust (Brinkman and others 2007), with a first
+column `sample` of "positive" or "control". Every fifth positive row is held out, which leaves 7,266 × 4. The table of
+ten times the rows is drawn from a fit. Each library has its default prior. Scores are the log density of a held-out
+row, and are not timed.
 """
 
-import argparse
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from harness import describe_machine, has_r_package, run_r, timed, timed_fit
 
 import npbayes as npb
+from benchmarks.figures import Figure, at_least, judged
+from benchmarks.harness import Inputs, peer, r_peer, timed, timed_fit
+
+
+def cells(inputs: Inputs) -> pd.DataFrame:
+    return inputs.table("gvhd.csv.gz").query("sample == 'positive'").drop(columns="sample")
+
+
+def split(inputs: Inputs, times: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    rows = cells(inputs).to_numpy(float)
+    held_out = np.arange(len(rows)) % 5 == 0
+    if times == 1:
+        return rows[~held_out], rows[held_out]
+    source = timed_fit(npb.DPMixture(), rows, method="svi").value
+    return source.sample(times * int(np.sum(~held_out))).to_numpy(), source.sample(int(held_out.sum()), 1).to_numpy()
 
 
 def gibbs_until(target: float, train: np.ndarray, test: np.ndarray, seed: int) -> tuple[float, float, int]:
@@ -26,53 +39,46 @@ def gibbs_until(target: float, train: np.ndarray, test: np.ndarray, seed: int) -
     return np.inf, score, 2 * half
 
 
-def compare_gibbs(train: np.ndarray, test: np.ndarray, seeds: range) -> None:
+def race_gibbs(train: np.ndarray, test: np.ndarray, seed: int) -> Figure:
+    seconds, (target,) = r_peer("BNPmix")(["held-out", "ICS", seed], train, test)
+    ours, score, sweeps = gibbs_until(target, train, test, seed)
+    found = f"{score:.3f} in {ours:.2f} s, {sweeps} sweeps", f"{target:.3f} in {seconds:.1f} s"
+    return Figure(f"{len(train):,} rows, seed {seed}", *found, at_least(seconds / ours, 5))
+
+
+def race_svi(train: np.ndarray, test: np.ndarray, seed: int, iterations: int = 5000) -> Figure:
+    rival = peer("sklearn.mixture").BayesianGaussianMixture(n_components=30, max_iter=iterations, random_state=seed)
+    theirs, ours = timed(rival.fit, train), timed_fit(npb.DPMixture(), train, method="svi", seed=seed)
+    score, target, ratio = ours.value.log_density(test).mean(), rival.score(test), theirs.seconds / ours.seconds
+    found = (
+        f"{score:.3f} in {ours.seconds:.1f} s",
+        f"{target:.3f} in {theirs.seconds:.1f} s{'' if rival.converged_ else ', stopped'}",
+    )
+    result = judged(f"× {ratio:.1f}", "≥ 5 at no lower score", ratio >= 5 and score >= target)
+    return Figure(f"{len(train):,} rows, seed {seed}", *found, result)
+
+
+def gibbs(inputs: Inputs) -> Iterator[Figure]:
+    """How soon one Gibbs chain reaches the score of 1,000 sweeps of BNPmix."""
+    train, test = split(inputs)
     cold = timed_fit(npb.DPMixture(), train, method="gibbs", num_chains=1, num_warmup=10, num_samples=10)
-    print(f"  Gibbs, a first 20 sweeps with compiling: {cold.seconds:.1f} s")
-    for seed in seeds if has_r_package("BNPmix") else ():
-        seconds, (target,) = run_r("bnpmix.R", ["held-out", "ICS", seed], train, test)
-        ours, score, sweeps = gibbs_until(target, train, test, seed)
-        print(
-            f"  BNPmix {target:.3f} in {seconds:.1f} s; Gibbs {score:.3f} in {ours:.2f} s ({sweeps} sweeps): "
-            f"ratio {seconds / ours:.1f}"
-        )
+    yield Figure("A first 20 sweeps, with compiling", f"{cold.seconds:.1f} s")
+    yield from (race_gibbs(train, test, seed) for seed in range(3))
 
 
-def compare_svi(train: np.ndarray, test: np.ndarray, seeds: range) -> None:
-    print(f"  SVI, a first fit with compiling: {timed_fit(npb.DPMixture(), train, method='svi').seconds:.1f} s")
-    if not find_spec("sklearn"):
-        print("scikit-learn is not installed, so it is skipped.")
-        return
-    from sklearn.mixture import BayesianGaussianMixture
-
-    for seed in seeds:
-        peer = timed(BayesianGaussianMixture(n_components=30, max_iter=5000, random_state=seed).fit, train)
-        ours = timed_fit(npb.DPMixture(), train, method="svi", seed=seed)
-        print(
-            f"  scikit-learn {peer.value.score(test):.3f} in {peer.seconds:.1f} s; SVI "
-            f"{ours.value.log_density(test).mean():.3f} in {ours.seconds:.1f} s: "
-            f"ratio {peer.seconds / ours.seconds:.1f}"
-        )
+def svi(inputs: Inputs) -> Iterator[Figure]:
+    """SVI beside scikit-learn's `BayesianGaussianMixture` with 30 components, run to convergence."""
+    train, test = split(inputs)
+    yield Figure("A first fit, with compiling", f"{timed_fit(npb.DPMixture(), train, method='svi').seconds:.1f} s")
+    yield from (race_svi(train, test, seed) for seed in range(3))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--times", type=int, default=1, help="draw this many times the rows from a fit to the data")
-    parser.add_argument("--seeds", type=int, default=3)
-    options = parser.parse_args()
-    rows = pd.read_csv(options.folder / "gvhd.csv.gz").query("sample == 'positive'").drop(columns="sample")
-    rows = rows.to_numpy(float)
-    held_out = np.arange(len(rows)) % 5 == 0
-    train, test = rows[~held_out], rows[held_out]
-    if options.times > 1:
-        source = timed_fit(npb.DPMixture(), rows, method="svi").value
-        train, test = source.sample(options.times * len(train)).to_numpy(), source.sample(len(test), 1).to_numpy()
-    describe_machine()
-    print(f"{len(train):,} rows:")
-    compare_gibbs(train, test, range(options.seeds))
-    compare_svi(train, test, range(options.seeds))
+def tenfold(inputs: Inputs) -> Iterator[Figure]:
+    """The same two races on ten times the rows. scikit-learn is stopped after 400 iterations."""
+    train, test = split(inputs, 10)
+    yield race_gibbs(train, test, 0)._replace(what="Gibbs, beside BNPmix")
+    timed_fit(npb.DPMixture(), train, method="svi")
+    yield race_svi(train, test, 0, 400)._replace(what="SVI, beside scikit-learn")
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [gibbs, svi, tenfold]

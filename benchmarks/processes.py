@@ -1,26 +1,21 @@
-"""One process against two on 127.0.0.1: the memory that each holds, and the bytes exchanged in a sweep.
+"""Several processes."""
 
-Usage: python benchmarks/processes.py
-"""
-
-import resource
 import socket
-import subprocess
-import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import jax
 import numpy as np
-from harness import describe_machine, timed, timed_fit
 
 import npbayes as npb
+from benchmarks.figures import Figure
+from benchmarks.harness import Inputs, gigabytes, timed, timed_fit
 from npbayes.inference import team
 from npbayes.inference.options import Schedule
 
 NUM_ROWS, NUM_SWEEPS = 4_000_000, 20
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def own_rows(size: int, rank: int) -> np.ndarray:
@@ -32,21 +27,17 @@ def own_rows(size: int, rank: int) -> np.ndarray:
     return x
 
 
-def work(address: str, size: int, rank: int) -> None:
+def work(address: str, size: int, rank: int) -> list[Figure]:
     if size > 1:
         jax.distributed.initialize(address, size, rank, coordinator_bind_address=address)
     x, sent, gather = own_rows(size, rank), [], team.process_allgather
     team.process_allgather = lambda packed: sent.append(packed.nbytes) or gather(packed)
     run = timed_fit(npb.DPMixture(), x, method=npb.SVI(sharded=True))
-    line = (
-        f"{rank + 1} of {size}: {x.nbytes / 1e9:.2f} GB of rows, peak {peak_gigabytes():.2f} GB, {run.seconds:.0f} s, "
-    )
-    print(
-        line + f"{len(run.value.clusters())} clusters, bound a row {run.value._run.bounds[-1] / NUM_ROWS:.5f}",
-        flush=True,
-    )
+    found = f"{len(run.value.clusters())} clusters, bound a row {run.value._run.bounds[-1] / NUM_ROWS:.5f}"
+    held = f"{x.nbytes / 1e9:.2f} GB of rows, peak {gigabytes():.2f} GB"
+    share = Figure(f"Process {rank + 1} of {size}", f"{held}; {found}")
     if size == 1:
-        return
+        return [share]
     problem = npb.DPMixture()._bind(x[:200_000]).prepare(engine := npb.Gibbs(sharded=True))
     with jax.enable_x64(True):
         sampler, keys = problem.gibbs(engine, Schedule(1, 0, 1, 1)), np.arange(2 * NUM_SWEEPS, dtype=np.uint32)
@@ -59,17 +50,22 @@ def work(address: str, size: int, rank: int) -> None:
             state = sampler.step(key, state)
         in_sweep, exchanges = sum(sent) / NUM_SWEEPS, len(sent) / NUM_SWEEPS
         wait = np.median([timed(problem.team.gather, np.zeros(in_pass, np.uint8)).seconds for _ in range(30)])
-    if rank == 0:
-        print(f"A process sends {in_pass:,} bytes in a variational pass, in one exchange of {1e3 * wait:.1f} ms,")
-        print(f"and {in_sweep:,.0f} in a Gibbs sweep, in {exchanges:.1f} exchanges on average.")
+    traffic = [
+        Figure("Sent by each in an SVI pass", f"{in_pass:,} bytes, in one exchange of {1e3 * wait:.1f} ms"),
+        Figure("Sent in a Gibbs sweep", f"{in_sweep:,.0f} bytes, in {exchanges:.1f} exchanges on average"),
+    ]
+    return [share, *traffic] if rank == size - 1 else [share]
 
 
-if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        sys.exit(work(sys.argv[1], *map(int, sys.argv[2:])))
-    describe_machine()
+def shares(_: Inputs) -> Iterator[Figure]:
+    """One process and then two on this machine fit 4,000,000 × 10 with 20 clusters. What an SVI pass sends does not
+    grow with the rows, and what a Gibbs sweep sends grows as their logarithm."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     for size in (1, 2):
-        workers = [subprocess.Popen([sys.executable, __file__, address, str(size), str(rank)]) for rank in range(size)]
-        assert [worker.wait() for worker in workers] == [0] * size
+        with ProcessPoolExecutor(size, get_context("spawn")) as pool:
+            for figures in pool.map(partial(work, address, size), range(size)):
+                yield from figures
+
+
+PARTS = [shares]

@@ -1,30 +1,24 @@
-"""Mixtures on many rows, beside scikit-learn's BayesianGaussianMixture.
+"""Scale.
 
-Usage: python benchmarks/scale.py [million] [wide] [passes] [ten-million]
-
-Each of our fits runs in a fresh process, so its time includes compiling and its memory includes the data.
+`DPMixture()` with its defaults, on simulated clusters of differing size and shape, in a fresh process. Peak memory
+includes the libraries and the data. The peer is scikit-learn's `BayesianGaussianMixture` with twice the true count of
+components. It is stopped once it has run for the target's multiple of our time with compiling, so such a ratio is a
+lower bound.
 """
 
-import resource
-import sys
-import warnings
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from harness import describe_machine, timed, timed_fit
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import normalized_mutual_info_score
-from sklearn.mixture import BayesianGaussianMixture
 
 import npbayes as npb
+from benchmarks.figures import LINEAR, Figure, at_least, at_most, judged
+from benchmarks.harness import Inputs, apart, gigabytes, peer, timed, timed_fit
 from npbayes.inference.options import Schedule
 
 HELD_OUT = 20_000
-PEER_SECONDS = 360
+MILLION = (1_000_000, 10, 20)
 
 
 def simulated(num_rows: int, num_columns: int, num_clusters: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,56 +34,73 @@ def simulated(num_rows: int, num_columns: int, num_clusters: int) -> tuple[np.nd
     return labels, x
 
 
-def apart(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+class Outcome(NamedTuple):
+    seconds: float
+    held_out: float
+    information: float
+    remark: str
+    gigabytes: float = np.nan
+    again: float = np.nan
+    count: int = 0
 
 
-def ours(shape: tuple[int, int, int], repeat: bool) -> float:
+def ours(shape: tuple[int, int, int]) -> Outcome:
     truth, x = simulated(*shape)
-    first = timed_fit(npb.DPMixture(), x[HELD_OUT:])
-    labels, scores = timed(first.value.labels), timed(first.value.log_density, x[:HELD_OUT])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    information = normalized_mutual_info_score(truth[HELD_OUT:], labels.value)
-    print(
-        f"{shape[0]:,} × {shape[1]}, ours: {first.seconds:.1f} s, {first.value._run.steps[-1]} passes, {peak:.2f} GB;"
-    )
-    print(f"  {labels.value.nunique()} clusters, NMI {information:.4f} (labels() {labels.seconds:.1f} s),", end=" ")
-    print(f"held-out {scores.value.mean():.4f} ({scores.seconds:.1f} s)", flush=True)
-    if repeat:
-        print(f"  with nothing to compile: {timed_fit(npb.DPMixture(), x[HELD_OUT:]).seconds:.1f} s", flush=True)
-    return first.seconds
+    fit, seconds, _ = timed_fit(npb.DPMixture(), x[HELD_OUT:])
+    labels, score, peak = timed(fit.labels), fit.log_density(x[:HELD_OUT]).mean(), gigabytes()
+    information = peer("sklearn.metrics").normalized_mutual_info_score(truth[HELD_OUT:], labels.value)
+    again = timed_fit(npb.DPMixture(), x[HELD_OUT:]).seconds
+    remark = f"{seconds:.1f} s with compiling, {again:.1f} s without; `labels()` {labels.seconds:.0f} s"
+    return Outcome(seconds, score, information, remark, peak, again, labels.value.nunique())
 
 
-def peer(shape: tuple[int, int, int], num_components: int, num_rows: int) -> float:
-    """Run it to convergence, or until its time is up."""
+def theirs(shape: tuple[int, int, int], num_rows: int, most_seconds: float, stride: int) -> Outcome:
     truth, x = (values[: HELD_OUT + num_rows] for values in simulated(*shape))
-    model, seconds, iterations = BayesianGaussianMixture(n_components=num_components, max_iter=20), 0.0, 0
+    model = peer("sklearn.mixture").BayesianGaussianMixture(n_components=2 * shape[2], max_iter=stride)
     model.set_params(warm_start=True, random_state=0)
-    while seconds < PEER_SECONDS and not getattr(model, "converged_", False):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            seconds += timed(model.fit, x[HELD_OUT:]).seconds
+    seconds, iterations = 0.0, 0
+    while seconds < most_seconds and not getattr(model, "converged_", False):
+        seconds += timed(model.fit, x[HELD_OUT:]).seconds
         iterations += model.n_iter_
-    information = normalized_mutual_info_score(truth[HELD_OUT:], model.predict(x[HELD_OUT:]))
-    print(f"{num_rows:,} × {shape[1]}, scikit-learn with {num_components}: {seconds:.0f} s, {iterations} iterations,")
-    print(f"  converged {model.converged_}; NMI {information:.4f}, held-out {model.score(x[:HELD_OUT]):.4f}")
-    return seconds
+    information = peer("sklearn.metrics").normalized_mutual_info_score(truth[HELD_OUT:], model.predict(x[HELD_OUT:]))
+    remark = f"{'Converged' if model.converged_ else 'Not converged'} after {seconds:.0f} s and {iterations} iterations"
+    return Outcome(seconds, model.score(x[:HELD_OUT]), information, remark)
 
 
-def million() -> None:
-    """The peer would take too long on all the rows, so it gets the first fiftieth and the first tenth."""
-    seconds = apart(ours, (1_000_000, 10, 20), True)
-    for num_rows in (20_000, 100_000):
-        print(f"  {peer((1_000_000, 10, 20), 40, num_rows) / seconds:.1f} times as long as ours on all", flush=True)
+def race(shape: tuple[int, int, int], found: Outcome, target: int) -> Iterator[Figure]:
+    rival = theirs(shape, shape[0], target * found.seconds, 5)
+    yield Figure("Time", found.remark, rival.remark, at_least(rival.seconds / found.seconds, target))
+    for name, own, other in (
+        ("Held-out log density", found.held_out, rival.held_out),
+        ("NMI", found.information, rival.information),
+    ):
+        yield Figure(name, f"{own:.4f}", f"{other:.4f}", judged("", "no lower", own >= other))
+    yield Figure("Clusters", str(found.count), "", judged("", str(shape[2]), found.count == shape[2]))
 
 
-def wide() -> None:
-    seconds = apart(ours, (100_000, 64, 50), True)
-    print(f"  {peer((100_000, 64, 50), 100, 100_000) / seconds:.1f} times as long as ours with compiling")
+def million(_: Inputs) -> Iterator[Figure]:
+    """1,000,000 × 10, in 20 clusters."""
+    yield from race(MILLION, found := apart(ours, MILLION), 20)
+    yield Figure("Peak memory", "", "", at_most(found.gigabytes, 1.5, "{:.2f} GB"))
+    sample = theirs(MILLION, 20_000, np.inf, 20)
+    yield Figure("The peer on 20,000 of the rows", "", f"{sample.remark}; held-out {sample.held_out:.4f}")
 
 
-def passes() -> None:
-    """Set a Gibbs sweep beside a variational pass, and that beside the rate of a large matrix product."""
+def wide(_: Inputs) -> Iterator[Figure]:
+    """100,000 × 64, in 50 clusters."""
+    yield from race((100_000, 64, 50), found := apart(ours, (100_000, 64, 50)), 10)
+    yield Figure("Peak memory", f"{found.gigabytes:.2f} GB")
+
+
+def ten_million(_: Inputs) -> Iterator[Figure]:
+    """10,000,000 × 10, beside our own time for a million rows without compiling."""
+    one, ten = apart(ours, MILLION), apart(ours, (10_000_000, *MILLION[1:]))
+    yield Figure("Time", ten.remark, f"{one.again:.1f} s", at_most(ten.again / one.again, LINEAR, "× {:.1f}"))
+    yield Figure("Clusters, NMI and peak memory", f"{ten.count}, {ten.information:.4f}, {ten.gigabytes:.1f} GB")
+
+
+def passes(_: Inputs) -> Iterator[Figure]:
+    """One step over the million rows."""
     x, keys = simulated(1_000_000, 10, 20)[1][HELD_OUT:], np.arange(44, dtype=np.uint32).reshape(-1, 2)
     problem = npb.DPMixture()._bind(x).prepare(npb.Gibbs())
     square, product = jax.numpy.ones((3000, 3000)), jax.jit(lambda a: a @ a)
@@ -104,16 +115,10 @@ def passes() -> None:
             state = sweeps[-1].value
     sweep = np.mean([run.seconds for run in sweeps[8:]])
     useful = 2 * 2 * len(x) * len(point.statistics.count) * 66  # two products with 66 monomials
-    print(f"An SVI pass takes {1e3 * step:.0f} ms, and a Gibbs sweep {1e3 * sweep:.0f} ms: {sweep / step:.2f} times.")
-    print(f"The pass runs at {useful / step / 1e9:.0f} GFLOP/s, {useful / step / rate:.0%} of {rate / 1e9:.0f}.")
+    shown = f"{1e3 * sweep:.0f} ms", f"{1e3 * step:.0f} ms"
+    yield Figure("A Gibbs sweep with its split-merge move, beside our SVI pass", *shown, at_most(sweep / step, 2))
+    shown = f"{useful / step / 1e9:.0f} GFLOP/s", f"{rate / 1e9:.0f} GFLOP/s", f"{useful / step / rate:.0%}"
+    yield Figure("The pass's two products, beside one large product", *shown)
 
 
-def ten_million() -> None:
-    one, ten = (apart(ours, (rows, 10, 20), True) for rows in (1_000_000, 10_000_000))
-    print(f"  Ten times the rows take {ten / one:.1f} times as long, with compiling.")
-
-
-if __name__ == "__main__":
-    describe_machine()
-    for part in sys.argv[1:] or ("million", "wide", "passes", "ten-million"):
-        {"million": million, "wide": wide, "passes": passes, "ten-million": ten_million}[part]()
+PARTS = [million, wide, ten_million, passes]

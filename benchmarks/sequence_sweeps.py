@@ -1,16 +1,14 @@
-"""A Gibbs sweep of the hidden Markov model beside an EM iteration of hmmlearn, on a simulated series with 20 states.
+"""The cost of a sweep over a sequence."""
 
-Usage: python benchmarks/sequence_sweeps.py
-"""
-
-from importlib.util import find_spec
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import describe_machine, timed
 
 import npbayes as npb
+from benchmarks.figures import LINEAR, Figure, at_least, at_most
+from benchmarks.harness import Inputs, peer, timed
 from npbayes.inference.options import Schedule
 from npbayes.models.hmm.finite import Markov
 
@@ -32,22 +30,36 @@ def ours(states: np.ndarray, x: np.ndarray, num_sweeps: int) -> float:
         for key in keys.reshape(-1, 2):
             runs.append(timed(sampler.step, key, state))
             state = runs[-1].value
-    seconds, cpu = np.median([run[1:] for run in runs[num_sweeps:]], 0)
-    print(f"{len(x):,} steps: a sweep takes {1e3 * seconds:.0f} ms ({1e3 * cpu:.0f} of CPU), with", end=" ")
-    print(f"{len(set(state.path))} states, after {runs[0].seconds:.0f} s for the first")
-    return float(seconds)
+    return float(np.median([run.seconds for run in runs[num_sweeps:]]))
 
 
-def hmmlearn(x: np.ndarray, implementation: str, num_iterations: int) -> float:
-    from hmmlearn.hmm import GaussianHMM
-
-    model = GaussianHMM(NUM_STATES, n_iter=num_iterations, tol=-np.inf, init_params="st", implementation=implementation)
+def hmmlearn(x: np.ndarray, num_iterations: int) -> float:
+    options = {"n_iter": num_iterations, "tol": -np.inf, "init_params": "st", "implementation": "scaling"}
+    model = peer("hmmlearn.hmm").GaussianHMM(NUM_STATES, **options)
     model.means_, model.covars_ = 3.0 * np.arange(NUM_STATES)[:, None], np.ones((NUM_STATES, 1))
     return timed(model.fit, x).seconds / num_iterations
 
 
-def path_draws(x: np.ndarray) -> None:
-    """Set the Numba loops that filter and draw a path beside the same ones in `lax.scan`."""
+def sweeps(_: Inputs) -> Iterator[Figure]:
+    """A Gibbs sweep of a simulated series with 20 states, beside an EM iteration of hmmlearn's faster
+    implementation."""
+    times = []
+    for num_steps, repeats in ((100_000, 15), (1_000_000, 4)):
+        truth, series = simulated(num_steps)
+        theirs = hmmlearn(series, repeats // 2)
+        times.append(ours(truth, series, repeats))
+        yield Figure(
+            f"{num_steps:,} steps",
+            f"{1e3 * times[-1]:,.0f} ms",
+            f"{1e3 * theirs:,.0f} ms",
+            at_least(theirs / times[-1], 1),
+        )
+    yield Figure("From the first to the second", "", "", at_most(times[1] / times[0], LINEAR, "× {:.1f}"))
+
+
+def numba(_: Inputs) -> Iterator[Figure]:
+    """The Numba loops that filter and draw a path, beside the same in `lax.scan`."""
+    x = simulated(100_000)[1]
     rng, starts = np.random.default_rng(0), np.arange(len(x)) == 0
     markov, likelihood = Markov(rng.dirichlet(np.ones(32), 33)), np.exp(-np.square(x - 3.0 * np.arange(32)) / 2)
     likelihood[likelihood < 1e-200] = 0
@@ -71,19 +83,7 @@ def path_draws(x: np.ndarray) -> None:
     with jax.enable_x64(True):
         by_jax = min(timed(lambda: np.asarray(scanned(likelihood, rng.random(len(x))))).seconds for _ in range(4))
     by_numba = min(timed(looped).seconds for _ in range(4))
-    print(f"A path: Numba {1e3 * by_numba:.0f} ms, lax.scan {1e3 * by_jax:.0f} ms, ratio {by_jax / by_numba:.1f}")
+    yield Figure("100,000 steps", f"{1e3 * by_numba:.0f} ms", f"{1e3 * by_jax:.0f} ms", at_least(by_jax / by_numba, 3))
 
 
-if __name__ == "__main__":
-    describe_machine()
-    times = []
-    for num_steps, repeats in ((100_000, 15), (1_000_000, 4)):
-        truth, series = simulated(num_steps)
-        times.append(ours(truth, series, repeats))
-        if find_spec("hmmlearn"):
-            peer = hmmlearn(series, "scaling", repeats // 2)
-            print(f"  hmmlearn's faster implementation: {1e3 * peer:.0f} ms, {peer / times[-1]:.1f} times ours")
-        else:
-            print("  hmmlearn is not installed, so it is skipped.")
-    print(f"Ten times the steps take {times[1] / times[0]:.1f} times as long.")
-    path_draws(simulated(100_000)[1])
+PARTS = [sweeps, numba]

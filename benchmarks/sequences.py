@@ -1,32 +1,31 @@
-"""The hidden Markov model beside hmmlearn: held-out likelihood, and the published fit to the earthquake counts.
+"""Sequences.
 
-Usage: python benchmarks/sequences.py DATA
-
-DATA holds well_log.csv (Ó Ruanaidh and Fitzgerald 1996, from the Turing change point data set), alice_ch1_27chars.txt
-(the first chapter of Alice's Adventures in Wonderland, as a to z and spaces) and earthquakes.csv (Zucchini and
-MacDonald).
+`well_log.csv` is from Ó Ruanaidh and Fitzgerald (1996), by way of the Turing change point data set. `earthquakes.csv`
+is from Zucchini and MacDonald. `alice_ch1_27chars.txt` is the first chapter of *Alice's Adventures in Wonderland*, as a
+to z and spaces.
 """
 
 import logging
-import sys
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
-from harness import describe_machine, timed, timed_fit
 from scipy.optimize import minimize
 
 import npbayes as npb
+from benchmarks.figures import Figure, at_least, judged, verdict
+from benchmarks.harness import Inputs, peer, timed, timed_fit
 from npbayes.models.hmm.finite import Markov
 from npbayes.priors.markov import HiddenMarkovModel
 
+PUBLISHED = "-329.4603"
 
-def earthquakes(counts: np.ndarray) -> None:
-    """Maximise the likelihood of a stationary chain with three Poisson states."""
+
+def earthquakes(inputs: Inputs) -> Iterator[Figure]:
+    """The greatest log-likelihood of a stationary chain with three Poisson states, beside the published one."""
+    counts = inputs.table("earthquakes.csv")["count"].to_numpy(float)
 
     def chain(point: jax.Array) -> HiddenMarkovModel:
         log_rows = jax.nn.log_softmax(point[3:].reshape(3, 3))
@@ -43,13 +42,14 @@ def earthquakes(counts: np.ndarray) -> None:
             fitted.emissions.log_prob(np.c_[counts]),
         )
     by_gibbs = Markov(np.exp(rows)).filter(np.exp(np.asarray(emitted)), np.arange(len(counts)) == 0)[1]
-    print(f"earthquakes: rates {np.exp(best.x[:3]).round(3)}, log-likelihood {-best.fun:.4f} by the NumPyro model and")
-    print(f"  {by_gibbs:.4f} by the sampler's filter. Published: 13.146, 19.721, 29.714 and -329.4603.")
+    yield Figure("Rates", ", ".join(f"{rate:.3f}" for rate in np.exp(best.x[:3])), "13.146, 19.721, 29.714")
+    for name, value in (("By the NumPyro model", -best.fun), ("By the sampler's filter", by_gibbs)):
+        yield Figure(name, f"{value:.4f}", PUBLISHED, judged("", "equal", f"{value:.4f}" == PUBLISHED))
 
 
 def hmmlearn_by_bic(train: np.ndarray, counts: list[int], symbols: int | None) -> object:
     """Return the fit with the lowest BIC, from three starts at each count of states."""
-    from hmmlearn import hmm
+    hmm = peer("hmmlearn.hmm")
 
     def fitted(count: int, seed: int) -> object:
         options = {"n_iter": 200, "tol": 1e-5 * len(train), "random_state": seed}
@@ -63,29 +63,27 @@ def hmmlearn_by_bic(train: np.ndarray, counts: list[int], symbols: int | None) -
     return min((fitted(count, seed) for count in counts for seed in range(3)), key=lambda model: model.bic(train))
 
 
-def held_out(name: str, x: np.ndarray, counts: list[int], symbols: int | None = None) -> None:
-    """Fit the first four fifths, and score the rest as a new sequence."""
+def race(name: str, x: np.ndarray, counts: list[int], symbols: int | None = None) -> Figure:
     train, test = np.split(x, [4 * len(x) // 5])
-    ours = timed_fit(npb.HDPHMM(npb.Categorical(categories=range(symbols)) if symbols else None), train)
-    score, states = ours.value.log_density(test).sum() / len(test), ours.value._raw["num_states"].mean().item()
-    verdict = "ok" if ours.value.diagnose().ok else "not ok"
-    print(f"{name}: ours {score:.4f} a step with {states:.1f} states, in {ours.seconds:.0f} s; report {verdict}")
-    if not find_spec("hmmlearn"):
-        print("  hmmlearn is not installed, so it is skipped.")
-        return
-    peer = timed(hmmlearn_by_bic, train, counts, symbols)
-    print(
-        f"  hmmlearn {peer.value.score(test) / len(test):.4f} with {peer.value.n_components}, in {peer.seconds:.0f} s"
+    rival = timed(hmmlearn_by_bic, train, counts, symbols)
+    fit, seconds, _ = timed_fit(npb.HDPHMM(npb.Categorical(categories=range(symbols)) if symbols else None), train)
+    ours, theirs = fit.log_density(test).sum() / len(test), rival.value.score(test) / len(test)
+    return Figure(
+        name,
+        f"{ours:.3f} with {fit.summary()['mean']['num_states']:.1f} states in {seconds:.0f} s, {verdict(fit)}",
+        f"{theirs:.3f} with {rival.value.n_components} in {rival.seconds:.0f} s",
+        at_least(ours - theirs, 0, "{:+.3f}"),
     )
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
+def held_out(inputs: Inputs) -> Iterator[Figure]:
+    """`HDPHMM` with its defaults on the first four fifths, and the log-likelihood of a step of the rest. hmmlearn's
+    count of states is chosen by BIC, from three starts at each count. Our times include compiling."""
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    describe_machine()
-    earthquakes(pd.read_csv(folder / "earthquakes.csv")["count"].to_numpy(float))
-    held_out("geyser", npb.datasets.geyser().to_numpy(float), list(range(1, 8)))
-    response = pd.read_csv(folder / "well_log.csv").to_numpy(float)
-    held_out("well_log, in thousands", response / 1000, [2, 4, 6, 8, 10, 12, 14])
-    text = (folder / "alice_ch1_27chars.txt").read_text(encoding="ascii").strip("\n")
-    held_out("Alice", np.unique(list(text), return_inverse=True)[1][:, None], [4, 8, 10, 12, 16], 27)
+    yield race("geyser", npb.datasets.geyser().to_numpy(float), list(range(1, 8)))
+    yield race("well_log, in thousands", inputs.table("well_log.csv").to_numpy(float) / 1000, [2, 4, 6, 8, 10, 12, 14])
+    text = inputs.path("alice_ch1_27chars.txt").read_text(encoding="ascii").strip("\n")
+    yield race("Alice's characters", np.unique(list(text), return_inverse=True)[1][:, None], [4, 8, 10, 12, 16], 27)
+
+
+PARTS = [earthquakes, held_out]

@@ -1,20 +1,21 @@
-"""DP-means beside scikit-learn's KMeans, and as a start for the Gibbs samplers.
+"""DP-means.
 
-Run with ``python benchmarks/small_variance.py``. The largest table needs about 5 GiB.
+The rows are 32 clouds in 16 columns with unit noise. The spacing is the standard deviation of their centres.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
-from harness import describe_machine, timed
-from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
+from benchmarks.figures import Figure, at_most
+from benchmarks.harness import Inputs, peer, timed
 from npbayes.inference.options import Schedule
 from npbayes.models.small_variance import dp_means
 from npbayes.models.small_variance.nearest import Rows
-from npbayes.sklearn import DPMeans
 
 COUNT, WIDTH, NUM_PASSES = 32, 16, 10
+EVEN = np.full(COUNT, 1 / COUNT)
 CHECKED_STEPS = (0, 10, 50, 250)
 
 
@@ -27,36 +28,48 @@ def clouds(num_rows: int, spacing: float, shares: np.ndarray, width: int = WIDTH
     return x, labels
 
 
-def time_passes(x: np.ndarray) -> None:
-    """Both go on from the same centres, at random rows, so that many rows still move."""
-    rows, rng = Rows(x), np.random.default_rng(0)
+def time_passes(x: np.ndarray) -> Iterator[Figure]:
+    rows, rng, kmeans = Rows(x), np.random.default_rng(0), peer("sklearn.cluster").KMeans
     algorithm, centres = dp_means.DPMeans(rows, 1000.0), x[:COUNT].copy()
-    copying = timed(lambda: rows._shares)
-    first, again = timed(rows.nearest, centres), timed(rows.nearest, centres)
-    state, ours = dp_means.Clusters.of(x, first.value), []
+    state, times = dp_means.Clusters.of(x, rows.nearest(centres)), []
     for _ in range(NUM_PASSES):
         run = timed(lambda old: (new := algorithm.step(rng, old), algorithm.objective(new)), state)
-        state, ours = run.value[0], [*ours, run.seconds]
+        state, times = run.value[0], [*times, run.seconds]
     assert len(state.sizes) == COUNT
-    print(f"  once: {copying.seconds:.2f} s to copy the rows, {first.seconds - again.seconds:.2f} s to compile")
     for kind in (np.float64, np.float32):
         data = x.astype(kind, copy=False)
-        short, long = (timed(KMeans(COUNT, init=centres, max_iter=n, tol=0).fit, data) for n in (1, 1 + NUM_PASSES))
-        theirs = (long.seconds - short.seconds) / (long.value.n_iter_ - 1)
-        times = f"a pass {1e3 * np.mean(ours):.0f} ms, a KMeans iteration in {kind.__name__} {1e3 * theirs:.0f} ms"
-        print(f"  {times}: ratio {np.mean(ours) / theirs:.2f}")
+        short, long = (timed(kmeans(COUNT, init=centres, max_iter=n, tol=0).fit, data) for n in (1, 1 + NUM_PASSES))
+        ours, theirs = np.mean(times), (long.seconds - short.seconds) / (long.value.n_iter_ - 1)
+        shown = f"{1e3 * ours:.0f} ms", f"{1e3 * theirs:.0f} ms"
+        yield Figure(f"{len(x):,} rows, `KMeans` in {kind.__name__}", *shown, at_most(ours / theirs, 1.5))
 
 
-def compare_fits(x: np.ndarray, label: str, num_seeds: int, **options: int) -> None:
-    ours = timed(DPMeans(rough_count=COUNT, random_state=0, **options).fit, x)
-    theirs = [timed(KMeans(ours.value.n_clusters_, random_state=seed).fit, x) for seed in range(num_seeds)]
-    ratios = ", ".join(f"{ours.value.inertia_ / run.value.inertia_:.4f}" for run in theirs)
-    times = f"{ours.seconds:.1f} s, KMeans {np.mean([run.seconds for run in theirs]):.1f} s"
-    print(f"  {label}: {ours.value.n_clusters_} clusters in {times}; squared error over KMeans's, by seed: {ratios}")
+def passes(_: Inputs) -> Iterator[Figure]:
+    """A pass beside an iteration of scikit-learn's `KMeans`. Both go on from the same random rows as centres."""
+    for num_rows in (10**6, 10**7):
+        yield from time_passes(clouds(num_rows, 2.0, EVEN)[0])
+
+
+def compare_fits(label: str, x: np.ndarray, **options: int) -> Figure:
+    kmeans = peer("sklearn.cluster").KMeans
+    ours, seconds, _ = timed(peer("npbayes.sklearn").DPMeans(rough_count=COUNT, random_state=0, **options).fit, x)
+    theirs, taken, _ = timed(kmeans(ours.n_clusters_, random_state=0).fit, x)
+    shown = f"{ours.n_clusters_} clusters in {seconds:.1f} s", f"{taken:.1f} s"
+    return Figure(label, *shown, at_most(ours.inertia_ / theirs.inertia_, 1, "× {:.4f}"))
+
+
+def errors(_: Inputs) -> Iterator[Figure]:
+    """The squared error of a whole fit to a million rows, as a ratio to that of `KMeans`, which is told our count."""
+    for spacing in (5, 2, 1):
+        yield compare_fits(f"Spacing {spacing}", clouds(10**6, spacing, EVEN)[0])
+    yield compare_fits(
+        "Spacing 2, in batches of 2,048", clouds(10**6, 2, EVEN)[0], batch_size=2048, max_iter=100, n_init=3
+    )
+    yield compare_fits("Spacing 2, ten million rows, one start", clouds(10**7, 2, EVEN)[0], n_init=1)
 
 
 def follow_chain(sampler, state, truth: np.ndarray, rng: np.random.Generator) -> list[float]:
-    agreements = []
+    agreements, adjusted_rand_score = [], peer("sklearn.metrics").adjusted_rand_score
     for step in range(CHECKED_STEPS[-1] + 1):
         if step in CHECKED_STEPS:
             agreements.append(adjusted_rand_score(truth, np.asarray(getattr(state, "partition", state).labels)))
@@ -64,45 +77,37 @@ def follow_chain(sampler, state, truth: np.ndarray, rng: np.random.Generator) ->
     return agreements
 
 
-def compare_starts(label: str, x: np.ndarray, truth: np.ndarray, num_chains: int = 3) -> None:
-    """DP-means is told the true count, which favours it."""
+def compare_starts(label: str, x: np.ndarray, truth: np.ndarray, num_chains: int = 3) -> Figure:
     problem = npb.DPMixture()._bind(x).prepare(npb.Gibbs())
     sampler, truth = problem.gibbs(npb.Gibbs(), Schedule(1, 250, 1, 1)), truth[problem._order]
 
     def from_dp_means(key: np.ndarray):
-        found = DPMeans(rough_count=len(set(truth)), n_init=3, random_state=int(key[0])).fit(problem._x)
+        found = (
+            peer("npbayes.sklearn")
+            .DPMeans(rough_count=len(set(truth)), n_init=3, random_state=int(key[0]))
+            .fit(problem._x)
+        )
         labels, position = np.unique(found.labels_, return_inverse=True)[1].astype(np.int32), np.zeros(1, np.float32)
         is_blocked = sampler.algorithm.startswith("Blocked")
         return sampler.state_at(labels, position) if is_blocked else sampler.state_at(key, labels, position)
 
-    print(f"  {label}, {sampler.algorithm.split()[0].lower()}")
-    for name, start in (("its own start", sampler.init), ("from DP-means", from_dp_means)):
+    def agreement(start) -> str:
         rng = np.random.default_rng(0)
         keys = rng.integers(2**32, size=(num_chains, 2), dtype=np.uint32)
-        found = np.mean([follow_chain(sampler, start(key), truth, rng) for key in keys], 0)
-        print(f"    {name}: {', '.join(f'{value:.3f}' for value in found)}")
+        return ", ".join(
+            f"{value:.3f}" for value in np.mean([follow_chain(sampler, start(k), truth, rng) for k in keys], 0)
+        )
+
+    return Figure(f"{label}, {sampler.algorithm.split()[0].lower()}", agreement(sampler.init), agreement(from_dp_means))
 
 
-def main() -> None:
-    describe_machine()
-    even = np.full(COUNT, 1 / COUNT)
-    print(f"1,000,000 × {WIDTH}, {COUNT} clouds")
-    time_passes(x := clouds(10**6, 2.0, even)[0])
-    compare_fits(x, "spacing 2", 2)
-    compare_fits(x, "spacing 2, batches of 2,048", 1, batch_size=2048, max_iter=100, n_init=3)
-    compare_fits(clouds(10**6, 5.0, even)[0], "spacing 5", 2)
-    compare_fits(clouds(10**6, 1.0, even)[0], "spacing 1", 1)
-    print(f"10,000,000 × {WIDTH}")
-    time_passes(x := clouds(10**7, 2.0, even)[0])
-    compare_fits(x, "spacing 2, one start", 1, n_init=1)
-    del x
-
-    print(f"Adjusted Rand index against the truth after {CHECKED_STEPS} steps, averaged over chains")
+def starts(_: Inputs) -> Iterator[Figure]:
+    """Whether Gibbs gains by starting from DP-means: the adjusted Rand index against the truth after 0, 10, 50 and 250
+    steps, over three chains. Ours is the sampler's own start, and the peer is DP-means, told the true count."""
     birds, uneven = npb.datasets.penguins().dropna(subset="body_mass_g"), 1 / np.arange(1, 21)
-    compare_starts("penguins", birds.filter(regex="_mm|_g").to_numpy(), birds["species"].to_numpy())
+    yield compare_starts("Penguins", birds.filter(regex="_mm|_g").to_numpy(), birds["species"].to_numpy())
     for num_rows in (2_000, 10_000):
-        compare_starts(f"{num_rows:,} × 4, 20 uneven clouds", *clouds(num_rows, 6.0, uneven / uneven.sum(), 4))
+        yield compare_starts(f"{num_rows:,} × 4, 20 uneven clouds", *clouds(num_rows, 6.0, uneven / uneven.sum(), 4))
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [passes, errors, starts]

@@ -1,22 +1,22 @@
-"""The Pitman-Yor maximum-likelihood values for three sets of counts, beside the posterior.
+"""Species.
 
-Run with ``python benchmarks/species.py FOLDER``. The folder holds moby_word_counts.csv (column `count`; the data set
-`moby` of the R package poweRlaw) and est_naegleria.csv (`library`, `frequency`, `n_genes`; Susko and Roger 2004).
+`moby_word_counts.csv` (column `count`) is `moby` of the R package poweRlaw. `est_naegleria.csv` (`library`,
+`frequency`, `n_genes`) is from Susko and Roger (2004).
 """
 
-import argparse
-from pathlib import Path
+from collections.abc import Iterator
 
 import jax
 import numpy as np
-import pandas as pd
-from harness import describe_machine, timed_fit
 from numpyro.infer.util import log_density
 from scipy.optimize import minimize
 from scipy.special import expit
 
 import npbayes as npb
+from benchmarks.figures import Figure, judged, verdict
+from benchmarks.harness import Inputs, timed_fit
 
+PAIR = "{:.3f}, {:.1f}"
 REFERENCE = {"moby": (0.510, 421.8), "aerobic": (0.669, 46.2), "anaerobic": (0.656, 155.4)}
 
 
@@ -30,25 +30,19 @@ def maximum_likelihood(counts: np.ndarray) -> tuple[float, float]:
     return expit(best[0]), np.exp(best[1])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    sets = {"moby": pd.read_csv(folder / "moby_word_counts.csv")["count"].to_numpy()}
-    for name, rows in pd.read_csv(folder / "est_naegleria.csv").groupby("library"):
+def estimates(inputs: Inputs) -> Iterator[Figure]:
+    """The Pitman-Yor discount and concentration. The peer is the reference value."""
+    sets = {"moby": inputs.table("moby_word_counts.csv")["count"].to_numpy()}
+    for name, rows in inputs.table("est_naegleria.csv").groupby("library"):
         sets[name] = np.repeat(rows["frequency"].to_numpy(), rows["n_genes"])
-    describe_machine()
-    print(f"A first fit, with compiling: {timed_fit(npb.PitmanYorSpecies(), sets['moby']).seconds:.1f} s")
     for name, counts in sets.items():
-        discount, concentration = maximum_likelihood(counts)
-        print(f"{name}: discount {discount:.3f}, concentration {concentration:.1f}; reference {REFERENCE[name]}")
-        for label, scaled in (("the counts", counts), ("ten times the kinds", np.tile(counts, 10))):
+        ours, theirs = (PAIR.format(*values) for values in (maximum_likelihood(counts), REFERENCE[name]))
+        yield Figure(f"{name}: maximum likelihood", ours, theirs, judged("", "equal", ours == theirs))
+        for label, scaled in (("Posterior means", counts), ("With ten times the kinds", np.tile(counts, 10))):
             timed_fit(npb.PitmanYorSpecies(), scaled, num_samples=10)
-            run = timed_fit(npb.PitmanYorSpecies(), scaled)
-            means = run.value.summary()["mean"]
-            found = f"{means['discount']:.3f}, {means['concentration']:.1f}, ok: {run.value.diagnose().ok}"
-            print(f"  posterior means for {label}: {found}, in {run.seconds:.1f} s")
+            fit, seconds, _ = timed_fit(npb.PitmanYorSpecies(), scaled)
+            means = fit.summary()["mean"][["discount", "concentration"]]
+            yield Figure(label, f"{PAIR.format(*means)} in {seconds:.1f} s, {verdict(fit)}")
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [estimates]

@@ -1,32 +1,23 @@
-"""What each model costs before its first draw: importing, and compiling with and without JAX's cache on disk.
-
-Usage: python benchmarks/startup.py [MODEL ...]
-
-A cost is the CPU time of a first very short fit in a fresh process, less that of a second.
-Numba's own cache is in place.
-"""
+"""Start-up."""
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
+from unittest.mock import patch
 
-MODELS = [
-    *("DPMixture", "PitmanYorMixture", "FiniteMixture", "MixtureOfFiniteMixtures", "HDPMixture", "DPRegression"),
-    *("HDPLDA", "LDA", "IBPFeatures", "IBPFactorAnalysis", "ShrinkageSVD", "InfiniteFactorAnalysis"),
-    *("HDPHMM", "PolyaTree", "GPRegression", "GPClassification", "PitmanYorSpecies"),
-]
+import numpy as np
+
+import npbayes as npb
+from benchmarks.figures import Figure
+from benchmarks.harness import Inputs, apart, timed_fit
+
+MODELS = [name for name in npb.__all__ if hasattr(getattr(npb, name), "_bind")]
+IMPORTING = "import time; began = time.process_time(); import npbayes; print(time.process_time() - began)"
 
 
-def measure(name: str) -> None:
-    began = time.process_time()
-    import npbayes as npb
-
-    importing = time.process_time() - began
-    import numpy as np
-    from harness import timed_fit
-
+def compiling(name: str) -> float:
     table, counts = npb.datasets.faithful()[:100], np.random.default_rng(0).poisson(2.0, (50, 30))
     x, y = table["eruptions"], table["waiting"]
     data = {"HDPMixture": (table, np.arange(100) % 3), "HDPLDA": (counts,), "LDA": (counts,), "HDPHMM": (y,)}
@@ -35,16 +26,20 @@ def measure(name: str) -> None:
     sizes = {"FiniteMixture": {"num_components": 3}, "LDA": {"num_topics": 3}}.get(name, {})
     given = getattr(npb, name)(**sizes), *data.get(name, (table if "Mixture" in name else counts * 1.0,))
     first, second = (timed_fit(*given, num_chains=2, num_warmup=10, num_samples=10).cpu_seconds for _ in range(2))
-    print(importing, first - second)
+    return first - second
 
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == ["--measure"]:
-        sys.exit(measure(sys.argv[2]))
-    print(f"{'CPU seconds':<25} import  compile  cached")
-    for name in sys.argv[1:] or MODELS:
-        with tempfile.TemporaryDirectory() as folder:
-            cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-            command = [sys.executable, __file__, "--measure", name]
-            runs = [subprocess.check_output(command, env=os.environ | cache).split() for _ in range(2)]
-        print(f"{name:<25} {float(runs[1][0]):6.1f} {float(runs[0][1]):8.1f} {float(runs[1][1]):7.1f}", flush=True)
+def costs(_: Inputs) -> Iterator[Figure]:
+    """The CPU time of a first very short fit in a fresh process, less that of a second, with Numba's cache in place.
+    The second figure is with JAX's cache on disk too, which often misses for the feature, factor and Gaussian process
+    models."""
+    yield Figure("`import npbayes`", f"{float(subprocess.check_output([sys.executable, '-c', IMPORTING])):.1f} s")
+    for name in MODELS:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=folder, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"),
+        ):
+            yield Figure(f"`{name}`", f"{apart(compiling, name):.1f} s, {apart(compiling, name):.1f} s")
+
+
+PARTS = [costs]

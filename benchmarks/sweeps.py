@@ -1,15 +1,15 @@
-"""The cost of a Gibbs sweep: Numba against JAX for the collapsed loop, and collapsed against blocked by size.
+"""The cost of a mixture's sweep."""
 
-Run with ``python benchmarks/sweeps.py``. The second table is what `Gibbs(collapsed=None)` chooses by.
-"""
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import describe_machine, timed, timed_fit
 from jax import Array
 
 import npbayes as npb
+from benchmarks.figures import Figure, at_least
+from benchmarks.harness import Inputs, timed, timed_fit
 from npbayes.models.mixture import collapsed_loop as loop
 
 NUM_SWEEPS, NUM_SLOTS = 2000, 16
@@ -39,7 +39,8 @@ def scanned_sweeps(key: Array, x: Array, by_size: Array) -> Array:
     return jax.lax.scan(sweep, jnp.zeros(len(x), int), jax.random.uniform(key, (NUM_SWEEPS, len(x))))[1]
 
 
-def numba_against_jax() -> None:
+def numba(_: Inputs) -> Iterator[Figure]:
+    """The collapsed loop over the galaxies in Numba, beside the same in `lax.scan`."""
     x = (npb.datasets.galaxies().to_numpy() / 1000 - 20) / np.sqrt(2)
     prior, plan = loop.make_prior(loop.FULL, MEAN_PRECISION, FREEDOM, *x.shape), np.zeros(NUM_SWEEPS, np.int64)
     buffers, openings = loop.buffers(prior, len(x)), np.ones(len(x) + 1)
@@ -49,29 +50,25 @@ def numba_against_jax() -> None:
         "lax.scan": lambda: np.asarray(scanned_sweeps(jax.random.key(0), x[:, 0], prior.by_size)),
     }
     costs = {name: min(timed(run).seconds for _ in range(4)) / NUM_SWEEPS / len(x) * 1e9 for name, run in runs.items()}
-    print("Collapsed sweep of the galaxies, a row: " + ", ".join(f"{name} {ns:.0f} ns" for name, ns in costs.items()))
-    print(f"  ratio {costs['lax.scan'] / costs['Numba']:.1f}; lax.scan's mean count {runs['lax.scan']().mean():.1f}")
+    yield Figure("A row", *(f"{ns:,.0f} ns" for ns in costs.values()), at_least(costs["lax.scan"] / costs["Numba"], 3))
 
 
-def collapsed_against_blocked(num_rows: int, dimension: int) -> None:
-    rng = np.random.default_rng(0)
-    x = rng.normal((rng.normal(size=(8, dimension)) * 10 / dimension**0.4)[rng.integers(8, size=num_rows)])
-    model, cells = npb.DPMixture().resolve(x), []
-    model = npb.DPMixture(model.component)
-    for collapsed in (True, False):
-        options = {"method": npb.Gibbs(collapsed=collapsed, sweeps_per_draw=1), "num_chains": 2}
-        first, again = (timed_fit(model, x, num_warmup=15, num_samples=15, **options).seconds for _ in range(2))
-        cells.append(f"{1e3 * again / 60:>15.1f}{first - again:>13.1f}")
-    print(f"{num_rows:>8,}{dimension:>9}", *cells, sep="")
+def sweep_milliseconds(x: np.ndarray, collapsed: bool) -> float:
+    model, method = (
+        npb.DPMixture(npb.DPMixture().resolve(x).component),
+        npb.Gibbs(collapsed=collapsed, sweeps_per_draw=1),
+    )
+    _, again = (timed_fit(model, x, method=method, num_chains=2, num_warmup=15, num_samples=15) for _ in range(2))
+    return 1e3 * again.seconds / 60
 
 
-def main() -> None:
-    describe_machine()
-    numba_against_jax()
-    print(f"{'rows':>8}{'columns':>9}{'collapsed (ms)':>15}{'compile (s)':>13}{'blocked (ms)':>15}{'compile (s)':>13}")
-    for num_rows, dimension in [(1_000, 4), (10_000, 4), (100_000, 4), (1_000, 30), (10_000, 30)]:
-        collapsed_against_blocked(num_rows, dimension)
+def sizes(_: Inputs) -> Iterator[Figure]:
+    """A collapsed and a blocked sweep of eight clouds. `Gibbs(collapsed=None)` chooses by these."""
+    for num_rows, width in [(1_000, 4), (10_000, 4), (100_000, 4), (1_000, 30), (10_000, 30)]:
+        rng = np.random.default_rng(0)
+        x = rng.normal((rng.normal(size=(8, width)) * 10 / width**0.4)[rng.integers(8, size=num_rows)])
+        collapsed, blocked = sweep_milliseconds(x, True), sweep_milliseconds(x, False)
+        yield Figure(f"{num_rows:,} × {width}", f"collapsed {collapsed:.1f} ms, blocked {blocked:.1f} ms")
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [numba, sizes]

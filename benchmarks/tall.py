@@ -1,23 +1,14 @@
-"""Feature and factor models on tall tables, beside scikit-learn's FactorAnalysis.
+"""Features and factors, on tall tables."""
 
-Usage: python benchmarks/tall.py [rows ...] [model ...]
-
-Each fit uses the defaults and runs in a fresh process, so its peak memory includes the libraries and the data.
-"""
-
-import resource
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Iterator
 
 import jax
 import numpy as np
-from harness import describe_machine, timed, timed_fit
 
 import npbayes as npb
+from benchmarks.figures import Figure
+from benchmarks.harness import Inputs, apart, gigabytes, peer, timed, timed_fit
 
-MODELS = ("InfiniteFactorAnalysis", "FactorAnalysis", "ShrinkageSVD", "IBPFeatures", "IBPFactorAnalysis")
-SLOW = ("FactorAnalysis", "IBPFactorAnalysis")  # beyond 100,000 rows, these run only if named
 NUM_COLUMNS, RANK, NOISE, HELD_OUT = 10, 3, 0.5, 500
 
 
@@ -30,44 +21,33 @@ def simulated(name: str, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return rng.normal(signal, NOISE), signal
 
 
-def peak() -> str:
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
-
-
-def ours(name: str, x: np.ndarray, signal: np.ndarray, new: np.ndarray) -> str:
-    compiling: list[float] = []
+def ours(name: str, num_rows: int) -> str:
+    (x, signal), compiling = simulated(name, HELD_OUT + num_rows), []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, seconds, **_: compiling.append(seconds * event.endswith(("compile_duration", "module_duration")))
     )
-    fit, seconds, cpu_seconds = timed_fit(getattr(npb, name)(), x)
-    cost = f"{seconds - sum(compiling):.1f} s + {sum(compiling):.1f} s compiling ({cpu_seconds:.1f} CPU s), {peak()}"
-    count, means = fit.summary()["mean"].filter(regex="rank|num_features").item(), timed(fit.reconstruct)
-    error = np.sqrt(np.mean((means.value.to_numpy() - signal) ** 2))
-    found = f"{count:.1f} found, error {error:.4f} (reconstruct() {means.seconds:.1f} s)"
-    return f"{cost}; {found}, held-out {fit.log_density(new).mean():.4f}"
+    fit, seconds, _ = timed_fit(getattr(npb, name)(), x[HELD_OUT:])
+    cost = f"{seconds - sum(compiling):.1f} s after {sum(compiling):.0f} s of compiling, {gigabytes():.2f} GB"
+    count = fit.summary()["mean"].filter(regex="rank|num_features").item()
+    error = np.sqrt(np.mean((fit.reconstruct().to_numpy() - signal[HELD_OUT:]) ** 2))
+    return f"{cost}; finds {count:.0f}, error {error:.4f}, held-out {fit.log_density(x[:HELD_OUT]).mean():.3f}"
 
 
-def peer(x: np.ndarray, signal: np.ndarray, new: np.ndarray) -> str:
-    from sklearn.decomposition import FactorAnalysis  # here, so that it adds nothing to our memory
-
-    fit, seconds, _ = timed(FactorAnalysis(RANK, random_state=0).fit, x)
-    cost, error = f"{seconds:.1f} s, {peak()}", fit.transform(x) @ fit.components_ + fit.mean_ - signal
-    return f"{cost}; told the rank, error {np.sqrt(np.mean(error**2)):.4f}, held-out {fit.score(new):.4f}"
-
-
-def measured(name: str, num_rows: int) -> str:
-    x, signal = simulated(name, HELD_OUT + num_rows)
-    data = x[HELD_OUT:], signal[HELD_OUT:], x[:HELD_OUT]
-    return peer(*data) if name == "FactorAnalysis" else ours(name, *data)
+def theirs(num_rows: int) -> str:
+    x, signal = simulated("FactorAnalysis", HELD_OUT + num_rows)
+    fit, seconds, _ = timed(peer("sklearn.decomposition").FactorAnalysis(RANK, random_state=0).fit, x[HELD_OUT:])
+    cost, error = f"{seconds:.1f} s, {gigabytes():.2f} GB", fit.transform(x) @ fit.components_ + fit.mean_ - signal
+    return f"{cost}; error {np.sqrt(np.mean(error[HELD_OUT:] ** 2)):.4f}, held-out {fit.score(x[:HELD_OUT]):.3f}"
 
 
-if __name__ == "__main__":
-    describe_machine()
-    for num_rows in [int(word) for word in sys.argv[1:] if word.isdigit()] or (100_000, 1_000_000):
-        usual = [name for name in MODELS if num_rows <= 100_000 or name not in SLOW]
-        for name in [word for word in sys.argv[1:] if not word.isdigit()] or usual:
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                print(
-                    f"{num_rows:,} × {NUM_COLUMNS}, {name}: {pool.submit(measured, name, num_rows).result()}",
-                    flush=True,
-                )
+def fits(_: Inputs) -> Iterator[Figure]:
+    """Default fits to 10 columns with 3 features or factors, each in a fresh process. Peak memory includes the
+    libraries and the data, and the error is that of the signal. The peer is scikit-learn's `FactorAnalysis`, told the
+    rank."""
+    for num_rows in (100_000, 1_000_000):
+        for name in ("InfiniteFactorAnalysis", "ShrinkageSVD", "IBPFeatures", "IBPFactorAnalysis"):
+            rival = apart(theirs, num_rows) if name == "InfiniteFactorAnalysis" else ""
+            yield Figure(f"`{name}`, {num_rows:,} rows", apart(ours, name, num_rows), rival)
+
+
+PARTS = [fits]

@@ -1,43 +1,23 @@
-"""The cost of a sweep over tokens: beside tomotopy, beside JAX, and at ten times the corpus.
+"""The cost of a sweep over tokens."""
 
-Run with ``python benchmarks/topic_sweeps.py FOLDER``, with the folder of topics.py.
-"""
-
-import argparse
-import json
 import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import describe_machine, timed, timed_fit
 from jax import Array
 from scipy import sparse
-from topics import FILES, has, loaded
 
 import npbayes as npb
+from benchmarks.figures import LINEAR, Figure, at_least, at_most
+from benchmarks.harness import Inputs, apart, gigabytes, peer, timed, timed_fit
+from benchmarks.topics import FILES, loaded
 from npbayes.datasets.corpus import read_corpus
 from npbayes.models.topics.tokens import Tokens
 
 NUM_SWEEPS, ETA = 200, 0.02
-
-FRESH_FIT = """
-import json, sys, time, warnings, numpy, npbayes as npb
-from scipy import sparse
-warnings.simplefilter("ignore")
-def kibibytes(name): return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name))
-counts = sparse.load_npz(sys.argv[1])
-model, options = eval(sys.argv[2], vars(npb)), json.loads(sys.argv[3]) | {"progress_bar": False}
-npb.fit(model, counts[:20], **options)
-before, began = kibibytes("VmRSS"), time.perf_counter()
-fit = npb.fit(model, counts, **options)
-print(json.dumps([time.perf_counter() - began, (kibibytes("VmHWM") - before) / 1024, len(fit.topic_prior())]))
-"""
 
 
 @jax.jit
@@ -67,55 +47,61 @@ def jax_seconds(counts: sparse.csr_array, size: int) -> float:
     return min(timed(lambda: scanned_sweep(*arguments).block_until_ready()).seconds for _ in range(3))
 
 
-def compare_sweeps(counts: sparse.csr_array, size: int) -> None:
-    """Each time is the mean over a chain from its start, with the concentration learned."""
-    model, cells = npb.LDA(size, word_concentration=ETA), []
-    for num_chains in (1, 2):
-        options = {"method": npb.Gibbs(sweeps_per_draw=2), "num_chains": num_chains, "num_samples": 1}
-        seconds = timed_fit(model, counts, num_warmup=NUM_SWEEPS // 2 - 5, **options).seconds  # 8 sweeps start a chain
-        cells.append(seconds / NUM_SWEEPS / num_chains)
-    cells.append(jax_seconds(counts, size))
-    for workers in (1, os.cpu_count()) if has("tomotopy") else ():
-        import tomotopy
-
-        peer = loaded(tomotopy.LDAModel(k=size, eta=ETA, seed=0), counts)
-        cells.append(timed(peer.train, NUM_SWEEPS, workers=workers).seconds / NUM_SWEEPS)
-    print(f"{size:>8}", *(f"{1e3 * cell:>16.1f}" for cell in cells), sep="", flush=True)
+def our_seconds(counts: sparse.csr_array, size: int, num_chains: int) -> float:
+    options = {"method": npb.Gibbs(sweeps_per_draw=2), "num_chains": num_chains, "num_samples": 1}
+    num_warmup = NUM_SWEEPS // 2 - 5  # 8 sweeps start a chain
+    run = timed_fit(npb.LDA(size, word_concentration=ETA), counts, num_warmup=num_warmup, **options)
+    return run.seconds / NUM_SWEEPS / num_chains
 
 
-def compare_sizes(counts: sparse.csr_array) -> None:
-    """The larger corpus is drawn from a fit to the smaller. Memory is the rise of the peak during the fit."""
+def sweeps(inputs: Inputs) -> Iterator[Figure]:
+    """LDA on `ap` beside tomotopy, as the mean over a chain from its start, with the concentration learned. Each of our
+    chains has one core, so our time on all cores is that of one chain on each, divided by their number."""
+    tomotopy, counts = peer("tomotopy"), read_corpus(inputs.path(FILES["ap"])).counts()
+    timed_fit(npb.LDA(2), np.eye(3), num_warmup=0, num_samples=1)
+    for size in (20, 100, 200, 400):
+        for cores, label in ((os.cpu_count(), "all cores"), (1, "one core")):
+            rival = loaded(tomotopy.LDAModel(k=size, eta=ETA, seed=0), counts)
+            ours, theirs = (
+                our_seconds(counts, size, cores),
+                timed(rival.train, NUM_SWEEPS, workers=cores).seconds / NUM_SWEEPS,
+            )
+            yield Figure(
+                f"{size} topics, {label}",
+                f"{1e3 * ours:.0f} ms",
+                f"{1e3 * theirs:.0f} ms",
+                at_least(theirs / ours, 1, "× {:.2f}"),
+            )
+        if size == 100:
+            scanned = jax_seconds(counts, size)
+            yield Figure("The same beside `lax.scan`", "", f"{1e3 * scanned:.0f} ms", at_least(scanned / ours, 3))
+
+
+def cost(model: Any, counts: sparse.csr_array, options: dict[str, Any]) -> tuple[float, float, int]:
+    timed_fit(model, counts[:20], **options)
+    before, run = gigabytes("VmRSS"), timed_fit(model, counts, **options)
+    return run.seconds, gigabytes() - before, len(run.value.topic_prior())
+
+
+def tenfold(inputs: Inputs) -> Iterator[Figure]:
+    """From `ap` to ten times its tokens, drawn from a fit. Gibbs runs two chains of 50 steps. Memory is the rise of the
+    peak. A token's cost follows the topics that hold its word, and a larger corpus has more of them."""
+    counts = read_corpus(inputs.path(FILES["ap"])).counts()
     source = timed_fit(npb.HDPLDA(), counts, num_chains=1).value
     larger = sparse.vstack([sparse.csr_array(source.sample(counts.shape[0], seed).to_numpy()) for seed in range(10)])
     short = {"num_chains": 2, "num_warmup": 40, "num_samples": 10}
-    with tempfile.TemporaryDirectory() as folder:
-        for model, options in [("LDA(200)", short), ("HDPLDA()", short), ("HDPLDA()", {"method": "svi"})]:
-            found = []
-            for corpus in (counts, larger):
-                sparse.save_npz(path := Path(folder, "counts.npz"), corpus)
-                command = [sys.executable, "-c", FRESH_FIT, path, model, json.dumps(options)]
-                found.append(json.loads(subprocess.check_output(command)))
-            sizes = "; ".join(f"{seconds:.1f} s, {memory:.0f} MiB, {count} topics" for seconds, memory, count in found)
-            time, memory, _ = np.divide(found[1], found[0])
-            print(
-                f"{model} {options.get('method', 'gibbs')}: {sizes}: time × {time:.1f}, memory × {memory:.1f}",
-                flush=True,
-            )
+    fits = {
+        "`LDA(200)`, Gibbs": (npb.LDA(200), short),
+        "`HDPLDA()`, Gibbs": (npb.HDPLDA(), short),
+        "`HDPLDA()`, SVI": (npb.HDPLDA(), {"method": "svi"}),
+    }
+    for name, (model, options) in fits.items():
+        seconds, memory, topics = zip(*(apart(cost, model, c, options) for c in (counts, larger)), strict=True)
+        shown = "{:.1f} s to {:.0f} s, with {} and {:,} topics".format(*seconds, *topics)
+        yield Figure(name, shown, "", at_most(seconds[1] / seconds[0], LINEAR, "× {:.1f}"))
+        yield Figure(
+            "Its memory", "{:.2f} to {:.2f} GB".format(*memory), "", at_most(memory[1] / memory[0], LINEAR, "× {:.1f}")
+        )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    corpora = {name: read_corpus(parser.parse_args().folder / file).counts() for name, file in FILES.items()}
-    describe_machine()
-    timed_fit(npb.LDA(2), np.eye(3), num_warmup=0, num_samples=1)
-    for name, counts in corpora.items():
-        titles = "one chain", "two chains", "lax.scan", "tomotopy, one", "all cores"
-        print(f"{name}, ms a sweep\n{'topics':>8}", *(f"{title:>16}" for title in titles), sep="")
-        for size in (20, 100, 200, 400):
-            compare_sweeps(counts, size)
-    compare_sizes(corpora["ap"])
-
-
-if __name__ == "__main__":
-    main()
+PARTS = [sweeps, tenfold]

@@ -1,21 +1,18 @@
-"""Kill a fit at 20 random moments, resume each from its checkpoint, and compare with the unbroken run.
-
-Usage: python benchmarks/kills.py
-
-The killed run saves as often as it can, so that many kills fall in the middle of a write.
-"""
+"""Resuming after a kill."""
 
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
-from harness import describe_machine, timed_fit
 
 import npbayes as npb
+from benchmarks.figures import Figure, at_least
+from benchmarks.harness import Inputs, timed_fit
 from npbayes.inference import checkpoint
 
 NUM_KILLS = 20
@@ -34,21 +31,23 @@ def be_killed(folder: str) -> None:
     run(Path(folder, "chains"))
 
 
-if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        sys.exit(be_killed(sys.argv[1]))
-    describe_machine()
+def kills(_: Inputs) -> Iterator[Figure]:
+    """A fit is killed at 20 random moments, and resumed from its checkpoint. It saves as often as it can, so that some
+    kills fall in the middle of a write."""
+    command = [sys.executable, "-c", f"import sys, {__name__} as victim; victim.be_killed(sys.argv[1])"]
     rng, unbroken = np.random.default_rng(0), [run(None) for _ in range(2)][1]
     same = saved = writing = 0
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(NUM_KILLS):
             (path := Path(folder, "chains")).unlink(missing_ok=True)
-            with subprocess.Popen([sys.executable, __file__, folder], stdout=subprocess.PIPE) as victim:
+            with subprocess.Popen([*command, folder], stdout=subprocess.PIPE) as victim:
                 victim.stdout.readline()
                 time.sleep(rng.uniform(0, unbroken.seconds))
                 victim.kill()
             saved, writing = saved + path.exists(), writing + any(Path(folder).glob(".*.tmp"))
             same += run(path).value._raw.identical(unbroken.value._raw)
-    print(
-        f"{same} of {NUM_KILLS} resumed to identical draws. {saved} had a checkpoint, and {writing} were writing one."
-    )
+    found = f"{saved} had a checkpoint, and {writing} were writing one"
+    yield Figure("Resumed to the draws of the unbroken run", found, "", at_least(same, NUM_KILLS, "{}"))
+
+
+PARTS = [kills]

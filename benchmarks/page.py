@@ -1,0 +1,55 @@
+"""The figures' page. Each part has a block in it, which a run of that part replaces."""
+
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from benchmarks.figures import MET, MISSED, Figure
+
+PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+BLOCK = re.compile(r"<!-- (\S+) on (.*?) -->\n\n((?:\|.*\n)+)")
+HEAD = """# Benchmarks
+
+```console
+python -m benchmarks DATA --referee REFEREE
+```
+
+That command measures everything here and writes this page, in about 90 minutes. `DATA` is the folder of the files that
+the sections name. Names after it choose sections or parts, which `--help` lists. A part whose peer or file is absent is
+skipped.
+
+The machine: {machines}. Nothing has been measured on a GPU.
+
+A peer runs in the same run as we do, and each part has a fresh process. Times leave out compiling unless they say
+otherwise. "Report ok" is the verdict of `fit.diagnose()`. Of {total} rows with a target, {met} meet it, and the others
+are marked in bold.
+"""
+
+
+def name_of(part: Callable) -> str:
+    return f"{part.__module__.rpartition('.')[2]}.{part.__name__}"
+
+
+def table(figures: list[Figure]) -> str:
+    rows = [Figure("", "Ours", "Peer", "Result"), Figure(*["---"] * 4), *figures]
+    used = [column for column in range(4) if any(figure[column] for figure in figures)]
+    return "".join(f"| {' | '.join(row[column] for column in used)} |\n" for row in rows)
+
+
+def write(sections: list[ModuleType], measured: Callable, figures: list[Figure], machine: str) -> None:
+    blocks = {name: rest for name, *rest in BLOCK.findall(PAGE.read_text(encoding="utf-8"))}
+    blocks[name_of(measured)] = [machine, table(figures)]
+    texts, machines = [], set()
+    for section in sections:
+        title, _, text = inspect.getdoc(section).partition("\n\n")
+        texts += [f"## {title.rstrip('.')}\n", *[f"{text}\n"] * bool(text)]
+        for part in section.PARTS:
+            if block := blocks.get(name_of(part)):
+                texts += [f"{inspect.getdoc(part)}\n", f"<!-- {name_of(part)} on {block[0]} -->\n", block[1]]
+                machines.add(block[0])
+    body = re.sub(r"(?<![\w-])-(?=\d)", "−", "\n".join(texts))
+    met, missed = body.count(f": {MET} |"), body.count(f": {MISSED} |")
+    head = HEAD.format(machines="; or ".join(sorted(machines)), met=met, total=met + missed)
+    PAGE.write_text(f"{head}\n{body}", encoding="utf-8")

@@ -213,3 +213,12 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
 
 def _first(column: pd.Series, found: NDArray[np.bool_]) -> Any:
     return column.index[found][:1].tolist()[0]
+
+
+def outcome_of(x: Any, y: Any, name: Any) -> Any:
+    """Return `y`, or without it the column of `x` that has the outcome's `name`."""
+    if y is not None:
+        return y
+    if name not in (frame := read_frame(x, "x")[0]).columns:
+        raise TypeError(f"give y, or a table that holds the column {name!r}")
+    return frame[name]

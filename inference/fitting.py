@@ -10,8 +10,9 @@ from npbayes.inference.generic import GenericProblem
 from npbayes.inference.job import Job
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Problem, ZooModel
+from npbayes.inference.protocol import Problem
 from npbayes.inference.team import Team
+from npbayes.inference.zoo import ZooModel
 from npbayes.priors.checks import check_count
 
 
@@ -103,7 +104,7 @@ def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
 
 
 def _check_sharding(engine: Engine, problem: Problem, checkpoint: Any) -> None:
-    if engine.sharded and not getattr(problem, "can_shard", False):
+    if engine.sharded and not problem.can_shard:
         raise ValueError("this model cannot be sharded under this engine; leave out sharded=True")
     if checkpoint is not None and Team(engine.sharded).size > 1:
         raise ValueError("a fit across several processes cannot keep a checkpoint; leave out checkpoint=")

@@ -10,7 +10,8 @@ from scipy.special import logsumexp
 
 from npbayes.inference import arviz_bridge, fitting
 from npbayes.inference.diagnostics import DiagnosticWarning
-from npbayes.inference.result import Fit, draws_dataset
+from npbayes.inference.groups import draws_dataset
+from npbayes.inference.result import Fit
 
 _LEAST_DRAWS = 25
 

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
+from numpy.typing import NDArray
+from numpyro import handlers
 from numpyro.distributions import Distribution, biject_to
 
 from npbayes.inference.slice import slice_step
@@ -79,6 +81,10 @@ class Hyperparameters:
 
     def sample(self) -> dict[str, Any]:
         return self.fixed | {name: numpyro.sample(name, prior) for name, prior in sorted(self.priors.items())}
+
+    def prior_draws(self, seed: int, count: int) -> dict[str, NDArray[np.float64]]:
+        with handlers.seed(rng_seed=seed), numpyro.plate("draw", count):
+            return {name: np.full(count, value, float) for name, value in self.sample().items()}
 
     def learned(self, position: Array) -> Values:
         priors = sorted(self.priors.items())

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from npbayes.inference.result import central_interval
-
 _ELEMENTS_AT_ONCE = 2**23
 
 
@@ -18,6 +16,25 @@ class Interval(NamedTuple):
     mean: Any
     lower: Any
     upper: Any
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the three side by side."""
+        if np.ndim(self.mean):
+            return pd.concat(self._asdict(), axis=1)
+        return pd.DataFrame([self], columns=self._fields)
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame())
+
+    def _repr_html_(self) -> str:
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self.to_frame()._repr_html_()}</div>'
+
+
+def central_interval(interval: float) -> list[float]:
+    """Return the quantiles that bound this probability."""
+    if not 0 < interval < 1:
+        raise ValueError(f"interval must be a probability between 0 and 1, not {interval}")
+    return [(1 - interval) / 2, (1 + interval) / 2]
 
 
 def blocks(length: int, elements_in_each: int) -> Iterator[slice]:

@@ -46,7 +46,7 @@ class Job:
     def fit(self, problem: Problem) -> Fit:
         """Run as the checkpoint was begun, raising any truncation that binds, and then on to the length asked for."""
         first = replace(self.schedule, num_draws=self.checkpoint.first_num_draws) if self.checkpoint else self.schedule
-        with self._working(jax.enable_x64.value or getattr(problem, "needs_64_bits", False)) as bar:
+        with self._working(jax.enable_x64.value or problem.needs_64_bits) as bar:
             while True:
                 stage = self._begin(problem, first, bar)
                 draws, run = self._run(stage, first, bar)

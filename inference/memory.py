@@ -1,4 +1,4 @@
-"""Refusing a fit that this machine's memory cannot hold."""
+"""What may be stored, and the refusal of what memory cannot hold."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,12 @@ import numpy as np
 import psutil
 
 from npbayes.inference.options import Schedule
+
+STORAGE_BUDGET = 2**28
+"""The bytes that the pointwise log-likelihood, or the assignments, may take and still be stored unasked."""
+
+REQUEST_LIMIT = 2**32
+"""The bytes beyond which an array of draws is refused even on request."""
 
 _BYTES_OF_AN_ARRAY = 200  # what Python spends on one, however small
 _BYTES_OF_A_KEY = 16
@@ -26,3 +32,10 @@ def check_draws(schedule: Schedule, draw: Mapping[str, Any]) -> None:
     thinning = schedule.thinning * int(np.ceil(4 * num_bytes / psutil.virtual_memory().total))
     advice = f"keep fewer, with thinning={thinning:,} or a smaller num_samples"
     check_memory(f"{schedule.num_chains:,} chains of {schedule.num_draws:,} draws", num_bytes, advice)
+
+
+def check_request(what: str, num_bytes: float, instead: str) -> None:
+    """Refuse at once an array that would not fit in memory."""
+    if num_bytes > REQUEST_LIMIT:
+        size, limit = num_bytes / 2**30, REQUEST_LIMIT / 2**30
+        raise ValueError(f"{what} would take {size:.1f} GiB, and the limit is {limit:.0f} GiB; {instead}")

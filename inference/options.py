@@ -94,6 +94,11 @@ Engine = Gibbs | NUTS | SVI
 ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Gibbs, NUTS, SVI)}
 
 
+def refuse_guide_and_batches(engine: Engine, model: Any, instead: str = "use SVI() without them") -> None:
+    if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
+        raise ValueError(f"{type(model).__name__} takes neither a guide nor a batch_size; {instead}")
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Each chain takes `num_warmup` steps, then keeps every `thinning`-th until it has `num_draws`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -64,10 +64,17 @@ class Foothold:
 
 
 class Problem(Protocol):
-    """A model with its data, checked and ready for any engine.
+    """A model with its data, checked and ready for any engine."""
 
-    Once prepared, it runs in 64 bits if it has a true `needs_64_bits`, and may be sharded if it has a true `can_shard`.
-    """
+    @property
+    def needs_64_bits(self) -> bool:
+        """Whether, once prepared, it runs with JAX's 64 bits on."""
+        return False
+
+    @property
+    def can_shard(self) -> bool:
+        """Whether, once prepared, it takes ``sharded=True``."""
+        return False
 
     def choose_method(self) -> tuple[str, str]:
         """Return the engine for ``method="auto"``, and why."""
@@ -86,22 +93,9 @@ class Problem(Protocol):
 
     def enlarged(self, draws: Draws) -> "Problem | None":
         """Return a problem to fit in place of this one, if the draws show that an automatic truncation binds."""
+        return None
 
     def result(self, draws: Draws, run: Run) -> Fit: ...
 
     def identity(self) -> Any:
         """Return a pytree that differs whenever the model or the data do, to tell checkpoints apart."""
-
-
-@runtime_checkable
-class ZooModel(Protocol):
-    """A NumPyro model with fast paths of its own."""
-
-    def _bind(self, *args: Any, **kwargs: Any) -> Problem: ...
-
-
-def refuse_surplus(model: ZooModel, takes: str, extra: tuple[Any, ...], unknown: Mapping[str, Any]) -> None:
-    """Refuse arguments that `fit` passed on and the model has no use for, such as a misspelt keyword."""
-    if extra or unknown:
-        surplus = f"the keyword {next(iter(unknown))!r}" if unknown else "a second argument"
-        raise TypeError(f"{type(model).__name__} is fitted to {takes}, and does not take {surplus}")

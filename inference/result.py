@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,14 @@ import xarray as xr
 
 from npbayes.inference import arviz_bridge, display, serialization, storage
 from npbayes.inference.diagnostics import Check, Report, check_divergences, check_mixing, summarise
+from npbayes.inference.groups import Groups, pooled
+from npbayes.inference.memory import STORAGE_BUDGET
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-STORAGE_BUDGET = 2**28
-"""The bytes that the pointwise log-likelihood, or the assignments, may take and still be stored unasked."""
-
-REQUEST_LIMIT = 2**32
-"""The bytes beyond which an array of draws is refused even on request."""
-
 OPTIONAL_GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive")
-
-Groups = dict[str, xr.Dataset]
 
 
 @dataclass(frozen=True)
@@ -72,6 +66,8 @@ class Fit(ABC):
     method
         ``"gibbs"``, ``"nuts"`` or ``"svi"``.
     """
+
+    _gibbs_mixes_better: ClassVar[bool] = False
 
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         self.model = model
@@ -177,6 +173,14 @@ class Fit(ABC):
     def _posterior(self) -> xr.Dataset:
         return self._groups["posterior"] if "posterior" in self._groups else self._make_posterior()
 
+    @property
+    def _raw(self) -> xr.Dataset:
+        """The draws that have labels to switch, which the posterior leaves out."""
+        return self._groups["raw"]
+
+    def _pooled(self, name: str) -> np.ndarray:
+        return pooled(self._raw[name].values)
+
     @cached_property
     def _report(self) -> Report:
         return Report((*self._engine_checks(), *self._model_checks()))
@@ -199,7 +203,17 @@ class Fit(ABC):
     def _chain_checks(self) -> Iterator[Check]:
         return check_mixing(self._judged(), self._mixing_advice())
 
+    def _judged(self) -> Mapping[str, np.ndarray]:
+        """Return the label-free traces whose mixing decides the report."""
+        traces = {name: draws.values for name, draws in self._label_free().items()}
+        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
+
+    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+        return self._posterior
+
     def _mixing_advice(self) -> str:
+        if self.method == "nuts" and self._gibbs_mixes_better:
+            return "Use method='gibbs', or run longer."
         return "Run longer, with .extend(num_samples) or thinning=5."
 
     @cached_property
@@ -244,10 +258,6 @@ class Fit(ABC):
         """Return the report's title, its lines about what was found, and its table."""
 
     @abstractmethod
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        """Return the label-free traces whose mixing decides the report."""
-
-    @abstractmethod
     def _model_checks(self) -> Iterator[Check]: ...
 
     @abstractmethod
@@ -272,25 +282,3 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Any:
     header, groups = storage.read(path)
     result = serialization.class_named(header["result"])
     return result(serialization.decode(header["model"], model), groups, Run(**header["run"]))
-
-
-def check_request(what: str, num_bytes: float, instead: str) -> None:
-    """Refuse at once an array that would not fit in memory."""
-    if num_bytes > REQUEST_LIMIT:
-        size, limit = num_bytes / 2**30, REQUEST_LIMIT / 2**30
-        raise ValueError(f"{what} would take {size:.1f} GiB, and the limit is {limit:.0f} GiB; {instead}")
-
-
-def central_interval(interval: float) -> list[float]:
-    """Return the quantiles that bound this probability."""
-    if not 0 < interval < 1:
-        raise ValueError(f"interval must be a probability between 0 and 1, not {interval}")
-    return [(1 - interval) / 2, (1 + interval) / 2]
-
-
-def draws_dataset(variables: Mapping[str, Any], **coords: Any) -> xr.Dataset:
-    """Make a group from arrays of shape (chain, draw), or pairs of further dimensions and an array."""
-    pairs = {name: value if isinstance(value, tuple) else ((), value) for name, value in variables.items()}
-    group = xr.Dataset({name: (("chain", "draw", *dims), values) for name, (dims, values) in pairs.items()})
-    positions = {dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw")}
-    return group.assign_coords(positions | {dim: labels for dim, labels in coords.items() if dim in group.dims})

@@ -105,22 +105,6 @@ def _shape(nested: list[Any]) -> str:
     return " × ".join(map(str, np.shape(nested)))
 
 
-class Described:
-    """A base for zoo models, which print and compare by their description."""
-
-    def __repr__(self) -> str:
-        return spell(encode(self))
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (type(self) is type(other) and self._key() == other._key())
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def _key(self) -> str | int:
-        return id(self) if has_own_code(self) else json.dumps(encode(self))
-
-
 def encode_index(index: pd.Index) -> str:
     """Write row or column labels as JSON. Labels of a type that pandas cannot read back become text."""
     if isinstance(index, pd.RangeIndex):

@@ -17,7 +17,7 @@ from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.generic.samplers import GenericGibbs, SummedNUTS
 from npbayes.inference.generic.target import Target
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.protocol import Draws, Problem, Sampler
 from npbayes.inference.result import Run
 
 _MOST_SWEEPS = 10
@@ -25,7 +25,7 @@ _ELEMENTS_PER_DRAW = 5_000
 
 
 @dataclass(frozen=True)
-class GenericProblem:
+class GenericProblem(Problem):
     """`family` is set by `prepare`, under SVI."""
 
     target: Target
@@ -74,9 +74,6 @@ class GenericProblem:
 
     def svi(self, options: SVI) -> GenericAscent:
         return self._ascent
-
-    def enlarged(self, draws: Draws) -> None:
-        """A user's truncation is obeyed, and reported if it binds."""
 
     def result(self, draws: Draws, run: Run) -> GenericFit:
         return GenericFit(self.target.function, make_groups(self.target, draws), run, self.target.given)

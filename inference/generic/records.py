@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from npbayes.inference import result
+from npbayes.inference import memory
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.quantities import label_free
 from npbayes.inference.generic.target import Target
@@ -32,13 +32,13 @@ class Recorder:
             return num_draws * sum(prod(shapes[name].shape) * _stored_type(target, name).itemsize for name in names)
 
         stored = [*target.continuous, *target.layout.params]
-        if size(target.discrete) <= result.STORAGE_BUDGET or not target.is_summable:  # these could not be drawn later
+        if size(target.discrete) <= memory.STORAGE_BUDGET or not target.is_summable:  # these could not be drawn later
             stored += target.discrete
-        result.check_request("the draws", size(stored), "keep fewer, with a smaller num_samples")
+        memory.check_request("the draws", size(stored), "keep fewer, with a smaller num_samples")
         derived = [name for name, reads in structure.deterministic.items() if name in shapes and {*reads} <= {*stored}]
         derived.sort(key=lambda name: size([name]))
-        stored += [name for i, name in enumerate(derived) if size(derived[: i + 1]) <= result.STORAGE_BUDGET]
-        fits = _pointwise_bytes(target, num_draws) <= result.STORAGE_BUDGET
+        stored += [name for i, name in enumerate(derived) if size(derived[: i + 1]) <= memory.STORAGE_BUDGET]
+        fits = _pointwise_bytes(target, num_draws) <= memory.STORAGE_BUDGET
         return cls(target, tuple(name for name in shapes if name in stored), fits)
 
     def __call__(self, key: Array, values: Values, statistics: Values) -> dict[str, Array]:

@@ -21,8 +21,9 @@ from npbayes.inference.generic.packing import unpack
 from npbayes.inference.generic.quantities import label_free
 from npbayes.inference.generic.replay import ForDraw, for_each_draw, simulate
 from npbayes.inference.generic.target import Target
+from npbayes.inference.groups import Groups
 from npbayes.inference.protocol import Draws
-from npbayes.inference.result import Fit, Groups, Run
+from npbayes.inference.result import Fit, Run
 from npbayes.inference.serialization import registered
 from npbayes.priors.checks import check_count
 

@@ -169,7 +169,7 @@ class InfiniteFactorAnalysis(MatrixModel):
         usual = {"first_shape": _first_shape(), "later_shape": _later_shape(), "concentration": dist.Gamma(2.0, 0.4)}
         for name, prior in usual.items():
             if name in self._hyperparameter_names and getattr(self, name) is None:
-                object.__setattr__(self, name, prior)
+                self._set(**{name: prior})
             elif name not in self._hyperparameter_names and getattr(self, name) is not None:
                 raise ValueError(f"{name} does not belong to shrinkage={self.shrinkage!r}; leave it out")
         if self.mean is not None:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.diagnostics import Check
+from npbayes.inference.groups import Groups
 from npbayes.inference.intervals import labelled, spread_evenly, summarised
-from npbayes.inference.result import Groups, check_request
+from npbayes.inference.memory import check_request
 from npbayes.inference.serialization import coordinate, registered
 from npbayes.models.factors.alignment import rotations
 from npbayes.models.factors.scoring import conditionals, drawn_scores, log_densities, mean_images
@@ -53,14 +54,14 @@ class LowRankFit(MatrixFit):
 
     @property
     def _scoring_draws(self) -> NDArray[np.int64]:
-        return spread_evenly(len(self._kept("noise")), _MOST_SCORING_DRAWS)
+        return spread_evenly(len(self._pooled("noise")), _MOST_SCORING_DRAWS)
 
     @cached_property
     def _rotations(self) -> NDArray[np.float64]:
-        return rotations(self._kept("right"), self._kept("noise"), self._rank)
+        return rotations(self._pooled("right"), self._pooled("noise"), self._rank)
 
     def _loadings(self, interval: float | None, scale: Any) -> Any:
-        right, turns = self._kept("right"), self._rotations
+        right, turns = self._pooled("right"), self._rotations
         arrays = summarised(
             lambda block: (turns @ right[..., block]).swapaxes(1, 2), right.shape[2], right[..., 0].size, interval
         )
@@ -72,7 +73,7 @@ class LowRankFit(MatrixFit):
         return strengths.reshape(-1, strengths.shape[-1])
 
     def _parameters(self, draws: Any = slice(None)) -> list[NDArray[Any]]:
-        return [self._kept(name)[draws] for name in ("right", "noise", "offset")]
+        return [self._pooled(name)[draws] for name in ("right", "noise", "offset")]
 
     @cached_property
     def _table(self) -> NDArray[np.float64]:
@@ -86,7 +87,7 @@ class LowRankFit(MatrixFit):
         return np.asarray(mean_images(self._table[rows], right, right, noise, offset) + offset.mean(0, dtype=float))
 
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
-        return rng.normal(size=(num_rows, self._kept("right").shape[1]))
+        return rng.normal(size=(num_rows, self._pooled("right").shape[1]))
 
     def _model_checks(self) -> Iterator[Check]:
         level, statistics = self.model.truncation, self._groups["sample_stats"]
@@ -96,7 +97,7 @@ class LowRankFit(MatrixFit):
         if level >= min(self._matrix.shape):
             yield Check("truncation", "ok", f"level {level} allows every rank that the data can have.")
         elif binds(statistics["weakest"].values):
-            cap = " at this engine's cap" if self._groups["raw"].attrs["truncation"] == "automatic" else ""
+            cap = " at this engine's cap" if self._raw.attrs["truncation"] == "automatic" else ""
             advice = f"Try truncation={min(2 * level, *self._matrix.shape)}."
             yield Check("truncation", "failure", f"it binds{cap}: {found}, so others may lie beyond. {advice}")
         else:
@@ -150,7 +151,7 @@ class FactorFit(LowRankFit):
     def transform(self, x: Any = None) -> pd.DataFrame:
         """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones."""
         if x is None and not self._is_tall:
-            scores = np.tensordot(self._rotations.astype(np.float32), self._kept("left"), ((0, 2), (0, 1)))
+            scores = np.tensordot(self._rotations.astype(np.float32), self._pooled("left"), ((0, 2), (0, 1)))
             return pd.DataFrame(scores.T / len(self._rotations), self._matrix.rows, self._factors, float)
         values, rows = (self._table, self._matrix.rows) if x is None else self._read(x, "x")
         turns = self._rotations[self._scoring_draws].swapaxes(1, 2)
@@ -159,8 +160,8 @@ class FactorFit(LowRankFit):
     def _second_moments(self, interval: float | None, columns: Any, as_correlation: bool) -> Any:
         places = positions_of(columns, self._matrix.columns)
         check_request("the matrix", 32.0 * len(places) ** 2, "choose some with columns=")
-        if "covariance" in self._groups["raw"]:
-            draws = self._kept("covariance")[:, places[:, None], places]
+        if "covariance" in self._raw:
+            draws = self._pooled("covariance")[:, places[:, None], places]
             if as_correlation:
                 spreads = np.sqrt(np.diagonal(draws, 0, 1, 2))
                 draws = draws / spreads[:, None] / spreads[..., None]
@@ -171,7 +172,7 @@ class FactorFit(LowRankFit):
         return labelled([array * np.outer(units, units) for array in arrays], labels, labels)
 
     def _moments_from_loadings(self, places: NDArray[Any], interval: float | None, as_correlation: bool) -> list[Any]:
-        right, noise = self._kept("right")[..., places], self._kept("noise")[:, places]
+        right, noise = self._pooled("right")[..., places], self._pooled("noise")[:, places]
         spreads = np.sqrt(np.sum(right**2, 1) + noise**2) if as_correlation else np.ones_like(noise)
         right, noise = right / spreads[:, None], noise / spreads
 
@@ -193,7 +194,7 @@ class FactorFit(LowRankFit):
         )
 
     def _log_likelihood_bytes(self) -> float:
-        return 8.0 * len(self._kept("noise")) * self._matrix.shape[0]
+        return 8.0 * len(self._pooled("noise")) * self._matrix.shape[0]
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name != "log_likelihood":
@@ -202,4 +203,4 @@ class FactorFit(LowRankFit):
         rows = np.unique(self._matrix.cell_rows)
         x = (self._matrix.dense()[rows] - self._centre) / self._scale
         values = self._in_units(np.array([density for density, _ in conditionals(x, *self._parameters())]), x)
-        return {name: kept_group(self._groups["raw"], values, "row", coordinate(self._matrix.rows)[rows])}
+        return {name: kept_group(self._raw, values, "row", coordinate(self._matrix.rows)[rows])}

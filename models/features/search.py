@@ -21,6 +21,7 @@ from npbayes.models.features.target import Features, Target
 from npbayes.models.features.variational import Approximation, relaxed, with_features
 from npbayes.models.matrix.problem import LEAST_TALL
 from npbayes.priors.compiling import quick_jit
+from npbayes.priors.logspace import new_key
 
 FIRST_SLOTS = 16
 _NUM_STARTS = 3
@@ -71,7 +72,7 @@ class Search:
             cost = len(q.chances) * len(q.x) * (len(q.chances) + q.x.shape[1])
             if fruitless >= thoroughness * min(100 + 6 * count**2, max(_MOST_MULTIPLICATIONS / 20 / cost, 40)):
                 return
-            before, q = float(q.bound), _tried(rng.integers(2**32, size=2, dtype=np.uint32), self.target, q)
+            before, q = float(q.bound), _tried(new_key(rng), self.target, q)
             fruitless = 0 if float(q.bound) > before + worthwhile else fruitless + _TRIALS_AT_ONCE
             yield q
 
@@ -81,7 +82,7 @@ class Search:
         while failures < _MOST_FAILED_BIRTHS:
             if np.asarray(q.chances).any(1).all() and 2 * len(q.chances) <= self.most_slots:
                 q = _with_more_slots(q)
-            before, key = float(q.bound), rng.integers(2**32, size=2, dtype=np.uint32)
+            before, key = float(q.bound), new_key(rng)
             rival = _relaxed(self.target, _born(key, self.target, q), _ROUNDS)
             q = _relaxed(self.target, q, _ROUNDS)
             q = rival if rival.bound > q.bound + 1 + _RESOLUTION * q.x.size else q

@@ -12,11 +12,13 @@ from numpyro.infer import Predictive
 from scipy.special import expit
 from scipy.stats import norm
 
-from npbayes.datasets.tables import Table, by_position, read_like
+from npbayes.datasets.tables import Table, by_position, outcome_of, read_like
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import some
-from npbayes.inference.intervals import Interval
-from npbayes.inference.result import Fit, Groups, SeparableData, central_interval, check_request, draws_dataset
+from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.intervals import Interval, central_interval
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit, SeparableData
 from npbayes.models.gp.basis import with_basis
 from npbayes.models.gp.checks import check_basis, check_residuals
 from npbayes.models.gp.functions import Functions, Mixture, hyperparameter_group
@@ -97,8 +99,8 @@ class ProcessFit(Fit):
     def _inputs(self, x: Any) -> Table:
         return read_like(x, self._data.x, "x")
 
-    def _outcomes(self, y: Any, table: Table) -> Floats:
-        return outcomes(by_position(y, table.rows, "y"), self._data.classes)
+    def _outcomes(self, x: Any, y: Any, table: Table) -> Floats:
+        return outcomes(by_position(outcome_of(x, y, self._data.name), table.rows, "y"), self._data.classes)
 
     def _over(self, x: Floats, summary: Callable[[slice, Mixture], Any], **options: Any) -> Floats:
         return np.concatenate([summary(*part) for part in self._functions.marginals(x, **options)], -1)
@@ -109,9 +111,8 @@ class ProcessFit(Fit):
         series = [pd.Series(values, table.rows, name=self._data.name) for values in found]
         return Interval(*series) if levels else series[0]
 
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        traces = {name: self._posterior[name].values for name in self.model._process.priors}
-        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
+    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+        return self._posterior[list(self.model._process.priors)]
 
     def _chain_checks(self) -> Iterator[Check]:
         if "sample_stats" in self._groups:

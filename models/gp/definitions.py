@@ -9,8 +9,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from npbayes.datasets.tables import Table, read_table
-from npbayes.inference.protocol import refuse_surplus
-from npbayes.inference.serialization import Described, registered
+from npbayes.inference.serialization import registered
+from npbayes.inference.zoo import ZooModel
 from npbayes.models.gp.basis import check_size, is_small, survey, with_basis
 from npbayes.models.gp.problem import ProcessProblem
 from npbayes.models.gp.process import Process
@@ -32,7 +32,7 @@ _LOG_ODDS_SCALE = 2.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _GaussianProcess(Described):
+class _GaussianProcess(ZooModel):
     _classifies: ClassVar[bool]
     kernel: Kernel = field(default_factory=kernels.Matern)
     mean: Any = field(default=None, kw_only=True)
@@ -49,9 +49,9 @@ class _GaussianProcess(Described):
             check_finite(mean=self.mean)
         if isinstance(self.basis, Integral):
             check_count("basis", self.basis, 1)
-            object.__setattr__(self, "basis", int(self.basis))
+            self._set(basis=int(self.basis))
         elif np.ndim(self.basis):
-            object.__setattr__(self, "basis", as_points(self.basis, "basis"))
+            self._set(basis=as_points(self.basis, "basis"))
         elif self.basis not in ("auto", "exact"):
             raise ValueError(
                 f"basis must be 'auto', 'exact', a number of functions or their centres, not {self.basis!r}"
@@ -105,7 +105,7 @@ class _GaussianProcess(Described):
         return with_basis(target, model.basis).at(target.process.sample())
 
     def _bind(self, x: Any = None, y: Any = None, *extra: Any, **unknown: Any) -> ProcessProblem:
-        refuse_surplus(self, "x and y", extra, unknown)
+        self._refuse_surplus("x and y", extra, unknown)
         data = Data.read(x, y, classifies=self._classifies)
         return ProcessProblem(self._with_defaults(data), data)
 
@@ -161,7 +161,7 @@ class GPRegression(_GaussianProcess):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "noise_scale", checked_positive("noise_scale", self.noise_scale))
+        self._set(noise_scale=checked_positive("noise_scale", self.noise_scale))
 
     def _with_defaults(self, data: Data) -> Self:
         given = [self.mean, self.noise_scale, self.kernel._terms()[0].amplitude]

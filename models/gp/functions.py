@@ -16,8 +16,8 @@ import xarray as xr
 from jax import Array
 from scipy.special import expit, logsumexp, ndtr, ndtri
 
+from npbayes.inference.groups import draws_dataset, pooled
 from npbayes.inference.intervals import blocks, spread_evenly
-from npbayes.inference.result import draws_dataset
 from npbayes.inference.serialization import coordinate
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
@@ -30,10 +30,6 @@ _NUM_CHECKED_DRAWS = 20
 _BISECTIONS = 24
 _WIDEST_FOR_HERMITE = 1.5
 _LOGISTIC_GRID = np.arange(-24.0, 24.5, 0.75)
-
-
-def flattened(draws: Any) -> Any:
-    return draws.reshape(-1, *draws.shape[2:])
 
 
 def hyperparameter_group(process: Process, values: Mapping[str, Any], shape: Any, columns: pd.Index) -> xr.Dataset:
@@ -106,8 +102,8 @@ class Functions:
 
     @classmethod
     def of(cls, target: Target, draws: Mapping[str, Any]) -> "Functions":
-        kept = {name: flattened(draws[name]) for name in (*target.process.priors, "weights") if name in draws}
-        return cls(target, kept, len(flattened(next(iter(draws.values())))))
+        kept = {name: pooled(draws[name]) for name in (*target.process.priors, "weights") if name in draws}
+        return cls(target, kept, len(pooled(next(iter(draws.values())))))
 
     def noise_scales(self, draws: Any) -> Floats:
         scales = self.draws.get("noise_scale", self.target.process.noise_scale)

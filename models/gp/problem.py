@@ -7,16 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from npbayes.inference.groups import draws_dataset, pooled
 from npbayes.inference.nuts import STATISTICS
-from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
-from npbayes.inference.result import Run, draws_dataset
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
+from npbayes.inference.protocol import Draws, Problem, Sampler
+from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.models.gp.ascent import ProcessAscent
 from npbayes.models.gp.basis import Survey, largest_automatic, survey
 from npbayes.models.gp.checks import MOST_LEFT_OUT, missed_peak
 from npbayes.models.gp.engines import Normal, NormalDraws, ProcessNUTS
-from npbayes.models.gp.functions import Functions, flattened, hyperparameter_group
+from npbayes.models.gp.functions import Functions, hyperparameter_group
 from npbayes.models.gp.peaks import spread_at, unpack
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.result import GPClassificationFit, GPRegressionFit
@@ -27,7 +28,7 @@ _SVI_DRAWS_COST = 2e9
 
 
 @dataclass(frozen=True)
-class ProcessProblem:
+class ProcessProblem(Problem):
     model: Any
     data: Data
     least_centres: int = 0
@@ -42,8 +43,7 @@ class ProcessProblem:
         name = type(self.model).__name__
         if isinstance(engine, Gibbs):
             raise ValueError(f"{name} has no discrete variables for Gibbs to draw; use method='nuts' or 'svi'")
-        if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
-            raise ValueError(f"{name} takes neither a guide nor a batch_size; for speed, give it a smaller basis=")
+        refuse_guide_and_batches(engine, self.model, "for speed, give it a smaller basis=")
         return self
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
@@ -76,7 +76,7 @@ class ProcessProblem:
     def result(self, draws: Draws, run: Run) -> GPRegressionFit | GPClassificationFit:
         model = replace(self.model, basis=self._survey.basis)
         process, shape = model._process, next(iter(draws.values())).shape[:2]
-        values = process.relabelled({name: flattened(draws[name]) for name in process.priors})
+        values = process.relabelled({name: pooled(draws[name]) for name in process.priors})
         fixed = () if values else process.parameters.items()
         shown = values or {name: np.repeat([value], np.prod(shape), 0) for name, value in fixed}
         posterior = hyperparameter_group(process, shown, shape, self.data.x.columns)

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from npbayes.inference.intervals import Interval
-from npbayes.inference.result import central_interval
+from npbayes.inference.intervals import Interval, central_interval
 from npbayes.inference.serialization import registered
 from npbayes.models.gp.base_result import ProcessFit
 from npbayes.models.gp.functions import Mixture
@@ -30,10 +29,10 @@ class GPRegressionFit(ProcessFit):
         """
         return self._summarise(x, interval, noisy=True)
 
-    def log_density(self, x: Any, y: Any) -> pd.Series:
-        """Return the log posterior predictive density of each y given its x."""
+    def log_density(self, x: Any, y: Any = None) -> pd.Series:
+        """Return the log posterior predictive density of each y given its x. Without `y`, `x` holds its column too."""
         table = self._inputs(x)
-        values = self._outcomes(y, table)
+        values = self._outcomes(x, y, table)
         found = self._over(table.values, lambda block, law: law.log_density(values[block]), noisy=True)
         return pd.Series(found, table.rows, name="log_density")
 
@@ -63,9 +62,10 @@ class GPClassificationFit(ProcessFit):
         tables = [pd.DataFrame(np.column_stack([1 - a, b]), table.rows, self._data.classes) for a, b in pairs]
         return Interval(*tables) if levels else tables[0]
 
-    def log_density(self, x: Any, y: Any) -> pd.Series:
-        """Return the log posterior predictive probability of each y given its x."""
+    def log_density(self, x: Any, y: Any = None) -> pd.Series:
+        """Return the log posterior predictive probability of each y given its x. Without `y`, `x` holds its column
+        too."""
         table = self._inputs(x)
-        signs = 2 * self._outcomes(y, table) - 1
+        signs = 2 * self._outcomes(x, y, table) - 1
         found = self._over(table.values, lambda block, law: Mixture(signs[block] * law.means, law.scales).chance())
         return pd.Series(np.log(found), table.rows, name="log_density")

@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 from scipy.special import digamma
 
 from npbayes.datasets.tables import take_column
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
-from npbayes.inference.protocol import Problem, refuse_surplus
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
+from npbayes.inference.protocol import Problem
 from npbayes.inference.serialization import registered
 from npbayes.models.grouped.membership import read_groups
 from npbayes.models.grouped.problem import GroupedProblem
 from npbayes.models.grouped.process import Hierarchical
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.base import Mixture
-from npbayes.priors.checks import check_finite
 
 _CUSTOMERS_ONE_BY_ONE = 300
 
@@ -66,10 +65,7 @@ class HDPMixture(Mixture):
         super().__post_init__()
         if callable(self.component):
             raise TypeError("HDPMixture needs a conjugate component; for any other, write a model with hdp_weights")
-        for name in ("concentration", "top_concentration"):
-            object.__setattr__(self, name, value := checked_hyperparameter(name, getattr(self, name), 0))
-            if isinstance(value, float):
-                check_finite(**{name: value}, positive=True)
+        self._check_positive("concentration", "top_concentration")
 
     def resolve(self, data: Any, groups: Any = None) -> Self:
         """Return a copy with the component and its defaults set from `data`, and an integer truncation."""
@@ -95,7 +91,7 @@ class HDPMixture(Mixture):
         return values["top_concentration"], 0.0, tables + rng.poisson(late)
 
     def _bind(self, data: Any = None, groups: Any = None, *extra: Any, **unknown: Any) -> Problem:
-        refuse_surplus(self, "a table and its groups", extra, unknown)
+        self._refuse_surplus("a table and its groups", extra, unknown)
         data, groups = take_column(data, groups, "groups")
         model, table = self._read(data)
         codes, names = read_groups(groups, table.rows)

@@ -46,8 +46,8 @@ class GroupedFit(MixtureFit):
         """Return each row's log posterior predictive density in its group."""
         return self._log_density(*self._in_groups(new, "new", groups))
 
-    def density(self, grid: Any, interval: float | None = None, groups: Any = None) -> pd.Series | pd.DataFrame:
-        """Return the posterior predictive density at each point of `grid`, with a pointwise band if asked."""
+    def density(self, grid: Any, interval: float | None = None, groups: Any = None) -> Any:
+        """Return the posterior predictive density at each point of `grid`, with an `interval` as for any mixture."""
         return self._density(*self._in_groups(grid, "grid", groups), interval)
 
     def sample(self, n: int, seed: int = 0, group: Any = None) -> pd.DataFrame | pd.Series:

@@ -12,20 +12,20 @@ from jax.core import Tracer
 from npbayes.datasets.sequences import Sequences, read_sequences
 from npbayes.datasets.tables import Table
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
-from npbayes.inference.protocol import Problem, refuse_surplus
-from npbayes.inference.serialization import Described, registered
+from npbayes.inference.protocol import Problem
+from npbayes.inference.serialization import registered
+from npbayes.inference.zoo import ZooModel
 from npbayes.models.hmm.problem import FIRST_LEVEL, HMMProblem
 from npbayes.models.mixture import reading
-from npbayes.priors.checks import check_finite
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions
-from npbayes.priors.sticks import check_truncation, stick_breaking
+from npbayes.priors.sticks import stick_breaking
 
 
 @registered("HDPHMM")
 @dataclass(frozen=True, eq=False, repr=False)
-class HDPHMM(Described):
+class HDPHMM(ZooModel):
     """A hidden Markov model that learns its number of states: the sticky hierarchical Dirichlet process HMM.
 
     ::
@@ -79,13 +79,11 @@ class HDPHMM(Described):
                 f"component must be a conjugate family such as Gaussian(), not {self.component!r}; for any other, "
                 "write a model with priors.sticky_transitions and priors.HiddenMarkovModel"
             )
-        if not (isinstance(self.truncation, str) and self.truncation == "auto"):
-            check_truncation(self.truncation)
-            object.__setattr__(self, "truncation", int(self.truncation))
-        for name in ("stickiness", "concentration", "top_concentration"):
-            object.__setattr__(self, name, value := checked_hyperparameter(name, getattr(self, name), 0))
-            if isinstance(value, float) and (name, value) != ("stickiness", 0):
-                check_finite(**{name: value}, positive=True)
+        self._check_truncation()
+        self._check_positive("concentration", "top_concentration")
+        self._set(stickiness=checked_hyperparameter("stickiness", self.stickiness, 0))
+        if self.stickiness != 0:
+            self._check_positive("stickiness")
 
     def resolve(self, data: Any, sequences: Any = None) -> Self:
         """Return a copy with the component and its defaults set from `data`, and an integer truncation."""
@@ -117,6 +115,6 @@ class HDPHMM(Described):
         return self, data.reshape(len(data), -1), len(data) if lengths is None else lengths
 
     def _bind(self, data: Any = None, sequences: Any = None, *extra: Any, **unknown: Any) -> Problem:
-        refuse_surplus(self, "a sequence or a list of them", extra, unknown)
+        self._refuse_surplus("a sequence or a list of them", extra, unknown)
         model, table, found = self._read(data, sequences)
         return HMMProblem(model, table, found.starts, found.names, automatic=self.truncation == "auto")

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from numpyro.infer import Predictive
 
 from npbayes.datasets.tables import Table
+from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.memory import check_request
 from npbayes.inference.protocol import Draws
-from npbayes.inference.result import Groups, check_request, draws_dataset
 from npbayes.inference.serialization import encode_index
 from npbayes.models.mixture.groups import atom_variables, common_groups, replicates_group
 

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from npbayes.datasets.tables import Table
-from npbayes.inference.memory import check_memory
-from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Ascent, Draws, Key, Sampler
-from npbayes.inference.result import STORAGE_BUDGET, Run
+from npbayes.inference.memory import STORAGE_BUDGET, check_memory
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
+from npbayes.inference.protocol import Ascent, Draws, Key, Problem, Sampler
+from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.models.hmm.groups import engine_groups
 from npbayes.models.hmm.report import sufficient_level
@@ -35,7 +35,7 @@ _BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
 
 
 @dataclass(frozen=True)
-class HMMProblem:
+class HMMProblem(Problem):
     """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`.
 
     The engines are imported when they are needed, since Numba loads slowly.
@@ -59,8 +59,7 @@ class HMMProblem:
             raise ValueError(f"data has {len(self.starts):,} steps, and the limit is {MOST_STEPS:,}; fit a part of it")
         if self.model.truncation > _CAPS["gibbs"]:
             raise ValueError(f"truncation is at most {_CAPS['gibbs']}; for more, use truncation='auto' with Gibbs")
-        if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
-            raise ValueError("HDPHMM takes neither a guide nor a batch_size; use SVI() without them")
+        refuse_guide_and_batches(engine, self.model)
         if isinstance(engine, Gibbs) and engine.collapsed:
             raise ValueError("HDPHMM draws whole paths, and has no collapsed sampler; use Gibbs()")
         refuse_far_rows(self.table, self.model.component._units())

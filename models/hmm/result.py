@@ -12,8 +12,10 @@ from scipy.special import logsumexp
 from npbayes.datasets.sequences import continued, read_sequences
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
-from npbayes.inference.intervals import Interval, labelled, spread_evenly, summarised
-from npbayes.inference.result import Fit, Groups, Run, central_interval, check_request, draws_dataset
+from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.intervals import Interval, central_interval, labelled, spread_evenly, summarised
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit, Run
 from npbayes.inference.serialization import coordinate, decode_index, registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.draws import HMMDraws
@@ -40,6 +42,8 @@ class HMMFit(Fit):
     switching. The unit of ``az.loo`` is a step given all the others. With several sequences, results for steps have the
     sequence as the first level of their index.
     """
+
+    _gibbs_mixes_better = True
 
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
@@ -146,10 +150,6 @@ class HMMFit(Fit):
 
         return plot(self, columns, slice(0, len(self._starts)) if sequence is None else self._part(sequence))
 
-    @property
-    def _raw(self) -> xr.Dataset:
-        return self._groups["raw"]
-
     @cached_property
     def _table(self) -> Table:
         return groups.table_of(self._groups)
@@ -227,11 +227,8 @@ class HMMFit(Fit):
         variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
         return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords)
 
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        return self._scalars | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
-
-    def _mixing_advice(self) -> str:
-        return "Use method='gibbs', or run longer." if self.method == "nuts" else super()._mixing_advice()
+    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+        return self._raw[list(self._scalars)]
 
     def _model_checks(self) -> Iterator[Check]:
         return report.checks(self)

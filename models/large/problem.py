@@ -96,7 +96,7 @@ class LargeProblem(MixtureProblem):
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         """So many rows leave little doubt about the parameters, and a draw of wide matrices is large."""
-        is_wide = super().default_length(Gibbs())[1] < 1000
+        is_wide = self._has_large_draws
         return (5, 25 if is_wide else 100) if isinstance(engine, SVI) else (100, 150 if is_wide else 500)
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:

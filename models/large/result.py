@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npbayes.inference.result import Groups, Run
+from npbayes.datasets.tables import Table
+from npbayes.inference.groups import Groups
+from npbayes.inference.result import Run
 from npbayes.inference.serialization import registered
 from npbayes.models.large.stream import Stream
 from npbayes.models.mixture.clustered import Loss
 from npbayes.models.mixture.clustering import Clustering, housed
 from npbayes.models.mixture.point_partition import point_partition
 from npbayes.models.mixture.result import MixtureFit
+
+_ONLY_A_PART = "this fit holds only a part of its rows; score held-out rows with log_density()"
 
 
 @registered("PartialFit")
@@ -60,10 +64,13 @@ class PartialFit(MixtureFit):
         labels, anchored = self._raw["label"].values, self._raw["anchor_label"].values
         return Clustering(self._predictive, assignments, self._raw["tracked_row"].values, labels, anchored)
 
+    def _whole_table(self) -> Table:
+        raise ValueError(_ONLY_A_PART)
+
     def _log_likelihood_bytes(self) -> float:
         return np.inf
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name == "log_likelihood":
-            raise ValueError("this fit holds only a part of its rows; score held-out rows with log_density()")
+            raise ValueError(_ONLY_A_PART)
         return super()._make_groups(name, seed)

@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from npbayes.datasets.matrices import Matrix, read_matrix
-from npbayes.inference.hyperparameters import Hyperparameters, checked_hyperparameter
-from npbayes.inference.protocol import refuse_surplus
-from npbayes.inference.serialization import Described
+from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.inference.zoo import ZooModel
 from npbayes.priors.checks import check_finite, check_numbers
-from npbayes.priors.sticks import check_truncation
 
 FIRST_LEVEL = 20
 LEAST_NOISE = 1e-4
@@ -34,7 +32,7 @@ class Product(NamedTuple):
     offset: Any = 0.0
 
 
-class MatrixModel(Described):
+class MatrixModel(ZooModel):
     """A subclass is a dataclass with the fields `scale` and `truncation`, and its hyperparameters."""
 
     _hyperparameter_names: ClassVar[tuple[str, ...]]
@@ -67,23 +65,17 @@ class MatrixModel(Described):
                 numpyro.sample("x", law.mask(~jnp.isnan(whole := matrix.dense())), obs=np.nan_to_num(whole))
 
     def __post_init__(self) -> None:
-        for name in self._hyperparameter_names:
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, value := checked_hyperparameter(name, value, 0))
-            if isinstance(value, float):
-                check_finite(**{name: value}, positive=True)
+        self._check_positive(*(name for name in self._hyperparameter_names if getattr(self, name) is not None))
         if self.scale is not None:
             check_finite(scale=self.scale, positive=True)
-        if not (isinstance(self.truncation, str) and self.truncation == "auto"):
-            check_truncation(self.truncation)
-            object.__setattr__(self, "truncation", int(self.truncation))
+        self._check_truncation()
 
     def resolve(self, data: Any) -> Self:
         """Return a copy with the defaults that follow the data, and an integer truncation."""
         return self._resolved(read_matrix(data, takes_sparse=self._takes_sparse))
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> Any:
-        refuse_surplus(self, "one matrix", extra, unknown)
+        self._refuse_surplus("one matrix", extra, unknown)
         matrix = read_matrix(data, takes_sparse=self._takes_sparse)
         return self._problem(self._resolved(matrix), matrix, self.truncation == "auto")
 

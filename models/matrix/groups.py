@@ -7,9 +7,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from npbayes.datasets.matrices import Matrix
+from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.protocol import Draws
-from npbayes.inference.result import Groups, draws_dataset
 from npbayes.inference.serialization import coordinate, decode_index, encode_index
 from npbayes.models.matrix.keeping import KEPT, SHARED
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from npbayes.datasets.matrices import Matrix
-from npbayes.inference.memory import check_memory
-from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
-from npbayes.inference.result import STORAGE_BUDGET, Groups
+from npbayes.inference.groups import Groups
+from npbayes.inference.memory import STORAGE_BUDGET, check_memory
+from npbayes.inference.options import NUTS, Engine, Gibbs, Schedule, refuse_guide_and_batches
+from npbayes.inference.protocol import Draws, Problem, Sampler
 from npbayes.inference.serialization import encode
 from npbayes.models.matrix.groups import engine_groups
 from npbayes.models.matrix.keeping import Keeping
@@ -25,7 +25,7 @@ _BYTES_OF_A_CELL = 48  # with its place, its standardised copy and its coordinat
 
 
 @dataclass(frozen=True)
-class MatrixProblem:
+class MatrixProblem(Problem):
     """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`."""
 
     model: Any
@@ -44,8 +44,7 @@ class MatrixProblem:
         name, num_cells = type(self.model).__name__, len(self.matrix.values)
         if self.model.truncation > MOST_COMPONENTS:
             raise ValueError(f"truncation is at most {MOST_COMPONENTS}, not {self.model.truncation:,}")
-        if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
-            raise ValueError(f"{name} takes neither a guide nor a batch_size; use SVI() without them")
+        refuse_guide_and_batches(engine, self.model)
         if isinstance(engine, Gibbs) and engine.collapsed:
             raise ValueError(f"{name} has no collapsed sampler; leave collapsed out")
         if isinstance(engine, NUTS) and num_cells > MOST_CELLS_FOR_NUTS:

@@ -1,7 +1,7 @@
 """What every fitted matrix model offers."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +16,10 @@ from npbayes.datasets.matrices import Matrix
 from npbayes.datasets.tables import read_like
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
+from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.intervals import blocks, labelled, summarised
-from npbayes.inference.result import Fit, Groups, SeparableData, check_request, draws_dataset
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit, SeparableData
 from npbayes.models.matrix.definition import LEAST_NOISE
 from npbayes.models.matrix.groups import kept_group, matrix_of
 from npbayes.priors.checks import check_count
@@ -28,6 +30,8 @@ _MOST_UNEVEN = 10.0
 
 class MatrixFit(Fit):
     """A fitted model of a matrix. Methods that take an `interval` then return the triple (mean, lower, upper)."""
+
+    _gibbs_mixes_better = True
 
     def reconstruct(self, interval: float | None = None, *, cells: Any = None) -> Any:
         """Return the posterior mean of the matrix without its noise, in the data's shape and units.
@@ -65,12 +69,12 @@ class MatrixFit(Fit):
         """Draw `n` independent new rows from the posterior predictive."""
         check_count("n", n, 0)
         check_request(f"{n:,} rows", 16.0 * n * self._matrix.shape[1], "ask for fewer at a time")
-        rng, right = np.random.default_rng(seed), self._kept("right")
+        rng, right = np.random.default_rng(seed), self._pooled("right")
         which, rows = rng.integers(len(right), size=n), rng.normal(size=(n, right.shape[-1]))
         for draw in np.unique(which):
             chosen = which == draw
             signal = self._new_left(rng, draw, int(chosen.sum())) @ right[draw]
-            rows[chosen] = self._kept("offset")[draw] + signal + self._kept("noise")[draw] * rows[chosen]
+            rows[chosen] = self._pooled("offset")[draw] + signal + self._pooled("noise")[draw] * rows[chosen]
         return pd.DataFrame(self._centre + self._scale * rows, columns=self._matrix.columns)
 
     @abstractmethod
@@ -87,11 +91,11 @@ class MatrixFit(Fit):
 
     @property
     def _is_tall(self) -> bool:
-        return "left" not in self._groups["raw"]
+        return "left" not in self._raw
 
     def _left_at(self, rows: NDArray[Any]) -> NDArray[Any]:
         if not self._is_tall:
-            return self._kept("left")[..., rows]
+            return self._pooled("left")[..., rows]
         return self._drawn_left(np.random.default_rng([self._run.seed, *rows[:1]]), rows)
 
     def _mean_of_rows(self, rows: NDArray[Any]) -> NDArray[np.float64]:
@@ -122,10 +126,6 @@ class MatrixFit(Fit):
     @property
     def _scale(self) -> NDArray[np.float64]:
         return np.broadcast_to(np.asarray(self.model.scale, float), self._matrix.shape[1])
-
-    def _kept(self, name: str) -> NDArray[Any]:
-        values = self._groups["raw"][name].values
-        return values.reshape(-1, *values.shape[2:])
 
     def _read(self, new: Any, argument: str) -> tuple[NDArray[np.float64], pd.Index]:
         table = read_like(new, self._matrix, argument, gaps=True)
@@ -162,17 +162,17 @@ class MatrixFit(Fit):
     def _signal_at(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
         """Return standardised draws of these cells. A matrix product is faster unless they are very scattered."""
         (rows, by_row), (columns, by_column) = (np.unique(side, return_inverse=True) for side in (rows, columns))
-        left, right = self._left_at(rows).astype(self._kept("right").dtype), self._kept("right")[..., columns]
+        left, right = self._left_at(rows).astype(self._pooled("right").dtype), self._pooled("right")[..., columns]
         if len(rows) * len(columns) < 20 * len(by_row):
             products = (left.swapaxes(1, 2) @ right)[:, by_row, by_column]
         else:
             products = np.einsum("skc,skc->sc", left[..., by_row], right[..., by_column])
-        return np.asarray(products + self._kept("offset")[:, columns[by_column]])
+        return np.asarray(products + self._pooled("offset")[:, columns[by_column]])
 
     def _summary_at(self, rows: Any, columns: Any, interval: float | None, noisy: bool) -> list[NDArray[Any]]:
         if self._is_tall and interval is None:
             return [self._mean_of_cells(rows, columns)]
-        rng, noise = np.random.default_rng(self._run.seed), self._kept("noise")
+        rng, noise = np.random.default_rng(self._run.seed), self._pooled("noise")
 
         def draws_of(block: slice) -> NDArray[Any]:
             signal = self._signal_at(rows[block], columns[block])
@@ -186,16 +186,9 @@ class MatrixFit(Fit):
         arrays = [self._centre[columns] + self._scale[columns] * array for array in arrays]
         return [self._mean_of_cells(rows, columns), *arrays[1:]] if self._is_tall else arrays
 
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        traces = {str(name): draws.values for name, draws in self._posterior.items()}
-        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
-
-    def _mixing_advice(self) -> str:
-        return "Use method='gibbs', or run longer." if self.method == "nuts" else super()._mixing_advice()
-
     def _model_checks(self) -> Iterator[Check]:
-        matrix, noise = self._matrix, self._kept("noise")
-        if not (np.isfinite(noise).all() and np.isfinite(self._kept("right")).all()):
+        matrix, noise = self._matrix, self._pooled("noise")
+        if not (np.isfinite(noise).all() and np.isfinite(self._pooled("right")).all()):
             yield Check("draws", "failure", "some are not finite. Check the priors, or turn on JAX's 64 bits.")
         if np.ndim(self.model.scale):
             return
@@ -241,12 +234,12 @@ class MatrixFit(Fit):
         return SeparableData((pd.DataFrame(matrix.dense(), matrix.rows, matrix.columns),))
 
     def _log_likelihood_bytes(self) -> float:
-        return 4.0 * len(self._kept("noise")) * len(self._matrix.values)
+        return 4.0 * len(self._pooled("noise")) * len(self._matrix.values)
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name == "prior":
             return self._prior_groups(seed)
-        matrix, noise, rng = self._matrix, self._kept("noise"), np.random.default_rng(seed)
+        matrix, noise, rng = self._matrix, self._pooled("noise"), np.random.default_rng(seed)
         check_request(f"the {name} group", 4.0 * len(noise) * len(matrix.values), "use log_density() or sample(n)")
         values = np.empty((len(noise), len(matrix.values)), np.float32 if name == "log_likelihood" else float)
         for rows in blocks(matrix.shape[0], 10 * len(noise) * -(-len(matrix.values) // matrix.shape[0])):
@@ -262,7 +255,7 @@ class MatrixFit(Fit):
                 )
             else:
                 values[:, block] = rng.normal(means, spreads)
-        return {name: kept_group(self._groups["raw"], values, "cell", np.arange(len(matrix.values)))}
+        return {name: kept_group(self._raw, values, "cell", np.arange(len(matrix.values)))}
 
     def _prior_groups(self, seed: int) -> dict[str, xr.Dataset]:
         matrix, learned = self._matrix, sorted(self.model._hyperparameters.priors)

@@ -14,18 +14,17 @@ from numpy.typing import NDArray
 from npbayes.datasets.batches import batches_of
 from npbayes.datasets.tables import Table, read_table
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.inference.protocol import Problem, refuse_surplus
-from npbayes.inference.serialization import Described
+from npbayes.inference.protocol import Problem
+from npbayes.inference.zoo import ZooModel
 from npbayes.models.large.problem import LargeProblem, ScalableProblem
 from npbayes.models.mixture import coded, reading
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.processes import Sticks
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
-from npbayes.priors.sticks import check_truncation
 
 
-class Mixture(Described):
+class Mixture(ZooModel):
     """A subclass is a dataclass with a `component`, a `truncation` and its hyperparameters."""
 
     _has_labelled_sticks: ClassVar[bool] = True
@@ -46,9 +45,7 @@ class Mixture(Described):
         is_code = callable(self.component) and not isinstance(self.component, type)
         if not (self.component is None or isinstance(self.component, Component) or is_code):
             raise TypeError(f"component must be a family such as Gaussian(), or a function, not {self.component!r}")
-        if "truncation" in vars(self) and not (isinstance(self.truncation, str) and self.truncation == "auto"):
-            check_truncation(self.truncation)
-            object.__setattr__(self, "truncation", int(self.truncation))
+        self._check_truncation()
 
     def resolve(self, data: Any) -> Self:
         """Return a copy with the component and its defaults set from `data`, and an integer truncation."""
@@ -105,7 +102,7 @@ class Mixture(Described):
             numpyro.sample("x", law, obs=values)
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> Problem:
-        refuse_surplus(self, "one table of data", extra, unknown)
+        self._refuse_surplus("one table of data", extra, unknown)
         if (batches := batches_of(data)) and not callable(self.component):
             return LargeProblem.reading(self, batches)
         model, table = self._read(data)

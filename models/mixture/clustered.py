@@ -10,8 +10,10 @@ import xarray as xr
 
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
+from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.intervals import Interval, spread_evenly
-from npbayes.inference.result import Fit, Groups, Run, SeparableData, check_request, draws_dataset
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit, Run, SeparableData
 from npbayes.inference.serialization import coordinate
 from npbayes.models.mixture import checks, groups, partition_spread, prior, reading, report
 from npbayes.models.mixture.clustering import Clustering, similarity
@@ -36,6 +38,8 @@ _DRAWS_AFTER_MANY_ROWS = 20
 
 
 class ClusteredFit(Fit):
+    _gibbs_mixes_better = True
+
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
         self.model = reading.as_fitted(model, self._table)
@@ -188,8 +192,6 @@ class ClusteredFit(Fit):
         return SeparableData((self._labelled(table.values, table.rows),))
 
     def _whole_table(self) -> Table:
-        if "streamed" in self._raw.attrs:  # whether true or not, it marks a fit to batches or across processes
-            raise ValueError("this fit holds only a part of its rows; score held-out rows with log_density()")
         return self._table
 
     def _sample(self, n: int, seed: int, group: int | None) -> Any:
@@ -241,14 +243,6 @@ class ClusteredFit(Fit):
     def _parameter_labels(self) -> dict[str, list[Any]]:
         return parameter_labels(self._units, self._table.columns)
 
-    @property
-    def _raw(self) -> xr.Dataset:
-        return self._groups["raw"]
-
-    def _pooled(self, name: str) -> np.ndarray:
-        values = self._raw[name].values
-        return values.reshape(-1, *values.shape[2:])
-
     @cached_property
     def _table(self) -> Table:
         return groups.table_of(self._groups)
@@ -292,12 +286,8 @@ class ClusteredFit(Fit):
     def _has_random_count(self) -> bool:
         return not isinstance(getattr(self.model, "num_components", 0), int)
 
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        traces = {name: self._raw[name].values for name in self._scalars}
-        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
-
-    def _mixing_advice(self) -> str:
-        return "Use method='gibbs', or run longer." if self.method == "nuts" else super()._mixing_advice()
+    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+        return self._raw[self._scalars]
 
     def _model_checks(self) -> Iterator[Check]:
         left_out = self._groups["sample_stats"]["left_out"].values

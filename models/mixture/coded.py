@@ -18,8 +18,9 @@ from npbayes.datasets.tables import Table
 from npbayes.inference.generic import GenericProblem
 from npbayes.inference.generic.groups import make_groups
 from npbayes.inference.generic.result import GenericFit
+from npbayes.inference.memory import check_request
 from npbayes.inference.protocol import Draws
-from npbayes.inference.result import Run, check_request
+from npbayes.inference.result import Run
 from npbayes.inference.serialization import coordinate, decode_index, encode_index, registered
 from npbayes.models.mixture.clustering import similarity
 from npbayes.models.mixture.point_partition import Labels, point_partition
@@ -80,7 +81,7 @@ class CodedMixtureFit(GenericFit):
 
     def labels(self) -> pd.Series:
         """Return each row's cluster, numbered from the largest: the partition of least variation of information."""
-        return pd.Series(point_partition(self._pooled), self._rows, name="cluster")
+        return pd.Series(point_partition(self._assignments), self._rows, name="cluster")
 
     def assignments(self) -> xr.DataArray:
         """Return every draw's components, with dimensions (chain, draw, row)."""
@@ -89,12 +90,12 @@ class CodedMixtureFit(GenericFit):
     def similarity(self) -> pd.DataFrame:
         """Return the posterior probability that each pair of rows shares a cluster."""
         check_request("the similarity matrix", 12.0 * len(self._rows) ** 2, "use labels()")
-        return pd.DataFrame(similarity(self._pooled), self._rows, self._rows)
+        return pd.DataFrame(similarity(self._assignments), self._rows, self._rows)
 
     @cached_property
     def _rows(self) -> pd.Index:
         return decode_index(self._groups["observed_data"].attrs["rows"])
 
     @property
-    def _pooled(self) -> Labels:
+    def _assignments(self) -> Labels:
         return np.reshape(self.draws("z").values, (-1, len(self._rows)))

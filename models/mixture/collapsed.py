@@ -19,6 +19,7 @@ from npbayes.models.mixture.split_merge import Partition
 from npbayes.models.mixture.target import Target, is_by_cluster, scattered_start, slots_for, trimmed
 from npbayes.priors.compiling import quick_jit
 from npbayes.priors.components.units import Units
+from npbayes.priors.logspace import new_key
 
 SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 # In many dimensions each piece of a cluster fits its own rows so well that exact moves never join the pieces.
@@ -78,7 +79,7 @@ class CollapsedGibbs(Sampler):
         labels = scattered_start(rng, self._target.features(), int(rng.integers(1 + most // 3, most + 1)))
         state = self.state_at(key, labels, self._target.hyperparameters.start(rng))
         for plan in _SETTLING:
-            state = self._move(rng.integers(2**32, size=2, dtype=np.uint32), state, np.array(plan, np.int64))
+            state = self._move(new_key(rng), state, np.array(plan, np.int64))
         return state
 
     def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any], filled: Any = None) -> State:

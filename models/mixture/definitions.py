@@ -18,9 +18,8 @@ class StickBreakingMixture(Mixture):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, value in checked_pitman_yor(self.concentration, getattr(self, "discount", 0.0)).items():
-            if hasattr(self, name):
-                object.__setattr__(self, name, value)
+        checked = checked_pitman_yor(self.concentration, getattr(self, "discount", 0.0))
+        self._set(**{name: value for name, value in checked.items() if hasattr(self, name)})
 
     @property
     def _hyperparameters(self) -> Hyperparameters:

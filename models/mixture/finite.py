@@ -26,7 +26,7 @@ class _DirichletMixture(Mixture):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "concentration", checked_pitman_yor(self.concentration, 0.0)["concentration"])
+        self._set(concentration=checked_pitman_yor(self.concentration, 0.0)["concentration"])
         if self.truncation != "auto" and self.truncation > MOST_COMPONENTS:
             raise ValueError(f"a finite mixture has at most {MOST_COMPONENTS:,} components, not {self.truncation:,}")
 
@@ -75,7 +75,7 @@ class FiniteMixture(_DirichletMixture):
 
     def __post_init__(self) -> None:
         check_count("num_components", self.num_components, 1)
-        object.__setattr__(self, "num_components", int(self.num_components))
+        self._set(num_components=int(self.num_components))
         super().__post_init__()
 
     @property

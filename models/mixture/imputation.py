@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.inference.result import central_interval
+from npbayes.inference.intervals import central_interval
 from npbayes.models.mixture.point_partition import Labels
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.priors.components.units import Floats

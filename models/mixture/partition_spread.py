@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from npbayes.inference.result import central_interval
+from npbayes.inference.intervals import central_interval
 from npbayes.models.mixture.point_partition import Labels, by_size, distances, overlaps
 
 

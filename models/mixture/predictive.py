@@ -11,8 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
-from npbayes.inference.intervals import blocks
-from npbayes.inference.result import central_interval
+from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.priors.compiling import quick_jit

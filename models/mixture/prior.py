@@ -4,13 +4,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro
 from numpy.typing import NDArray
-from numpyro import handlers
 from numpyro.infer import Predictive
 
 from npbayes.datasets.tables import Table
-from npbayes.inference.result import Groups, check_request, draws_dataset
+from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.memory import check_request
 from npbayes.models.mixture.groups import replicates_group
 
 _NUM_DRAWS = 500
@@ -32,9 +31,7 @@ def prior_groups(model: Any, table: Table, seed: int, **arguments: Any) -> Group
 def prior_counts(model: Any, sizes: Any, most: int, *, infinite: bool, num_draws: int = 40_000) -> NDArray[np.int64]:
     """Draw the prior number of clusters, stick by stick, for groups of these `sizes`. It stops past `most`."""
     rng = np.random.default_rng(0)
-    with handlers.seed(rng_seed=0), numpyro.plate("draw", num_draws):
-        values = model._hyperparameters.sample()
-    values = {name: np.broadcast_to(np.asarray(value, float), num_draws) for name, value in values.items()}
+    values = model._hyperparameters.prior_draws(0, num_draws)
     concentration, discount, num_rows = (model._with(truncation="auto") if infinite else model)._prior_restaurants(
         rng, values, sizes
     )

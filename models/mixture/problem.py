@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.datasets.tables import Table
-from npbayes.inference.memory import check_memory
+from npbayes.inference.groups import Groups
+from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Key, Sampler
-from npbayes.inference.result import STORAGE_BUDGET, Groups, Run
+from npbayes.inference.protocol import Draws, Key, Problem, Sampler
+from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.models.mixture import checks
 from npbayes.models.mixture import truncation as levels
@@ -36,11 +37,12 @@ if TYPE_CHECKING:
 MOST_ROWS_FOR_COLLAPSED = 5_000
 _PILOT_ROWS = 1_000
 _USUAL_SLOTS = 16
+_WIDEST_SMALL_MATRIX = 60
 _BYTES_FOR_A_ROW_AND_SLOT = 32  # four float32 arrays in each of two chains
 
 
 @dataclass(frozen=True)
-class MixtureProblem:
+class MixtureProblem(Problem):
     """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`."""
 
     model: Any
@@ -85,9 +87,7 @@ class MixtureProblem:
     def default_length(self, engine: Engine) -> tuple[int, int]:
         if isinstance(engine, SVI):
             return 10, 250
-        parts = [part.units for part in gaussian_parts(self._units)]
-        wide = any(part.structure in ("full", "tied") and part.dimension > 60 for part in parts)  # draws are large
-        return 500 if isinstance(engine, NUTS) else 250, 250 if wide else 1000
+        return 500 if isinstance(engine, NUTS) else 250, 250 if self._has_large_draws else 1000
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
         num_sweeps, num_rows, kept = options.sweeps_per_draw, len(self._x), self._num_tracked(schedule)
@@ -134,6 +134,11 @@ class MixtureProblem:
     @property
     def _num_rows(self) -> int:
         return len(self.table.values)
+
+    @property
+    def _has_large_draws(self) -> bool:
+        parts = [part.units for part in gaussian_parts(self._units)]
+        return any(part.structure in ("full", "tied") and part.dimension > _WIDEST_SMALL_MATRIX for part in parts)
 
     def _has_gaussian_gaps(self) -> bool:
         return bool(np.isnan(self.table.values.min(0)[gaussian_places(self._units)]).any())
@@ -196,10 +201,11 @@ class MixtureProblem:
     def _why_not_collapsed(self) -> str | None:
         if self._has_ordered_slots:
             return "is for the infinite process, so it needs truncation='auto'"
-        if not self._suits_the_loop():
+        if not self._suits_the_loop:
             return "takes one Gaussian, and families whose posterior is a gamma, a beta or a Dirichlet"
         return None
 
+    @cached_property
     def _suits_the_loop(self) -> bool:
         from npbayes.models.mixture.collapsed_rows import can_collapse  # Numba loads slowly
 
@@ -215,7 +221,7 @@ class MixtureProblem:
         """Return labels in order of size for the first rows, and the hyperparameters, from a short Gibbs run."""
         rng = np.random.default_rng(key)
         sampler: Any
-        if self._suits_the_loop():
+        if self._suits_the_loop:
             sampler, num_steps = self._collapsed(_PILOT_ROWS, 10, _PILOT_ROWS), 3
             state = sampler.init(key)
         else:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from npbayes.datasets.tables import Table
+from npbayes.inference.intervals import Interval
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.reading import read_new
@@ -38,7 +39,7 @@ class MixtureFit(ClusteredFit):
         """Return each row's log posterior predictive density, averaged over the draws and allowing a new cluster."""
         return self._log_density(*self._new(new, "new"))
 
-    def density(self, grid: Any, interval: float | None = None) -> pd.Series | pd.DataFrame:
+    def density(self, grid: Any, interval: float | None = None) -> Any:
         """Return the posterior predictive density at each point of `grid`, indexed by the points if they are 1-D.
 
         Parameters
@@ -46,7 +47,7 @@ class MixtureFit(ClusteredFit):
         grid
             Points, in the form of the data. Fill a column with NaN to integrate it out.
         interval
-            A probability such as 0.9, to get the columns ``density``, ``lower`` and ``upper`` of a pointwise band.
+            A probability such as 0.9, to get the triple (mean, lower, upper) of a pointwise band.
         """
         return self._density(*self._new(grid, "grid"), interval)
 
@@ -90,9 +91,9 @@ class MixtureFit(ClusteredFit):
             self._predictive.thinned(self._scoring_draws).log_density(values), table.rows, name="log_density"
         )
 
-    def _density(self, table: Table, values: Floats, interval: float | None) -> pd.Series | pd.DataFrame:
+    def _density(self, table: Table, values: Floats, interval: float | None) -> Any:
         is_line = len(table.columns) == 1 and not self._labelled_places
         index = pd.Index(table.values[:, 0], name=table.columns[0]) if is_line else table.rows
         if interval is None:
             return pd.Series(np.exp(self._log_density(table, values).to_numpy()), index, name="density")
-        return pd.DataFrame(self._predictive.band(values, interval), index, ["density", "lower", "upper"])
+        return Interval(*(pd.Series(v, index, name="density") for v in self._predictive.band(values, interval).T))

@@ -8,13 +8,13 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
-from npbayes.inference.protocol import refuse_surplus
-from npbayes.inference.serialization import Described, registered
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
+from npbayes.inference.serialization import registered
+from npbayes.inference.zoo import ZooModel
 from npbayes.models.polya import reading
 from npbayes.models.polya.conjugate import Evidence, log_marginal_likelihood
 from npbayes.models.polya.problem import PolyaProblem
-from npbayes.priors.checks import check_finite, check_numbers
+from npbayes.priors.checks import check_numbers
 from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import cell_of, check_base, check_depth, ends_of, polya_tree
 
@@ -23,7 +23,7 @@ _AUTOMATIC_DEPTHS = (8, 10)
 
 @registered("PolyaTree")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PolyaTree(Described):
+class PolyaTree(ZooModel):
     """The density of one variable, as random departures from a base distribution at every scale.
 
     The base's quantiles cut the line into 2^depth cells, which a binary tree of splits gathers::
@@ -79,15 +79,14 @@ class PolyaTree(Described):
             numpyro.sample("x", law)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "precision", checked_hyperparameter("precision", self.precision, 0))
-        check_finite(**self._hyperparameters.fixed, positive=True)
+        self._check_positive("precision")
         if self.base is not None:
             check_base(self.base)
         if self.bounds is not None:
-            object.__setattr__(self, "bounds", self._checked_bounds())
+            self._set(bounds=self._checked_bounds())
         if self.depth != "auto":
             check_depth(self.depth)
-            object.__setattr__(self, "depth", int(self.depth))
+            self._set(depth=int(self.depth))
         if not isinstance(self.shifted, bool):
             raise TypeError(f"shifted must be True or False, not {self.shifted!r}")
         if self.resolution != "auto":
@@ -183,6 +182,6 @@ class PolyaTree(Described):
         return log_marginal_likelihood(self._evidence(x), self._hyperparameters)
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> PolyaProblem:
-        refuse_surplus(self, "one column of numbers", extra, unknown)
+        self._refuse_surplus("one column of numbers", extra, unknown)
         model, values = self.resolve(data), reading.read_values(data, "data")
         return PolyaProblem(model, values, model._unrounded(values))

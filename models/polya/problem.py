@@ -8,52 +8,30 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.inference.groups import draws_dataset
 from npbayes.inference.intervals import blocks
-from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.options import Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
-from npbayes.inference.result import Run, draws_dataset
+from npbayes.inference.result import Run
+from npbayes.inference.scalars import ScalarProblem, SliceGibbs, Target
 from npbayes.inference.serialization import coordinate, encode, encode_index
 from npbayes.models.polya.conjugate import Trees, draw_shifts, levels_at
 from npbayes.models.polya.reading import quantiles
 from npbayes.models.polya.result import PolyaFit
-from npbayes.models.species.engines import NormalAscent, SliceGibbs, SpeciesNUTS, Target
 from npbayes.priors.components.units import Floats
 
 
-class _PrecisionGibbs(SliceGibbs):
-    algorithm = "Slice sampling of the precision, then exact draws of the shift and the tree"
-
-
 @dataclass(frozen=True)
-class PolyaProblem:
-    model: Any
+class PolyaProblem(ScalarProblem):
     values: pd.Series
     unrounded: Floats
-
-    def choose_method(self) -> tuple[str, str]:
-        return "gibbs", "it is exact, and needs no tuning"
-
-    def prepare(self, engine: Engine) -> "PolyaProblem":
-        if not (isinstance(engine, Gibbs) or self.model._hyperparameters.priors):
-            raise ValueError(f"with the precision fixed, {engine.name} has nothing to learn; use method='gibbs'")
-        if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
-            raise ValueError("PolyaTree takes neither a guide nor a batch_size; use SVI() without them")
-        return self
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": (20, 500), "nuts": (300, 750), "svi": (0, 500)}[engine.name]
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
-        return _PrecisionGibbs(self._target, options.sweeps_per_draw or 1)
-
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
-        return SpeciesNUTS(self._target, options, schedule.num_warmup)
-
-    def svi(self, options: SVI) -> NormalAscent:
-        return NormalAscent(self._target)
-
-    def enlarged(self, draws: Draws) -> None:
-        return None
+        algorithm = "Slice sampling of the precision, then exact draws of the shift and the tree"
+        return SliceGibbs(self._target, options.sweeps_per_draw or 1, algorithm)
 
     def result(self, draws: Draws, run: Run) -> PolyaFit:
         statistics, rng = dict(draws), np.random.default_rng(run.seed)

@@ -1,19 +1,19 @@
 """What a fitted Pólya tree offers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import numpyro
 import pandas as pd
-from numpyro import handlers
 
 from npbayes.datasets.tables import aligned
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
+from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.intervals import Interval, blocks, spread_evenly, summarised
-from npbayes.inference.result import Fit, Groups, SeparableData, check_request, draws_dataset
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit, SeparableData
 from npbayes.inference.serialization import decode_index, registered
 from npbayes.models.polya.conjugate import Trees, levels_at
 from npbayes.models.polya.reading import locate, quantiles, read_values
@@ -41,7 +41,7 @@ class PolyaFit(Fit):
     """
 
     def density(self, grid: Any, interval: float | None = None) -> Any:
-        """Return the posterior mean density at each point of `grid`.
+        """Return the posterior mean density at each point of `grid`, indexed by the points.
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper), a credible band that holds point by point.
         """
@@ -88,7 +88,7 @@ class PolyaFit(Fit):
         found = [of(self._mean_masses[None], slice(None))[0]]
         if interval is not None:
             found += summarised(lambda at: of(self._random_masses, at), len(points), _MOST_BAND_DRAWS, interval)[1:]
-        series = [pd.Series(values, points.index, name=name) for values in found]
+        series = [pd.Series(values, pd.Index(points), name=name) for values in found]
         return series[0] if interval is None else Interval(*series)
 
     @cached_property
@@ -121,10 +121,6 @@ class PolyaFit(Fit):
         draws = np.resize(spread_evenly(len(self._trees.shifts), _MOST_BAND_DRAWS), _MOST_BAND_DRAWS)
         rng = np.random.default_rng([self._run.seed, 1])
         return np.concatenate([trees.draw_masses(rng) for trees in self._in_blocks(self._trees.subset(draws))])
-
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        traces = {str(name): draws.values for name, draws in self._posterior.items()}
-        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
 
     def _model_checks(self) -> Iterator[Check]:
         counts, rows = self._trees.cell_counts, len(self._values)
@@ -165,8 +161,7 @@ class PolyaFit(Fit):
             return {name: self._by_row(np.concatenate(parts) + log_base + self.model.depth * np.log(2), shape)}
         if name == "posterior_predictive":
             return {name: self._by_row(self._simulate(rng, self._trees)[:, 1:], shape)}
-        with handlers.seed(rng_seed=seed), numpyro.plate("draw", _NUM_PRIOR_DRAWS):
-            precisions = np.full(_NUM_PRIOR_DRAWS, self.model._hyperparameters.sample()["precision"], float)
+        precisions = self.model._hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)["precision"]
         empty = np.zeros_like(self._trees.cell_counts)
         shifts = rng.integers(len(empty) if self.model.shifted else 1, size=_NUM_PRIOR_DRAWS)
         drawn = self._simulate(rng, Trees(empty, precisions, shifts))

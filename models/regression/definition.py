@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from npbayes.datasets.tables import Table
-from npbayes.inference.protocol import Draws, Problem, refuse_surplus
+from npbayes.inference.protocol import Draws, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.definitions import StickBreakingMixture
@@ -62,7 +62,7 @@ class DPRegression(StickBreakingMixture):
         return model, table
 
     def _bind(self, x: Any = None, y: Any = None, *extra: Any, **unknown: Any) -> Problem:  # type: ignore[override]
-        refuse_surplus(self, "x and y", extra, unknown)
+        self._refuse_surplus("x and y", extra, unknown)
         return _RegressionProblem(*self._read(joined(x, y)), automatic=self.truncation == "auto")
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from npbayes.datasets.tables import Table, aligned, by_position, read_frame, read_table
-from npbayes.inference.intervals import Interval, spread_evenly
-from npbayes.inference.result import SeparableData, central_interval
+from npbayes.datasets.tables import Table, aligned, by_position, outcome_of, read_frame, read_table
+from npbayes.inference.intervals import Interval, central_interval, spread_evenly
+from npbayes.inference.result import SeparableData
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.reading import read_aligned
@@ -98,7 +98,7 @@ class RegressionFit(ClusteredFit):
 
     def log_density(self, x: Any, y: Any = None) -> pd.Series:
         """Return the log posterior predictive density of each y given its x. Without `y`, `x` holds its column too."""
-        table = self._inputs(x, self._outcome_in(x) if y is None else y)
+        table = self._inputs(x, outcome_of(x, y, self._table.columns[-1]))
         given = np.column_stack([table.values[:, :-1], np.full(len(table.rows), np.nan)])
         found = self._predictive.log_density(table.values) - self._predictive.log_density(given)
         return pd.Series(found, table.rows, name="log_density")
@@ -132,12 +132,6 @@ class RegressionFit(ClusteredFit):
     def _separable_data(self) -> SeparableData:
         (table,) = super()._separable_data().arguments
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
-
-    def _outcome_in(self, data: Any) -> pd.Series:
-        frame, name = read_frame(data, "x")[0], self._table.columns[-1]
-        if name not in frame.columns:
-            raise TypeError(f"give y, or a table that holds the column {name!r}")
-        return frame[name]
 
     def _inputs(self, x: Any, y: Any = None) -> Table:
         columns = self._table.columns

@@ -19,7 +19,7 @@ from scipy.special import logsumexp, softmax
 
 from npbayes.inference.chains import num_cores
 from npbayes.inference.diagnostics import DiagnosticWarning
-from npbayes.inference.result import check_request
+from npbayes.inference.memory import check_request
 from npbayes.models.mixture import collapsed_loop as loop
 from npbayes.models.mixture.collapsed import SWEEP, draw_shared
 from npbayes.models.mixture.collapsed_rows import LoopRows, loop_rows

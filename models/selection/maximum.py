@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.target import scattered_start
-from npbayes.priors.components.local_scale import _resolution
+from npbayes.priors.components.local_scale import resolutions
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.whitening import Whitening
 
@@ -65,7 +65,7 @@ def maximise(problem: MixtureProblem, count: int) -> Maximum:
 def variance_floors(values: NDArray[Any]) -> NDArray[np.float64]:
     """Without a floor, a component on one value has unbounded likelihood. Rounded values get their rounding error."""
     varies, floors = np.fmax.reduce(values) > np.fmin.reduce(values), np.zeros(values.shape[1])
-    floors[varies] = np.maximum(FLOOR * np.nanvar(values[:, varies], 0), _resolution(values[:, varies]) ** 2 / 12)
+    floors[varies] = np.maximum(FLOOR * np.nanvar(values[:, varies], 0), resolutions(values[:, varies]) ** 2 / 12)
     return floors
 
 

@@ -8,8 +8,8 @@ import numpyro.distributions as dist
 
 from npbayes.datasets.counts import read_counts
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_pitman_yor
-from npbayes.inference.protocol import refuse_surplus
-from npbayes.inference.serialization import Described, registered
+from npbayes.inference.serialization import registered
+from npbayes.inference.zoo import ZooModel
 from npbayes.models.species.laws import Spectrum
 from npbayes.models.species.problem import SpeciesProblem
 from npbayes.priors.restaurant import ChineseRestaurantProcess
@@ -17,7 +17,7 @@ from npbayes.priors.restaurant import ChineseRestaurantProcess
 
 @registered("PitmanYorSpecies")
 @dataclass(frozen=True, eq=False, repr=False)
-class PitmanYorSpecies(Described):
+class PitmanYorSpecies(ZooModel):
     """Species, words or other kinds drawn from a Pitman-Yor process: how many are still unseen?
 
     After n draws of K kinds::
@@ -54,8 +54,7 @@ class PitmanYorSpecies(Described):
             raise TypeError("give the counts, or num_draws to draw from the prior")
 
     def __post_init__(self) -> None:
-        for name, value in checked_pitman_yor(self.concentration, self.discount).items():
-            object.__setattr__(self, name, value)
+        self._set(**checked_pitman_yor(self.concentration, self.discount))
 
     def resolve(self, counts: Any) -> Self:
         """Return the model itself, since none of its defaults depends on the data."""
@@ -66,5 +65,5 @@ class PitmanYorSpecies(Described):
         return Hyperparameters.of(concentration=self.concentration, discount=self.discount)
 
     def _bind(self, counts: Any = None, *extra: Any, **unknown: Any) -> SpeciesProblem:
-        refuse_surplus(self, "one column of counts", extra, unknown)
+        self._refuse_surplus("one column of counts", extra, unknown)
         return SpeciesProblem(self, read_counts(counts))

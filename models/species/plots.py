@@ -36,7 +36,7 @@ def _forecast(fit: "SpeciesFit", ax: Axes) -> None:
     unseen = float(fit._posterior["unseen_mass"].max())
     reach = min(2 * fit._urn.total, MOST_SIMULATED_DRAWS / 50 / max(unseen, 1e-9))
     forecast = fit.new_species(np.unique(np.linspace(0, reach, 40).round()), interval=0.9)
-    table = forecast.reset_index()  # type: ignore[union-attr]
+    table = forecast.to_frame().reset_index()
     ax.fill_between(table["m"], table["lower"], table["upper"], color=COLOURS[0], alpha=0.25, lw=0, label="90% band")
     ax.plot(table["m"], table["mean"], color=COLOURS[0], label="mean")
     ax.legend(frameon=False, fontsize="small")

@@ -7,44 +7,31 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.groups import draws_dataset
+from npbayes.inference.options import Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
-from npbayes.inference.result import Run, draws_dataset
+from npbayes.inference.result import Run
+from npbayes.inference.scalars import ScalarProblem, SliceGibbs, Target
 from npbayes.inference.serialization import coordinate, encode, encode_index
-from npbayes.models.species.engines import NormalAscent, SliceGibbs, SpeciesNUTS, Target
 from npbayes.models.species.laws import Spectrum, Urn
 from npbayes.models.species.result import SpeciesFit
 
+_SLICE_STEPS = 3  # the parameters are correlated, so one update moves little
+
 
 @dataclass(frozen=True)
-class SpeciesProblem:
-    model: Any
+class SpeciesProblem(ScalarProblem):
     counts: pd.Series
-
-    def choose_method(self) -> tuple[str, str]:
-        return "gibbs", "it is exact, and needs no tuning"
-
-    def prepare(self, engine: Engine) -> "SpeciesProblem":
-        if not (isinstance(engine, Gibbs) or self.model._hyperparameters.priors):
-            raise ValueError(f"with both parameters fixed, {engine.name} has nothing to learn; use method='gibbs'")
-        if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
-            raise ValueError("the species model takes neither a guide nor a batch_size; use SVI() without them")
-        return self
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": 50, "nuts": 500, "svi": 0}[engine.name], 1000
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
-        return SliceGibbs(self._target, options.sweeps_per_draw)
-
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
-        return SpeciesNUTS(self._target, options, schedule.num_warmup)
-
-    def svi(self, options: SVI) -> NormalAscent:
-        return NormalAscent(self._target)
-
-    def enlarged(self, draws: Draws) -> None:
-        return None
+        return SliceGibbs(
+            self._target,
+            options.sweeps_per_draw or _SLICE_STEPS,
+            "Slice sampling of the concentration and the discount",
+        )
 
     def result(self, draws: Draws, run: Run) -> SpeciesFit:
         statistics = dict(draws)

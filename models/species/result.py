@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import numpyro
 import pandas as pd
-from numpyro import handlers
+import xarray as xr
 
 from npbayes.inference.diagnostics import Check
-from npbayes.inference.result import Fit, Groups, central_interval, check_request, draws_dataset
+from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.intervals import Interval, central_interval
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit
 from npbayes.inference.serialization import decode_index, registered
 from npbayes.models.species.laws import Urn
 from npbayes.priors.checks import check_count
@@ -30,18 +32,18 @@ class SpeciesFit(Fit):
     seen, which is the chance that the next draw is new. In place of ``az.loo``, use `log_density` on new draws.
     """
 
-    def coverage(self, interval: float | None = None) -> float | pd.Series:
+    def coverage(self, interval: float | None = None) -> Any:
         """Return the chance that the next draw is of a kind already seen.
 
-        With an `interval` such as 0.9, return the ``mean``, ``lower`` and ``upper`` of that share of the population.
+        An `interval` such as 0.9 gives the triple (mean, lower, upper) of that share of the population.
         """
         mean = 1 - float(np.mean(self._urn.unseen_weight / (self._urn.concentration + self._urn.total)))
         if interval is None:
             return mean
         ends = np.quantile(1 - self._posterior["unseen_mass"], central_interval(interval))
-        return pd.Series([mean, *ends], ["mean", "lower", "upper"], name="coverage")
+        return Interval(mean, *map(float, ends))
 
-    def new_species(self, m: Any, interval: float | None = None) -> float | pd.Series | pd.DataFrame:
+    def new_species(self, m: Any, interval: float | None = None) -> Any:
         """Return the expected number of unseen kinds among `m` more draws.
 
         Parameters
@@ -49,7 +51,7 @@ class SpeciesFit(Fit):
         m
             A number of draws, or a list of them to get a result for each.
         interval
-            A probability such as 0.9, to get the ``mean``, ``lower`` and ``upper`` of the number that will be found.
+            A probability such as 0.9, to get the triple (mean, lower, upper) of the number that will be found.
         """
         sizes = np.atleast_1d(m)
         if (
@@ -59,18 +61,13 @@ class SpeciesFit(Fit):
             or not np.all((sizes >= 0) & (sizes % 1 == 0))
         ):
             raise ValueError(f"m must be a whole number from 0, or a list of them, not {m!r}")
-        means = [self._urn.expected_new_kinds(size).mean() for size in sizes]
-        table = pd.DataFrame({"mean": means}, pd.Index(sizes, name="m"))
-        if interval is None:
-            return table["mean"].rename("new_species") if np.ndim(m) else float(means[0])
-        levels, rng = central_interval(interval), np.random.default_rng(self._run.seed)
-        urn, seen, ends = self._urn, len(self._counts), {}
-        for size in np.unique(sizes):  # each size goes on from the last
-            more = int(size - (urn.total - self._urn.total))
-            urn = urn._replace(total=urn.total + more, kinds=urn.kinds + urn.draw_new_kinds(rng, more))
-            ends[size] = np.quantile(urn.kinds - seen, levels, method="inverted_cdf")
-        table[["lower", "upper"]] = [ends[size] for size in sizes]
-        return table if np.ndim(m) else table.iloc[0].rename("new_species")
+        columns = [[self._urn.expected_new_kinds(size).mean() for size in sizes]]
+        columns += [] if interval is None else self._new_kinds_within(sizes, central_interval(interval))
+        index = pd.Index(sizes, name="m")
+        found = [
+            pd.Series(values, index, float, "new_species") if np.ndim(m) else float(values[0]) for values in columns
+        ]
+        return found[0] if interval is None else Interval(*found)
 
     def log_density(self, new: Any) -> pd.Series:
         """Return the log probability that the next draw is each of the kinds in `new`, or for an unseen one, is new.
@@ -107,6 +104,14 @@ class SpeciesFit(Fit):
 
         return plot(self)
 
+    def _new_kinds_within(self, sizes: np.ndarray, levels: list[float]) -> list[Any]:
+        urn, rng, ends = self._urn, np.random.default_rng(self._run.seed), {}
+        for size in np.unique(sizes):  # each size goes on from the last
+            more = int(size - (urn.total - self._urn.total))
+            urn = urn._replace(total=urn.total + more, kinds=urn.kinds + urn.draw_new_kinds(rng, more))
+            ends[size] = np.quantile(urn.kinds - len(self._counts), levels, method="inverted_cdf")
+        return list(np.transpose([ends[size] for size in sizes]))
+
     @cached_property
     def _counts(self) -> pd.Series:
         observed = self._groups["observed_data"]
@@ -119,9 +124,8 @@ class SpeciesFit(Fit):
         values |= {name: self._posterior[name].values for name in self.model._hyperparameters.priors}
         return Urn(values["concentration"], values["discount"], int(self._counts.sum()), len(self._counts))
 
-    def _judged(self) -> Mapping[str, np.ndarray]:
-        traces = {name: self._posterior[name].values for name in sorted(self.model._hyperparameters.priors)}
-        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
+    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+        return self._posterior[sorted(self.model._hyperparameters.priors)]
 
     def _model_checks(self) -> Iterator[Check]:
         """Compare with Good and Turing's estimate, which needs no model: the share of draws that are singletons."""
@@ -152,9 +156,8 @@ class SpeciesFit(Fit):
             )
         values, groups = {"concentration": self._urn.concentration, "discount": self._urn.discount}, {}
         if name == "prior":
-            with handlers.seed(rng_seed=seed), numpyro.plate("draw", _NUM_PRIOR_DRAWS):
-                drawn = self.model._hyperparameters.sample()
-            values = {key: np.full((1, _NUM_PRIOR_DRAWS), value, float) for key, value in drawn.items()}
+            drawn = self.model._hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)
+            values = {key: value[None] for key, value in drawn.items()}
             groups, name = {"prior": draws_dataset(values)}, "prior_predictive"
         urn = Urn(values["concentration"], values["discount"])
         num_kinds = urn.draw_new_kinds(np.random.default_rng(seed), int(self._urn.total))

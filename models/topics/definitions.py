@@ -11,17 +11,17 @@ import numpyro.distributions as dist
 from jax import Array
 
 from npbayes.datasets.corpus import read_corpus
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
-from npbayes.inference.protocol import refuse_surplus
-from npbayes.inference.serialization import Described, registered
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
+from npbayes.inference.serialization import registered
+from npbayes.inference.zoo import ZooModel
 from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, NAMES
 from npbayes.models.topics.problem import TopicProblem
 from npbayes.models.topics.tokens import Cells
 from npbayes.models.topics.top_level import Flat, Infinite, TopLevel, Truncated
-from npbayes.priors.checks import check_count, check_finite
+from npbayes.priors.checks import check_count
 from npbayes.priors.dependent import hdp_weights
-from npbayes.priors.sticks import check_truncation, stick_breaking
+from npbayes.priors.sticks import stick_breaking
 
 
 class Parameters(NamedTuple):
@@ -35,7 +35,7 @@ class Parameters(NamedTuple):
         return self.log_shares[cells.documents] + self.log_topics.T[cells.words]
 
 
-class _TopicModel(Described):
+class _TopicModel(ZooModel):
     def __call__(
         self, corpus: Any = None, *, vocabulary: Any = None, lengths: Any = None, num_words: int | None = None
     ) -> None:
@@ -66,10 +66,7 @@ class _TopicModel(Described):
         return parameters
 
     def __post_init__(self) -> None:
-        for name in filter(vars(self).__contains__, NAMES):
-            object.__setattr__(self, name, value := checked_hyperparameter(name, getattr(self, name), 0))
-            if isinstance(value, float):
-                check_finite(**{name: value}, positive=True)
+        self._check_positive(*filter(vars(self).__contains__, NAMES))
 
     def resolve(self, corpus: Any, *, vocabulary: Any = None) -> Self:
         """Return a copy with an integer truncation. No prior depends on the data."""
@@ -80,7 +77,7 @@ class _TopicModel(Described):
         return Hyperparameters.of(**{name: value for name, value in vars(self).items() if name in NAMES})
 
     def _bind(self, corpus: Any = None, *extra: Any, vocabulary: Any = None, **unknown: Any) -> TopicProblem:
-        refuse_surplus(self, "one corpus, with vocabulary= if it has ids", extra, unknown)
+        self._refuse_surplus("one corpus, with vocabulary= if it has ids", extra, unknown)
         if not (read := read_corpus(corpus, vocabulary)).num_tokens:
             raise ValueError("the corpus has no words" + (" that are in the vocabulary" if read.num_ignored else ""))
         return TopicProblem(self, read)
@@ -132,9 +129,7 @@ class HDPLDA(_TopicModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (isinstance(self.truncation, str) and self.truncation == "auto"):
-            check_truncation(self.truncation)
-            object.__setattr__(self, "truncation", int(self.truncation))
+        self._check_truncation()
 
     @property
     def _top_level(self) -> TopLevel:
@@ -173,7 +168,7 @@ class LDA(_TopicModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("num_topics", self.num_topics, 1)
-        object.__setattr__(self, "num_topics", int(self.num_topics))
+        self._set(num_topics=int(self.num_topics))
 
     @property
     def _top_level(self) -> TopLevel:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from npbayes.inference.result import check_request
+from npbayes.inference.memory import check_request
 
 ARRAYS = {
     "count": ("entry",),

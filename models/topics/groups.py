@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from npbayes.datasets.corpus import Corpus
+from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.protocol import Draws
-from npbayes.inference.result import Groups, draws_dataset
 from npbayes.inference.serialization import decode_index, encode_index
 from npbayes.models.topics.estimate import ARRAYS, Estimate
 

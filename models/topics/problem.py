@@ -10,7 +10,7 @@ import numpy as np
 
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.protocol import Draws, Problem, Sampler
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.inference.team import Team
@@ -35,7 +35,7 @@ _MOST_SHIFT = 0.1
 
 
 @dataclass(frozen=True)
-class TopicProblem:
+class TopicProblem(Problem):
     """`model` is as the user gave it, except under NUTS, which fixes a truncation that was `automatic`."""
 
     model: Any

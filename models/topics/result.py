@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import numpyro
 import pandas as pd
 from numpy.typing import NDArray
-from numpyro import handlers
 
 from npbayes.datasets.corpus import Corpus, read_corpus
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number
-from npbayes.inference.result import Fit, Groups, SeparableData, check_request, draws_dataset
+from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.memory import check_request
+from npbayes.inference.result import Fit, SeparableData
 from npbayes.inference.serialization import registered
 from npbayes.models.topics import checks, scoring, simulation
 from npbayes.models.topics import truncation as levels
@@ -240,8 +240,7 @@ class TopicFit(Fit):
         rng, places, groups = np.random.default_rng(seed), checked_documents(len(self._corpus.documents)), {}
         lengths, shape = self._corpus.lengths[places], self._posterior["num_topics"].shape
         if name == "prior":
-            with handlers.seed(rng_seed=seed), numpyro.plate("draw", _NUM_PRIOR_DRAWS):
-                drawn = pd.DataFrame(self.model._hyperparameters.sample(), range(_NUM_PRIOR_DRAWS), dtype=float)
+            drawn = pd.DataFrame(self.model._hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS))
             top_level, num_words = self.model._top_level, len(self._corpus.vocabulary)
             made = [simulation.from_prior(rng, top_level, row, lengths, num_words) for row in drawn.to_dict("records")]
             groups["prior"] = draws_dataset({key: drawn[key].to_numpy()[None] for key in self._learned})

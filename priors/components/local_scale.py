@@ -24,7 +24,7 @@ def local_covariance(values: Floats) -> Floats:
     sd, rng = values.std(0, ddof=1), np.random.default_rng(0)
     rows = values[rng.permutation(len(values))[:_MOST_ROWS]]
     # Undo rounding, or rows that share a value would pass for tight clusters.
-    x = (rows - values.mean(0) + _resolution(values) * rng.uniform(-0.5, 0.5, rows.shape)) / sd
+    x = (rows - values.mean(0) + resolutions(values) * rng.uniform(-0.5, 0.5, rows.shape)) / sd
     local = np.diag(_column_spreads(x))
     trust = len(x) / (len(x) + x.shape[1])  # few rows say little about many correlations
     for _ in range(_NUM_ROUNDS):
@@ -57,7 +57,7 @@ def least_scales(values: Floats) -> Floats:
     Such a cluster's variance is the scale over its size, and its density should not pass 1 / the rounding step.
     """
     most_tied = np.array([np.unique(column, return_counts=True)[1].max() for column in _seen(values)])
-    return np.asarray(most_tied * _resolution(values) ** 2 / (2 * np.pi))
+    return np.asarray(most_tied * resolutions(values) ** 2 / (2 * np.pi))
 
 
 def _column_spreads(x: Floats) -> Floats:
@@ -85,7 +85,7 @@ def _num_neighbours(ordered: Floats, dimension: int) -> int:
     return int(counts[level <= _JUMP * level.min()][-1])
 
 
-def _resolution(values: Floats) -> Floats:
+def resolutions(values: Floats) -> Floats:
     """Return the typical step between a column's distinct values."""
     return np.array([np.quantile(np.diff(np.unique(column)), 0.5, method="lower") for column in _seen(values)])
 

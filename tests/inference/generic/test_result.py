@@ -108,7 +108,8 @@ def test_optional_groups_follow_their_laws(result):
 
 
 def test_past_the_budget_large_arrays_come_on_request(monkeypatch):
-    monkeypatch.setattr("npbayes.inference.result.STORAGE_BUDGET", 1000)
+    for module in ("memory", "result"):
+        monkeypatch.setattr(f"npbayes.inference.{module}.STORAGE_BUDGET", 1000)
     lean = fit(jumps, TABLE.x, TABLE.y, **SHORT)
     assert list(lean.idata.posterior.data_vars) == [SLOPE]
     assert not hasattr(lean.idata, "log_likelihood")

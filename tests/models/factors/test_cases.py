@@ -143,5 +143,5 @@ def test_the_factor_models_results_carry_each_columns_units():
 @slow
 def test_singular_values_are_those_of_the_reconstructions():
     fit = short_fit(npb.ShrinkageSVD(), 7 * low_rank(0, 100, 20, 5)[0])
-    products = fit._kept("left").swapaxes(1, 2) @ fit._kept("right") * fit.model.scale
+    products = fit._pooled("left").swapaxes(1, 2) @ fit._pooled("right") * fit.model.scale
     np.testing.assert_allclose(fit.singular_values()[:6], np.linalg.svd(products)[1].mean(0)[:6], rtol=1e-3)

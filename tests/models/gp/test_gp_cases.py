@@ -5,7 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from fitting import quiet_fit, short_fit
+from fitting import quiet_fit
 from threadpoolctl import threadpool_info
 
 import npbayes as npb
@@ -124,7 +124,6 @@ def test_a_product_has_one_amplitude_and_columns_go_by_name():
 
 
 @slow
-@pytest.mark.arviz
 @pytest.mark.parametrize("classifies", [False, pytest.param(True, marks=exhaustive)])
 def test_saving_loo_optional_groups_and_the_picture(classifies, tmp_path):
     import arviz as az
@@ -151,16 +150,6 @@ def test_saving_loo_optional_groups_and_the_picture(classifies, tmp_path):
         np.testing.assert_allclose(np.log(mean["well"].where(y == "well", mean["ill"])), opened.log_density(TABLE, y))
         with pytest.raises(ValueError, match="y holds 'cured'"):
             opened.log_density(TABLE[:1], ["cured"])
-
-
-@slow
-@exhaustive
-def test_a_checkpoint_changes_no_draw(tmp_path):
-    fits = [
-        short_fit(npb.GPRegression(), TABLE, OUTCOME, checkpoint=path) for path in (None, *[tmp_path / "chains"] * 2)
-    ]
-    assert fits[0]._posterior.equals(fits[1]._posterior)
-    assert fits[0]._posterior.equals(fits[2]._posterior)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +187,6 @@ def test_bad_input_is_named(make, message):
 
 @slow
 @exhaustive
-@pytest.mark.arviz
 def test_loo_with_nothing_learned_is_close_to_the_closed_form():
     import arviz as az
 

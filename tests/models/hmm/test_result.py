@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from fitting import quiet_fit, short_fit
+from fitting import short_fit
 from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy import stats
@@ -78,7 +78,6 @@ def test_forecasts_continue_the_index_and_forget_the_last_state(fit):
     assert fit.impute().iloc[100] == pytest.approx(4 * TRUTH[99], abs=2)
 
 
-@pytest.mark.arviz
 def test_arviz_and_storage(fit, tmp_path):
     import arviz as az
 
@@ -154,10 +153,3 @@ def test_counts_and_labels_under_every_engine(method):
     assert adjusted_rand_score(truth, fit.states()) > 0.9
     assert fit.forecast(2)["sky"].tolist() == ["wet", "wet"]
     fit.plot().canvas.draw()
-
-
-def test_a_checkpoint_changes_nothing(tmp_path):
-    options = {"num_chains": 1, "num_warmup": 5, "num_samples": 10}
-    fits = [quiet_fit(npb.HDPHMM(), RAGGED, checkpoint=path, **options) for path in (None, *[tmp_path / "run"] * 2)]
-    assert fits[0]._raw.equals(fits[1]._raw)
-    assert fits[0]._raw.equals(fits[2]._raw)

@@ -95,7 +95,6 @@ def test_predictions_follow_the_group(fit):
 
 
 @slow
-@pytest.mark.arviz
 def test_arviz_and_storage(fit, tmp_path):
     import arviz as az
 

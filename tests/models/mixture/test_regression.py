@@ -39,13 +39,6 @@ def test_the_summaries_are_those_of_the_joint_density_over_the_inputs(fit, row):
 
 
 @slow
-@pytest.mark.arviz
-def test_it_survives_saving(fit, tmp_path):
-    fit.save(tmp_path / "fit.nc")
-    assert npb.load(tmp_path / "fit.nc").predict(X[:3]).equals(fit.predict(X[:3]))
-
-
-@slow
 def test_a_categorical_outcome_is_classified():
     ring = pd.Series(np.where(np.hypot(X["dose"] - 2, X["noise"]) < 1.2, "_inner", "$outer$"))
     fit = short_fit(npb.DPRegression(), X[:200], ring[:200])

@@ -80,9 +80,9 @@ def test_samples_follow_the_density_of_each_column(structure):
 
 
 def test_the_band_holds_the_density(fit):
-    band = fit.density(TABLE[:5], interval=0.9)
-    np.testing.assert_allclose(band["density"], fit.density(TABLE[:5]), rtol=1e-5)
-    assert ((band["lower"] < band["density"]) & (band["density"] < band["upper"])).all()
+    mean, lower, upper = fit.density(TABLE[:5], interval=0.9)
+    np.testing.assert_allclose(mean, fit.density(TABLE[:5]), rtol=1e-5)
+    assert ((lower < mean) & (mean < upper)).all()
 
 
 @pytest.mark.parametrize("loss", ["vi", "binder"])

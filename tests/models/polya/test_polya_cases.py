@@ -80,7 +80,6 @@ def test_the_bayes_factor_tells_shapes_apart(step):
 
 
 @slow
-@pytest.mark.arviz
 def test_saving_loo_optional_groups_and_the_picture(tmp_path):
     import arviz as az
 
@@ -128,7 +127,6 @@ def test_bad_input_is_named(options, data, message):
 
 @slow
 @exhaustive
-@pytest.mark.arviz
 def test_loo_at_a_fixed_precision_is_close_to_the_closed_form():
     import arviz as az
 

@@ -92,7 +92,7 @@ def test_forecasts_match_the_urn(discount):
     fit, rng = quiet_fit(npb.PitmanYorSpecies(3.0, discount), COUNTS), np.random.default_rng(0)
     found = np.array([len(seat(rng, 3.0, discount, COUNTS, 40)) - 20 for _ in range(1500)])
     assert_means(found[None], fit.new_species(40))
-    forecast = fit.new_species([40, 0, 10], interval=0.8)
+    forecast = fit.new_species([40, 0, 10], interval=0.8).to_frame()
     np.testing.assert_allclose(forecast.loc[40, ["lower", "upper"]], np.quantile(found, [0.1, 0.9]), atol=1)
     assert forecast.loc[0].tolist() == [0, 0, 0]
     assert stats.ks_2samp(found, fit._urn.draw_new_kinds(rng, 40).ravel()).pvalue > 1e-3
@@ -115,7 +115,6 @@ def test_counts_that_the_model_cannot_describe_get_a_notice():
     assert "likely to be too high" in repr(short_fit(npb.PitmanYorSpecies(), [5] * 400))
 
 
-@pytest.mark.arviz
 def test_saving_optional_groups_and_the_picture(tmp_path):
     import arviz as az
 

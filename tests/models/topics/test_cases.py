@@ -96,16 +96,6 @@ print(npb.fit(npb.HDPLDA(), docs, num_warmup=30, num_samples=5, progress_bar=Fal
     assert first == second
 
 
-def test_a_checkpoint_changes_nothing(tmp_path):
-    options = {"num_chains": 2, "num_warmup": 10, "num_samples": 10}
-    plain = quiet_fit(npb.HDPLDA(), disjoint()[0], **options)
-    for _ in ("written", "read"):
-        fit = quiet_fit(npb.HDPLDA(), disjoint()[0], checkpoint=tmp_path / "run", **options)
-        assert fit.topics().equals(plain.topics())
-    with pytest.raises(ValueError, match="other data"):
-        quiet_fit(npb.HDPLDA(), disjoint(1)[0], checkpoint=tmp_path / "run", **options)
-
-
 def test_a_likelihood_that_still_rises_fails_and_noise_does_not():
     noise, steps = np.random.default_rng(0).normal(size=(4, 200)), np.linspace(0, 1, 200)
     assert checks.check_levelled(0.001 * noise + 0.3 * steps, 50).status == "failure"

@@ -128,7 +128,6 @@ def test_a_covariate_is_matched_by_its_labels(fit):
         fit.plot(against=[1, 2])
 
 
-@pytest.mark.arviz
 def test_arviz_and_storage(fit, tmp_path):
     import arviz as az
 

@@ -1,13 +1,8 @@
-"""The three engines on the species model's two parameters.
+"""The three engines for a model whose likelihood sums out everything but one or two hyperparameters."""
 
-The log-likelihood of a long text is in the millions, where float32 cannot tell close parameters apart. So every call
-runs in 64 bits, and hands back NumPy arrays.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,33 +14,51 @@ from numpy.typing import NDArray
 
 from npbayes.inference.hyperparameters import Hyperparameters, Values
 from npbayes.inference.nuts import NUTSKernel
-from npbayes.inference.options import NUTS, Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
-from npbayes.models.species.laws import Spectrum
+from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
+from npbayes.inference.protocol import Foothold, Key, Problem, Sampler
 from npbayes.priors.compiling import quick_jit
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_SLICE_STEPS = 3  # the parameters are correlated, so one update moves little
 _QUADRATURE_POINTS = 15
 _SETTLED_GAIN = 1e-3
 
 
-def _in_64_bits(function: F) -> F:
-    @wraps(function)
-    def wrapped(*args: Any) -> Any:
-        with jax.enable_x64(True):
-            return jax.device_get(function(*args))
+@dataclass(frozen=True)
+class ScalarProblem(Problem):
+    """A subclass gives the `_target`, its Gibbs sampler, and the result."""
 
-    return cast(F, wrapped)
+    model: Any
+
+    needs_64_bits = True  # a log-likelihood may be in the millions, where float32 cannot tell close values apart
+
+    def choose_method(self) -> tuple[str, str]:
+        return "gibbs", "it is exact, and needs no tuning"
+
+    def prepare(self, engine: Engine) -> Self:
+        if not (isinstance(engine, Gibbs) or self.model._hyperparameters.priors):
+            fixed = " and ".join(self.model._hyperparameters.fixed)
+            raise ValueError(f"with the {fixed} fixed, {engine.name} has nothing to learn; use method='gibbs'")
+        refuse_guide_and_batches(engine, self.model)
+        return self
+
+    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+        return ScalarNUTS(self._target, options, schedule.num_warmup)
+
+    def svi(self, options: SVI) -> "NormalAscent":
+        return NormalAscent(self._target)
+
+    @property
+    def _target(self) -> "Target":
+        raise NotImplementedError
 
 
 class Target(NamedTuple):
-    spectrum: Spectrum
+    """`likelihood` is a pytree whose ``log_probability`` takes the hyperparameters by name."""
+
+    likelihood: Any
     hyperparameters: Hyperparameters
 
     def log_likelihood(self, values: Values) -> Array:
-        return self.spectrum.log_probability(**values)
+        return jnp.asarray(self.likelihood.log_probability(**values))
 
     def describe(self, values: Values) -> Values:
         return values | {"total_log_likelihood": self.log_likelihood(values)}
@@ -56,7 +69,6 @@ class Target(NamedTuple):
         return np.asarray(_slice_steps(key, self, position, 50))
 
 
-@_in_64_bits
 @quick_jit
 def _slice_steps(key: Key, target: Target, position: Array, num_steps: int) -> Any:
     def step(turn: Array, position: Array) -> Array:
@@ -65,7 +77,6 @@ def _slice_steps(key: Key, target: Target, position: Array, num_steps: int) -> A
     return jax.lax.fori_loop(0, num_steps, step, position)
 
 
-@_in_64_bits
 @jax.jit
 def _describe(target: Target, position: Array) -> Values:
     return target.describe(target.hyperparameters.values(position))
@@ -74,43 +85,40 @@ def _describe(target: Target, position: Array) -> Values:
 @dataclass(frozen=True)
 class SliceGibbs(Sampler):
     target: Target
-    sweeps_per_draw: int | None
-    algorithm = "Slice sampling of the concentration and the discount"
+    sweeps_per_draw: int
+    algorithm: str
 
     def init(self, key: Key) -> Any:
         return self.target.start(key)
 
     def step(self, key: Key, state: Any) -> Any:
-        return _slice_steps(key, self.target, state, self.sweeps_per_draw or _SLICE_STEPS)
+        return _slice_steps(key, self.target, state, self.sweeps_per_draw)
 
     def record(self, key: Key, state: Any) -> Any:
         return _describe(self.target, state)
 
 
 def _model(target: Target) -> None:
-    numpyro.factor("counts", target.log_likelihood(target.hyperparameters.sample()))
+    numpyro.factor("data", target.log_likelihood(target.hyperparameters.sample()))
 
 
 def _describe_sites(target: Target, key: Key, sites: Values) -> Values:
     return target.describe(target.hyperparameters.fixed | sites)
 
 
-class SpeciesNUTS(Sampler):
+class ScalarNUTS(Sampler):
     algorithm = "NUTS"
 
     def __init__(self, target: Target, options: NUTS, num_warmup: int) -> None:
         self._target = target
         self._kernel = NUTSKernel(Partial(_model, target), Partial(_describe_sites, target), options, num_warmup)
 
-    @_in_64_bits
     def init(self, key: Key) -> Any:
         return self._kernel.init(key, self._target.hyperparameters.learned(jnp.asarray(self._target.start(key))))
 
-    @_in_64_bits
     def step(self, key: Key, state: Any) -> Any:
         return self._kernel.step(key, state)
 
-    @_in_64_bits
     def record(self, key: Key, state: Any) -> Any:
         return self._kernel.record(key, state)
 
@@ -150,9 +158,12 @@ class NormalAscent:
         return _NormalDraws(self.target, state)
 
 
-@_in_64_bits
-@jax.jit
 def _expectations(target: Target, normal: Normal) -> Any:
+    return jax.device_get(_integrals(target, normal))
+
+
+@jax.jit
+def _integrals(target: Target, normal: Normal) -> Any:
     """Return the bound, and the expected gradient and Hessian of the log density. Stein's lemma gives the last."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
     grid = np.indices([_QUADRATURE_POINTS] * len(normal.mean)).reshape(len(normal.mean), -1).T

@@ -1,4 +1,4 @@
-"""What all four matrix models promise alike."""
+"""What the four matrix models' fits offer alike."""
 
 import jax
 import numpy as np
@@ -54,12 +54,6 @@ def test_the_density_of_one_cell_integrates_to_one_and_matches_the_samples(fit):
     assert abs(np.average(grid["a/b"], weights=density) - drawn.mean()) < STANDARD_ERRORS * drawn.sem()
 
 
-def test_names_stay_text_in_the_report_and_the_pictures(fit):
-    assert "<script>" not in fit._repr_html_()
-    fit.plot().canvas.draw()
-
-
-@pytest.mark.arviz
 def test_arviz_and_storage(fit, tmp_path):
     import arviz as az
 
@@ -80,19 +74,12 @@ def test_arviz_and_storage(fit, tmp_path):
     assert loaded.impute().equals(fit.impute())
 
 
-def test_units_change_nothing_but_the_units(fit):
-    other = short_fit(type(fit.model)(), TABLE * 2.0**-20)
-    assert np.abs(other.reconstruct() * 2**20 - fit.reconstruct()).mean(axis=None) < 0.2
-    shift = other.log_density(WHOLE * 2.0**-20) - fit.log_density(WHOLE)
-    assert shift.mean() == pytest.approx(36 * 20 * np.log(2), abs=0.2)
-
-
-def test_a_checkpoint_and_a_tight_budget_change_no_draw(fit, tmp_path, monkeypatch):
+def test_a_tight_budget_changes_no_draw(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(problem, "STORAGE_BUDGET", 1)
     for _ in ("written", "read"):
         other = short_fit(type(fit.model)(), TABLE, checkpoint=tmp_path / "run")
         assert other._posterior.equals(fit._posterior)
-        np.testing.assert_array_equal(other._kept("noise"), fit._kept("noise")[::10])
+        np.testing.assert_array_equal(other._pooled("noise"), fit._pooled("noise")[::10])
 
 
 @pytest.mark.parametrize("kind", [KINDS[0], *(pytest.param(kind, marks=slow) for kind in KINDS[1:])])

@@ -5,14 +5,15 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from zoo import CASES
 
 import npbayes as npb
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.stem != "benchmarks"]
-pytestmark = pytest.mark.slow
+TEXTS = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_the_notebook_runs(path, tmp_path, monkeypatch):
     import nbclient
@@ -24,10 +25,18 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     assert any("image/png" in output.get("data", ()) for cell in notebook.cells for output in cell.get("outputs", ()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in TEXTS if "```python" in TEXTS[page]], ids=lambda page: page.name)
 def test_the_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(npb, "fit", partial(npb.fit, num_chains=2, num_warmup=30, num_samples=30))
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", TEXTS[page], re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_readme_gives_each_models_engines(name):
+    (row,) = re.findall(rf"^\| [^|]*`{name}`.*", TEXTS[ROOT / "README.md"], re.MULTILINE)
+    cells = dict(zip(("gibbs", "nuts", "svi"), row.split("|")[3:6], strict=True))
+    assert {engine for engine, cell in cells.items() if cell.strip() != "no"} == set(CASES[name].engines)

@@ -1,11 +1,12 @@
 """Bayesian nonparametric models on NumPyro, JAX and ArviZ.
 
-The public names are those in ``__all__`` here and in `npbayes.datasets`, `npbayes.priors` and `npbayes.testing`.
+The public names are those in ``__all__`` here and in the modules `datasets`, `priors`, `testing` and `sklearn`.
 """
 
 from npbayes import datasets, priors, testing
 from npbayes.inference.comparison import compare
 from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.discrete import EnumeratedGibbs
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import NUTS, SVI, Gibbs
 from npbayes.inference.result import Fit, load
@@ -48,6 +49,7 @@ __all__ = [
     "DPMixture",
     "DPRegression",
     "DiagnosticWarning",
+    "EnumeratedGibbs",
     "FiniteMixture",
     "Fit",
     "GPClassification",

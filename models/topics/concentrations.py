@@ -18,6 +18,7 @@ from scipy.special import digamma
 
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import quick_jit
+from npbayes.priors.logspace import new_key
 
 ALPHA, GAMMA, ETA = NAMES = ("concentration", "top_concentration", "word_concentration")
 _NUM_IMPROVEMENTS = 5
@@ -61,8 +62,7 @@ class Concentrations:
     def drawn(self, rng: np.random.Generator, name: str, value: float, evidence: Evidence) -> float:
         if name not in self.hyperparameters.priors:
             return value
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
-        return float(_moved(key, self._alone(name), float(value), *map(float, evidence)))
+        return float(_moved(new_key(rng), self._alone(name), float(value), *map(float, evidence)))
 
     def improved(self, name: str, value: float, evidence: Evidence) -> float:
         if name not in self.hyperparameters.priors:

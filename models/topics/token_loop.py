@@ -3,6 +3,7 @@
 A token of word w in document d takes topic k with odds (n_dk + α·β_k)·(n_kw + η) / (n_k + V·η). Those split into
 three sums (Yao, Mimno and McCallum 2009). Only the one over the topics that hold the word is worked out for each token.
 The sums over the document's topics and over all topics are kept up to date, and are searched only when they are drawn.
+Most tokens keep their topic, so that outcome is tested first, before any count is changed.
 """
 
 import math
@@ -13,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.models.topics.tokens import Tokens
+from npbayes.models.topics.word_lists import BLOCK, OPTIONS, count_sizes, listed, place_for, prefetch
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
-_TOPIC, _COUNT = range(2)
+_TOKENS_AHEAD = 4
 
 
 class Swept(NamedTuple):
@@ -32,10 +33,20 @@ def sweep(
     alpha: float, gamma: float, eta: float,
 ) -> Swept:  # fmt: skip
     """Update `labels` in place. New topics are broken off the weight `rest`, and are numbered after the others."""
-    return Swept(*_sweep(rng, *tokens, labels, weights, rest, alpha, gamma, eta))
+    holders, starts, ends, seats = listed(tokens.by_word, tokens.word_starts, labels, len(weights))
+    given = tokens.words, tokens.document_starts, holders, starts, ends, seats, labels, weights, rest, alpha, gamma, eta
+    totals, tables, log_likelihood = _sweep(rng, *given)
+    sizes = count_sizes(holders, starts, ends, np.diff(tokens.word_starts).max())
+    return Swept(totals, tables, _num_word_tables(rng, eta, sizes), log_likelihood)
 
 
-@numba.njit(**_OPTIONS)  # type: ignore[untyped-decorator]
+def _num_word_tables(rng: np.random.Generator, eta: float, sizes: NDArray[np.int64]) -> int:
+    """Seat the first customer of all groups at once, then the second, and so on. `sizes` counts the groups by size."""
+    arriving = sizes[: np.flatnonzero(sizes)[-1] + 1][:0:-1].cumsum()[::-1]
+    return int(rng.binomial(arriving, eta / (eta + np.arange(len(arriving)))).sum())
+
+
+@numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]
 def _num_tables(rng: Any, concentration: float, num_customers: int) -> int:
     """Draw from Antoniak's distribution, by seating the customers."""
     tables = min(num_customers, 1)
@@ -44,36 +55,22 @@ def _num_tables(rng: Any, concentration: float, num_customers: int) -> int:
     return tables
 
 
-@numba.njit(**_OPTIONS)  # type: ignore[untyped-decorator]
-def _list_by_word(by_word: Any, word_starts: Any, labels: Any, totals: Any, num_topics: int) -> tuple[Any, Any]:
-    """Return the topics that hold each word with their counts, from the word's start on, and where each list ends."""
-    holders, ends = np.empty((len(labels), 2), np.int32), word_starts[:-1].copy()
-    places = np.full(num_topics, -1)
-    for word in range(len(ends)):
-        for i in range(word_starts[word], word_starts[word + 1]):
-            k = labels[by_word[i]]
-            if places[k] < word_starts[word]:
-                places[k], holders[ends[word], _TOPIC], holders[ends[word], _COUNT] = ends[word], k, 0
-                ends[word] += 1
-            holders[places[k], _COUNT] += 1
-            totals[k] += 1
-    return holders, ends
-
-
-@numba.njit(**_OPTIONS)  # type: ignore[untyped-decorator]
+@numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]
 def _sweep(
-    rng: Any, words: Any, document_starts: Any, by_word: Any, word_starts: Any, labels: Any, weights: Any, rest: float,
-    alpha: float, gamma: float, eta: float,
-) -> tuple[Any, Any, int, float]:  # fmt: skip
-    num_topics, num_words = len(weights), len(word_starts) - 1
+    rng: Any, words: Any, document_starts: Any, holders: Any, starts: Any, ends: Any, seats: Any, labels: Any,
+    weights: Any, rest: float, alpha: float, gamma: float, eta: float,
+) -> tuple[Any, Any, float]:  # fmt: skip
+    num_topics, num_words = len(weights), len(starts)
     room = num_topics + len(words)  # every token could open a topic, and untouched memory costs nothing
     totals, tables, in_document = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
-    present, listed_in = np.empty(room, np.int64), np.empty(room, np.int64)
+    present, listed_in, uniforms = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
     priors, inverses, factors, cumulative = np.empty(room), np.empty(room), np.empty(room), np.empty(room)
     for k in range(num_topics):
         totals[k], tables[k], in_document[k], listed_in[k], priors[k] = 0, 0, 0, -1, alpha * weights[k]
-    holders, ends = _list_by_word(by_word, word_starts, labels, totals, num_topics)
-    smoothing_sum, log_likelihood, likelihood = 0.0, 0.0, 1.0
+    for word in range(num_words):
+        for j in range(starts[word], ends[word]):
+            totals[holders[j].topic] += holders[j].count
+    smoothing_sum, new_sum, log_likelihood, likelihood, cumulative[0] = 0.0, alpha * rest / num_words, 0.0, 1.0, 0.0
     for k in range(num_topics):
         inverses[k] = 1 / (totals[k] + num_words * eta)
         factors[k] = priors[k] * inverses[k]
@@ -89,10 +86,20 @@ def _sweep(
         document_sum += in_document[k] * after - (in_document[k] - change) * before
         return document_sum, smoothing_sum + priors[k] * (after - before)
 
+    def odds(place: Any, offset: Any) -> Any:
+        holder = holders[np.uint64(place + offset)]
+        return holder.count * factors[holder.topic]
+
+    # Unsigned indices spare Numba a check for negative ones.
     for d in range(len(document_starts) - 1):
-        first, last, num_present, document_sum = document_starts[d], document_starts[d + 1], 0, 0.0
+        first, last, num_present, document_sum = (
+            np.uint64(document_starts[d]),
+            np.uint64(document_starts[d + 1]),
+            0,
+            0.0,
+        )
         for i in range(first, last):
-            k = labels[i]
+            k, uniforms[i - first] = np.uint32(labels[i]), rng.random()
             if listed_in[k] != d:
                 listed_in[k], present[num_present] = d, k
                 num_present += 1
@@ -102,28 +109,41 @@ def _sweep(
         per_token = 1 / (last - first - 1 + alpha)
 
         for i in range(first, last):
+            coming = starts[np.uint32(words[np.uint64(min(np.int64(i) + _TOKENS_AHEAD, len(words) - 1))])]
+            prefetch(holders, coming)
+            prefetch(holders, coming + 2 * BLOCK)
             old, word = np.uint32(labels[i]), np.uint32(words[i])
-            document_sum, smoothing_sum = move(old, -1, document_sum, smoothing_sum)
-            # Unsigned indices spare Numba a check for negative ones.
-            start, end = np.uint64(word_starts[word]), np.uint64(ends[word])
-            word_sum, old_place = 0.0, start
-            for j in range(start, end):
-                holder = np.uint32(holders[j, _TOPIC])
-                old_place = np.uint64(j) if holder == old else old_place
-                word_sum += (holders[j, _COUNT] - (holder == old)) * factors[holder]
-                cumulative[j - start] = word_sum
-            total = word_sum + eta * (document_sum + smoothing_sum) + alpha * rest / num_words
-            drawn, new, place = rng.random() * total, old, end
+            start, num_blocks = np.int64(starts[word]), np.int64(ends[word] - starts[word]) // BLOCK
+            factor, factors[old], word_sum = factors[old], 0.0, 0.0  # the sum is over the word's other topics
+            for block in range(num_blocks):
+                block_sum = odds(start, block * BLOCK)
+                for j in range(1, BLOCK):
+                    block_sum += odds(start, block * BLOCK + j)
+                cumulative[block + 1] = word_sum = word_sum + block_sum
+            without = (in_document[old] - 1 + priors[old]) / (totals[old] - 1 + num_words * eta)
+            staying = (holders[seats[i]].count - 1) * without
+            total = staying + word_sum + eta * (document_sum + smoothing_sum - factor + without) + new_sum
             likelihood *= total * per_token
             if likelihood < 1e-100:  # a logarithm for each token would cost a tenth of the sweep
                 log_likelihood, likelihood = log_likelihood + math.log(likelihood), 1.0
+            drawn, new = uniforms[i - first] * total - staying, old
+            if drawn < 0:
+                factors[old] = factor
+                continue
 
+            holders[seats[i]].count -= 1
             if drawn < word_sum:
-                place = start
-                for j in range(end - start):
-                    place += np.uint64(cumulative[j] <= drawn)
-                new = np.uint32(holders[place, _TOPIC])
+                block, block_sum, offset = 0, 0.0, 0
+                while cumulative[np.uint64(block + 1)] <= drawn:
+                    block += 1
+                for j in range(BLOCK - 1):
+                    block_sum += odds(start, block * BLOCK + j)
+                    offset += cumulative[np.uint64(block)] + block_sum <= drawn
+                place = np.uint64(start + block * BLOCK + offset)
+                new = holders[place].topic
+                document_sum, smoothing_sum = move(old, -1, document_sum, smoothing_sum)
             else:
+                document_sum, smoothing_sum = move(old, -1, document_sum, smoothing_sum)
                 drawn = (drawn - word_sum) / eta
                 if drawn < document_sum:
                     for p in range(num_present):
@@ -140,35 +160,19 @@ def _sweep(
                     totals[new], tables[new], in_document[new], listed_in[new] = 0, 0, 0, -1
                     priors[new], inverses[new] = -alpha * rest * math.expm1(log_left), 1 / (num_words * eta)
                     rest, num_topics = rest * math.exp(log_left), num_topics + 1
-                    smoothing_sum += priors[new] * inverses[new]
-                for j in range(start, end):
-                    place = np.uint64(j) if holders[j, _TOPIC] == new else place
+                    smoothing_sum, new_sum = smoothing_sum + priors[new] * inverses[new], alpha * rest / num_words
+                place = place_for(holders, starts, ends, word, new)
 
             document_sum, smoothing_sum = move(new, 1, document_sum, smoothing_sum)
-            if new == old:
-                continue
+            holders[place].count += 1
             labels[i] = new
             if listed_in[new] != d:
                 listed_in[new], present[num_present] = d, new
                 num_present += 1
-            holders[old_place, _COUNT] -= 1
-            if place != end:
-                holders[place, _COUNT] += 1
-            if holders[old_place, _COUNT] == 0:  # the last in the list fills the gap
-                ends[word] -= 1
-                holders[old_place, _TOPIC] = holders[ends[word], _TOPIC]
-                holders[old_place, _COUNT] = holders[ends[word], _COUNT]
-            if place == end:
-                holders[ends[word], _TOPIC], holders[ends[word], _COUNT] = new, 1
-                ends[word] += 1
 
         for p in range(num_present):
             k = present[p]
             tables[k] += _num_tables(rng, priors[k], in_document[k])
             in_document[k], factors[k] = 0, priors[k] * inverses[k]
 
-    word_tables = 0
-    for w in range(num_words):
-        for row in range(word_starts[w], ends[w]):
-            word_tables += _num_tables(rng, eta, holders[row, _COUNT])
-    return totals[:num_topics].copy(), tables[:num_topics].copy(), word_tables, log_likelihood + math.log(likelihood)
+    return totals[:num_topics].copy(), tables[:num_topics].copy(), log_likelihood + math.log(likelihood)

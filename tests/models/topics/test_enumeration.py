@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from fitting import STANDARD_ERRORS, assert_means, worst_score
+from scipy import sparse
 from scipy.special import beta, poch
 from tqdm import tqdm
 
@@ -17,6 +18,8 @@ import npbayes as npb
 from npbayes.inference.chains import Runner
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import Sampler
+from npbayes.models.topics.token_loop import sweep
+from npbayes.models.topics.tokens import Tokens
 
 COUNTS = np.array([[2, 1, 0, 0], [0, 0, 0, 0], [1, 0, 2, 0]])
 DOCUMENTS, WORDS = np.array([0, 0, 0, 2, 2, 2]), np.array([0, 0, 1, 0, 2, 2])
@@ -108,3 +111,26 @@ def test_nuts_with_64_bits():
 def test_the_comparison_tells_apart_nearby_targets(wrong):
     nearby = npb.HDPLDA(**VALUES | {"top_concentration": 1.5} | wrong)
     assert worst_score(drawn("infinite", "gibbs"), exact(nearby)) > STANDARD_ERRORS
+
+
+def test_each_token_follows_its_conditional_when_many_topics_hold_its_word():
+    """Six tokens never fill more than one block of a word's list, so a longer sweep is replayed token by token."""
+    rng, size, alpha, eta = np.random.default_rng(0), 14, 9.0, 2.0
+    tokens, weights = Tokens.of(sparse.csr_array(rng.poisson(0.6, (100, 120)))), rng.dirichlet(np.full(size, 5))
+    before = rng.integers(size, size=len(tokens.words), dtype=np.int32)
+    swept = sweep(rng, tokens, after := before.copy(), weights, 0.0, alpha, 1.0, eta)
+    by_word, by_document = tokens.word_counts(before, size).toarray(), tokens.document_counts(before, size).toarray()
+    odds = np.empty((len(before), size))
+    for i, (w, d) in enumerate(zip(tokens.words, np.repeat(np.arange(100), tokens.lengths), strict=True)):
+        by_word[before[i], w] -= 1
+        by_document[before[i], d] -= 1
+        shares = (by_document[:, d] + alpha * weights) / (tokens.lengths[d] - 1 + alpha)
+        odds[i] = shares * (by_word[:, w] + eta) / (by_word.sum(1) + tokens.num_words * eta)
+        by_word[after[i], w] += 1
+        by_document[after[i], d] += 1
+    assert swept.log_likelihood == pytest.approx(np.log(odds.sum(1)).sum(), rel=1e-10)
+    chances = odds / odds.sum(1, keepdims=True)
+    for kinds in (np.argsort(chances).argsort(), (np.arange(size) - before[:, None]) % size):
+        expected = np.bincount(kinds.ravel(), chances.ravel())
+        seen = np.bincount(kinds[np.arange(len(after)), after], minlength=size)
+        assert (abs(seen - expected) < STANDARD_ERRORS * np.sqrt(expected)).all()

@@ -11,6 +11,7 @@ from scipy import special
 
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.components.units import Floats
+from npbayes.priors.logspace import new_key
 from npbayes.priors.polya import cell_log_masses, split_edges, split_weights
 
 _QUADRATURE_POINTS = 81
@@ -112,8 +113,7 @@ def _draw_shifts(key: Array, evidence: Evidence, precisions: Array) -> Any:
 
 def draw_shifts(rng: np.random.Generator, evidence: Evidence, precisions: Floats) -> NDArray[np.int64]:
     with jax.enable_x64(True):
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
-        return np.asarray(_draw_shifts(key, evidence, precisions.ravel())).reshape(precisions.shape)
+        return np.asarray(_draw_shifts(new_key(rng), evidence, precisions.ravel())).reshape(precisions.shape)
 
 
 class Trees(NamedTuple):

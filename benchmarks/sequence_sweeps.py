@@ -11,6 +11,7 @@ from benchmarks.figures import LINEAR, Figure, at_least, at_most
 from benchmarks.harness import Inputs, peer, timed
 from npbayes.inference.options import Schedule
 from npbayes.models.hmm.finite import Markov
+from npbayes.priors.logspace import new_key
 
 NUM_STATES, DWELL = 20, 20
 
@@ -23,7 +24,7 @@ def simulated(num_steps: int) -> tuple[np.ndarray, np.ndarray]:
 
 def ours(states: np.ndarray, x: np.ndarray, num_sweeps: int) -> float:
     """Time whole sweeps from the true path, with their split-merge moves and spare states."""
-    keys = np.random.default_rng(0).integers(2**32, size=(2, num_sweeps, 2), dtype=np.uint32)
+    keys = new_key(np.random.default_rng(0), 2, num_sweeps)
     with jax.enable_x64(True):
         sampler = npb.HDPHMM()._bind(x).gibbs(npb.Gibbs(sweeps_per_draw=1), Schedule(1, 0, 1, 1))
         state, runs = sampler.state_at(states, np.array([2.0, 5.0, 1.0])), []

@@ -13,6 +13,7 @@ from benchmarks.harness import Inputs, peer, timed
 from npbayes.inference.options import Schedule
 from npbayes.models.small_variance import dp_means
 from npbayes.models.small_variance.nearest import Rows
+from npbayes.priors.logspace import new_key
 
 COUNT, WIDTH, NUM_PASSES = 32, 16, 10
 EVEN = np.full(COUNT, 1 / COUNT)
@@ -73,7 +74,7 @@ def follow_chain(sampler, state, truth: np.ndarray, rng: np.random.Generator) ->
     for step in range(CHECKED_STEPS[-1] + 1):
         if step in CHECKED_STEPS:
             agreements.append(adjusted_rand_score(truth, np.asarray(getattr(state, "partition", state).labels)))
-        state = sampler.step(rng.integers(2**32, size=2, dtype=np.uint32), state)
+        state = sampler.step(new_key(rng), state)
     return agreements
 
 
@@ -93,7 +94,7 @@ def compare_starts(label: str, x: np.ndarray, truth: np.ndarray, num_chains: int
 
     def agreement(start) -> str:
         rng = np.random.default_rng(0)
-        keys = rng.integers(2**32, size=(num_chains, 2), dtype=np.uint32)
+        keys = new_key(rng, num_chains)
         return ", ".join(
             f"{value:.3f}" for value in np.mean([follow_chain(sampler, start(k), truth, rng) for k in keys], 0)
         )

@@ -23,3 +23,8 @@ def write_shares(ax: "Axes", shares: Any, darkest: float = 1.0) -> None:
     for (row, column), share in np.ndenumerate(np.asarray(shares)):
         colour = "white" if share > 0.6 * darkest else "black"
         ax.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, fontsize="small")
+
+
+def column_name(column: Any) -> Any:
+    """Return a column's own name, or words for its position in an array."""
+    return f"column {column}" if isinstance(column, int | np.integer) else column

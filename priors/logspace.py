@@ -1,5 +1,7 @@
 """Random draws and special functions that stay in logs, where float32 would otherwise underflow."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +14,9 @@ from numpy.typing import NDArray
 _NEGLIGIBLE_LOG = -20.0
 
 
-def new_key(rng: np.random.Generator) -> NDArray[np.uint32]:
-    """Return a raw JAX key."""
-    return rng.integers(2**32, size=2, dtype=np.uint32)
+def new_key(rng: np.random.Generator, *shape: int) -> NDArray[np.uint32]:
+    """Return a raw JAX key, or an array of them."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
 def log_softplus(x: Array) -> Array:
@@ -57,6 +59,11 @@ def draw_log_gamma(key: Array, shape: Array) -> Array:
 
     start = (jnp.array(0), jnp.zeros_like(shape), jnp.ones(shape.shape, bool))
     return jax.lax.while_loop(lambda carry: carry[2].any(), attempt, start)[1]
+
+
+def draw_log_gamma_on_host(rng: np.random.Generator, shape: NDArray[Any]) -> NDArray[np.float64]:
+    """Do the same in NumPy. Gamma(a) is Gamma(a + 1) times Beta(a, 1), whose logarithm never underflows."""
+    return np.asarray(np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape)
 
 
 def draw_log_dirichlet(key: Array, concentration: Array) -> Array:

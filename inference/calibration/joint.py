@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics, draw_keys
+from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics
 from npbayes.inference.calibration.verdict import Verdict, judge, moments, rank_among
 from npbayes.priors.checks import check_count
+from npbayes.priors.logspace import new_key
 
 
 def joint_distribution_test(
@@ -46,10 +47,10 @@ def joint_distribution_test(
     check_count("num_chains", num_chains, 20)
     check_count("num_steps", num_steps, 1)
     simulator, rng = Simulator(model, args, kwargs), np.random.default_rng(seed)
-    forwards = [jax.device_get(simulator.draw(key, {})) for key in draw_keys(rng, num_chains * (num_steps + 1))]
+    forwards = [jax.device_get(simulator.draw(key, {})) for key in new_key(rng, num_chains * (num_steps + 1))]
     visited, moved = [], False
     for latent, observed in forwards[:num_chains]:
-        for step_key, data_key in draw_keys(rng, num_steps, 2):
+        for step_key, data_key in new_key(rng, num_steps, 2):
             updated = jax.device_get(dict(step(step_key, dict(latent), observed)))
             if unknown := updated.keys() - latent.keys():
                 raise ValueError(f"step returned {min(unknown)!r}, and the latent sites are {simulator.latent}")

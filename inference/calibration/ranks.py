@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics, draw_keys
+from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics
 from npbayes.inference.calibration.verdict import Verdict, judge, moments, rank_among
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import Engine
 from npbayes.priors.checks import check_count
+from npbayes.priors.logspace import new_key
 
 _MOST_RANKED_DRAWS = 50
 _LENGTH = {"num_chains": 1, "num_warmup": 300, "num_samples": 500}
@@ -64,7 +65,7 @@ def simulation_based_calibration(
 
     sampler = method if callable(method) else our_sampler
     ranks: dict[str, list[float]] = {}
-    for data_key, fit_key in draw_keys(rng, num_simulations, 2):
+    for data_key, fit_key in new_key(rng, num_simulations, 2):
         truth, observed = jax.device_get(simulator.draw(data_key, {}))
         draws = _spread_out(sampler(fit_key, observed), simulator.latent)
         for name, values in simulator.tabulate(statistics, [(one, observed) for one in (truth, *draws)]).items():

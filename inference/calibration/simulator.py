@@ -57,7 +57,3 @@ class Simulator:
     @staticmethod
     def _sample_sites(model: Callable[[], Any]) -> dict[str, Any]:
         return {name: site for name, site in handlers.trace(model).get_trace().items() if site["type"] == "sample"}
-
-
-def draw_keys(rng: np.random.Generator, *shape: int) -> NDArray[np.uint32]:
-    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)

@@ -22,6 +22,7 @@ from npbayes.inference.generic.samplers import EXAMPLE_KEY
 from npbayes.inference.generic.starts import find_start, no_start
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.priors.logspace import new_key
 
 _NUM_STARTS = 8
 _STAGE_STEPS = 500
@@ -78,7 +79,7 @@ class GenericAscent:
         return self._init.identity(), self._stage.identity()
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        keys = np.random.default_rng(key).integers(2**32, size=(1 + _NUM_STARTS, 2, 2), dtype=np.uint32)
+        keys = new_key(np.random.default_rng(key), 1 + _NUM_STARTS, 2)
         num_steps = 0
 
         def advance(state: Any, length: int, rate: float = _FIRST_RATE) -> _Climber:

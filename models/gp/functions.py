@@ -23,6 +23,7 @@ from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.components.units import Floats
+from npbayes.priors.logspace import new_key
 
 _PREDICTION_COST = 1e10
 _FEWEST_DRAWS, _MOST_DRAWS = 50, 500
@@ -120,7 +121,7 @@ class Functions:
 
     def paths(self, rng: np.random.Generator, draws: Any, x: Floats | None = None) -> Floats:
         """Draw a function for each of the `draws`, at `x` or at the fitted rows."""
-        keys = rng.integers(2**32, size=(len(draws), 2), dtype=np.uint32)
+        keys = new_key(rng, len(draws))
         return self._each(_path_at_rows, draws, keys=keys) if x is None else self._each(_path, draws, x, keys=keys)
 
     def outcomes(self, rng: np.random.Generator, draws: Any, f: Floats) -> Floats:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from npbayes.datasets.tables import positions_of
-from npbayes.inference.style import COLOURS, finish
+from npbayes.inference.style import COLOURS, column_name, finish
 from npbayes.priors.components.units import Floats
 
 _MOST_PANELS, _PANELS_ACROSS = 6, 3
@@ -53,7 +53,7 @@ def _panel(fit: Any, place: int, ax: Axes) -> None:
     _band(ax, grid, found, 0.35, "90% band of the curve")
     ax.plot(grid, found[0], color=COLOURS[0], linewidth=1.2, label="mean")
     name, title = data.x.columns[place], "Posterior curve" + ", others at their medians" * (len(data.x.columns) > 1)
-    finish(ax, title, name if isinstance(name, str) else f"column {name}", outcome)
+    finish(ax, title, column_name(name), outcome)
 
 
 def _band(ax: Axes, grid: Floats, found: Any, alpha: float, label: str) -> None:

@@ -16,7 +16,7 @@ from npbayes.models.grouped.gibbs import GroupedGibbs
 from npbayes.models.grouped.membership import with_groups
 from npbayes.models.grouped.process import Hierarchical
 from npbayes.models.grouped.result import GroupedFit
-from npbayes.models.mixture.definitions import DPMixture
+from npbayes.models.mixture.definition import DPMixture
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.priors.components.units import Floats
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from npbayes.datasets.sequences import is_time
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.intervals import spread_evenly
-from npbayes.inference.style import COLOURS, finish, write_shares
+from npbayes.inference.style import COLOURS, column_name, finish, write_shares
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
@@ -36,7 +36,7 @@ def plot(fit: "HMMFit", columns: Any, part: slice) -> Figure:
     times, name = _times(fit, part)
     for i, place in enumerate(places):
         _series(fit, part, times, place, ax := axes[f"series {i}"])
-        finish(ax, "" if i else "States", "", _name(fit._table.columns[place]))
+        finish(ax, "" if i else "States", "", column_name(fit._table.columns[place]))
         ax.sharex(axes["changes"])
         ax.tick_params(labelbottom=False)
     _legend(len(fit._states), axes["series 0"])
@@ -56,10 +56,6 @@ def _times(fit: "HMMFit", part: slice) -> tuple[Any, Any]:
     if isinstance(times, pd.DatetimeIndex):
         return times.tz_localize(None).to_numpy(), index.name or "time"
     return times.to_numpy(), index.name or "step"
-
-
-def _name(column: Any) -> Any:
-    return f"column {column}" if isinstance(column, int | np.integer) else column
 
 
 def _series(fit: "HMMFit", part: slice, times: Any, place: int, ax: Axes) -> None:

@@ -4,7 +4,7 @@ A state's steps are allocated to the two sides in batches that grow by two third
 two-state chain whose emissions and transitions are learned from all earlier ones.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from scipy.special import betaln
 
 from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.target import Path, State, Target, on_host
+from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
 
@@ -35,7 +36,7 @@ def num_attempts(target: Target) -> int:
 
 def split_and_merge(rng: np.random.Generator, target: Target, state: State) -> State:
     for _ in range(0 if target.truncation or len(state.path) == 1 else num_attempts(target)):
-        anchors = _anchors(rng, target.features)
+        anchors = neighbours(rng, target.features)
         state = (_split if state.path[anchors[0]] == state.path[anchors[1]] else _merge)(rng, target, state, anchors)
     return state
 
@@ -43,9 +44,9 @@ def split_and_merge(rng: np.random.Generator, target: Target, state: State) -> S
 def _split(rng: np.random.Generator, target: Target, whole: State, anchors: Pair) -> State:
     pair = np.array([whole.path[anchors[0]], whole.counts.any(0).argmin()])
     path, counts, sides, log_chance = _allocate(rng, target, whole, pair, anchors, None)
-    statistics = jax.tree.map(lambda all_, two: _with(all_, pair, two), whole.statistics, sides)
+    statistics = replaced(whole.statistics, pair, sides)
     shares = rng.dirichlet(_share_parameters(counts, pair, whole))
-    top = _with(whole.top, pair, np.maximum(whole.top[pair[0]] * shares, transitions.LEAST_WEIGHT))
+    top = replaced(whole.top, pair, np.maximum(whole.top[pair[0]] * shares, transitions.LEAST_WEIGHT))
     split = whole._replace(path=path, counts=counts, statistics=statistics, top=top)
     return split if np.log(rng.random()) < _log_odds(target, split, whole, pair) - log_chance else whole
 
@@ -53,7 +54,7 @@ def _split(rng: np.random.Generator, target: Target, whole: State, anchors: Pair
 def _merge(rng: np.random.Generator, target: Target, split: State, anchors: Pair) -> State:
     pair, threshold = split.path[anchors].astype(np.intp), np.log(rng.random())
     statistics = on_host(_merged(target.steps.family, split.statistics, pair))
-    top = _with(split.top, pair[0], split.top[pair].sum())
+    top = replaced(split.top, pair[0], split.top[pair].sum())
     whole = split._replace(counts=merged_counts(split.counts, pair), statistics=statistics, top=top)
     # The chance of proposing this very split is at most 1, so most merges can be refused without finding it.
     if threshold > (log_odds := -_log_odds(target, split, whole, pair)):
@@ -86,17 +87,10 @@ def _log_odds(target: Target, split: State, whole: State, pair: Pair) -> float:
 
 def _share_parameters(counts: Floats, pair: Pair, whole: State) -> Floats:
     """Return the tables that each side would have if β were halved. Given those, u would be Dirichlet."""
-    top = np.maximum(_with(whole.top, pair, whole.top[pair[0]] / 2), transitions.LEAST_WEIGHT)
+    top = np.maximum(replaced(whole.top, pair, whole.top[pair[0]] / 2), transitions.LEAST_WEIGHT)
     used = np.flatnonzero(counts.any(0))
     tables = transitions.expected_tables(counts[[*used, -1]][:, used], top[used], whole.values)
     return np.asarray(tables[np.searchsorted(used, pair)])
-
-
-def _anchors(rng: np.random.Generator, features: Floats) -> Pair:
-    """Pick a step, and the likest of 1, 4 or 16 others. The path plays no part, so this needs no correction."""
-    first = rng.integers(len(features))
-    others = (first + rng.integers(1, len(features), 4 ** rng.integers(3))) % len(features)
-    return np.array([first, others[np.square(features[others] - features[first]).sum(1).argmin()]])
 
 
 def _allocate(
@@ -109,7 +103,7 @@ def _allocate(
     for anchor, side in zip(anchors, pair, strict=True):
         loops.settle(anchor, side, path, starts, counts)
     queue = np.roll(members[path[members] == loops.UNDECIDED], rng.integers(len(members)))
-    top = _with(whole.top * whole.counts.any(0), pair, whole.top[pair[0]] / 2)
+    top = replaced(whole.top * whole.counts.any(0), pair, whole.top[pair[0]] / 2)
     prior, width = transitions.row_priors(top, whole.values), int(np.clip(len(path) // 32, 64, 4096))
     sides, batch, done, log_chance = jax.tree.map(lambda s: 0 * s[:2], whole.statistics), anchors, 0, 0.0
     while len(batch):
@@ -122,12 +116,6 @@ def _allocate(
         log_chance += loops.allocate(batch, np.asarray(log_emissions), pair, *source, path, starts, counts, prior)
         done += len(batch)
     return _Allocation(path, counts, on_host(sides), log_chance)
-
-
-def _with(array: Any, places: Any, values: Any) -> Any:
-    changed = np.array(array)
-    changed[places] = values
-    return changed
 
 
 @jax.jit

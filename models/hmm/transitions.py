@@ -15,6 +15,7 @@ from scipy import special
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import quick_jit
 from npbayes.priors.components.units import Floats
+from npbayes.priors.logspace import draw_log_gamma_on_host
 
 LEAST_WEIGHT = 1e-200
 _ROUNDS = 2
@@ -110,8 +111,7 @@ def draw_rows(rng: np.random.Generator, counts: Floats, top: Floats, values: Map
 
 
 def _draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> Floats:
-    # Gamma(a) is Gamma(a + 1) times Beta(a, 1), which can be drawn in logs however small a is.
-    log_gammas = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
+    log_gammas = draw_log_gamma_on_host(rng, shapes)
     gammas = np.exp(log_gammas - log_gammas.max(-1, keepdims=True))
     return np.asarray(gammas / gammas.sum(-1, keepdims=True))
 

@@ -16,6 +16,7 @@ from jax import Array
 from npbayes.models.large import clusters
 from npbayes.models.large.passes import Labels, merge
 from npbayes.models.large.state import Data, State
+from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.logspace import new_key
@@ -52,7 +53,7 @@ def _split(rng: np.random.Generator, data: Data, state: State, anchors: _Anchors
         return state
     pair = np.array([anchors.slots[0], rng.choice(free)])
     allocation = _allocate(rng, data, state, anchors, None)
-    split = _with(state.statistics, pair, allocation.sides)
+    split = replaced(state.statistics, pair, allocation.sides)
     if threshold > _log_odds(data.target, state.position, split, state.statistics) - allocation.log_chance:
         return state
     labels = state.labels.copy()
@@ -63,7 +64,7 @@ def _split(rng: np.random.Generator, data: Data, state: State, anchors: _Anchors
 def _merge(rng: np.random.Generator, data: Data, state: State, anchors: _Anchors, threshold: float) -> State:
     pair = anchors.slots
     together = merge(data.target.family, *(clusters.picked(state.statistics, [slot]) for slot in pair))
-    whole = _with(state.statistics, pair, clusters.padded(together, 2))
+    whole = replaced(state.statistics, pair, clusters.padded(together, 2))
     # The chance of proposing this very split is at most 1, so most merges can be refused without reading a row.
     if threshold > (log_odds := -float(_log_odds(data.target, state.position, state.statistics, whole))):
         return state
@@ -75,13 +76,11 @@ def _merge(rng: np.random.Generator, data: Data, state: State, anchors: _Anchors
 
 
 def _anchors(rng: np.random.Generator, data: Data, state: State) -> _Anchors | None:
-    """In one process pick a row, and the nearest of 1, 4 or 16 others. The partition plays no part."""
-    owner, own_rng = rng.integers(data.team.size), np.random.default_rng(new_key(rng))
-    first, num_rows = own_rng.integers(len(data.x)), len(data.x)
-    others = (first + own_rng.integers(1, max(num_rows, 2), 4 ** own_rng.integers(3))) % num_rows
-    rows = np.array([first, others[np.square(data.x[others] - data.x[first]).sum(1).argmin()]])
+    """Pick two rows in one process, and tell the others."""
+    owner = rng.integers(data.team.size)
+    rows = neighbours(np.random.default_rng(new_key(rng)), data.x)
     sides = clusters.joined([clusters.summarise(data.target.family, data.x, row[None]) for row in rows])
-    is_pair, slots, sides = data.team.gather((num_rows > 1, state.labels[rows], sides))[owner]
+    is_pair, slots, sides = data.team.gather((len(data.x) > 1, state.labels[rows], sides))[owner]
     return _Anchors(rows[: 2 * (owner == data.team.rank)], slots, sides) if is_pair else None
 
 
@@ -91,12 +90,8 @@ def _allocate(rng: np.random.Generator, data: Data, state: State, anchors: _Anch
     members = (state.labels == anchors.slots[0]) | (state.labels == anchors.slots[1])
     members[anchors.rows] = False
     queue = own_rng.permutation(np.flatnonzero(members))
-    total, start, sides, log_chance = (
-        int(state.statistics.count[np.unique(anchors.slots)].sum()) - 2,
-        0,
-        anchors.sides,
-        0.0,
-    )
+    total = int(state.statistics.count[np.unique(anchors.slots)].sum()) - 2
+    start, sides, log_chance = 0, anchors.sides, 0.0
     on_second = [anchors.rows[1:]]
     for done in 2 ** np.arange(1, total.bit_length() + 1) - 1:
         end = min(-(-len(queue) * int(done) // total), len(queue))
@@ -113,19 +108,9 @@ def _allocate(rng: np.random.Generator, data: Data, state: State, anchors: _Anch
             on_second.append(rows[np.asarray(second)[: len(rows)]])
             found += float(more)
         parts, chances = zip(*data.team.gather((learned, found)), strict=True)
-        sides, log_chance, start = (
-            reduce(lambda *two: merge(family, *two), parts, sides),
-            log_chance + sum(chances),
-            end,
-        )
+        sides = reduce(lambda *two: merge(family, *two), parts, sides)
+        log_chance, start = log_chance + sum(chances), end
     return _Allocation(np.concatenate(on_second), sides, log_chance)
-
-
-def _with(statistics: Statistics, pair: Labels, sides: Statistics) -> Statistics:
-    changed = jax.tree.map(np.array, statistics)
-    for values, new in zip(jax.tree.leaves(changed), jax.tree.leaves(sides), strict=True):
-        values[pair] = new
-    return changed
 
 
 @jax.jit

@@ -15,6 +15,7 @@ from npbayes.inference.protocol import Foothold, Key
 from npbayes.models.mixture import variational
 from npbayes.models.mixture.target import Target, scattered_start
 from npbayes.models.mixture.variational import State, VariationalDraws, from_responsibilities, responsibilities
+from npbayes.priors.logspace import new_key
 
 _FIRST_SLOTS = 32
 _PASSES_IN_A_STRIDE = 4
@@ -71,7 +72,7 @@ class MixtureAscent:
         """Take a few steps on all rows, or an epoch of minibatch steps and one on all rows, which gives the bound."""
         if self._batch_size:
             num_steps = min(max(len(self._x) // self._batch_size, 10), max(self._most_steps - self._steps - 1, 0))
-            key = self._rng.integers(2**32, size=2, dtype=np.uint32)
+            key = new_key(self._rng)
             state = variational.minibatch_steps(key, self._target, state, num_steps, self._rate, self._batch_size)
             self._steps += num_steps
         for _ in range(1 if self._batch_size else min(_PASSES_IN_A_STRIDE, self._most_steps - self._steps)):

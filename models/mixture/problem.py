@@ -30,6 +30,7 @@ from npbayes.models.mixture.result import MixtureFit
 from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, Target, scattered_start
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Floats
+from npbayes.priors.logspace import new_key
 
 if TYPE_CHECKING:
     from npbayes.models.mixture.collapsed import CollapsedGibbs
@@ -229,6 +230,6 @@ class MixtureProblem(Problem):
             labels = scattered_start(rng, target.features(), min(10, target.process.most_clusters(len(target.x))))
             sampler, num_steps = BlockedGibbs(target, self._pilot, 10, _PILOT_ROWS), 10
             state = sampler.state_at(labels, target.hyperparameters.start(rng))
-        for step_key in rng.integers(2**32, size=(num_steps, 2), dtype=np.uint32):
+        for step_key in new_key(rng, num_steps):
             state = sampler.step(step_key, state)
         return by_size(np.asarray(getattr(state, "partition", state).labels)), np.asarray(state.position)

@@ -11,7 +11,7 @@ from scipy import special
 
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.components.units import Floats
-from npbayes.priors.logspace import new_key
+from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
 from npbayes.priors.polya import cell_log_masses, split_edges, split_weights
 
 _QUADRATURE_POINTS = 81
@@ -138,9 +138,7 @@ class Trees(NamedTuple):
 
     def draw_masses(self, rng: np.random.Generator) -> Floats:
         sizes, prior, counts = self._splits()
-        shape = prior + counts
-        # Gamma(a) is Gamma(a + 1) times Beta(a, 1), whose logarithm does not underflow at small a.
-        log_gammas = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+        log_gammas = draw_log_gamma_on_host(rng, prior + counts)
         return np.exp(self._masses(log_gammas - np.logaddexp(log_gammas[..., :1], log_gammas[..., 1:]), sizes))
 
     def _splits(self) -> tuple[Any, Any, Any]:

@@ -7,7 +7,7 @@ from npbayes.datasets.tables import Table
 from npbayes.inference.protocol import Draws, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import registered
-from npbayes.models.mixture.definitions import StickBreakingMixture
+from npbayes.models.mixture.definition import StickBreakingMixture
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.regression.result import RegressionFit, joined

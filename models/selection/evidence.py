@@ -29,6 +29,7 @@ from npbayes.models.mixture.target import Target
 from npbayes.models.selection.estimate import Evidence
 from npbayes.models.selection.seating import seat_rows
 from npbayes.priors.checks import check_count
+from npbayes.priors.logspace import new_key
 
 MOST_ROWS = 10_000
 _NUM_RUNS = 16
@@ -118,7 +119,7 @@ class _Run:
         return list(map(np.asarray, _draw_all_shared(self._keys(), target, *particles, self._num_slots, tied_root)))
 
     def _keys(self) -> NDArray[np.uint32]:
-        return self._rng.integers(2**32, size=(self._size, 2), dtype=np.uint32)
+        return new_key(self._rng, self._size)
 
 
 def _padded(target: Target) -> Target:

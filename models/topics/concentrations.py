@@ -18,7 +18,7 @@ from scipy.special import digamma
 
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import quick_jit
-from npbayes.priors.logspace import new_key
+from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
 
 ALPHA, GAMMA, ETA = NAMES = ("concentration", "top_concentration", "word_concentration")
 _NUM_IMPROVEMENTS = 5
@@ -34,9 +34,7 @@ class Evidence(NamedTuple):
 def drawn_rate(rng: np.random.Generator, concentration: float, sizes: NDArray[Any]) -> float:
     """Draw Σ −log q_j, in logs throughout, since q underflows at a small concentration."""
     sizes = sizes[sizes > 0]
-    log_gammas = (
-        np.log(rng.gamma(concentration + 1, size=len(sizes))) - rng.exponential(size=len(sizes)) / concentration
-    )
+    log_gammas = draw_log_gamma_on_host(rng, np.full(len(sizes), concentration))
     return float(np.logaddexp(0, np.log(rng.gamma(sizes)) - log_gammas).sum())
 
 

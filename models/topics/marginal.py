@@ -23,6 +23,7 @@ from npbayes.models.topics.gibbs import State, TopicGibbs, state_at
 from npbayes.models.topics.tokens import Cells
 from npbayes.models.topics.top_level import Flat
 from npbayes.priors.latents import StandardisedGamma
+from npbayes.priors.logspace import draw_log_gamma_on_host
 
 _PILOT_SWEEPS = 300
 _LEAST_PARAMETER = 1e-30
@@ -92,7 +93,7 @@ def _functions(model: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
 def _gammas(rng: np.random.Generator, prior: NDArray[Any], counts: NDArray[Any]) -> Any:
     """Draw Dirichlet variables given their counts, as the site that `hdp_weights` makes them from."""
     prior = np.maximum(prior, _LEAST_PARAMETER)
-    log_gammas = np.log(rng.gamma(prior + counts + 1)) - rng.exponential(size=counts.shape) / (prior + counts)
+    log_gammas = draw_log_gamma_on_host(rng, prior + counts)
     return _standardised(np.log(prior), log_softmax(log_gammas, -1) + np.log(prior.sum()))
 
 

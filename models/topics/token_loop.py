@@ -92,24 +92,21 @@ def _sweep(
 
     # Unsigned indices spare Numba a check for negative ones.
     for d in range(len(document_starts) - 1):
-        first, last, num_present, document_sum = (
-            np.uint64(document_starts[d]),
-            np.uint64(document_starts[d + 1]),
-            0,
-            0.0,
-        )
+        first, last = np.uint64(document_starts[d]), np.uint64(document_starts[d + 1])
+        num_present, document_sum = 0, 0.0
         for i in range(first, last):
-            k, uniforms[i - first] = np.uint32(labels[i]), rng.random()
-            if listed_in[k] != d:
-                listed_in[k], present[num_present] = d, k
+            own, uniforms[i - first] = np.uint32(labels[i]), rng.random()
+            if listed_in[own] != d:
+                listed_in[own], present[num_present] = d, own
                 num_present += 1
-            in_document[k] += 1
-            factors[k] = (in_document[k] + priors[k]) * inverses[k]
-            document_sum += inverses[k]
+            in_document[own] += 1
+            factors[own] = (in_document[own] + priors[own]) * inverses[own]
+            document_sum += inverses[own]
         per_token = 1 / (last - first - 1 + alpha)
 
         for i in range(first, last):
-            coming = starts[np.uint32(words[np.uint64(min(np.int64(i) + _TOKENS_AHEAD, len(words) - 1))])]
+            ahead: Any = min(np.int64(i) + _TOKENS_AHEAD, len(words) - 1)
+            coming = starts[np.uint32(words[np.uint64(ahead)])]
             prefetch(holders, coming)
             prefetch(holders, coming + 2 * BLOCK)
             old, word = np.uint32(labels[i]), np.uint32(words[i])

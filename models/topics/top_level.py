@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from npbayes.models.topics.concentrations import Evidence, drawn_rate
+from npbayes.priors.logspace import draw_log_gamma_on_host
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -101,6 +102,6 @@ def _last_term(gamma: float, tables: Any) -> Any:
 def _breaks(rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, Floats]:
     """Draw log v and log(1 − v) of each break."""
     shapes = np.stack([1 + tables[:-1], gamma + _from_each(tables)[1:]])
-    log_gammas = np.log(rng.gamma(shapes + 1)) - rng.exponential(size=shapes.shape) / shapes
+    log_gammas = draw_log_gamma_on_host(rng, shapes)
     log_taken, log_left = log_gammas - np.logaddexp(*log_gammas)
     return log_taken, log_left

@@ -17,8 +17,7 @@ _HOLDER = np.dtype([("topic", np.uint32), ("count", np.int32)], align=True)
 _TOKENS_AHEAD = 16
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for an element to be brought into the cache. It is only a hint, so the index may lie past the end."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -29,6 +28,9 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(hint, [builder.bitcast(element, pointer), flag(0), flag(3), flag(1)])  # read, keep near, data
 
     return numba.void(array, numba.int64), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 @numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]

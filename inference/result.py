@@ -165,7 +165,9 @@ class Fit(ABC):
             length = f"{run.num_chains * run.num_draws:,} from the approximation, after {run.steps[-1]:,} steps."
         else:
             length = f"{run.num_chains} × {run.num_draws:,}, after {run.num_warmup:,} warm-up steps."
-        model = serialization.spell(serialization.encode(self.model))
+        # `model` has a level even if the sampler used none.
+        shown = self._model_as_given() if self._truncation_mode == "infinite" else self.model
+        model = serialization.spell(serialization.encode(shown))
         title, findings, table = self._findings()
         return title, {"Model": model, "Method": method, "Draws": length} | findings, table, self.diagnose()
 
@@ -243,10 +245,14 @@ class Fit(ABC):
         """Return the data for K-fold scores, in a family whose rows can be held out and given to ``log_density``."""
         raise ValueError("its model has no way to hold out some rows, refit, and score them")
 
+    @property
+    def _truncation_mode(self) -> str:
+        """Whether the level was "given", was picked by the engine ("automatic"), or played no part ("infinite")."""
+        return str(self._groups.get("raw", xr.Dataset()).attrs.get("truncation", "given"))
+
     def _model_as_given(self) -> Any:
         """Return `model` with its truncation automatic again, if it was."""
-        mode = self._groups.get("raw", xr.Dataset()).attrs.get("truncation", "given")
-        is_automatic = mode != "given" and "truncation" in vars(self.model)
+        is_automatic = self._truncation_mode != "given" and "truncation" in vars(self.model)
         return replace(self.model, truncation="auto") if is_automatic else self.model
 
     def _make_posterior(self) -> xr.Dataset:

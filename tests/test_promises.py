@@ -102,6 +102,7 @@ def test_the_report_judges_the_run_and_fit_warns_once(fitted):
     if not is_svi and "num_topics" not in fitted.case.posterior:
         assert not report.ok, "60 draws cannot be worth 400"
         assert "R-hat" in repr(report)
+    assert ("truncation='auto'" in fitted.fit._contents()[1]["Model"]) == ("infinite process," in repr(report))
     assert ("divergences" in repr(report)) == (fitted.engine == "nuts")
     assert ("truncation:" in repr(report)) == ("truncation" in vars(fitted.case.model))
 

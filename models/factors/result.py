@@ -97,7 +97,7 @@ class LowRankFit(MatrixFit):
         if level >= min(self._matrix.shape):
             yield Check("truncation", "ok", f"level {level} allows every rank that the data can have.")
         elif binds(statistics["weakest"].values):
-            cap = " at this engine's cap" if self._raw.attrs["truncation"] == "automatic" else ""
+            cap = " at this engine's cap" if self._truncation_mode == "automatic" else ""
             advice = f"Try truncation={min(2 * level, *self._matrix.shape)}."
             yield Check("truncation", "failure", f"it binds{cap}: {found}, so others may lie beyond. {advice}")
         else:

@@ -148,7 +148,7 @@ class FeatureFit(MatrixFit):
 
     def _model_checks(self) -> Iterator[Check]:
         mode, level, counts = (
-            self._raw.attrs["truncation"],
+            self._truncation_mode,
             self.model.truncation,
             self._posterior["num_features"].values,
         )

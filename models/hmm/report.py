@@ -1,7 +1,6 @@
 """What a fitted hidden Markov model's report says: its findings, and the checks that are particular to it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.checks import check_ties, check_truncation
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.reading import account
-from npbayes.models.mixture.report import hyperparameter_lines
+from npbayes.models.mixture.report import hyperparameter_lines, narrowed
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
@@ -30,7 +29,7 @@ def sufficient_level(draws: Mapping[str, Any], level: int = 0, left_out: Any = 1
 
 def checks(fit: "HMMFit") -> Iterator[Check]:
     draws, left_out = fit._draws.arrays, fit._groups["sample_stats"]["left_out"].values.ravel()
-    mode, level, visits = fit._raw.attrs["truncation"], fit.model.truncation, draws["num_tables"].mean()
+    mode, level, visits = fit._truncation_mode, fit.model.truncation, draws["num_tables"].mean()
     yield check_truncation(mode, level, left_out, visits, lambda *known: sufficient_level(draws, *known), "visits")
     if places := gaussian_places(fit._draws.units):
         yield from check_ties(fit._table, places, fit._raw, "steps", "states")
@@ -52,7 +51,5 @@ def findings(fit: "HMMFit") -> tuple[str, dict[str, str], pd.DataFrame]:
         "States": f"{len(states)} in states(). The draws hold {counts.mean():.1f} on average (90% interval {low} to "
         f"{high}), short-lived ones included.",
     }
-    if fit._raw.attrs["truncation"] == "infinite":  # `model` has a level, which the sampler did not use
-        lines["Model"] = repr(replace(fit.model, truncation="auto"))
     states.insert(1, "dwell", fit.dwell_times()["dwell"])
-    return title, lines | hyperparameter_lines(fit.model, fit._raw), states
+    return title, lines | hyperparameter_lines(fit.model, fit._raw), narrowed(states, len(table.columns))

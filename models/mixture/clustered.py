@@ -178,7 +178,7 @@ class ClusteredFit(Fit):
 
         if self._row_groups is not None:
             raise ValueError("the evidence and the sweep are for mixtures without groups; use npbayes.compare")
-        return MixtureProblem(self.model, self._whole_table(), automatic=self._raw.attrs["truncation"] != "given")
+        return MixtureProblem(self.model, self._whole_table(), automatic=self._truncation_mode != "given")
 
     @cached_property
     def _maximum(self) -> Any:
@@ -294,7 +294,7 @@ class ClusteredFit(Fit):
         if "truncation" in vars(self.model):
             num_rows, draws = self._num_rows, {str(name): array.values for name, array in self._raw.items()}
             sufficient = partial(self.model._sufficient, num_rows, draws)
-            mode = self._raw.attrs["truncation"]
+            mode = self._truncation_mode
             yield checks.check_truncation(mode, self.model.truncation, left_out, num_rows, sufficient)
         if places := gaussian_places(self._units):
             yield from checks.check_ties(self._table, places, self._raw)

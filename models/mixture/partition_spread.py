@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from npbayes.inference.display import some
 from npbayes.inference.intervals import central_interval
 from npbayes.models.mixture.point_partition import Labels, by_size, distances, overlaps
 
@@ -25,6 +26,10 @@ class CredibleBall(NamedTuple):
     farthest: pd.Series
     coarsest: pd.Series
     finest: pd.Series
+
+    def __repr__(self) -> str:
+        edges = (f"{name}=<{some(getattr(self, name).nunique(), 'cluster')}>" for name in self._fields[1:])
+        return f"CredibleBall(radius={self.radius:.3g}, {', '.join(edges)})"
 
 
 def credible_ball(assignments: Labels, labels: Labels, rows: pd.Index, probability: float, loss: str) -> CredibleBall:

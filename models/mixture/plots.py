@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from npbayes.inference.style import COLOURS, finish
+from npbayes.inference.style import COLOURS, column_name, finish
 from npbayes.models.mixture import heat_maps
 from npbayes.models.mixture.clustering import similarity
 from npbayes.models.mixture.parts import gaussian_places
@@ -82,8 +82,7 @@ def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
 
 
 def _name(fit: "ClusteredFit", column: int) -> Any:
-    name = fit._table.columns[column]
-    return f"column {name}" if isinstance(name, int | np.integer) else name
+    return column_name(fit._table.columns[column])
 
 
 def _density(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
@@ -143,7 +142,7 @@ def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     posterior, found = fit._pooled("num_clusters"), fit._clustering.labels.max() + 1
     sizes = len(fit._table.rows) if fit._row_groups is None else np.bincount(fit._row_groups)
     most = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
-    prior = prior_counts(fit.model, sizes, most, infinite=fit._raw.attrs["truncation"] == "infinite")
+    prior = prior_counts(fit.model, sizes, most, infinite=fit._truncation_mode == "infinite")
     counts = np.arange(1, most + 1)
     shares = [np.bincount(draws, minlength=most + 1)[1 : most + 1] / len(draws) for draws in (posterior, prior)]
     ax.bar(counts, shares[0], color=COLOURS[0], label="posterior")

@@ -7,10 +7,13 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.inference.display import some
+from npbayes.inference.intervals import spread_evenly
 from npbayes.models.mixture.reading import account
 
 if TYPE_CHECKING:
     from npbayes.models.mixture.clustered import ClusteredFit
+
+_SIZEABLE_SHARE = 0.1
 
 
 def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
@@ -21,13 +24,18 @@ def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
     if (missing := int(np.isnan(table.values).sum())) and len(table.rows) == fit._num_rows:
         title += f", with {some(missing, 'cell')} missing"
     lines = {"Columns": account(fit.model.component, table.columns), "Clusters": _clusters(fit, len(clusters))}
-    if fit._raw.attrs["truncation"] == "infinite":  # `model` has a level, which the sampler did not use
-        lines["Model"] = repr(fit.model._with(truncation="auto"))
     if fit._has_random_count:
         chances = pd.Series(fit._pooled("num_components")).value_counts(normalize=True)[:4]
         lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."
     lines |= hyperparameter_lines(fit.model, fit._raw)
-    return title, lines, clusters.loc[:, ~clusters.columns.str.startswith("sd[") | (len(table.columns) <= 2)]
+    return title, lines, narrowed(clusters, len(table.columns))
+
+
+def narrowed(parameters: pd.DataFrame, num_columns: int) -> pd.DataFrame:
+    """Make a table fit the page: ``mean[x]`` becomes x under the heading mean, and many columns lose their ``sd``."""
+    shown = parameters.loc[:, ~parameters.columns.str.startswith("sd[") | (num_columns <= 2)]
+    parts = [name.removesuffix("]").split("[", 1) if "[" in name else ["", name] for name in shown.columns]
+    return shown.set_axis(pd.MultiIndex.from_tuples(map(tuple, parts)), axis=1)
 
 
 def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
@@ -40,10 +48,21 @@ def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
     return lines
 
 
+def _typical_num_large(assignments: np.ndarray) -> int:
+    draws = assignments[spread_evenly(len(assignments), 100)]
+    counts = [np.sum(np.bincount(draw) >= _SIZEABLE_SHARE * len(draw)) for draw in draws]
+    return int(np.quantile(counts, 0.5, method="inverted_cdf"))
+
+
 def _clusters(fit: "ClusteredFit", num_found: int) -> str:
     draws = fit._pooled("num_clusters")
     low, high = np.quantile(draws, [0.05, 0.95], method="inverted_cdf")
     text = f"{num_found} in labels(). The draws hold {draws.mean():.1f} on average (90% interval {low} to {high})."
-    if fit.model._has_labelled_sticks:
+    if (large := _typical_num_large(fit._pooled("assignment"))) > num_found:
+        text += (
+            f" A typical draw has {large} sizeable ones, which overlap so much that labels() joins some. Densities and "
+            "scores use them all; see similarity(), or labels(loss='binder')."
+        )
+    elif fit.model._has_labelled_sticks:
         text += " That count takes in short-lived small clusters, so it is no estimate of a true number."
     return text

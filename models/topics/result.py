@@ -196,7 +196,7 @@ class TopicFit(Fit):
 
     def _model_checks(self) -> Iterator[Check]:
         if hasattr(self.model, "truncation"):
-            mode, num_tokens = self._groups["raw"].attrs["truncation"], self._corpus.num_tokens
+            mode, num_tokens = self._truncation_mode, self._corpus.num_tokens
             gamma = self._posterior.get(GAMMA, self.model.top_concentration)
             enough = levels.sufficient(num_tokens, self._posterior["num_topics"].values, np.asarray(gamma))
             level = len(self._index) if (mode, self.method) == ("automatic", "svi") else self.model.truncation

@@ -1,6 +1,7 @@
 """What a fitted mixture offers, on a table with its own index and awkward column names."""
 
 import io
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -41,6 +42,18 @@ def test_results_carry_the_users_labels_and_units(fit):
     np.testing.assert_allclose(clusters.filter(like="sd["), TABLE.groupby(TRUTH).std(), rtol=0.2)
     np.testing.assert_allclose(clusters["weight"], [2 / 3, 1 / 3], atol=0.03)
     np.testing.assert_allclose(np.diagonal(fit.covariances(), 0, 1, 2) ** 0.5, clusters.filter(like="sd["), rtol=0.05)
+
+
+def test_the_report_says_when_labels_joins_clusters_that_overlap(fit):
+    counts = np.random.default_rng(0).poisson(np.repeat([14, 19, 26], 40))
+    joined = short_fit(npb.FiniteMixture(3, npb.Poisson(), concentration=10.0), counts, num_samples=200)
+    assert joined.labels().nunique() < 3
+    assert "A typical draw has 3 sizeable" in joined._repr_html_()
+    assert "sizeable" not in fit._repr_html_()
+
+
+def test_a_credible_ball_prints_on_one_line(fit):
+    assert re.fullmatch(r"CredibleBall\(radius=.*coarsest=<2 clusters>.*\)", repr(fit.credible_ball()))
 
 
 def test_similarity_is_the_share_of_draws_together(fit):

@@ -1,13 +1,26 @@
 """Everything that differs between ArviZ 0.x and 1.x. ArviZ is slow to import, so that waits until it is needed."""
 
+import sys
 import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
+import numpyro.distributions
 import xarray as xr
 from numpy.typing import NDArray
+
+
+def _restore_submodules(package: Any) -> None:
+    """ArviZ 1.x leaves a lazy stand-in for NumPyro. A subpackage imported through it runs twice, and the copy that
+    remains lacks its submodules, without which ``numpyro.factor`` fails."""
+    for name, module in list(sys.modules.items()):
+        if name.rpartition(".")[0] == package.__name__:
+            vars(package).setdefault(name.rpartition(".")[2], module)
+
+
+_restore_submodules(numpyro.distributions)
 
 
 @cache

@@ -108,6 +108,14 @@ def test_a_second_fit_of_the_same_shape_compiles_nothing(method, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.arviz
+def test_numpyro_works_when_arviz_was_imported_first():
+    script = "import arviz, npbayes, numpyro; numpyro.handlers.trace(lambda: numpyro.factor('a', 1.0)).get_trace()"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
 def test_importing_is_light_and_fitting_changes_no_setting():
     script = """
 import sys, jax, numpy as np, os

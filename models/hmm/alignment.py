@@ -31,6 +31,12 @@ def state_probabilities(aligned: Clustering, which: Path, paths: Path) -> Floats
 
 
 def transitions(draws: HMMDraws, aligned: Clustering) -> Floats:
-    """Return (draw, from, to). A row falls short of 1 by its chance of a state that the draw's path never visits."""
+    """Return (draw, from, to). A row falls short of 1 by its chance of a state that the draw's path never visits.
+
+    A draw's state may hold steps of several aligned ones. Staying in it is no move between those, or else doubt about
+    the labels would pass for short stays.
+    """
     chances = np.exp(draws.arrays["log_transition"], dtype=float)
-    return np.asarray(aligned.row_shares.mT @ chances @ aligned.atom_shares)
+    moves = aligned.row_shares.mT @ (chances * (1 - np.eye(chances.shape[1]))) @ aligned.atom_shares
+    stays = np.einsum("dak,daa->dk", aligned.row_shares, chances)
+    return np.asarray(moves + stays[..., None] * np.eye(stays.shape[1]))

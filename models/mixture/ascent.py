@@ -19,6 +19,7 @@ from npbayes.priors.logspace import new_key
 
 _FIRST_SLOTS = 32
 _PASSES_IN_A_STRIDE = 4
+_MOMENTUM = 0.8
 _MOST_STRIDES_IN_A_TRIAL = 5
 _MOST_PIECES = 8
 _SETTLED_GAIN_FOR_A_ROW = 2e-5
@@ -75,18 +76,19 @@ class MixtureAscent:
             key = new_key(self._rng)
             state = variational.minibatch_steps(key, self._target, state, num_steps, self._rate, self._batch_size)
             self._steps += num_steps
-        for _ in range(1 if self._batch_size else min(_PASSES_IN_A_STRIDE, self._most_steps - self._steps)):
-            state = variational.full_step(self._target, state)
-            self._steps += 1
-        return state
+        num_passes = 1 if self._batch_size else min(_PASSES_IN_A_STRIDE, self._most_steps - self._steps)
+        if num_passes < 1:
+            return state
+        self._steps += num_passes
+        return State(*variational.full_steps(self._target, state, num_passes, _MOMENTUM))
 
     def _settle(self) -> Generator[Foothold, None, None]:
         gain = np.inf
         while gain > self._tolerance:
             before, stepped = float(self._best.bound), self._stride(self._best)
-            if self._batch_size and not float(stepped.bound) > before + self._tolerance:
-                # Either the bound has settled or the noise of the batches hides the gain. A step on all rows tells.
-                stepped, self._rate = variational.full_step(self._target, self._best), self._rate / 2
+            if not float(stepped.bound) > before + self._tolerance:
+                # The bound has settled, or else momentum or the batches' noise hides the gain. A plain step tells.
+                stepped, self._rate = variational.full_steps(self._target, self._best, 1, 0.0), self._rate / 2
             self._best = max(self._best, stepped, self._merged(stepped), key=lambda state: float(state.bound))
             gain = float(self._best.bound) - before
             yield self._foothold()

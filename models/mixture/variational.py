@@ -23,6 +23,7 @@ from npbayes.priors.compiling import quick_jit
 from npbayes.priors.components.family import Statistics
 
 _NEGLIGIBLE_COUNT = 1e-3
+_LOWEST_LOGIT = -1e30
 _ROUNDS_FOR_GAPS = 6
 
 
@@ -69,17 +70,33 @@ def from_responsibilities(target: Target, weights: Array, position: Array) -> St
 
 
 @jax.jit
-def full_step(target: Target, state: State) -> State:
-    """Take a natural-gradient step of length 1 on all rows."""
-    log_weights = jax.nn.log_softmax(logits(target, state, target.x), 0)
-    weights = jnp.exp(log_weights)
-    statistics, entropy = target.family.expect(state.statistics, target.x, weights)
-    return best_state(target, statistics, entropy - jnp.sum(weights * log_weights, where=weights > 0), state.position)
+def full_steps(target: Target, state: State, num_steps: int, momentum: float) -> State:
+    """Take natural-gradient steps of length 1 on all rows. With `momentum`, the rows' logits run on ahead of them.
+
+    The bound holds for any responsibilities, so it stays a bound, though with momentum it may fall.
+    """
+
+    def step(turn: Array, last: tuple[Statistics, Array, Array]) -> tuple[Statistics, Array, Array]:
+        statistics, before, _ = last
+        now = jnp.maximum(logits(target, state._replace(statistics=statistics), target.x), _LOWEST_LOGIT)
+        ahead = now + jnp.where(turn > 0, momentum, 0) * (now - before)
+        ahead -= ahead.max(0)
+        odds = jnp.exp(ahead)
+        weights = odds * (1 / (total := odds.sum(0)))
+        statistics, entropy = target.family.expect(statistics, target.x, weights)
+        return _without_dust(target, statistics), now, entropy + jnp.sum(jnp.log(total) - (weights * ahead).sum(0))
+
+    start = state.statistics, jnp.zeros((len(state.statistics.count), len(target.x))), jnp.zeros(())
+    statistics, _, entropy = jax.lax.fori_loop(0, num_steps, step, start)
+    return best_state(target, statistics, entropy, state.position)
+
+
+def _without_dust(target: Target, statistics: Statistics) -> Statistics:
+    return target.family.reweight(statistics, statistics.count > _NEGLIGIBLE_COUNT)
 
 
 def best_state(target: Target, statistics: Statistics, entropy: Array, position: Array) -> State:
-    statistics = target.family.reweight(statistics, statistics.count > _NEGLIGIBLE_COUNT)
-    statistics = _in_best_order(target, statistics, position)
+    statistics = _in_best_order(target, _without_dust(target, statistics), position)
     sizes = _sizes(target, statistics)
     position = target.hyperparameters.improve(position, lambda values: _law(target, values).log_likelihood(sizes))
     bound = log_joint(target, statistics, position) + entropy + target.hyperparameters.log_prior(position)

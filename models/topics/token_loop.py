@@ -67,8 +67,8 @@ def _sweep(
     priors, inverses, factors, cumulative = np.empty(room), np.empty(room), np.empty(room), np.empty(room)
     for k in range(num_topics):
         totals[k], tables[k], in_document[k], listed_in[k], priors[k] = 0, 0, 0, -1, alpha * weights[k]
-    for word in range(num_words):
-        for j in range(starts[word], ends[word]):
+    for w in range(num_words):
+        for j in range(starts[w], ends[w]):
             totals[holders[j].topic] += holders[j].count
     smoothing_sum, new_sum, log_likelihood, likelihood, cumulative[0] = 0.0, alpha * rest / num_words, 0.0, 1.0, 0.0
     for k in range(num_topics):

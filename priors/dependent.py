@@ -36,11 +36,11 @@ def hdp_weights(name: str, concentration: ArrayLike, log_weights: ArrayLike) -> 
     concentration
         How closely a group follows β. It broadcasts with the batch shape of `log_weights` and the enclosing plates.
     log_weights
-        log β, of shape (*batch, truncation), as `stick_breaking` returns it.
+        log β, of shape ``(*batch, truncation)``, as `stick_breaking` returns it.
 
     Returns
     -------
-    Array of shape (*batch, truncation)
+    Array of shape ``(*batch, truncation)``
         Finite log weights, to pass as ``logits``.
     """
     check_finite(concentration=concentration, positive=True)
@@ -65,13 +65,13 @@ def dependent_sticks(name: str, scores: ArrayLike, link: Literal["probit", "logi
     name
         Name of the deterministic site that holds the weights. There is no latent site: the scores carry the prior.
     scores
-        Array of shape (*batch, truncation − 1), for example ``intercepts + x @ slopes``.
+        Array of shape ``(*batch, truncation − 1)``, for example ``intercepts + x @ slopes``.
     link
         ``"probit"`` or ``"logit"``.
 
     Returns
     -------
-    Array of shape (*batch, truncation)
+    Array of shape ``(*batch, truncation)``
         Finite log weights, to pass as ``logits``.
     """
     if link not in _LOG_CDFS:

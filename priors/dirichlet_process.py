@@ -104,7 +104,7 @@ class DirichletProcess:
         return DiscreteMeasure(jnp.concatenate([atoms, new.atoms]), weights, prior.support)
 
     def sample_urn(self, key: Array, n: int) -> Array:
-        """Draw `n` values from one G without drawing G, by the Pólya urn. The shape is (n, *event)."""
+        """Draw `n` values from one G without drawing G, by the Pólya urn. The shape is ``(n, *event)``."""
         check_count("n", n, lowest=1)
         table_key, value_key = jax.random.split(key)
         tables = ChineseRestaurantProcess(self.concentration, n).sample(table_key)
@@ -115,7 +115,7 @@ class DirichletProcess:
         return jnp.asarray(self.base.sample(key, sample_shape))
 
     def condition(self, observations: ArrayLike) -> "DirichletProcess":
-        """Return the posterior given draws x from G, of shape (n, *event): DP(α + n, (α·base + Σ δ_x) / (α + n))."""
+        """Return the posterior given G's draws x, of shape ``(n, *event)``: DP(α + n, (α·base + Σ δ_x) / (α + n))."""
         observations = _checked_observations(observations, self.base)
         if len(observations) == 0:
             return self

@@ -30,7 +30,7 @@ def ibp_sticks(name: str, concentration: ArrayLike, truncation: int) -> Array:
 
     Returns
     -------
-    Array of shape (*batch, truncation)
+    Array of shape ``(*batch, truncation)``
         Finite, decreasing log probabilities. Use them as ``Bernoulli(logits=log_odds(log_probabilities))``.
     """
     log_probabilities = jnp.cumsum(_log_betas(f"{name}_breaks", concentration, truncation), -1)
@@ -56,7 +56,7 @@ def beta_bernoulli(name: str, concentration: ArrayLike, truncation: int) -> Arra
 
     Returns
     -------
-    Array of shape (*batch, truncation)
+    Array of shape ``(*batch, truncation)``
         Finite log probabilities. Use them as ``Bernoulli(logits=log_odds(log_probabilities))``.
     """
     # The K-th power of a Beta(α, 1) variate is Beta(α/K, 1).

@@ -37,7 +37,7 @@ def multiplicative_gamma_scales(
 
     Returns
     -------
-    Array of shape (*batch, truncation)
+    Array of shape ``(*batch, truncation)``
         Finite log standard deviations. Multiply standard normal columns by their exponentials.
     """
     check_truncation(truncation)
@@ -85,7 +85,7 @@ def cumulative_shrinkage_loadings(
 
     Returns
     -------
-    Array of shape (*batch, size, truncation)
+    Array of shape ``(*batch, size, truncation)``
         The loadings themselves, not logarithms.
     """
     check_count("size", size, lowest=1)

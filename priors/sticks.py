@@ -97,7 +97,7 @@ def stick_breaking(name: str, concentration: ArrayLike, truncation: int, discoun
 
     Returns
     -------
-    Array of shape (*batch, truncation)
+    Array of shape ``(*batch, truncation)``
         Finite log weights, to pass as ``logits``.
     """
     check_truncation(truncation)

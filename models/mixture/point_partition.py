@@ -5,7 +5,8 @@ n·log n, and for Binder's loss n². It needs only each draw's table of counts a
 pairs of rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,8 @@ def _term(loss: str) -> Callable[[Any], Any]:
 
 class _Search:
     def __init__(self, draws: Labels, f: Callable[[Any], Any]) -> None:
-        self.draws, self._f = draws, f
         num_draws, num_rows = draws.shape
+        self.draws, self._share, self._f = draws, 2 / num_draws, f(np.arange(num_rows + 2.0))
         # One column for each cluster of each draw, with a 1 for its rows.
         starts = np.concatenate([[0], np.cumsum(draws.max(1).astype(np.intp) + 1)])
         self._cells = np.ascontiguousarray((draws + starts[:-1, None]).T)
@@ -77,13 +78,14 @@ class _Search:
         self._members = sparse.csr_array((np.ones(draws.size), self._cells.ravel(), pointers), (num_rows, starts[-1]))
 
     def loss(self, labels: Labels) -> float:
-        return float(self._f(np.bincount(labels)).sum() - 2 * self._f(self._table(labels)).sum() / len(self.draws))
+        return float(self._f[np.bincount(labels)].sum() - self._share * self._f[self._table(labels)].sum())
 
     def descend(self, labels: Labels) -> Labels:
         """Move rows and merge clusters until neither lowers the loss."""
         labels, loss = by_size(labels), self.loss(labels)
         while True:
-            for proposal in self._proposals(labels):
+            table = self._table(labels)
+            for proposal in chain(self._moves(labels, table), self._merges(labels, table)):
                 if (lower := self.loss(proposal)) < loss - 1e-9:
                     labels, loss = by_size(proposal), lower
                     break
@@ -96,14 +98,12 @@ class _Search:
         cells = (self._cells * width + labels[:, None]).ravel()
         return np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
 
-    def _proposals(self, labels: Labels) -> Any:
-        table, share, f = self._table(labels), 2 / len(self.draws), self._f
-        sizes = np.bincount(labels, minlength=table.shape[1])
-        joining = f(sizes + 1) - f(sizes) - share * (self._members @ (f(table + 1) - f(table)))
-        leaving = f(sizes - 1) - f(sizes) - share * (self._members @ (f(table - 1) - f(table)))
-        rows = np.arange(len(labels))
-        changes = joining + leaving[rows, labels, None]
-        changes[rows, labels] = 0
+    def _moves(self, labels: Labels, table: NDArray[Any]) -> Iterator[Labels]:
+        sizes, steps = np.bincount(labels, minlength=table.shape[1]), np.diff(self._f)
+        joining = steps[sizes] - self._share * (self._members @ steps[table])
+        staying = steps[sizes[labels] - 1] - self._share * steps[table[self._cells, labels[:, None]] - 1].sum(1)
+        changes = joining - staying[:, None]
+        changes[np.arange(len(labels)), labels] = 0
         # Moves that help one at a time may not help together, so try fewer and fewer of the best.
         best = changes.min(1)
         movers = np.argsort(best, kind="stable")[: np.count_nonzero(best < -1e-9)]
@@ -114,8 +114,18 @@ class _Search:
             yield moved
             movers = movers[: len(movers) // 2]
 
-        apart = f(sizes) - share * f(table).sum(0)
-        for cluster in range(len(sizes) - 2, 0, -1):
-            together = f(sizes[:cluster] + sizes[cluster]) - share * f(table[:, :cluster] + table[:, [cluster]]).sum(0)
-            if (merging := together - apart[:cluster] - apart[cluster]).min() < 0:
-                yield np.where(labels == cluster, merging.argmin(), labels)
+    def _merges(self, labels: Labels, table: NDArray[Any]) -> Iterator[Labels]:
+        """Join each cluster to its best larger one. The loss adds over clusters, so separate pairs go together."""
+
+        def joining(counts: Any, others: Any) -> Any:
+            return self._f[counts + others] - self._f[counts] - self._f[others]
+
+        sizes = np.bincount(labels)
+        homes, is_paired = np.arange(len(sizes)), np.zeros(len(sizes), bool)
+        for cluster in range(len(sizes) - 1, 0, -1):
+            held = table[table[:, cluster] > 0]  # the other rows add nothing, and are most when clusters are many
+            shared = joining(held[:, [cluster]], held[:, :cluster]).sum(0)
+            changes = joining(sizes[cluster], sizes[:cluster]) - self._share * shared
+            if changes.min() < -1e-9 and not is_paired[pair := [cluster, changes.argmin()]].any():
+                homes[cluster], is_paired[pair] = pair[1], True
+        yield homes[labels]

@@ -91,7 +91,7 @@ def test_a_fit_that_is_not_ok_warns_once():
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.parametrize("method", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow), "svi"])
+@pytest.mark.parametrize("method", ["gibbs", *(pytest.param(m, marks=pytest.mark.slow) for m in ("nuts", "svi"))])
 def test_a_second_fit_of_the_same_shape_compiles_nothing(method, caplog):
     model = npb.DPMixture(truncation=10 if method == "nuts" else "auto")
     short_fit(model, X, method=method)

@@ -54,7 +54,8 @@ def test_a_truncation_that_binds_is_reported():
     assert "truncation=4" in fit.diagnose().warning
 
 
-@pytest.mark.parametrize("name", ["multiplicative", pytest.param("svd", marks=slow)])
+@slow
+@pytest.mark.parametrize("name", ["multiplicative", "svd"])
 def test_gibbs_and_nuts_agree(name):
     x, means, errors = hidden(low_rank(0, 20, 4, 1)[0])[0], [], []
     for method in ("gibbs", npb.NUTS(target_accept_prob=0.9, max_tree_depth=7)):

@@ -21,7 +21,7 @@ TABLE = WHOLE.mask(hidden(WHOLE.to_numpy())[1])
 TABLE.iloc[7] = np.nan
 
 
-@pytest.fixture(scope="module", params=[KINDS[0], *(pytest.param(kind, marks=slow) for kind in KINDS[1:])])
+@pytest.fixture(scope="module", params=[pytest.param(kind, marks=slow) for kind in KINDS])
 def fit(request):
     return short_fit(request.param(), TABLE)
 

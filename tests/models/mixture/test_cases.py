@@ -33,6 +33,7 @@ def test_weights_that_underflow(method):
     assert np.isfinite(fit.summary()[["mean", "sd"]]).all(axis=None)
 
 
+@slow
 def test_the_model_has_finite_gradients_where_weights_underflow():
     x = np.random.default_rng(0).normal(size=200)
     model = npb.DPMixture(concentration=0.01, truncation=100).resolve(x)
@@ -59,6 +60,7 @@ def test_units_change_nothing_but_the_units(method):
         np.testing.assert_allclose(fit.log_density(x * unit) + np.log(unit), fits[1.0].log_density(x), atol=1e-3)
 
 
+@slow
 def test_a_large_offset_costs_no_precision():
     x, _ = groups([100, 100, 100], [-5, 0, 5])
     near, far = (short_fit(npb.DPMixture(), x + offset) for offset in (0, 1e9))
@@ -149,6 +151,7 @@ def test_a_heavy_tail_binds_nuts_at_its_cap():
     assert "method='gibbs'" in fit.diagnose().warning
 
 
+@slow
 def test_the_answer_is_not_the_last_draw():
     x, _ = groups([14, 14], [[0, 0], [3, 3]])
     first, second = (quiet_fit(npb.DPMixture(), x, seed=seed) for seed in (0, 1))

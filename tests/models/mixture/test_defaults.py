@@ -10,7 +10,7 @@ import npbayes as npb
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", ["galaxies", "faithful"])
+@pytest.mark.parametrize("name", ["galaxies", pytest.param("faithful", marks=slow)])
 @pytest.mark.parametrize("model", [npb.DPMixture, pytest.param(npb.PitmanYorMixture, marks=slow)])
 def test_the_report_is_ok(model, name):
     fit = npb.fit(model(), getattr(npb.datasets, name)(), progress_bar=False)

@@ -38,7 +38,7 @@ def check(structure, dimension, weights, target):
     np.testing.assert_allclose(np.exp(fit.log_density(new)), densities.mean((0, 1)), rtol=1e-4)
 
 
-@pytest.mark.parametrize("weights", [DP, PITMAN_YOR], ids=["DP", "Pitman-Yor"])
+@pytest.mark.parametrize("weights", [pytest.param(DP, marks=slow), PITMAN_YOR], ids=["DP", "Pitman-Yor"])
 @pytest.mark.parametrize("dimension", [pytest.param(1, marks=slow), 2])
 @pytest.mark.parametrize("target", TARGETS)
 def test_full_covariance(target, dimension, weights):
@@ -58,6 +58,7 @@ def test_heavy_tail_and_negative_concentration(target, weights):
     check("full", 2, weights, target)
 
 
+@slow
 def test_a_truncation_that_binds_hard():
     check("full", 2, (50.0, 0.0), "blocked, truncated")
 

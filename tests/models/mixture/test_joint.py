@@ -98,23 +98,23 @@ def blocked_moves(*moves):
     return move
 
 
+@slow
 @pytest.mark.parametrize(
     "plan", [[collapsed.loop.REASSIGN], [collapsed.loop.SPLIT_OR_MERGE] * 3], ids=["reassign", "split-merge"]
 )
-@pytest.mark.parametrize(
-    "structure", ["full", *(pytest.param(name, marks=slow) for name in ("diagonal", "spherical", "tied", "known"))]
-)
+@pytest.mark.parametrize("structure", ["full", "diagonal", "spherical", "tied", "known"])
 def test_each_collapsed_move(structure, plan):
     assert (found := verdict(collapsed_moves(*plan), structure)).ok, found
 
 
+@slow
 @pytest.mark.parametrize(
     ("move", "truncation"),
     [
         (blocked.split_and_merge, None),
         (blocked.reassign_rows, None),
-        pytest.param(blocked.update_hyperparameters, None, marks=slow),
-        *(pytest.param(move, 4, marks=slow) for move in blocked.SWEEP),
+        (blocked.update_hyperparameters, None),
+        *((move, 4) for move in blocked.SWEEP),
     ],
 )
 def test_each_blocked_move(move, truncation):
@@ -127,6 +127,7 @@ def test_the_blocked_sweep(truncation):
     assert (found := verdict(blocked_moves(*blocked.SWEEP), truncation=truncation)).ok, found
 
 
+@slow
 def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
     right = collapsed.loop.sweep
     monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:6], 0.0, *args[7:]))  # no discount

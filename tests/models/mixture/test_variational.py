@@ -30,6 +30,7 @@ def test_the_bound_lies_just_below_the_exact_evidence(structure):
     assert log_joints.max() - np.log(2) - 1e-3 <= bound <= logsumexp(log_joints) + 1e-3
 
 
+@slow
 def test_the_answer_does_not_depend_on_the_start():
     fits = [variational(npb.DPMixture(), X, seed) for seed in range(4)]
     for fit in fits:

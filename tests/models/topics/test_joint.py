@@ -79,9 +79,8 @@ def verdict(model):
     return testing.joint_distribution_test(definition, step, args, statistics=with_order, num_chains=300, num_steps=12)
 
 
-@pytest.mark.parametrize(
-    "target", ["infinite", *(pytest.param(t, marks=pytest.mark.slow) for t in ("truncated", "LDA"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["infinite", "truncated", "LDA"])
 def test_the_sweep(target):
     assert (found := verdict(MODELS[target])).ok, found
 

@@ -78,25 +78,27 @@ class _Search:
         self._members = sparse.csr_array((np.ones(draws.size), self._cells.ravel(), pointers), (num_rows, starts[-1]))
 
     def loss(self, labels: Labels) -> float:
-        return float(self._f[np.bincount(labels)].sum() - self._share * self._f[self._table(labels)].sum())
+        return self._scored(labels)[0]
 
     def descend(self, labels: Labels) -> Labels:
         """Move rows and merge clusters until neither lowers the loss."""
-        labels, loss = by_size(labels), self.loss(labels)
+        labels = by_size(labels)
+        loss, table = self._scored(labels)
         while True:
-            table = self._table(labels)
-            for proposal in chain(self._moves(labels, table), self._merges(labels, table)):
-                if (lower := self.loss(proposal)) < loss - 1e-9:
-                    labels, loss = by_size(proposal), lower
+            for proposal in map(by_size, chain(self._moves(labels, table), self._merges(labels, table))):
+                its_loss, its_table = self._scored(proposal)
+                if its_loss < loss - 1e-9:
+                    labels, loss, table = proposal, its_loss, its_table
                     break
             else:
                 return labels
 
-    def _table(self, labels: Labels) -> NDArray[Any]:
-        """Count the rows in each draw's clusters by label, with a last column for a new cluster."""
+    def _scored(self, labels: Labels) -> tuple[float, NDArray[Any]]:
+        """Return the loss, and the rows in each draw's clusters by label, with a last column for a new cluster."""
         width = int(labels.max()) + 2
         cells = (self._cells * width + labels[:, None]).ravel()
-        return np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
+        table = np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
+        return float(self._f[np.bincount(labels)].sum() - self._share * self._f[table].sum()), table
 
     def _moves(self, labels: Labels, table: NDArray[Any]) -> Iterator[Labels]:
         sizes, steps = np.bincount(labels, minlength=table.shape[1]), np.diff(self._f)

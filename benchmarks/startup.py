@@ -14,6 +14,7 @@ from benchmarks.figures import Figure
 from benchmarks.harness import Inputs, apart, timed_fit
 
 MODELS = [name for name in npb.__all__ if hasattr(getattr(npb, name), "_bind")]
+CACHING = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "PYTHONHASHSEED": "0"}
 IMPORTING = "import time; began = time.process_time(); import npbayes; print(time.process_time() - began)"
 
 
@@ -31,14 +32,10 @@ def compiling(name: str) -> float:
 
 def costs(_: Inputs) -> Iterator[Figure]:
     """The CPU time of a first very short fit in a fresh process, less that of a second, with Numba's cache in place.
-    The second figure is with JAX's cache on disk too, which often misses for the feature, factor and Gaussian process
-    models."""
+    The second figure is with JAX's cache on disk too, set as [the page on large data](scale.md) says."""
     yield Figure("`import npbayes`", f"{float(subprocess.check_output([sys.executable, '-c', IMPORTING])):.1f} s")
     for name in MODELS:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            patch.dict(os.environ, JAX_COMPILATION_CACHE_DIR=folder, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0"),
-        ):
+        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CACHING, JAX_COMPILATION_CACHE_DIR=folder):
             yield Figure(f"`{name}`", f"{apart(compiling, name):.1f} s, {apart(compiling, name):.1f} s")
 
 

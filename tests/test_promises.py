@@ -12,9 +12,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib import rcParams
+from numpyro.distributions import Distribution
 from zoo import CASES, KINDS, Case
 
 import npbayes as npb
+from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.zoo import ZooModel
 
 ENGINES = {"gibbs": npb.Gibbs(), "nuts": npb.NUTS(max_tree_depth=5), "svi": npb.SVI()}
@@ -155,7 +157,14 @@ def test_a_change_of_units_changes_nothing_else(fitted):
     assert abs(found.mean()) / max(case.cells, 1) < 0.15
 
 
-def test_a_checkpoint_and_a_progress_bar_change_no_draw(fitted, tmp_path):
+def test_a_checkpoint_and_a_progress_bar_change_no_draw(fitted, tmp_path, monkeypatch):
+    def save(checkpoint, chains, original=Checkpoint.save):
+        """The order of a distribution's leaves follows Python's hash seed, so another process would swap them."""
+        nodes = jax.tree.leaves(chains[0].state, is_leaf=lambda node: isinstance(node, Distribution))
+        assert not any(isinstance(node, Distribution) for node in nodes)
+        original(checkpoint, chains)
+
+    monkeypatch.setattr(Checkpoint, "save", save)
     for progress_bar in (True, False):  # the first writes the checkpoint, and the second reads it
         other = run(fitted.case, fitted.engine, progress_bar=progress_bar, checkpoint=tmp_path / "chains")[0]
         xr.testing.assert_equal(other._posterior, fitted.fit._posterior)

@@ -275,7 +275,6 @@ def test_masked_gaps_are_left_out_of_the_posterior():
 
 
 @slow
-@pytest.mark.arviz
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi"])
 def test_the_robust_mixture_finds_three_groups(robust_mixture, method):
     groups = np.repeat(np.arange(3), 20)

@@ -40,7 +40,6 @@ def test_sorted_rows_with_overlapping_clusters_and_a_rare_one():
     assert fit.log_density(TABLE[::80]).mean() == pytest.approx(truth.mean() - np.log(2 * np.pi), abs=0.005)
 
 
-@pytest.mark.arviz
 def test_a_parquet_file(tmp_path):
     TABLE.to_parquet(tmp_path / "rows.parquet", row_group_size=7000)
     fit = quiet_fit(npb.DPMixture(), pq.ParquetFile(tmp_path / "rows.parquet"))

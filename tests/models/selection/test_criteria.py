@@ -63,7 +63,6 @@ def test_the_floor_is_the_rounding_error_or_a_share_of_the_variance():
 
 
 @pytest.mark.slow
-@pytest.mark.arviz
 def test_the_sweep_finds_two_clear_clusters(tmp_path):
     x = np.random.default_rng(0).normal(np.repeat([0.0, 8.0], 30))
     short_fit(npb.DPMixture(concentration=0.3), x).save(tmp_path / "fit.nc")

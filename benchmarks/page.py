@@ -16,7 +16,7 @@ HEAD = """# Benchmarks
 python -m benchmarks DATA --referee REFEREE
 ```
 
-That command measures everything here and writes this page, in about two hours. `DATA` is the folder of the files that
+That command measures everything here and writes this page, in about four hours. `DATA` is the folder of the files that
 the sections name. Names after it choose sections or parts, which `--help` lists. A part whose peer or file is absent is
 skipped.
 

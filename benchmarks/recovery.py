@@ -27,7 +27,7 @@ def patterns(_: Inputs) -> Iterator[Figure]:
 
 
 def ranks(_: Inputs) -> Iterator[Figure]:
-    """The rank of 100 rows, by one chain, for ten seeds."""
+    """The rank of 100 rows, for ten seeds, by one chain, which is too few draws for an ok report."""
     for model in (npb.ShrinkageSVD(), npb.InfiniteFactorAnalysis()):
         for width, rank in [(20, 5), (50, 10), (100, 15), (50, 0)]:
             fits = [timed_fit(model, make.low_rank(s, 100, width, rank)[0], seed=s, num_chains=1).value for s in SEEDS]

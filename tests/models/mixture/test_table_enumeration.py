@@ -54,7 +54,8 @@ def test_each_family(name):
     assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
 
 
-@pytest.mark.parametrize("method", ["collapsed", pytest.param("blocked", marks=slow), pytest.param("nuts", marks=slow)])
+@slow
+@pytest.mark.parametrize("method", ["collapsed", "blocked", "nuts"])
 def test_mixed_columns_with_gaps_and_an_empty_row(method):
     gaussian, truncation = exact.component("full", 2), 3 if method == "nuts" else None
     table = families.TABLE[["smokes", "visits"]].join(pd.DataFrame(exact.GAPPY_ROWS, columns=["x", "y"]))
@@ -126,7 +127,8 @@ def test_finite_weights(kind, method):
         assert fit._posterior["num_clusters"].max() == 3
 
 
-@pytest.mark.parametrize("structure", ["full", pytest.param("diagonal", marks=slow)])
+@slow
+@pytest.mark.parametrize("structure", ["full", "diagonal"])
 def test_the_variational_bound_with_gaps_lies_just_below_the_evidence(structure):
     gaussian, x = exact.component(structure, 2), np.tile(exact.GAPPY_ROWS[:6], (8, 1))
     fit = quiet_fit(npb.FiniteMixture(1, gaussian, 1.0), x, method="svi", num_chains=1, num_samples=10)

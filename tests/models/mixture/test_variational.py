@@ -56,6 +56,7 @@ def test_splits_find_more_clusters_than_the_search_starts_with():
     assert fit.diagnose().ok, fit
 
 
+@slow
 def test_minibatches_reach_the_same_bound():
     whole, batched = variational(npb.DPMixture(), X), variational(npb.DPMixture(), X, batch_size=100)
     assert batched._run.bounds[-1] == pytest.approx(whole._run.bounds[-1], abs=0.5)

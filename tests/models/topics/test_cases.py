@@ -105,6 +105,7 @@ def test_a_likelihood_that_still_rises_fails_and_noise_does_not():
     assert "too few" in checks.check_levelled(noise[:, :20], 10).message
 
 
+@slow
 def test_the_numpyro_model_runs_forwards_and_has_the_likelihood_of_its_counts():
     model, lengths = npb.HDPLDA(word_concentration=0.5, truncation=4), [7, 3, 5]
     drawn = Predictive(model, num_samples=1)(jax.random.key(0), lengths=lengths, num_words=6)

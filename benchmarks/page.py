@@ -20,7 +20,8 @@ That command measures everything here and writes this page, in about four hours.
 the sections name. Names after it choose sections or parts, which `--help` lists. A part whose peer or file is absent is
 skipped.
 
-The machine: {machines}. Nothing has been measured on a GPU.
+Measured on {machines}. A comment above each table, in this page's source, names its machine. Nothing has been
+measured on a GPU.
 
 A peer runs in the same run as we do, and each part has a fresh process. Times leave out compiling unless they say
 otherwise. "Report ok" is the verdict of `fit.diagnose()`. Of {total} rows with a target, {met} meet it, and the others

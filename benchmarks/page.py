@@ -20,8 +20,9 @@ That command measures everything here and writes this page, in about four hours.
 the sections name. Names after it choose sections or parts, which `--help` lists. A part whose peer or file is absent is
 skipped.
 
-Measured on {machines}. A comment above each table, in this page's source, names its machine. Nothing has been
-measured on a GPU.
+Nothing has been measured on a GPU. A comment above each table, in this page's source, names its machine among these:
+
+{machines}
 
 A peer runs in the same run as we do, and each part has a fresh process. Times leave out compiling unless they say
 otherwise. "Report ok" is the verdict of `fit.diagnose()`. Of {total} rows with a target, {met} meet it, and the others
@@ -52,5 +53,6 @@ def write(sections: list[ModuleType], measured: Callable, figures: list[Figure],
                 machines.add(block[0])
     body = re.sub(r"(?<![\w-])-(?=\d)", "−", "\n".join(texts))
     met, missed = body.count(f": {MET} |"), body.count(f": {MISSED} |")
-    head = HEAD.format(machines="; or ".join(sorted(machines)), met=met, total=met + missed)
+    listed = "\n".join(f"- {machine}" for machine in sorted(machines))
+    head = HEAD.format(machines=listed, met=met, total=met + missed)
     PAGE.write_text(f"{head}\n{body}", encoding="utf-8")

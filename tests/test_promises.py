@@ -13,13 +13,12 @@ import pytest
 import xarray as xr
 from matplotlib import rcParams
 from numpyro.distributions import Distribution
-from zoo import CASES, KINDS, Case
+from zoo import CASES, ENGINES, KINDS, Case
 
 import npbayes as npb
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.zoo import ZooModel
 
-ENGINES = {"gibbs": npb.Gibbs(), "nuts": npb.NUTS(max_tree_depth=5), "svi": npb.SVI()}
 QUICK = {"DPMixture", "HDPLDA", "PitmanYorSpecies"}
 LIKE_ANOTHER = {"PitmanYorMixture", "FiniteMixture", "MixtureOfFiniteMixtures", "LDA", "IBPFactorAnalysis"}
 PAIRS = [(name, engine) for name, case in CASES.items() for engine in case.engines]

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 
 import npbayes as npb
+from npbayes import priors
 
 NAMES = ["<script>alert(1)</script>", r"$\oops$ a/b", "длина"]
 NUM_ROWS = 40
@@ -18,6 +21,17 @@ GROUPS = np.resize(NAMES, NUM_ROWS)
 CLASSES = pd.Series(np.take(NAMES, _SIDES), TABLE.index, name="class")
 WORDS = pd.DataFrame(_rng.poisson(np.where(_SIDES[::2, None] == np.arange(6) % 2, 4, 0.2)), None, [*NAMES, *"abc"])
 KINDS = pd.Series([9, 4, 2, 1, 1, 1], [*NAMES, *"abc"])
+
+
+def locations(y):
+    """A user's own model."""
+    log_weights = priors.stick_breaking("weights", 1.0, truncation=8)
+    sigma = numpyro.sample("sigma", dist.HalfNormal(3))
+    with numpyro.plate("component", 8):
+        loc = numpyro.sample("loc", dist.Normal(3, 5))
+    with numpyro.plate("row", len(y)):
+        z = numpyro.sample("z", dist.Categorical(logits=log_weights))
+        numpyro.sample("y", dist.Normal(loc[z], sigma), obs=y)
 
 
 class Case(NamedTuple):
@@ -83,3 +97,4 @@ _CASES = [
     ),
 ]
 CASES = {type(case.model).__name__: case for case in _CASES}
+ENGINES = {"gibbs": npb.Gibbs(), "nuts": npb.NUTS(max_tree_depth=5), "svi": npb.SVI()}

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
@@ -13,17 +12,6 @@ from npbayes.inference.serialization import decode, decode_index, encode, encode
 
 pytestmark = pytest.mark.arviz
 GROUPS = {"posterior": xr.Dataset({"x": ("draw", np.arange(5000.0))})}
-
-
-def test_a_file_of_format_1_opens():
-    """The file holds a short default fit of faithful. It must never be made again."""
-    fit = npb.load(Path(__file__).with_name("format-1-mixture.nc"))
-    assert fit.model.concentration.rate == 2
-    assert fit.labels()[:4].tolist() == [0, 1, 0, 1]
-    assert fit.predict(pd.DataFrame({"waiting": [80, 54], "eruptions": [4.3, 2.0]})).tolist() == [0, 1]
-    stored = np.exp(fit.idata["log_likelihood"]["x"]).mean(("chain", "draw"))
-    np.testing.assert_allclose(fit.log_density(npb.datasets.faithful()), np.log(stored), atol=1e-4)
-    assert "DPMixture fitted to 272 rows" in repr(fit)
 
 
 def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):

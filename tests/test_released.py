@@ -1,0 +1,95 @@
+"""What a release saved still opens and answers as it did, and no posterior has moved.
+
+`CORRECTED` lists the saved answers that were wrong. Their right values are tested with their models.
+`recorded_draws.py` says how to record a run anew.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import recorded_draws
+import xarray as xr
+from released_fits import FITS, OWN_CODE, QUESTIONS, answer
+from scipy.stats import mannwhitneyu
+
+import npbayes as npb
+from npbayes.inference import serialization
+
+FOLDER = Path(__file__).with_name("released") / "format-1"
+CORRECTED = {}  # a fit's name: its methods
+
+
+def record_of(name):
+    return json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def load(path, name):
+    return npb.load(path, model=FITS[name][0] if name in OWN_CODE else None)
+
+
+def assert_same_answer(found, expected, what):
+    assert found["text"] == expected["text"], what
+    np.testing.assert_allclose(found["numbers"], expected["numbers"], rtol=2e-3, atol=2e-3, err_msg=what)
+
+
+def test_every_result_class_has_a_saved_fit():
+    results = {name for name, kind in serialization._CLASSES.items() if issubclass(kind, npb.Fit)}
+    assert {record_of(name)["class"] for name in FITS} == {serialization.class_named(name).__name__ for name in results}
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 2e6
+
+
+@pytest.mark.slow
+@pytest.mark.arviz
+@pytest.mark.parametrize("name", FITS)
+def test_a_saved_fit_opens_whole_and_answers_as_it_did(name, tmp_path):
+    fit, record = load(FOLDER / f"{name}.nc", name), record_of(name)
+    assert (type(fit).__name__, fit.diagnose().ok) == (record["class"], record["ok"])
+    with xr.open_datatree(FOLDER / f"{name}.nc") as tree:
+        assert all(set(group.data_vars) <= set(fit.idata[kept].data_vars) for kept, group in tree.children.items())
+    fit.save(tmp_path / "again.nc")
+    again = load(tmp_path / "again.nc", name)
+    for method in ("summary", *QUESTIONS[name]):
+        found = answer(fit, name, method)
+        assert_same_answer(answer(again, name, method), found, f"{method}, saved again")
+        if method not in CORRECTED.get(name, ()):
+            assert_same_answer(found, record["answers"][method], method)
+    assert repr(again) == repr(fit)
+    fit.plot().draw_without_rendering()
+
+
+@pytest.mark.arviz
+def test_a_fit_of_faithful_scores_as_its_stored_log_likelihood_says():
+    fit = npb.load(FOLDER / "faithful.nc")
+    assert fit.model.concentration.rate == 2
+    assert fit.labels()[:4].tolist() == [0, 1, 0, 1]
+    assert fit.predict(pd.DataFrame({"waiting": [80, 54], "eruptions": [4.3, 2.0]})).tolist() == [0, 1]
+    stored = np.exp(fit.idata["log_likelihood"]["x"]).mean(("chain", "draw"))
+    np.testing.assert_allclose(fit.log_density(npb.datasets.faithful()), np.log(stored), atol=1e-4)
+    assert "DPMixture fitted to 272 rows" in repr(fit)
+
+
+@cache
+def chain_means(run):
+    return recorded_draws.chain_means(run, 8)
+
+
+def least_p_value(now, then):
+    return min(mannwhitneyu(now[name], then[name], method="exact").pvalue for name in then)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", recorded_draws.RUNS)
+def test_the_posterior_is_the_recorded_one(run):
+    """Rounding parts the chains on another processor, so they are compared as samples."""
+    assert least_p_value(chain_means(run), recorded_draws.read()[run]) > 1e-5
+
+
+@pytest.mark.slow
+def test_a_posterior_that_has_moved_is_caught():
+    now, then = chain_means("DPMixture-gibbs"), recorded_draws.read()["DPMixture-gibbs"]
+    assert least_p_value(now, then) > 1e-5
+    assert least_p_value(now | {"concentration": 1.5 * np.array(now["concentration"])}, then) < 1e-5

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import jax
 from jax import Array
 from jax.tree_util import Partial
 from numpyro.infer.hmc import HMCState, hmc
@@ -11,7 +10,7 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import Key
-from npbayes.priors.compiling import pytree
+from npbayes.priors.compiling import jit, pytree
 
 Sites = dict[str, Array]
 
@@ -33,16 +32,16 @@ class NUTSKernel:
     options: NUTS = field(metadata={"static": True})
     num_warmup: int = field(metadata={"static": True})
 
-    @jax.jit
+    @jit
     def init(self, key: Key, sites: Sites) -> HMCState:
         return self._build(unconstrain_fn(self.model, (), {}, sites), key)[0]
 
-    @jax.jit
+    @jit
     def step(self, key: Key, state: HMCState) -> HMCState:
         # NumPyro's step exists only after its `init` has run. What that computes here is unused, and never compiled.
         return self._build(state.z, key)[1](state._replace(rng_key=key))
 
-    @jax.jit
+    @jit
     def record(self, key: Key, state: HMCState) -> Sites:
         sites = constrain_fn(self.model, (), {}, state.z, return_deterministic=True)
         return dict(self.describe(key, sites)) | statistics(state)

@@ -16,7 +16,7 @@ from npbayes.inference.hyperparameters import Hyperparameters, Values
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
 from npbayes.inference.protocol import Foothold, Key, Problem, Sampler
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit, quick_jit
 
 _QUADRATURE_POINTS = 15
 _SETTLED_GAIN = 1e-3
@@ -77,7 +77,7 @@ def _slice_steps(key: Key, target: Target, position: Array, num_steps: int) -> A
     return jax.lax.fori_loop(0, num_steps, step, position)
 
 
-@jax.jit
+@jit
 def _describe(target: Target, position: Array) -> Values:
     return target.describe(target.hyperparameters.values(position))
 
@@ -162,7 +162,7 @@ def _expectations(target: Target, normal: Normal) -> Any:
     return jax.device_get(_integrals(target, normal))
 
 
-@jax.jit
+@jit
 def _integrals(target: Target, normal: Normal) -> Any:
     """Return the bound, and the expected gradient and Hessian of the log density. Stein's lemma gives the last."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)

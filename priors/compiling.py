@@ -1,4 +1,4 @@
-"""Our two ways into JAX's compiler: for functions, and for dataclasses."""
+"""Our ways into JAX's compiler: for functions, and for dataclasses."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -6,28 +6,55 @@ from functools import cache, wraps
 from typing import Any, TypeVar
 
 import jax
+from jax.extend.core import find_top_trace
 
 T = TypeVar("T")
 
-_FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+# JAX 0.10's newer emitters take longer, and with AVX-512 can make code on which LLVM aborts the process.
+_OLDER_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+
+with jax.core.eval_context():
+    _NO_TRACE = find_top_trace(())
 
 
-def quick_jit(function: Callable[..., Any], static_argnames: Any = ()) -> Callable[..., Any]:
-    """Act as `jax.jit`, with fewer of LLVM's passes on a CPU. JAX refuses such a function inside another traced one.
+def compiler_options(wanted: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the options with which to compile. XLA's come and go, so those that this release lacks are left out."""
+    if jax.default_backend() != "cpu":
+        return None
+    return {name: value for name, value in (_OLDER_EMITTERS | wanted).items() if _is_known(name, value)} or None
 
-    A program that draws random numbers then compiles in two thirds of the time or less, and runs as fast.
-    """
+
+@cache
+def _is_known(option: str, value: Any) -> bool:
+    try:
+        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def jit(function: Callable[..., T], options: dict[str, Any] | None = None, **keywords: Any) -> Callable[..., T]:
+    """Act as `jax.jit`, with our `compiler_options`. Inside another traced function, that function's options hold."""
+    nested = jax.jit(function, **keywords)
 
     @cache  # at the first call, since asking for the back end starts it, and that must follow `jax.distributed`
-    def compiled() -> Any:
-        options = _FEWER_PASSES if jax.default_backend() == "cpu" else None
-        return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+    def outermost() -> Any:
+        return jax.jit(function, compiler_options=compiler_options(options or {}), **keywords)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return compiled()(*args, **kwargs)
+        return (outermost() if find_top_trace(()) is _NO_TRACE else nested)(*args, **kwargs)
 
     return call
+
+
+def quick_jit(function: Callable[..., T], static_argnames: Any = ()) -> Callable[..., T]:
+    """Act as `jit`, with fewer of LLVM's passes on a CPU.
+
+    A program that draws random numbers then compiles in two thirds of the time or less, and runs as fast.
+    """
+    return jit(function, FEWER_PASSES, static_argnames=static_argnames)
 
 
 def pytree(cls: type[T]) -> type[T]:

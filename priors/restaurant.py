@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
 from npbayes.priors.checks import check_count, check_finite
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import log_multichoose
 from npbayes.priors.sticks import check_pitman_yor
 
@@ -92,7 +93,7 @@ class ChineseRestaurantProcess(Distribution):
         return jnp.where(self.support(value), total, -jnp.inf)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _seat(n: int, key: Array, concentration: Array, discount: Array) -> Array:
     """Seat n customers. Only the choice to open a table is sequential, so the time is nearly linear in n."""
     open_key, follow_key = jax.random.split(key)

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from numpyro import handlers
 
+from npbayes.priors.compiling import jit
+
 Sites = dict[str, Any]
 Statistics = Callable[[Sites, Sites], Mapping[str, Any]]
 
@@ -27,8 +29,8 @@ class Simulator:
         self.latent = [name for name in sites if name not in self.observed]
         if not (self.observed and self.latent):
             raise ValueError("the model needs a latent site and an observed one; pass data of the shape to simulate")
-        self.draw = jax.jit(self._draw)
-        self._compiled_statistics = jax.jit(self._usual_statistics)
+        self.draw = jit(self._draw)
+        self._compiled_statistics = jit(self._usual_statistics)
 
     def _draw(self, key: Any, given: Sites) -> tuple[Sites, Sites]:
         """Return the latent and the observed values, drawing all but those given."""

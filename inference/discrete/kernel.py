@@ -16,6 +16,7 @@ from npbayes.inference.discrete.structure import ModelStructure, inspect_model, 
 from npbayes.inference.discrete.sweep import sweep
 from npbayes.inference.discrete.tables import checked_terms
 from npbayes.inference.discrete.terms import Model, Values, bind, run
+from npbayes.priors.compiling import jit
 
 _MAX_STARTING_SWEEPS = 100
 
@@ -82,7 +83,7 @@ class EnumeratedGibbs(MCMCKernel):
             z = {name: jnp.asarray((init_params or {}).get(name, prior[name]["value"]), int) for name in names}
             return _find_possible(start_key, bind(self.model, model_args, kwargs), self.structure, z, fixed)
 
-        return EnumeratedGibbsState(jax.jit(start)(), jnp.zeros((), jnp.int32), rng_key)
+        return EnumeratedGibbsState(jit(start)(), jnp.zeros((), jnp.int32), rng_key)
 
     def sample(self, state: EnumeratedGibbsState, model_args: Any, model_kwargs: Any) -> EnumeratedGibbsState:
         """Draw every element of every site once."""

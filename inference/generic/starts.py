@@ -14,6 +14,7 @@ from numpyro.infer import init_to_sample, init_to_uniform
 from npbayes.inference.discrete.terms import Message, log_terms, run
 from npbayes.inference.generic.refusals import position
 from npbayes.inference.generic.target import Target
+from npbayes.priors.compiling import jit
 
 _MOST_CANDIDATES = 32
 
@@ -32,7 +33,7 @@ def find_start(key: Array, target: Target) -> Start:
     More are tried only while none has a finite density. The best of many would put every chain in the tallest mode.
     """
 
-    @jax.jit  # traced once, for its shapes and for the loop
+    @jit  # traced once, for its shapes and for the loop
     def attempt(number: Array) -> tuple[Start, Array, Array]:
         return _candidate(jax.random.fold_in(key, number), target, from_prior=number % 2 == 0)
 

@@ -201,7 +201,7 @@ class FeatureGibbs:
         return state
 
     def record(self, key: Key, state: State) -> dict[str, Array]:
-        return _described(self.target, state)  # type: ignore[no-any-return]
+        return _described(self.target, state)
 
 
 def doubled(by_slot: Any) -> Any:

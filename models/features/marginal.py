@@ -11,6 +11,7 @@ from numpyro import handlers
 
 from npbayes.models.features.gibbs import State
 from npbayes.models.features.target import Target
+from npbayes.priors.compiling import jit
 from npbayes.priors.features import log_odds
 from npbayes.priors.logspace import draw_categorical
 
@@ -36,7 +37,7 @@ def describe(model: Any, target: Target, key: Array, sites: dict[str, Array]) ->
     return target.describe(left, features, logits, target.hyperparameters.position_of(learned))
 
 
-@jax.jit
+@jit
 def sites_at(key: Array, target: Target, state: State) -> dict[str, Array]:
     order, values = jnp.argsort(-state.logits), target.values(state.position)
     breaks = jnp.maximum(-jnp.diff(jax.nn.log_sigmoid(state.logits[order]), prepend=0.0), 1e-6)

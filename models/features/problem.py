@@ -123,7 +123,7 @@ class FeatureProblem(MatrixProblem):
         return Search(replace(self._target, infinite=True), position, *slots)
 
     def _first_state(self, key: Key) -> State:
-        return _drawn_state(key, self._target, self._search.from_sample(np.random.default_rng(key))[0])  # type: ignore[no-any-return]
+        return _drawn_state(key, self._target, self._search.from_sample(np.random.default_rng(key))[0])
 
     def _at(self, level: int) -> Self:
         return replace(self, model=replace(self.model, truncation=level))

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.models.features.coefficients import Coefficients, pull_on
+from npbayes.priors.compiling import jit
 
 _TEMPERATURES = np.linspace(0, 1, 61) ** 4
 _ROWS_AT_ONCE = 64
@@ -30,7 +31,7 @@ def annealed(
         yield [np.asarray(a)[:, : len(rows)] for a in _annealed(kind, seeds, padded, features, probabilities, noise)]
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _annealed(kind: Coefficients, seeds: Array, x: Array, features: Array, probabilities: Array, noise: Array) -> Any:
     def for_row(seed: Array, row: Array, draw: Any) -> tuple[Array, Array]:
         number, features, probabilities, noise = draw

@@ -13,6 +13,7 @@ from npbayes.models.gp.peaks import Peak, find_peaks, starts_for, unpack
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 from npbayes.priors.gaussian_process import jitter_for
 
@@ -28,7 +29,7 @@ _AIMED_SHARE = 0.05
 _SHORTENING = 0.8  # a margin for the posterior's shorter length scales
 _MOST_REVISIONS = 4
 
-_covariance, _variance = jax.jit(Process.covariance), jax.jit(Process.variance)
+_covariance, _variance = jit(Process.covariance), jit(Process.variance)
 
 
 class Survey(NamedTuple):

@@ -18,6 +18,7 @@ from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.gp.peaks import Peak, unpack
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 
 _START_SPREAD = 1.5
@@ -55,12 +56,12 @@ def _model(normal: Normal) -> None:
     numpyro.factor("posterior", _evaluate(normal, sites)[0])
 
 
-@jax.jit
+@jit
 def _describe(normal: Normal, key: Key, sites: Sites) -> Sites:
     return _evaluate(normal, sites)[1]
 
 
-@jax.jit
+@jit
 def _describe_refined(normal: Normal, key: Key, noise: Sites) -> Any:
     """Fit the sites to this draw's own hyperparameters first. The target's are those of the peak."""
     target = normal.target.at(normal.target.process.unpack(normal.mean + normal.root @ noise["whitened"])[0])

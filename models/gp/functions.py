@@ -22,6 +22,7 @@ from npbayes.inference.serialization import coordinate
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
 from npbayes.models.gp.threads import one_blas_thread
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
 
@@ -75,7 +76,7 @@ class Mixture(NamedTuple):
         return np.asarray(found.mean(0))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _apply(function: Callable[..., Any], target: Target, draw: dict[str, Array], *args: Any) -> Any:
     return function(target.at(draw), draw.get("weights"), *args)
 

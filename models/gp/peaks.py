@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 
 _NUM_RANDOM_STARTS = 3
@@ -36,8 +37,8 @@ def _height(position: Array, target: Target) -> tuple[Array, Any]:
     return log_prior + bound, sites
 
 
-_height_and_slope = jax.jit(jax.value_and_grad(_height, has_aux=True))
-unpack = jax.jit(Process.unpack)
+_height_and_slope = jit(jax.value_and_grad(_height, has_aux=True))
+unpack = jit(Process.unpack)
 
 
 @one_blas_thread()
@@ -49,7 +50,7 @@ def assess(target: Target, position: Floats) -> tuple[float, Floats, Any]:
     return float(height), slope, sites
 
 
-@jax.jit
+@jit
 def _prior_positions(process: Process) -> Any:
     return jax.lax.map(
         lambda key: process.pack(handlers.seed(process.sample, key)()), jax.random.split(jax.random.PRNGKey(0), 200)

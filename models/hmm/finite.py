@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from npbayes.models.hmm import loops
 from npbayes.models.hmm.target import Path, Steps, on_host
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.units import Floats
 
@@ -144,6 +145,6 @@ def _padded_size(num_states: int, num_steps: int) -> int:
     return -(-num_states // step) * step
 
 
-@jax.jit
+@jit
 def _emitted(family: Family, atoms: Atoms, x: Array, allowed: Array) -> Emitted:
     return Emitted.of(family.log_likelihood(atoms, x), allowed)

@@ -17,7 +17,7 @@ from npbayes.models.hmm.finite import Emitted, FiniteHMM, among
 from npbayes.models.hmm.split_merge import num_attempts, split_and_merge
 from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.target import scattered_start
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit, quick_jit
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
@@ -182,7 +182,7 @@ def _update_top_level(
     return position, values, law_at(values["top_concentration"]).draw_order(order_key, tables) if truncated else None
 
 
-@jax.jit
+@jit
 def _draw_atoms(key: Array, family: Family, statistics: Statistics, x: Array, allowed: Array) -> tuple[Atoms, Emitted]:
     atoms = family.draw(key, statistics)
     return atoms, Emitted.of(family.log_likelihood(atoms, x), allowed)

@@ -16,6 +16,7 @@ from scipy.special import betaln
 from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.pairs import neighbours, replaced
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
 
@@ -118,19 +119,19 @@ def _allocate(
     return _Allocation(path, counts, on_host(sides), log_chance)
 
 
-@jax.jit
+@jit
 def _learn(family: Family, x: Array, sides: Statistics, rows: Array, weights: Array) -> tuple[Statistics, Array]:
     """Add the first of two batches to the sides' statistics, and predict the second."""
     sides = family.merge(sides, family.summarise_weighted(x[rows[0]], weights))
     return sides, family.log_predictive(sides, x[rows[1]])
 
 
-@jax.jit
+@jit
 def _merged(family: Family, statistics: Statistics, pair: Array) -> Statistics:
     joined = family.merge(*(jax.tree.map(lambda values, k=k: values[k, None], statistics) for k in pair))
     return jax.tree.map(lambda all_, one: all_.at[pair[1]].set(0).at[pair[0]].set(one[0]), statistics, joined)
 
 
-@jax.jit
+@jit
 def _log_evidence_ratio(family: Family, first: Statistics, second: Statistics) -> Array:
     return jnp.sum(family.log_marginal_terms(first) - family.log_marginal_terms(second))

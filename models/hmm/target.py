@@ -10,6 +10,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
@@ -83,16 +84,16 @@ def on_host(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
 
 
-@jax.jit
+@jit
 def _values(hyperparameters: Hyperparameters, position: Array) -> dict[str, Array]:
     return hyperparameters.values(position)
 
 
-@partial(jax.jit, static_argnames="num_slots")
+@partial(jit, static_argnames="num_slots")
 def _summarise(family: Family, x: Array, path: Array, num_slots: int) -> Statistics:
     return family.summarise(x, path, num_slots)
 
 
-@jax.jit
+@jit
 def _augment(key: Array, family: Family, atoms: dict[str, Array], path: Array, x: Array) -> Array:
     return family.augment(key, atoms, path, x)

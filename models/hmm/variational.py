@@ -21,7 +21,7 @@ from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, Markov, among
 from npbayes.models.hmm.gibbs import described, draw_parameters, update_hyperparameters
 from npbayes.models.hmm.target import State, Target, on_host
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit, quick_jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
@@ -151,12 +151,12 @@ def _draw(key: Array, family: Family, statistics: Statistics) -> dict[str, Array
     return family.draw(key, statistics)
 
 
-@jax.jit
+@jit
 def _expected(family: Family, statistics: Statistics, x: Array) -> Emitted:
     return Emitted.of(family.expected_log_likelihood(statistics, x), statistics.count > 0)
 
 
-@jax.jit
+@jit
 def _summarise(family: Family, old: Statistics, x: Array, weights: Array, likelihood: Array) -> tuple[Statistics, Any]:
     """Return the expected statistics, and the emissions' part of the entropy."""
     statistics, gaps = family.expect(old, x, weights.T)

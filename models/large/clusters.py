@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import betaln
 
 from npbayes.models.large.passes import Labels, merge
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.normal import Moments
 from npbayes.priors.components.normal_matrix import TiedNormal
@@ -103,7 +104,7 @@ def _centres(statistics: Statistics) -> Floats:
     return np.asarray(np.sign(means) * np.sqrt(np.abs(means)))
 
 
-@jax.jit
+@jit
 def _summarise(family: Family, x: Array, weights: Array) -> Statistics:
     return family.summarise_weighted(x, weights)
 
@@ -127,6 +128,6 @@ def _evidence(family: Family, groups: Statistics, *, merging: bool = False) -> F
     return np.concatenate(found)[: len(groups.count)]
 
 
-@jax.jit
+@jit
 def _log_marginals(family: Family, groups: Statistics) -> Array:
     return jnp.asarray(jax.lax.map(lambda group: family.log_marginal_terms(group).sum(), groups))

@@ -15,6 +15,7 @@ from npbayes.inference.protocol import Key
 from npbayes.inference.team import ROWS
 from npbayes.models.large.rows import Block, Rows
 from npbayes.models.large.scorers import Clusters, Scorer
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
 
@@ -69,7 +70,7 @@ def draw(key: Key, rows: Rows, clusters: Clusters, occupied: Any, columns: Label
     return np.concatenate(drawn), statistics, float(log_likelihood + log_jacobian)
 
 
-@jax.jit
+@jit
 def merge(family: Family, first: Statistics, second: Statistics) -> Statistics:
     return family.merge(first, second)
 
@@ -121,7 +122,7 @@ def _kernel(mesh: Mesh, on_chunk: Any) -> Any:
 
     whole, divided = PartitionSpec(), PartitionSpec(ROWS)
     specs = whole, whole, whole, divided
-    return jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False))
+    return jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False))
 
 
 def _share_chunk(scorer: Scorer, family: Family, partners: Array, chunk: tuple[Array, Array]) -> Any:

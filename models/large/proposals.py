@@ -14,6 +14,7 @@ from npbayes.models.large.passes import Labels, Misfit
 from npbayes.models.large.scorers import Clusters, Scorer
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import scattered_start
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats, Units
 
@@ -104,11 +105,11 @@ class Sample:
         return clusters.padded(clusters.picked(like, []), 2)
 
 
-@jax.jit
+@jit
 def _logits(scorer: Scorer, family: Family, x: Array) -> Array:
     return scorer.logits(family, x)
 
 
-@jax.jit
+@jit
 def _reweight(family: Family, statistics: Statistics, factors: Array) -> Statistics:
     return family.reweight(statistics, factors)

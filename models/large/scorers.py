@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.priors.compiling import pytree
+from npbayes.priors.compiling import jit, pytree
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.normal import Moments, NormalFamily
 from npbayes.priors.components.normal_matrix import FullNormal
@@ -110,7 +110,7 @@ def _factors(dimension: int, crossed: bool) -> tuple[NDArray[np.intp], NDArray[n
     return first[kept], second[kept]
 
 
-@jax.jit
+@jit
 def _coefficients(clusters: Clusters, family: NormalFamily) -> tuple[Array, Array]:
     """Return them, and for each cluster the size of the terms that must cancel at its mean."""
     mean, root = family.typical_atoms(clusters.statistics) if clusters.atoms is None else _of_atoms(clusters.atoms)

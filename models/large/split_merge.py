@@ -18,6 +18,7 @@ from npbayes.models.large.passes import Labels, merge
 from npbayes.models.large.state import Data, State
 from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.models.mixture.target import Target
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.logspace import new_key
 
@@ -113,7 +114,7 @@ def _allocate(rng: np.random.Generator, data: Data, state: State, anchors: _Anch
     return _Allocation(np.concatenate(on_second), sides, log_chance)
 
 
-@jax.jit
+@jit
 def _allocate_batch(
     family: Family, sides: Statistics, learned: Statistics, x: Array, thresholds: Array, num_rows: int
 ) -> tuple[Statistics, Array, Array]:
@@ -125,7 +126,7 @@ def _allocate_batch(
     return family.merge(learned, batch), on_second, jnp.sum(log_chances, where=real)
 
 
-@jax.jit
+@jit
 def _log_odds(target: Target, position: Array, split: Statistics, whole: Statistics) -> Array:
     """Return the log posterior odds of the split, over the chance of the slot that its second half takes."""
     both = jax.tree.map(lambda *pair: jnp.stack(pair), split, whole)

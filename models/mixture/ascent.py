@@ -15,6 +15,7 @@ from npbayes.inference.protocol import Foothold, Key
 from npbayes.models.mixture import variational
 from npbayes.models.mixture.target import Target, scattered_start
 from npbayes.models.mixture.variational import State, VariationalDraws, from_responsibilities, responsibilities
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 
 _FIRST_SLOTS = 32
@@ -163,7 +164,7 @@ class MixtureAscent:
         return State(*from_responsibilities(self._target, weights, self._best.position))
 
 
-@jax.jit
+@jit
 def _merge_gains(target: Target, state: State) -> tuple[Array, Array, Array]:
     """Pair each cluster with the one that next best explains its rows, and find what merging them would gain."""
     logits = variational.logits(target, state, target.x)

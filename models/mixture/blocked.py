@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.split_merge import Partition, split_or_merge
 from npbayes.models.mixture.target import Pilot, Target, slots_for, trimmed
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit, quick_jit
 from npbayes.priors.logspace import draw_categorical
 from npbayes.priors.partitions import Weights
 
@@ -128,12 +128,12 @@ class BlockedGibbs(Sampler):
         return state._replace(partition=state.partition._replace(statistics=statistics), log_top=log_top)
 
 
-@partial(jax.jit, static_argnames="num_slots")
+@partial(jit, static_argnames="num_slots")
 def _partition(target: Target, labels: Array, num_slots: int) -> Partition:
     return Partition(labels, target.family.summarise(target.x, labels, num_slots))
 
 
-@partial(jax.jit, static_argnames="num_slots")
+@partial(jit, static_argnames="num_slots")
 def _extended(target: Target, labels: Array, num_slots: int) -> Array:
     """Give every row its likeliest cluster among those of the first rows."""
     statistics = target.family.summarise(target.x[: len(labels)], labels, num_slots)

@@ -14,6 +14,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.models.mixture import collapsed_loop as loop
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.tally import Tally
 from npbayes.priors.components.units import Units
@@ -66,7 +67,7 @@ def loop_rows(units: Units, family: Any, x: NDArray[Any]) -> LoopRows:
     return LoopRows(prior, gaussian, additions, tied_root)
 
 
-@jax.jit
+@jit
 def _gamma_arguments(tally: Tally, x: Array) -> Array:
     """Return the arguments' kinds, their values under the prior, and then what each row adds to them."""
     tallies = tally.tallies(x)

@@ -16,6 +16,7 @@ from npbayes.inference.serialization import registered
 from npbayes.models.mixture.base import Mixture
 from npbayes.models.mixture.processes import Counted, first_weights
 from npbayes.priors.checks import check_count
+from npbayes.priors.compiling import jit
 
 MOST_COMPONENTS = 1000
 
@@ -147,7 +148,7 @@ class MixtureOfFiniteMixtures(_DirichletMixture):
         return _rounded_up(max(2 * level - 1, int(np.max(draws["num_components"]))))
 
 
-@jax.jit
+@jit
 def _log_probabilities(prior: Any) -> jax.Array:
     counts = jax.numpy.arange(1, MOST_COMPONENTS + 1)
     return jax.numpy.where(prior.support(counts), prior.log_prob(counts), -np.inf)

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit, quick_jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Floats, Units
 from npbayes.priors.logspace import draw_categorical, new_key
@@ -169,17 +169,17 @@ def _draw_blocks(draws: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[A
         yield block
 
 
-@jax.jit
+@jit
 def _log_density(family: Family, draws: dict[str, Array], x: Array) -> Any:
     return jax.lax.map(lambda draw: jax.nn.logsumexp(log_shares(family, draw, x), 0), draws)
 
 
-@jax.jit
+@jit
 def _log_shares(family: Family, draws: dict[str, Array], x: Array) -> Any:
     return jax.lax.map(lambda draw: log_shares(family, draw, x), draws)
 
 
-@jax.jit
+@jit
 def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Array, Array]:
     """Sum weight × density over draws by cluster. Returns each row's log scale, and the sums divided by the scale."""
 
@@ -194,7 +194,7 @@ def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Arra
     return jax.lax.scan(add, start, draws)[0]
 
 
-@jax.jit
+@jit
 def _assign(key: Array, family: Family, draws: dict[str, Array], x: Array) -> Any:
     def assign(pair: tuple[Array, dict[str, Array]]) -> Array:
         return draw_categorical(pair[0], log_shares(family, pair[1], x)[:-1], axis=0).astype(jnp.int16)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.mixture.processes import Sticks
-from npbayes.priors.compiling import pytree
+from npbayes.priors.compiling import jit, pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.partitions import Weights
 
@@ -63,7 +63,7 @@ class Target:
         return self.process.law(values, self.truncation is not None)
 
 
-@jax.jit
+@jit
 def _features(family: Family, x: Array) -> Array:
     return family.features(x)
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Target, trimmed
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit, quick_jit
 from npbayes.priors.components.family import Statistics
 
 _NEGLIGIBLE_COUNT = 1e-3
@@ -54,13 +54,13 @@ def logits(target: Target, state: State, x: Array) -> Array:
     return open_ + target.family.expected_log_likelihood(state.statistics, x)
 
 
-@jax.jit
+@jit
 def responsibilities(target: Target, state: State) -> Array:
     """Return each row's probability of each slot, with shape (slots, rows)."""
     return jax.nn.softmax(logits(target, state, target.x), 0)
 
 
-@jax.jit
+@jit
 def from_responsibilities(target: Target, weights: Array, position: Array) -> State:
     """Return the best state for these responsibilities, with its sticks in order."""
     family, found = target.family, (target.family.summarise_weighted(target.x, weights), jnp.zeros(()))
@@ -69,7 +69,7 @@ def from_responsibilities(target: Target, weights: Array, position: Array) -> St
     return best_state(target, found[0], found[1] + entr(weights).sum(), position)
 
 
-@jax.jit
+@jit
 def full_steps(target: Target, state: State, num_steps: int, momentum: float) -> State:
     """Take natural-gradient steps of length 1 on all rows. With `momentum`, the rows' logits run on ahead of them.
 
@@ -117,7 +117,7 @@ def _in_best_order(target: Target, statistics: Statistics, position: Array) -> S
     return jax.tree.map(lambda values: values[order], statistics)
 
 
-@partial(jax.jit, static_argnames="batch_size")
+@partial(jit, static_argnames="batch_size")
 def minibatch_steps(key: Key, target: Target, state: State, num_steps: int, rate: float, batch_size: int) -> State:
     """Take natural-gradient steps of length `rate`, each on a random batch. The bound is left as it was."""
     family, num_rows = target.family, len(target.x)

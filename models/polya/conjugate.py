@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
 from npbayes.priors.polya import cell_log_masses, split_edges, split_weights
@@ -83,7 +84,7 @@ def _log_gain(a: Array, n: Array) -> Array:
     return stirling + n * jnp.log1p(4 / a) - jnp.log(steps)
 
 
-@jax.jit
+@jit
 def _heights(evidence: Evidence, hyperparameters: Hyperparameters, positions: Array) -> Any:
     def height(position: Array) -> Array:
         return hyperparameters.log_prior(position) + evidence.log_probability(**hyperparameters.values(position))
@@ -105,7 +106,7 @@ def log_marginal_likelihood(evidence: Evidence, hyperparameters: Hyperparameters
     return float(special.logsumexp(heights) + np.log(step))
 
 
-@jax.jit
+@jit
 def _draw_shifts(key: Array, evidence: Evidence, precisions: Array) -> Any:
     keys = jax.random.split(key, len(precisions))
     return jax.lax.map(lambda pair: jax.random.categorical(pair[0], evidence.by_shift(pair[1])), (keys, precisions))

@@ -9,10 +9,11 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from npbayes.datasets.tables import read_table
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import ends_of, quantile_of, under_base
 
-_under_base, _quantile_of = jax.jit(under_base), jax.jit(quantile_of)
+_under_base, _quantile_of = jit(under_base), jit(quantile_of)
 
 
 def read_values(data: Any, argument: str) -> pd.Series:

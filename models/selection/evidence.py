@@ -29,6 +29,7 @@ from npbayes.models.mixture.target import Target
 from npbayes.models.selection.estimate import Evidence
 from npbayes.models.selection.seating import seat_rows
 from npbayes.priors.checks import check_count
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 
 MOST_ROWS = 10_000
@@ -136,7 +137,7 @@ def _resampled(rng: np.random.Generator, log_weights: NDArray[np.float64]) -> ND
     return np.asarray(np.searchsorted(softmax(log_weights).cumsum()[:-1], points, "right"))
 
 
-@jax.jit
+@jit
 def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
     def draw(key: Array) -> Any:
         priors = enumerate(hyperparameters.priors.items())
@@ -145,7 +146,7 @@ def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
     return jax.numpy.asarray(jax.vmap(draw)(keys))
 
 
-@partial(jax.jit, static_argnames=("num_slots", "tied_root"))
+@partial(jit, static_argnames=("num_slots", "tied_root"))
 def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
 ) -> Any:

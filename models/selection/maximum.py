@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.target import scattered_start
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.local_scale import resolutions
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.whitening import Whitening
@@ -85,7 +86,7 @@ def climb(problem: MixtureProblem, count: int, labels: Any, floors: NDArray[Any]
     return Maximum(float(total) + problem._log_jacobian, num_parameters, num_rows, float(sizes[:count].min()))
 
 
-@jax.jit
+@jit
 def _climb(family: Any, x: Array, ridges: dict[int | None, Array], weights: Array, most_steps: int) -> Any:
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         number, _, before, weights = state

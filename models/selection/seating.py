@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from npbayes.models.mixture.target import Target
+from npbayes.priors.compiling import jit
 from npbayes.priors.finite import RandomCount
 from npbayes.priors.logspace import draw_categorical
 
@@ -22,7 +23,7 @@ class Seated(NamedTuple):
     chances: Array
 
 
-@partial(jax.jit, static_argnames="num_slots")
+@partial(jit, static_argnames="num_slots")
 def seat_rows(
     key: Array, target: Target, labels: Array, positions: Array, span: Array, least_size: float, num_slots: int
 ) -> tuple[Array, Array, Array]:

@@ -22,6 +22,7 @@ from npbayes.models.topics.concentrations import ALPHA, ETA
 from npbayes.models.topics.gibbs import State, TopicGibbs, state_at
 from npbayes.models.topics.tokens import Cells
 from npbayes.models.topics.top_level import Flat
+from npbayes.priors.compiling import jit
 from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.logspace import draw_log_gamma_on_host
 
@@ -97,6 +98,6 @@ def _gammas(rng: np.random.Generator, prior: NDArray[Any], counts: NDArray[Any])
     return _standardised(np.log(prior), log_softmax(log_gammas, -1) + np.log(prior.sum()))
 
 
-@jax.jit
+@jit
 def _standardised(log_shape: Array, log_gammas: Array) -> Array:
     return StandardisedGamma(log_shape).standardise(log_gammas)

@@ -13,6 +13,7 @@ from scipy import sparse
 from npbayes.datasets.corpus import Corpus
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.shares import padded
+from npbayes.priors.compiling import jit
 
 _NUM_PARTICLES = 64
 _TOPICS_IN_BLOCK = 32
@@ -42,7 +43,7 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
     return np.array(found)
 
 
-@jax.jit
+@jit
 def _filtered(particles: Array, table: Array, words: Array, num_words: Array, uniforms: Array) -> Any:
     """A particle is the prior plus its tokens by topic. Each token draws a parent and a topic together."""
     places = jnp.arange(_NUM_PARTICLES)

@@ -11,6 +11,8 @@ from jax.scipy.special import digamma
 from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.priors.compiling import jit
+
 LEAST_ODDS = 1e-15
 """The floor of both factors of a token's odds, so that their product is never 0 in float32."""
 
@@ -78,7 +80,7 @@ def mean_shares(counts: sparse.csr_array, topics: NDArray[Any], prior: NDArray[A
     return np.asarray(shares / shares.sum(1, keepdims=True))
 
 
-@jax.jit
+@jit
 def _mean_shares(chunk: Chunk, table: Array, prior: Array) -> Array:
     return chunk.settle(table[chunk.words], prior, _TRANSFORM_ROUNDS)
 

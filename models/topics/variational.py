@@ -19,6 +19,7 @@ from scipy import sparse, special
 from npbayes.inference.team import Team
 from npbayes.models.topics.merging import Pairs, document_gains, log_rising_sums
 from npbayes.models.topics.shares import LEAST_ODDS, Chunk, chunks, padded
+from npbayes.priors.compiling import jit
 
 NUM_PAIRS = 32
 _PLAIN_ROUNDS, _VARIATIONAL_ROUNDS = 6, 6
@@ -61,8 +62,8 @@ class Pass:
             found[turn], *rest = _add_chunk(found[turn], chunk, *given[turn])
             parts.append((size, *rest))
         self.counts, self.seen = _stepped(self.counts, self.seen, self._team.add_up(found), scale, rate)
-        nothing = Sums(0.0, np.zeros(len(self._prior)), np.zeros(len(pairs)))
-        return Sums(*self._team.total(self._sums(batch, pairs, parts) if parts else nothing))
+        empty = Sums(0.0, np.zeros(len(self._prior)), np.zeros(len(pairs)))
+        return Sums(*self._team.total(self._sums(batch, pairs, parts) if parts else empty))
 
     def _sums(self, batch: sparse.csr_array, pairs: Pairs, parts: list[Any]) -> Sums:
         tokens = np.concatenate([np.asarray(part[1])[: part[0], : len(self._prior)] for part in parts], dtype=float).T
@@ -87,7 +88,7 @@ def expected_tables(counts: sparse.csr_array, priors: NDArray[Any]) -> NDArray[n
     return np.bincount(rows, tables, counts.shape[0]).astype(float)
 
 
-@jax.jit
+@jit
 def _likelihoods(counts: Array, prior: Array, eta: Array, is_warm: Array) -> tuple[Array, Array]:
     """Return each word's odds by topic, and zeros in which to add up a batch."""
     parameters, totals = counts + eta, counts.sum(0) + len(counts) * eta
@@ -97,7 +98,7 @@ def _likelihoods(counts: Array, prior: Array, eta: Array, is_warm: Array) -> tup
     return jnp.where(prior > 0, odds, 0), jnp.zeros_like(counts)
 
 
-@partial(jax.jit, donate_argnums=0)
+@partial(jit, donate_argnums=0)
 def _add_chunk(found: Array, chunk: Chunk, table: Array, prior: Array, pairs: Array) -> tuple[Array, ...]:
     """Return the counts, each document's tokens by topic, the entropy, and how much of it each merge would lose."""
     likelihoods = table[chunk.words]
@@ -110,6 +111,6 @@ def _add_chunk(found: Array, chunk: Chunk, table: Array, prior: Array, pairs: Ar
     return found.at[chunk.words].add(chunk.counts[..., None] * chances), tokens, entropy, lost
 
 
-@partial(jax.jit, donate_argnums=1)
+@partial(jit, donate_argnums=1)
 def _stepped(counts: Array, seen: Array, found: Array, scale: Array, rate: Array) -> tuple[Array, Array]:
     return counts + rate * (scale * found - counts), seen + found

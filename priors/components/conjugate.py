@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.component import Component, as_frame, refuse_cells
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.rows import log_prob_of_seen
@@ -75,7 +76,7 @@ class Conjugate(Component):
             )
 
 
-@jax.jit
+@jit
 def _log_ratios(tally: Tally, x: Array) -> Array:
     """Compare two parameters on each row: by the likelihood, by the posterior, and by the posterior's linear form."""
     law, reference, tallies = tally.law, tally.reference(), tally.tallies(x)
@@ -127,6 +128,6 @@ class _Atoms:
         return self.law.likelihood(self.parameter[assignments])
 
 
-@jax.jit
+@jit
 def _log_reference(tally: Tally, x: Array) -> Any:
     return log_prob_of_seen(tally.law.likelihood(tally.reference()), x)

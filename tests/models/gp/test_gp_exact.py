@@ -169,12 +169,9 @@ def test_the_classifiers_bound_is_close_below_the_evidence():
 @pytest.fixture
 def _recompiled():
     """Compiled code would hide a planted fault, and later keep it."""
-    steps = (engines.NUTSKernel.init, engines.NUTSKernel.step)
-    for step in steps:
-        step.clear_cache()
+    jax.clear_caches()
     yield
-    for step in steps:
-        step.clear_cache()
+    jax.clear_caches()
 
 
 @slow

@@ -96,11 +96,11 @@ def test_a_move_that_opens_clusters_too_readily_is_caught(monkeypatch):
 @slow
 def test_seating_that_forgets_the_discount_is_caught(monkeypatch):
     monkeypatch.setattr(seating, "_openings", lambda law, num_clusters: law.concentration[None] + 0.5)
-    seating.seat_rows.clear_cache()
+    jax.clear_caches()
     try:
         assert score_of("Pitman-Yor") > 4
     finally:
-        seating.seat_rows.clear_cache()
+        jax.clear_caches()
 
 
 @slow

@@ -1,5 +1,6 @@
 """The bound against a direct calculation, and the moves and the streaming that rest on it."""
 
+import jax
 import numpy as np
 import pytest
 from fitting import quiet_fit
@@ -31,7 +32,7 @@ def direct_bound(counts, chances, prior, eta):
 
 def test_the_bound_and_a_merges_gain_match_a_direct_calculation(monkeypatch):
     monkeypatch.setattr(variational, "_VARIATIONAL_ROUNDS", 300)
-    variational._add_chunk.clear_cache()
+    jax.clear_caches()
     rng, prior, eta = np.random.default_rng(0), np.array([1.5, 1.0, 2.0]), 0.3
     counts, start = rng.poisson(1.0, (150, 70)), rng.gamma(2.0, 3.0, (3, 70))
     logs = digamma(start + eta) - digamma((start + eta).sum(1, keepdims=True))
@@ -42,7 +43,7 @@ def test_the_bound_and_a_merges_gain_match_a_direct_calculation(monkeypatch):
 
     work, pairs = variational.Pass(sparse.csr_array(start), prior, prior.sum(), eta, False, Team()), np.array([[0, 1]])
     sums = work.step(sparse.csr_array(counts), pairs, 1.0, 1.0)
-    variational._add_chunk.clear_cache()
+    jax.clear_caches()
     seen, bound = variational.without_dust(np.asarray(work.counts).T[:3]), direct_bound(counts, chances, prior, eta)
     assert sums.bound + log_marginals(seen, eta).sum() == pytest.approx(bound, abs=0.1)
     joined = np.array([[1, 0], [1, 0], [0, 1]])

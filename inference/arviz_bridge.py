@@ -1,8 +1,11 @@
 """Everything that differs between ArviZ 0.x and 1.x. ArviZ is slow to import, so that waits until it is needed."""
 
+import os
 import sys
+import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -23,11 +26,26 @@ def _restore_submodules(package: Any) -> None:
 _restore_submodules(numpyro.distributions)
 
 
+@contextmanager
+def _temporary_cache() -> Iterator[None]:
+    before = os.environ.get("XDG_CACHE_HOME")
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+        try:
+            yield
+        finally:
+            del os.environ["XDG_CACHE_HOME"]
+            os.environ.update({} if before is None else {"XDG_CACHE_HOME": before})
+
+
 @cache
 def _arviz() -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.x announces 1.0
-        import arviz
+        try:
+            import arviz
+        except OSError:  # 0.x notes the day of that announcement in the user's cache, and there may be no home
+            with _temporary_cache():
+                import arviz
     return arviz
 
 

@@ -1,10 +1,9 @@
 """The one runner: chains side by side, warm-up, thinning, progress, interruption and checkpoints."""
 
-import os
 import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from npbayes.inference import interrupts
+from npbayes.inference.allowance import num_cores
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import Schedule
 from npbayes.inference.progress import Progress, stack_padded
 from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.runtime import Pool
 
 # Chains take turns this long, so that all have draws when the user interrupts.
 _TURN_SECONDS = 0.2
@@ -45,11 +47,14 @@ class Runner:
         chains = [_Chain(self.sampler, schedule, own, stop, self.in_order) for own in keys]
         bar.reset(schedule.num_chains * schedule.num_steps)
         try:
-            _take_turns(chains, progress, bar, checkpoint)
+            interrupts.release()
+            with self.sampler.running():
+                _take_turns(chains, progress, bar, checkpoint)
         except KeyboardInterrupt:
             if not all(chain.draws for chain in progress):
                 raise
         finally:
+            interrupts.hold()
             if checkpoint and all(chain.state is not None for chain in progress):
                 checkpoint.save(progress)
         draws = self.sampler.complete(_stacked(progress, schedule.num_draws))
@@ -79,18 +84,17 @@ class _Chain:
     stop: threading.Event
     in_order: bool
 
-    def advance(self, progress: Progress, x64: bool) -> Progress:
+    def advance(self, progress: Progress) -> Progress:
         deadline = time.perf_counter() + _TURN_SECONDS
         step, draws = progress.step, []
-        with jax.enable_x64(x64):  # the caller's setting holds only in the caller's thread
-            state = self._start() if progress.state is None else progress.state
-            while step < self.schedule.num_steps and not self.stop.is_set():
-                step += 1
-                state = jax.block_until_ready(self.sampler.step(self.keys[step, 0], state))
-                if self.schedule.keeps(step):
-                    draws.append(_on_host(self.sampler.record(self.keys[step, 1], state)))
-                if self.in_order or time.perf_counter() > deadline:
-                    break
+        state = self._start() if progress.state is None else progress.state
+        while step < self.schedule.num_steps and not self.stop.is_set():
+            step += 1
+            state = jax.block_until_ready(self.sampler.step(self.keys[step, 0], state))
+            if self.schedule.keeps(step):
+                draws.append(_on_host(self.sampler.record(self.keys[step, 1], state)))
+            if self.in_order or time.perf_counter() > deadline:
+                break
         return Progress(step, state, progress.draws + tuple(draws))
 
     def _start(self) -> Any:
@@ -103,12 +107,12 @@ def _take_turns(chains: list[_Chain], progress: list[Progress], bar: tqdm, check
     """Give each free core to the chain that is furthest behind, and keep `progress` current."""
     num_workers, schedule = 1 if chains[0].in_order else min(len(chains), num_cores()), chains[0].schedule
     running: dict[Future[Progress], int] = {}
-    with ThreadPoolExecutor(num_workers, thread_name_prefix="npbayes") as pool:
+    with Pool(num_workers) as pool:
         try:
             while unfinished := [i for i, chain in enumerate(progress) if chain.step < schedule.num_steps]:
                 waiting = sorted(set(unfinished) - set(running.values()), key=lambda i: progress[i].step)
                 for i in waiting[: num_workers - len(running)]:
-                    running[pool.submit(chains[i].advance, progress[i], bool(jax.enable_x64.value))] = i
+                    running[pool.submit(chains[i].advance, progress[i])] = i
                 for future in wait(running, _TURN_SECONDS, FIRST_COMPLETED).done:
                     progress[running[future]] = future.result()
                     del running[future]
@@ -120,11 +124,7 @@ def _take_turns(chains: list[_Chain], progress: list[Progress], bar: tqdm, check
 
 
 def _show(bar: tqdm, progress: list[Progress], schedule: Schedule) -> None:
-    steps = [chain.step for chain in progress]
+    steps = [min(chain.step, schedule.num_steps) for chain in progress]
     if sum(steps) > bar.n:
         bar.set_description("warming up" if min(steps) < schedule.num_warmup else "drawing", refresh=False)
         bar.update(sum(steps) - bar.n)
-
-
-def num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-import warnings
 import zipfile
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from npbayes.inference.files import replacing, writable_path
 from npbayes.inference.progress import Progress, stack_padded
+from npbayes.inference.runtime import warn
 
 _VERSION = 1
 _LEAST_SECONDS_APART = 10.0
@@ -62,7 +62,7 @@ class Checkpoint:
             with replacing(self._path) as temporary, temporary.open("wb") as file:
                 np.savez(file, version=_VERSION, fingerprint=self._fingerprint, **self._arrays)
         except OSError as error:  # a full disk should not cost the run that is in memory
-            warnings.warn(f"checkpoint {str(self._path)!r} was not brought up to date: {error.strerror}", stacklevel=1)
+            warn(f"checkpoint {str(self._path)!r} was not brought up to date: {error.strerror}")
         self._due = time.monotonic() + max(_LEAST_SECONDS_APART, (time.monotonic() - began) / _MOST_SHARE_OF_TIME)
 
     def _under(self, prefix: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`compare`: fits of the same data, ranked by how well they predict what they have not seen."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
@@ -14,12 +13,14 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.display import some
 from npbayes.inference.held_out import Scores, k_fold, leave_one_out, num_terms
 from npbayes.inference.result import Fit
+from npbayes.inference.runtime import entry_point, warn
 from npbayes.priors.checks import check_count
 
 Fits = Mapping[Any, Fit]
 T = TypeVar("T")
 
 
+@entry_point
 def compare(fits: Fits, *, folds: int | None = None, seed: int = 0) -> pd.DataFrame:
     """Rank fits of the same data by their expected log predictive density, best first.
 
@@ -69,7 +70,7 @@ def compare(fits: Fits, *, folds: int | None = None, seed: int = 0) -> pd.DataFr
     if doubtful := {name: score.num_doubtful for name, score in scores.items() if score.num_doubtful}:
         found = ", ".join(f"{some(count, 'term')} of {name!r}" for name, count in doubtful.items())
         message = f"PSIS-LOO cannot be trusted: Pareto k is too high in {found}. {_about_folds(fits)}"
-        warnings.warn(message, DiagnosticWarning, stacklevel=2)
+        warn(message, DiagnosticWarning)
     return _ranked(scores)
 
 

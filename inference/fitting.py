@@ -11,11 +11,13 @@ from npbayes.inference.job import Job
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Problem
+from npbayes.inference.runtime import entry_point
 from npbayes.inference.team import Team
 from npbayes.inference.zoo import ZooModel
 from npbayes.priors.checks import check_count
 
 
+@entry_point
 def fit(
     model: Any,
     *args: Any,
@@ -51,8 +53,8 @@ def fit(
     progress_bar
         Whether to show one.
     checkpoint
-        A file that holds the chains as they run. The same call, made again, goes on from it, and so does one with a
-        larger `num_samples`.
+        A file that holds the chains as they run. The same call, made again, goes on from it, and so does one with
+        another `num_samples`.
 
     Returns
     -------

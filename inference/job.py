@@ -1,6 +1,5 @@
 """A checked request, from its first step to its `Fit`, and on from there when the fit is extended."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from npbayes.inference import interrupts
 from npbayes.inference.chains import Runner
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.diagnostics import DiagnosticWarning
@@ -19,6 +19,7 @@ from npbayes.inference.options import NUTS, SVI, Engine, Schedule
 from npbayes.inference.progress import Progress
 from npbayes.inference.protocol import Draws, Problem
 from npbayes.inference.result import Fit, Run
+from npbayes.inference.runtime import warn
 from npbayes.inference.svi import Summit, ascend
 from npbayes.inference.team import Team
 
@@ -32,6 +33,11 @@ class _Stage:
     progress: list[Progress]
     summit: Summit | None
     in_64_bits: bool
+    checkpoint: Checkpoint | None
+
+    @property
+    def num_draws(self) -> int:
+        return min(len(chain.draws) for chain in self.progress)
 
 
 @dataclass(frozen=True)
@@ -44,30 +50,51 @@ class Job:
     checkpoint: Checkpoint | None
 
     def fit(self, problem: Problem) -> Fit:
-        """Run as the checkpoint was begun, raising any truncation that binds, and then on to the length asked for."""
-        first = replace(self.schedule, num_draws=self.checkpoint.first_num_draws) if self.checkpoint else self.schedule
-        with self._working(jax.enable_x64.value or problem.needs_64_bits) as bar:
-            while True:
+        with interrupts.handled():
+            with self._working(jax.enable_x64.value or problem.needs_64_bits) as bar:
+                outcome = self._grow(problem, bar)
+            return self._result(*outcome)
+
+    def _grow(self, problem: Problem, bar: tqdm) -> tuple[_Stage, Draws, Run]:
+        """Run as the checkpoint was begun, raising any truncation that binds, and then to the length asked for."""
+        asked, before = self.schedule, None
+        first = replace(asked, num_draws=self.checkpoint.first_num_draws) if self.checkpoint else asked
+        while True:
+            try:
+                interrupts.release()
                 stage = self._begin(problem, first, bar)
-                draws, run = self._run(stage, first, bar)
-                if run.interrupted or not (larger := problem.enlarged(draws)):
-                    break
-                problem = larger
+                length = asked if max(asked.num_draws, stage.num_draws) < first.num_draws else first
+                draws, run = self._run(stage, length, bar)
+            except KeyboardInterrupt:
+                if before is None:
+                    raise
                 if self.checkpoint:
-                    self.checkpoint.stage += 1
-            if first != self.schedule and not run.interrupted:
-                draws, run = self._run(stage, self.schedule, bar)
-        return self._result(stage, draws, run)
+                    self.checkpoint.stage -= 1
+                return before
+            if run.interrupted or not (larger := problem.enlarged(draws)):
+                break
+            before = stage, draws, replace(run, interrupted=True)
+            if interrupts.was_pressed():
+                return before
+            if length != first:  # the checkpoint's own run may yet decide otherwise
+                return replace(self, checkpoint=None)._grow(larger, bar)
+            problem = larger
+            if self.checkpoint:
+                self.checkpoint.stage += 1
+        if length != asked and not run.interrupted:
+            draws, run = self._run(stage, asked, bar)
+        return stage, draws, run
 
     def _extend(self, stage: _Stage, num_samples: int, progress_bar: bool) -> Fit:
-        made = min(len(chain.draws) for chain in stage.progress)
+        made = min(stage.num_draws, self.schedule.num_draws)
         schedule = replace(self.schedule, num_draws=made + num_samples // self.schedule.thinning)
         check_draws(schedule, stage.progress[0].draws[0])
         job = replace(self, schedule=schedule, progress_bar=progress_bar)
         stage = replace(stage, progress=list(stage.progress))
-        with job._working(stage.in_64_bits) as bar:
-            draws, run = job._run(stage, schedule, bar)
-        return job._result(stage, draws, run)
+        with interrupts.handled():
+            with job._working(stage.in_64_bits) as bar:
+                draws, run = job._run(stage, schedule, bar)
+            return job._result(stage, draws, run)
 
     @contextmanager
     def _working(self, in_64_bits: bool) -> Iterator[tqdm]:
@@ -86,18 +113,13 @@ class Job:
         else:
             sampler = problem.gibbs(self.engine, schedule)
         runner = Runner(sampler, chain_seed.spawn(schedule.num_chains), Team(self.engine.sharded).size > 1)
-        progress = runner.restore(self._checkpoint_after(summit))
-        if (made := max(schedule.num_draws, *(len(chain.draws) for chain in progress))) > self.schedule.num_draws:
-            least = made * schedule.thinning
-            raise ValueError(f"the checkpoint is from a longer run; give num_samples={least} or more, or another path")
-        return _Stage(problem, runner, progress, summit, bool(jax.enable_x64.value))
-
-    def _checkpoint_after(self, summit: Summit | None) -> Checkpoint | None:
-        return None if summit and summit.interrupted else self.checkpoint  # those are not an unbroken run's draws
+        # Draws from an interrupted optimisation are not an unbroken run's.
+        checkpoint = None if summit and summit.interrupted else self.checkpoint
+        return _Stage(problem, runner, runner.restore(checkpoint), summit, bool(jax.enable_x64.value), checkpoint)
 
     def _run(self, stage: _Stage, schedule: Schedule, bar: tqdm) -> tuple[Draws, Run]:
         summit = stage.summit
-        draws = stage.runner.run(schedule, stage.progress, bar, self._checkpoint_after(summit))
+        draws = stage.runner.run(schedule, stage.progress, bar, stage.checkpoint)
         num_draws = next(iter(draws.values())).shape[1]
         return draws, Run(
             method=self.engine.name,
@@ -118,5 +140,5 @@ class Job:
         result = stage.problem.result(draws, run)
         result._go_on = partial(self._extend, stage)
         if not (report := result.diagnose()).ok:
-            warnings.warn(report.warning, DiagnosticWarning, stacklevel=4)
+            warn(report.warning, DiagnosticWarning)
         return result

@@ -1,6 +1,7 @@
 """What a model offers the engines. A zoo model binds its data into a `Problem`, and the rest follows from that."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -30,6 +31,10 @@ class Sampler(Protocol):
 
     def record(self, key: Key, state: Any) -> Mapping[str, Any]:
         """Return the arrays of one draw. Those whose length varies between draws are padded with zeros."""
+
+    def running(self) -> AbstractContextManager[object]:
+        """Return a context that the calling thread holds while the chains run."""
+        return nullcontext()
 
     def complete(self, draws: Draws) -> Draws:
         """Add to the records whatever is cheaper to compute for all of them at once."""

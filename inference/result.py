@@ -14,7 +14,8 @@ import xarray as xr
 from npbayes.inference import arviz_bridge, display, serialization, storage
 from npbayes.inference.diagnostics import Check, Report, check_divergences, check_mixing, summarise
 from npbayes.inference.groups import Groups, pooled
-from npbayes.inference.memory import STORAGE_BUDGET
+from npbayes.inference.memory import FILE_BUDGET, STORAGE_BUDGET
+from npbayes.inference.runtime import entry_point, mark_entry_points
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -75,6 +76,10 @@ class Fit(ABC):
         self._groups = groups
         self._run = run
         self._go_on: Callable[[int, bool], Fit] | None = None
+        self._derived: xr.Dataset | None = None  # the log-likelihood, as `idata` worked it out unasked
+
+    def __init_subclass__(cls) -> None:
+        mark_entry_points(cls)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_go_on": None}  # the chains hold compiled code
@@ -85,6 +90,7 @@ class Fit(ABC):
         groups = {"posterior": self._posterior} | self._groups
         if "log_likelihood" not in groups and self._log_likelihood_bytes() <= STORAGE_BUDGET:
             groups |= self._make_groups("log_likelihood", 0)
+            self._derived = groups["log_likelihood"].copy()
         return arviz_bridge.to_idata(groups)
 
     def add_groups(self, *names: str, seed: int = 0) -> Any:
@@ -94,7 +100,7 @@ class Fit(ABC):
         ----------
         *names
             Any of ``"posterior_predictive"``, ``"prior"``, ``"prior_predictive"``, and ``"log_likelihood"`` if that
-            was too large to be there from the start. The two prior groups come together.
+            was too large to be there from the start, or to be saved unasked. The two prior groups come together.
         seed
             For the new draws.
         """
@@ -104,6 +110,8 @@ class Fit(ABC):
         for name in dict.fromkeys(name.replace("prior_predictive", "prior") for name in names):
             for made, group in self._make_groups(name, seed).items():
                 arviz_bridge.add_group(self.idata, made, group)
+        if "log_likelihood" in names:
+            self._derived = None
         return self.idata
 
     def summary(self) -> pd.DataFrame:
@@ -150,7 +158,17 @@ class Fit(ABC):
             "model": serialization.encode(self.model),
             "run": asdict(self._run),
         }
-        storage.write(path, header, arviz_bridge.groups_of(self.idata))
+        storage.write(path, header, self._groups_to_save())
+
+    def _groups_to_save(self) -> Groups:
+        """Return `idata`'s groups, without a large log-likelihood that loading will work out again."""
+        is_large = self._log_likelihood_bytes() > FILE_BUDGET
+        if is_large and "idata" not in vars(self):
+            return {"posterior": self._posterior} | self._groups
+        groups = arviz_bridge.groups_of(self.idata)
+        if is_large and self._derived is not None and self._derived.equals(groups.get("log_likelihood", xr.Dataset())):
+            del groups["log_likelihood"]
+        return groups
 
     def __repr__(self) -> str:
         return display.as_text(*self._contents())
@@ -275,6 +293,10 @@ class Fit(ABC):
         """Compute an optional group. ``"prior"`` stands for the prior predictive too."""
 
 
+mark_entry_points(Fit)
+
+
+@entry_point
 def load(path: str | os.PathLike[str], model: Any = None) -> Any:
     """Open a fit written by `Fit.save`.
 

@@ -1,4 +1,4 @@
-"""Models and labels as JSON. Classes go by registered names, so a file never holds code."""
+"""Models as JSON. Classes go by registered names, so a file never holds code."""
 
 import dataclasses
 import inspect
@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
 
 T = TypeVar("T", bound=type)
 
@@ -103,36 +102,3 @@ def spell(described: Any) -> str:
 
 def _shape(nested: list[Any]) -> str:
     return " × ".join(map(str, np.shape(nested)))
-
-
-def encode_index(index: pd.Index) -> str:
-    """Write row or column labels as JSON. Labels of a type that pandas cannot read back become text."""
-    if isinstance(index, pd.RangeIndex):
-        content: dict[str, Any] = {"range": [index.start, index.stop, index.step]}
-    else:
-        levels = [index.get_level_values(i) for i in range(index.nlevels)]
-        content = {"levels": [{"dtype": str(level.dtype), "values": _plain(level)} for level in levels]}
-    return json.dumps(content | {"names": list(index.names)}, default=str)
-
-
-def decode_index(text: str) -> pd.Index:
-    content = json.loads(text)
-    names = [tuple(name) if isinstance(name, list) else name for name in content["names"]]
-    if "range" in content:
-        return pd.RangeIndex(*content["range"], name=names[0])
-    levels = [
-        pd.Index(level["values"], dtype="category" if "interval" in level["dtype"] else level["dtype"])
-        for level in content["levels"]
-    ]
-    return levels[0].rename(names[0]) if len(levels) == 1 else pd.MultiIndex.from_arrays(levels, names=names)
-
-
-def _plain(level: pd.Index) -> list[Any]:
-    return [None if missing else value for value, missing in zip(level.tolist(), level.isna(), strict=True)]
-
-
-def coordinate(index: pd.Index) -> np.ndarray:
-    """Return labels as netCDF and ArviZ take them: numbers, naive times or text, and positions if they repeat."""
-    plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM"
-    values = index.to_numpy() if plain else np.array([str(label) for label in index], object)
-    return values if pd.Index(values).is_unique else np.arange(len(index))

@@ -26,7 +26,10 @@ def chain_means(run, num_chains):
     lengths = {"num_chains": num_chains, "num_warmup": 30, "num_samples": 70, "progress_bar": False}
     with warnings.catch_warnings(action="ignore", category=npb.DiagnosticWarning):
         idata = npb.fit(case.model, *case.data(lambda values: values), method=ENGINES[engine], **lengths).idata
-    traces = dict(idata["posterior"].data_vars, log_likelihood=idata["sample_stats"]["total_log_likelihood"])
+    statistics = idata["sample_stats"].data_vars if "sample_stats" in idata else {}
+    traces = dict(idata["posterior"].data_vars)
+    for name in {"total_log_likelihood", "token_log_likelihood"} & set(statistics):
+        traces["log_likelihood"] = statistics[name]
     means = {name: trace.values[:, 30:].mean(1) for name, trace in traces.items() if trace.ndim == 2}
     return {name: [float(f"{mean:.5g}") for mean in chains] for name, chains in means.items()}
 

@@ -183,7 +183,7 @@ def test_it_is_saved_as_one_file_that_opens_whole(fitted, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
     with xr.open_datatree(path) as tree:
         header = json.loads(tree.attrs["npbayes"])
-    assert (header["format_version"], header["model"]["class"]) == (1, type(fit.model).__name__)
+    assert (header["format_version"], header["model"]["class"]) == (2, type(fit.model).__name__)
     assert set(az.from_netcdf(path)["posterior"].data_vars) == set(fit.idata["posterior"].data_vars)
     opened = npb.load(path)
     assert (opened.model, repr(opened)) == (fit.model, repr(fit))

@@ -8,10 +8,12 @@ import numpy as np
 
 from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics
 from npbayes.inference.calibration.verdict import Verdict, judge, moments, rank_among
+from npbayes.inference.runtime import entry_point
 from npbayes.priors.checks import check_count
 from npbayes.priors.logspace import new_key
 
 
+@entry_point
 def joint_distribution_test(
     model: Callable[..., Any],
     step: Callable[[Any, Sites, Sites], Mapping[str, Any]],

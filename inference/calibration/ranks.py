@@ -13,6 +13,7 @@ from npbayes.inference.calibration.verdict import Verdict, judge, moments, rank_
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.fitting import fit
 from npbayes.inference.options import Engine
+from npbayes.inference.runtime import entry_point
 from npbayes.priors.checks import check_count
 from npbayes.priors.logspace import new_key
 
@@ -22,6 +23,7 @@ _LENGTH = {"num_chains": 1, "num_warmup": 300, "num_samples": 500}
 Sampler = Callable[[Any, Sites], Mapping[str, Any]]
 
 
+@entry_point
 def simulation_based_calibration(
     model: Callable[..., Any],
     args: Sequence[Any] = (),

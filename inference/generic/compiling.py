@@ -7,17 +7,20 @@ traces it afresh, and looks up the compiled code by the text of the program. The
 import hashlib
 import re
 import threading
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from npbayes.priors.compiling import compiler_options
+
 _MOST_KEPT = 32
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _executables: OrderedDict[str, Any] = OrderedDict()
+_changing_executables = threading.Lock()
 
 # jaxlib shares a batch of LAPACK calls among its threads and waits for them. If all wait at once, it hangs for good.
 _BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
@@ -27,7 +30,8 @@ _one_at_a_time = threading.Lock()
 class Program:
     """A function compiled for arguments shaped like the examples. Calls trace nothing, so any thread may make them.
 
-    One that is `seldom_run` is compiled several times faster, into slower code.
+    One that is `seldom_run` is compiled several times faster, into slower code. A program does not own its code, so
+    fits that are kept hold none of it, and one that was dropped is compiled again.
 
     Attributes
     ----------
@@ -46,23 +50,31 @@ class Program:
             return jax.core.eval_jaxpr(jaxpr, inputs[:count], *inputs[count:])
 
         inputs = [*self._constants, *jax.tree.leaves(abstract)]
-        lowered = jax.jit(flat, keep_unused=True).lower(*inputs)
+        self._lower: Callable[[], Any] = lambda: jax.jit(flat, keep_unused=True).lower(*inputs)
+        self._options = compiler_options(_UNOPTIMISED if seldom_run else {})
+        lowered = self._lower()
         text = lowered.as_text()
         self._runs_alone = bool(_BATCHED_LAPACK.search(text))
         self._digest = hashlib.sha256(text.encode()).hexdigest()
-        key = f"{self._digest} {seldom_run} {jax.default_device.value}"
-        self._executable = _executables.pop(key, None) or _compile(lowered, seldom_run)
-        if _is_whole(text, len(inputs)):
-            _executables[key] = self._executable
-        if len(_executables) > _MOST_KEPT:
-            _executables.popitem(last=False)
+        name = self._digest if _is_whole(text, len(inputs)) else uuid.uuid4()
+        self._key = f"{name} {seldom_run} {jax.default_device.value}"
+        self._executable(lambda: lowered)
 
     def __call__(self, *arguments: Any) -> Any:
-        inputs = *self._constants, *jax.tree.leaves(arguments)
+        inputs, executable = (*self._constants, *jax.tree.leaves(arguments)), self._executable(self._lower)
         if not self._runs_alone:
-            return jax.tree.unflatten(self._result, self._executable(*inputs))
+            return jax.tree.unflatten(self._result, executable(*inputs))
         with _one_at_a_time:
-            return jax.tree.unflatten(self._result, jax.block_until_ready(self._executable(*inputs)))
+            return jax.tree.unflatten(self._result, jax.block_until_ready(executable(*inputs)))
+
+    def _executable(self, lower: Callable[[], Any]) -> Any:
+        executable = _executables.get(self._key) or lower().compile(self._options)
+        with _changing_executables:
+            _executables[self._key] = executable
+            _executables.move_to_end(self._key)
+            if len(_executables) > _MOST_KEPT:
+                _executables.popitem(last=False)
+        return executable
 
     def identity(self) -> Any:
         """Return a pytree that differs whenever the program or the data in it do."""
@@ -73,10 +85,3 @@ def _is_whole(text: str, num_inputs: int) -> bool:
     """Say whether the text shows all that the program does: it calls no Python, and JAX supplies no hidden inputs."""
     signature = re.search(r"@main\(.*", text)
     return signature is not None and signature.group().count("%arg") == num_inputs and "callback" not in text
-
-
-def _compile(lowered: Any, seldom_run: bool) -> Any:
-    for options in (_UNOPTIMISED | {"xla_cpu_use_fusion_emitters": False}, _UNOPTIMISED) if seldom_run else ():
-        with suppress(jax.errors.JaxRuntimeError):  # XLA's options come and go
-            return lowered.compile(options)
-    return lowered.compile()

@@ -13,8 +13,8 @@ from npbayes.inference.generic.packing import pack
 from npbayes.inference.generic.quantities import check_truncation, tail_name
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import coordinate
 from npbayes.inference.protocol import Draws
-from npbayes.inference.serialization import coordinate
 
 NOTES = "npbayes_notes"
 

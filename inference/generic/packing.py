@@ -10,6 +10,7 @@ import xarray as xr
 
 from npbayes.inference import serialization
 from npbayes.inference.generic.arguments import Arguments
+from npbayes.inference.indexes import decode_index, encode_index
 
 
 def pack(arguments: Arguments) -> tuple[dict[str, Any], xr.Dataset]:
@@ -38,7 +39,7 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {
             "kind": "series" if isinstance(value, pd.Series) else "frame",
             "items": [_pack_column(column, arrays) for _, column in frame.items()],
-            "labels": [serialization.encode_index(labels) for labels in frame.axes],
+            "labels": [encode_index(labels) for labels in frame.axes],
         }
     if (type(value) is np.ndarray or isinstance(value, jax.Array)) and str(value.dtype).startswith(_NUMBER_TYPES):
         name = f"argument_{len(arrays)}"
@@ -54,12 +55,12 @@ _NUMBER_TYPES = ("bool", "int", "uint", "float32", "float64")
 
 def _pack_column(column: pd.Series, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        labels = serialization.encode_index(column.cat.categories)
+        labels = encode_index(column.cat.categories)
         codes = _pack(column.cat.codes.to_numpy(), arrays)
         return {"kind": "categories", "items": [codes], "labels": labels, "ordered": bool(column.cat.ordered)}
     if isinstance(column.dtype, np.dtype) and str(column.dtype).startswith(_NUMBER_TYPES):
         return _pack(column.to_numpy(), arrays)
-    return {"kind": "labels", "labels": serialization.encode_index(pd.Index(column))}
+    return {"kind": "labels", "labels": encode_index(pd.Index(column))}
 
 
 def _unpack(described: Any, arrays: xr.Dataset) -> Any:
@@ -72,12 +73,12 @@ def _unpack(described: Any, arrays: xr.Dataset) -> Any:
         case "numpy" | "jax" as kind:
             return (jnp.array if kind == "jax" else np.array)(arrays[described["name"]].values)
         case "labels":
-            return serialization.decode_index(described["labels"]).array
+            return decode_index(described["labels"]).array
         case "categories":
-            categories = serialization.decode_index(described["labels"])
+            categories = decode_index(described["labels"])
             return pd.Categorical.from_codes(items[0], categories, described["ordered"])
         case "series" | "frame" as kind:
-            rows, columns = map(serialization.decode_index, described["labels"])
+            rows, columns = map(decode_index, described["labels"])
             frame = pd.DataFrame(dict(enumerate(items))).set_axis(rows).set_axis(columns, axis=1)
             return frame.iloc[:, 0] if kind == "series" else frame
         case "registered":

@@ -24,6 +24,7 @@ from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups
 from npbayes.inference.protocol import Draws
 from npbayes.inference.result import Fit, Run
+from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import registered
 from npbayes.priors.checks import check_count
 
@@ -114,7 +115,7 @@ class GenericFit(Fit):
             stride = max(self._shape[0] * self._shape[1] // _NUM_PLOTTED_DRAWS, 1)
             replicates = self._replicates(0, stride) if data else xr.Dataset()
         except ValueError as error:
-            warnings.warn(f"the plot has no replicates: {error}", stacklevel=2)
+            warn(f"the plot has no replicates: {error}")
             replicates = xr.Dataset()
         return plot(self._shown, statistics["total_log_likelihood"].values, data, replicates, self._run)
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups
+from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import labelled, spread_evenly, summarised
 from npbayes.inference.memory import check_request
-from npbayes.inference.serialization import coordinate, registered
+from npbayes.inference.serialization import registered
 from npbayes.models.factors.alignment import rotations
 from npbayes.models.factors.scoring import conditionals, drawn_scores, log_densities, mean_images
 from npbayes.models.matrix.groups import kept_group

@@ -91,6 +91,8 @@ class ProcessNUTS(Sampler):
             " and the function" if classifies else ", with the function summed out"
         )
 
+    running = staticmethod(one_blas_thread)
+
     def init(self, key: Key) -> Any:
         """Start around any of the peaks, so that R-hat shows it if the chains cannot pass between them."""
         rng = np.random.default_rng(key)
@@ -111,6 +113,8 @@ class NormalDraws(Sampler):
 
     normal: Normal
     algorithm: str
+
+    running = staticmethod(one_blas_thread)
 
     def init(self, key: Key) -> Any:
         return self.normal.noise(np.random.default_rng(key))

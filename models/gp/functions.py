@@ -17,8 +17,8 @@ from jax import Array
 from scipy.special import expit, logsumexp, ndtr, ndtri
 
 from npbayes.inference.groups import draws_dataset, pooled
+from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import blocks, spread_evenly
-from npbayes.inference.serialization import coordinate
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
 from npbayes.models.gp.threads import one_blas_thread

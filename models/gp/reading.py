@@ -10,7 +10,7 @@ import xarray as xr
 from npbayes.datasets.labels import codes_of, labels_of
 from npbayes.datasets.tables import Table, by_position, numbers_of, read_table
 from npbayes.inference.groups import Groups
-from npbayes.inference.serialization import coordinate, decode_index, encode_index
+from npbayes.inference.indexes import coordinate, decode_index, encode_index
 from npbayes.priors.components.units import Floats
 
 

@@ -6,7 +6,7 @@ makes a step up to ten times slower.
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,26 +14,23 @@ import scipy.linalg  # noqa: F401  # JAX uses its BLAS, which must be loaded bef
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 _lock = threading.Lock()
-_limit = ExitStack()
-_users: list[None] = []
 
 
 @cache
 def _libraries() -> Any:
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The setting is the whole process's, so the first chain to enter changes it and the last to leave restores it."""
+    """The count is the process's in some builds and a thread's in others, so each thread undoes its own changes."""
     with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _users.append(None)
+        before = [(library, count) for library in _libraries() if (count := library.get_num_threads() or 1) > 1]
+        for library, _ in before:
+            library.set_num_threads(1)
     try:
         yield
     finally:
         with _lock:
-            _users.pop()
-            if not _users:
-                _limit.close()
+            for library, count in before:
+                library.set_num_threads(count)

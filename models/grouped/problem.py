@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from npbayes.inference.indexes import encode_index
 from npbayes.inference.options import Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Key, Sampler
 from npbayes.inference.result import Run
-from npbayes.inference.serialization import encode_index
 from npbayes.models.grouped.gibbs import GroupedGibbs
 from npbayes.models.grouped.membership import with_groups
 from npbayes.models.grouped.process import Hierarchical

@@ -9,9 +9,10 @@ import xarray as xr
 
 from npbayes.datasets.labels import codes_of, labels_of
 from npbayes.datasets.tables import Table, by_position, read_frame
+from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.inference.intervals import labelled, summarised
 from npbayes.inference.result import SeparableData
-from npbayes.inference.serialization import coordinate, decode_index, registered
+from npbayes.inference.serialization import registered
 from npbayes.models.grouped.membership import with_groups
 from npbayes.models.mixture.result import MixtureFit
 from npbayes.priors.components.units import Floats

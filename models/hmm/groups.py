@@ -11,9 +11,9 @@ from numpyro.infer import Predictive
 
 from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import encode_index
 from npbayes.inference.memory import check_request
 from npbayes.inference.protocol import Draws
-from npbayes.inference.serialization import encode_index
 from npbayes.models.mixture.groups import atom_variables, common_groups, replicates_group
 
 _NUMBERS = ("num_states", "num_atoms", "num_tables", "concentration", "top_concentration", "stickiness")

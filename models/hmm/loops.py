@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
+from npbayes.inference.loops import njit
 
 NEGLIGIBLE = 1e-100
 """Smaller transition probabilities are raised to this, and smaller filtered ones dropped, so nothing underflows."""
@@ -14,7 +13,7 @@ NEGLIGIBLE = 1e-100
 UNDECIDED = -1
 
 
-@numba.njit(**_OPTIONS, fastmath=True)  # type: ignore[untyped-decorator]
+@njit(fastmath=True)
 def forward(likelihood: Any, initial: Any, transitions: Any, starts: Any, filtered: Any) -> float:
     """Fill `filtered` with P(state | the steps so far), and return the log of the paths' total weight."""
     num_states = len(initial)
@@ -37,7 +36,7 @@ def forward(likelihood: Any, initial: Any, transitions: Any, starts: Any, filter
     return log_total
 
 
-@numba.njit(**_OPTIONS, fastmath=True)  # type: ignore[untyped-decorator]
+@njit(fastmath=True)
 def draw_backwards(uniforms: Any, filtered: Any, arrivals: Any, starts: Any) -> Any:
     """Draw a path. `arrivals` is the transition matrix as (to, from)."""
     num_steps, num_states = filtered.shape
@@ -58,7 +57,7 @@ def draw_backwards(uniforms: Any, filtered: Any, arrivals: Any, starts: Any) -> 
     return path
 
 
-@numba.njit(**_OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def draw_forwards(uniforms: Any, cumulative: Any, state: int, starts: Any) -> Any:
     """Walk on from `state`. The last row of `cumulative` is for a sequence's first step."""
     path = np.empty(len(uniforms), np.int16)
@@ -68,7 +67,7 @@ def draw_forwards(uniforms: Any, cumulative: Any, state: int, starts: Any) -> An
     return path
 
 
-@numba.njit(**_OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def settle(t: int, state: int, path: Any, starts: Any, counts: Any) -> None:
     """Give a step its state, and count its transitions from and to those neighbours that have theirs."""
     path[t] = state
@@ -80,7 +79,7 @@ def settle(t: int, state: int, path: Any, starts: Any, counts: Any) -> None:
         counts[state, path[t + 1]] += 1
 
 
-@numba.njit(**_OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def allocate(
     steps: Any,
     log_emissions: Any,

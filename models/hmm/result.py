@@ -13,10 +13,11 @@ from npbayes.datasets.sequences import continued, read_sequences
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.inference.intervals import Interval, central_interval, labelled, spread_evenly, summarised
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit, Run
-from npbayes.inference.serialization import coordinate, decode_index, registered
+from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.groups import prior_groups

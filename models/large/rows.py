@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from npbayes.inference.chains import num_cores
+from npbayes.inference.allowance import num_cores
+from npbayes.inference.runtime import Pool
 from npbayes.inference.team import Team
 from npbayes.models.large.scorers import cost_of_a_row
 from npbayes.priors.components.family import Family
@@ -100,7 +101,7 @@ class Rows:
                 return block, function(block)
 
         pending: deque[Future[tuple[Block, T]]] = deque()
-        with ThreadPoolExecutor(num_cores(), thread_name_prefix="npbayes") as pool:
+        with Pool(num_cores()) as pool:
             for block in self.read():
                 pending.append(pool.submit(work, block))
                 if len(pending) > num_cores():

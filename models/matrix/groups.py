@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.matrices import Matrix
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import coordinate, decode_index, encode_index
 from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.protocol import Draws
-from npbayes.inference.serialization import coordinate, decode_index, encode_index
 from npbayes.models.matrix.keeping import KEPT, SHARED
 
 _OWN_STATISTICS = ("total_log_likelihood", "weakest", "left_out", "edge")

@@ -11,10 +11,10 @@ import xarray as xr
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import Interval, spread_evenly
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit, Run, SeparableData
-from npbayes.inference.serialization import coordinate
 from npbayes.models.mixture import checks, groups, partition_spread, prior, reading, report
 from npbayes.models.mixture.clustering import Clustering, similarity
 from npbayes.models.mixture.imputation import Imputation

@@ -18,10 +18,11 @@ from npbayes.datasets.tables import Table
 from npbayes.inference.generic import GenericProblem
 from npbayes.inference.generic.groups import make_groups
 from npbayes.inference.generic.result import GenericFit
+from npbayes.inference.indexes import coordinate, decode_index, encode_index
 from npbayes.inference.memory import check_request
 from npbayes.inference.protocol import Draws
 from npbayes.inference.result import Run
-from npbayes.inference.serialization import coordinate, decode_index, encode_index, registered
+from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustering import similarity
 from npbayes.models.mixture.point_partition import Labels, point_partition
 

@@ -1,6 +1,6 @@
 """Collapsed Gibbs: weights and parameters are integrated out while rows move one by one."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.inference.runtime import Pool
 from npbayes.models.mixture import blocked
 from npbayes.models.mixture import collapsed_loop as loop
 from npbayes.models.mixture.collapsed_rows import loop_rows
@@ -59,16 +60,15 @@ class CollapsedGibbs(Sampler):
 
     def compile_ahead(self) -> None:
         """Compile what makes the draws on another core, while Numba loads and the chains run."""
-        num_slots, x64 = slots_for(1, self._target.x), bool(jax.enable_x64.value)
+        num_slots = slots_for(1, self._target.x)
         position = self._target.hyperparameters.start(np.random.default_rng(0))
         blank = np.zeros(2, np.uint32), self._short(np.zeros(len(self._x))), position
         keys, labels, positions = (np.repeat(v[None], self._block_size(num_slots), 0) for v in blank)
 
         def run() -> None:
-            with jax.enable_x64(x64):
-                _draw_the_rest(keys, self._at(self._x if self._has_gaps else None), labels, positions, num_slots)
+            _draw_the_rest(keys, self._at(self._x if self._has_gaps else None), labels, positions, num_slots)
 
-        pool = ThreadPoolExecutor(1)
+        pool = Pool(1)
         self._compiled = pool.submit(run)
         pool.shutdown(wait=False)
 

@@ -10,11 +10,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 from scipy.special import gammaln
+
+from npbayes.inference.loops import njit
 
 FULL, DIAGONAL, SPHERICAL, KNOWN = range(4)
 REASSIGN, SPLIT_OR_MERGE, MERGE_UPHILL = range(3)
@@ -290,7 +291,7 @@ def sweep(
     return int(_sweep(seed, *prior, table, x, labels, openings, discount, plan, work, queue))
 
 
-@numba.njit(nogil=True, cache=True, **_OPTIONS)  # type: ignore[untyped-decorator]
+@njit(**_OPTIONS)
 def _sweep(
     seed: int, structure: int, mean_precision: float, by_size: Floats, dimension: int, kinds: Ints, empty: Floats,
     table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints, work: Floats, queue: Ints,

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import coordinate, decode_index, encode_index
 from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.protocol import Draws
-from npbayes.inference.serialization import coordinate, decode_index, encode_index
 from npbayes.models.mixture.target import ATOM_PREFIX
 
 _NUMBERS = ("num_clusters", "num_components", "concentration", "top_concentration", "discount", "rest")

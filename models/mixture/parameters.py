@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from npbayes.inference.serialization import coordinate
+from npbayes.inference.indexes import coordinate
 from npbayes.models.mixture.clustering import Clustering
 from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
 from npbayes.priors.components.units import Units

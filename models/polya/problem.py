@@ -9,12 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.inference.groups import draws_dataset
+from npbayes.inference.indexes import coordinate, encode_index
 from npbayes.inference.intervals import blocks
 from npbayes.inference.options import Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
 from npbayes.inference.result import Run
 from npbayes.inference.scalars import ScalarProblem, SliceGibbs, Target
-from npbayes.inference.serialization import coordinate, encode, encode_index
+from npbayes.inference.serialization import encode
 from npbayes.models.polya.conjugate import Trees, draw_shifts, levels_at
 from npbayes.models.polya.reading import quantiles
 from npbayes.models.polya.result import PolyaFit

@@ -11,10 +11,11 @@ from npbayes.datasets.tables import aligned
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import decode_index
 from npbayes.inference.intervals import Interval, blocks, spread_evenly, summarised
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit, SeparableData
-from npbayes.inference.serialization import decode_index, registered
+from npbayes.inference.serialization import registered
 from npbayes.models.polya.conjugate import Trees, levels_at
 from npbayes.models.polya.reading import locate, quantiles, read_values
 from npbayes.priors.checks import check_count

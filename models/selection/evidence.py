@@ -4,9 +4,7 @@ A particle is a partition of the rows so far, with the hyperparameters. It has n
 weighted by how well they predict the next rows, resampled, and moved by the collapsed sampler.
 """
 
-import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,9 +15,10 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
-from npbayes.inference.chains import num_cores
+from npbayes.inference.allowance import num_cores
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.memory import check_request
+from npbayes.inference.runtime import Pool, warn
 from npbayes.models.mixture import collapsed_loop as loop
 from npbayes.models.mixture.collapsed import SWEEP, draw_shared
 from npbayes.models.mixture.collapsed_rows import LoopRows, loop_rows
@@ -62,11 +61,11 @@ def log_evidence(problem: MixtureProblem, num_particles: int, seed: int) -> Evid
     pilot, *runs = (_Run(problem, num_particles, rng) for rng in np.random.default_rng(seed).spawn(1 + _NUM_RUNS))
     # A run that chose its own times to move would be slightly biased, so a pilot chooses for all.
     stops = [stop for stop, _ in pilot.all_stages(None)]
-    with ThreadPoolExecutor(num_cores()) as pool:
+    with Pool(num_cores()) as pool:
         logs = np.array(list(pool.map(lambda run: sum(gain for _, gain in run.all_stages(stops)), runs)))
     if (spread := logs.std()) > _MOST_SPREAD:
         found = f"the runs' log evidences differ by {spread:.1f}, so it is likely to be too low by more than its error"
-        warnings.warn(f"{found}. Raise num_particles.", DiagnosticWarning, stacklevel=3)
+        warn(f"{found}. Raise num_particles.", DiagnosticWarning)
     return Evidence.of(logs + problem._log_jacobian)
 
 

@@ -3,7 +3,6 @@
 A matrix product in float32 settles nearly every row. Those that its rounding error leaves in doubt are done again.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import jax
@@ -12,7 +11,8 @@ import numpy as np
 from jax import Array
 from scipy.spatial.distance import cdist
 
-from npbayes.inference.chains import num_cores
+from npbayes.inference.allowance import num_cores
+from npbayes.inference.runtime import Pool, entry_point
 from npbayes.models.small_variance.descent import Floats, Ints, squared_lengths
 from npbayes.priors.compiling import jit
 
@@ -64,12 +64,13 @@ class Rows:
             block[:, : len(rows)] = ((rows - self.mean) / self._unit).T
         return [jax.device_put((share, np.einsum("bcr,bcr->br", share, share))) for share in np.split(blocks, cores)]
 
+    @entry_point
     def _screened(self, centres: Floats, reach: float) -> Ints:
         standard, spare = (centres - self.mean) / self._unit, -len(centres) % 8  # spare slots save compiling again
         lengths = np.minimum(squared_lengths(standard), 1e30)
         padded = np.pad(standard.clip(-1e15, 1e15), [(0, spare), (0, 0)]), np.append(lengths, np.full(spare, np.inf))
         arguments = [np.asarray(v, np.float32) for v in (*padded, lengths.max(), min(reach / self._unit**2, 1e35))]
-        with ThreadPoolExecutor(len(self._shares)) as pool:
+        with Pool(len(self._shares)) as pool:
             found = pool.map(lambda share: np.asarray(_screen(*share, *arguments)), self._shares)
             return np.asarray(np.concatenate(list(found)).ravel()[: len(self.values)])
 

@@ -8,11 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.inference.groups import draws_dataset
+from npbayes.inference.indexes import coordinate, encode_index
 from npbayes.inference.options import Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, Sampler
 from npbayes.inference.result import Run
 from npbayes.inference.scalars import ScalarProblem, SliceGibbs, Target
-from npbayes.inference.serialization import coordinate, encode, encode_index
+from npbayes.inference.serialization import encode
 from npbayes.models.species.laws import Spectrum, Urn
 from npbayes.models.species.result import SpeciesFit
 

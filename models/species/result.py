@@ -10,10 +10,11 @@ import xarray as xr
 
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import decode_index
 from npbayes.inference.intervals import Interval, central_interval
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit
-from npbayes.inference.serialization import decode_index, registered
+from npbayes.inference.serialization import registered
 from npbayes.models.species.laws import Urn
 from npbayes.priors.checks import check_count
 

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.groups import Groups, draws_dataset
+from npbayes.inference.indexes import decode_index, encode_index
 from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.protocol import Draws
-from npbayes.inference.serialization import decode_index, encode_index
 from npbayes.models.topics.estimate import ARRAYS, Estimate
 
 _NUM_CHECKED = 100

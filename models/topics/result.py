@@ -1,6 +1,5 @@
 """What a fitted topic model offers."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from npbayes.inference.display import number
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit, SeparableData
+from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import registered
 from npbayes.models.topics import checks, scoring, simulation
 from npbayes.models.topics import truncation as levels
@@ -175,7 +175,7 @@ class TopicFit(Fit):
         corpus = read_corpus(docs, self._corpus.vocabulary)
         if corpus.num_ignored > _MOST_SHARE_IGNORED * (total := corpus.num_ignored + corpus.num_tokens):
             message = f"{corpus.num_ignored:,} of {total:,} tokens are not in the vocabulary, and were left out"
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         return corpus
 
     def _top_ids(self, n: int, relevance: float, topics: Any = None) -> NDArray[np.int64]:

@@ -9,12 +9,12 @@ Most tokens keep their topic, so that outcome is tested first, before any count 
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.inference.loops import njit
 from npbayes.models.topics.tokens import Tokens
-from npbayes.models.topics.word_lists import BLOCK, OPTIONS, count_sizes, listed, place_for, prefetch
+from npbayes.models.topics.word_lists import BLOCK, count_sizes, listed, place_for, prefetch
 
 _TOKENS_AHEAD = 4
 
@@ -46,7 +46,7 @@ def _num_word_tables(rng: np.random.Generator, eta: float, sizes: NDArray[np.int
     return int(rng.binomial(arriving, eta / (eta + np.arange(len(arriving)))).sum())
 
 
-@numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def _num_tables(rng: Any, concentration: float, num_customers: int) -> int:
     """Draw from Antoniak's distribution, by seating the customers."""
     tables = min(num_customers, 1)
@@ -55,7 +55,7 @@ def _num_tables(rng: Any, concentration: float, num_customers: int) -> int:
     return tables
 
 
-@numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def _sweep(
     rng: Any, words: Any, document_starts: Any, holders: Any, starts: Any, ends: Any, seats: Any, labels: Any,
     weights: Any, rest: float, alpha: float, gamma: float, eta: float,

@@ -11,7 +11,8 @@ import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba.extending import intrinsic
 
-OPTIONS: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
+from npbayes.inference.loops import njit
+
 BLOCK = 4
 _HOLDER = np.dtype([("topic", np.uint32), ("count", np.int32)], align=True)
 _TOKENS_AHEAD = 16
@@ -33,7 +34,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 prefetch: Any = intrinsic(_prefetch)
 
 
-@numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def listed(by_word: Any, word_starts: Any, labels: Any, num_topics: int) -> tuple[Any, Any, Any, Any]:
     """Return the holders, where each word's list starts and ends, and the place of each token's holder."""
     num_words = len(word_starts) - 1
@@ -57,7 +58,7 @@ def listed(by_word: Any, word_starts: Any, labels: Any, num_topics: int) -> tupl
     return holders, starts, ends, seats
 
 
-@numba.njit(**OPTIONS, inline="always")  # type: ignore[untyped-decorator]
+@njit(inline="always")
 def place_for(holders: Any, starts: Any, ends: Any, word: Any, topic: Any) -> Any:
     """Return the topic's place in the word's list, or else give it a gap, in a new block if need be."""
     place = end = np.uint64(ends[word])
@@ -73,7 +74,7 @@ def place_for(holders: Any, starts: Any, ends: Any, word: Any, topic: Any) -> An
     return place
 
 
-@numba.njit(**OPTIONS)  # type: ignore[untyped-decorator]
+@njit()
 def count_sizes(holders: Any, starts: Any, ends: Any, most: int) -> Any:
     """Return how many holders have each count, from 0 to `most`."""
     sizes = np.zeros(most + 1, np.int64)

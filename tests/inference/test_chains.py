@@ -16,6 +16,7 @@ from fitting import quiet_fit, short_fit
 import npbayes as npb
 from npbayes.models.mixture.blocked import BlockedGibbs
 from npbayes.models.mixture.collapsed import CollapsedGibbs
+from npbayes.models.mixture.problem import MixtureProblem
 
 X = np.random.default_rng(0).normal(np.repeat([-10.0, 0.0, 10.0], 30))
 
@@ -72,6 +73,46 @@ def test_ctrl_c_keeps_the_draws_and_a_checkpoint_goes_on_from_them(sampler, tmp_
         short_fit(npb.DPMixture(), X + 1, checkpoint=tmp_path / "chains", **options)
 
 
+@pytest.mark.parametrize("is_first", [False, True])
+def test_ctrl_c_while_the_result_is_made_loses_nothing(is_first, monkeypatch):
+    def complete(sampler, draws, original=CollapsedGibbs.complete):
+        for _ in range(3):
+            signal.raise_signal(signal.SIGINT)
+        return original(sampler, draws)
+
+    monkeypatch.setattr(CollapsedGibbs, "complete", complete)
+    if not is_first:
+        interrupt_after(monkeypatch, CollapsedGibbs, 200)
+    try:
+        fit = short_fit(npb.DPMixture(), X, num_warmup=10, num_samples=600)
+    except KeyboardInterrupt:
+        pytest.fail("the draws were lost")
+    assert (fit.assignments().sizes["draw"] == 600) == is_first
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_after_a_truncation_has_grown_keeps_the_earlier_draws(monkeypatch):
+    def enlarged(problem, draws):
+        interrupt_after(monkeypatch, CollapsedGibbs, 0)
+        return problem
+
+    monkeypatch.setattr(MixtureProblem, "enlarged", enlarged)
+    fit = short_fit(npb.DPMixture(), X)
+    assert fit.assignments().sizes["draw"] == 100
+    assert "interrupted" in repr(fit)
+
+
+def test_a_long_run_that_was_broken_off_resumes_to_fewer_draws(tmp_path, monkeypatch):
+    options = {"num_warmup": 10, "checkpoint": tmp_path / "chains"}
+    with monkeypatch.context() as patch:
+        interrupt_after(patch, CollapsedGibbs, 200)
+        kept = short_fit(npb.DPMixture(), X, num_samples=20_000, **options).assignments()
+    for num_samples in (5, kept.sizes["draw"] + 50):
+        found = short_fit(npb.DPMixture(), X, num_samples=num_samples, **options).assignments()
+        assert found.sizes["draw"] == num_samples
+        np.testing.assert_array_equal(found[:, :5], kept[:, :5])
+
+
 def test_ctrl_c_before_any_draw_is_passed_on(monkeypatch):
     interrupt_after(monkeypatch, CollapsedGibbs, 5)
     with pytest.raises(KeyboardInterrupt):
@@ -99,11 +140,8 @@ def test_a_second_fit_of_the_same_shape_compiles_nothing(method, caplog):
         jax.jit(lambda x: x + 1)(1.0)
     assert "Compiling" in caplog.text
     caplog.clear()
-    jax.config.update("jax_log_compiles", True)  # the context manager would not reach the chains' threads
-    try:
+    with jax.log_compiles():
         short_fit(model, 3 * X[::-1] + 1, method=method, seed=1)
-    finally:
-        jax.config.update("jax_log_compiles", False)
     assert "Compiling" not in caplog.text
 
 

@@ -6,18 +6,18 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 from fitting import quiet_fit
 
 import npbayes as npb
-from npbayes.inference import checkpoint, memory
+from npbayes.inference import checkpoint
 
 X = np.random.default_rng(0).normal(np.repeat([-10.0, 0.0, 10.0], 30))
 COUNTS = np.random.default_rng(0).poisson(2.0, (20, 8))
 SHORT = {"num_chains": 2, "num_warmup": 10}
 pytestmark = pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
-rarely = [pytest.mark.slow, pytest.mark.exhaustive]
 
 
 def assert_same(first, second):
@@ -31,14 +31,14 @@ def assert_same(first, second):
     [
         (npb.DPMixture(), [X], "gibbs"),
         pytest.param(npb.HDPLDA(), [COUNTS], "gibbs", marks=pytest.mark.slow),
-        pytest.param(npb.DPMixture(), [X], "svi", marks=rarely),
-        pytest.param(npb.DPMixture(truncation=5), [X], "nuts", marks=rarely),
-        pytest.param(npb.DPMixture(), [X], npb.Gibbs(sharded=True), marks=rarely),
-        pytest.param(npb.HDPHMM(), [X], "gibbs", marks=rarely),
-        pytest.param(npb.ShrinkageSVD(truncation=4), [COUNTS], "gibbs", marks=rarely),
-        pytest.param(npb.IBPFeatures(), [COUNTS], "gibbs", marks=rarely),
-        pytest.param(npb.PolyaTree(), [X], "auto", marks=rarely),
-        pytest.param(npb.GPRegression(), [np.arange(20.0), X[20:40]], "auto", marks=rarely),
+        pytest.param(npb.DPMixture(), [X], "svi", marks=pytest.mark.slow),
+        pytest.param(npb.DPMixture(truncation=5), [X], "nuts", marks=pytest.mark.slow),
+        pytest.param(npb.DPMixture(), [X], npb.Gibbs(sharded=True), marks=pytest.mark.slow),
+        pytest.param(npb.HDPHMM(), [X], "gibbs", marks=pytest.mark.slow),
+        pytest.param(npb.ShrinkageSVD(truncation=4), [COUNTS], "gibbs", marks=pytest.mark.slow),
+        pytest.param(npb.IBPFeatures(), [COUNTS], "gibbs", marks=pytest.mark.slow),
+        pytest.param(npb.PolyaTree(), [X], "auto", marks=pytest.mark.slow),
+        pytest.param(npb.GPRegression(), [np.arange(20.0), X[20:40]], "auto", marks=pytest.mark.slow),
     ],
     ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
@@ -51,8 +51,10 @@ def test_an_extended_run_is_the_unbroken_one(model, data, method, tmp_path):
         assert_same(first.extend(18, progress_bar=False), unbroken)
     assert_same(fitted(12, checkpoint=tmp_path / "chains"), first)
     assert_same(fitted(30, checkpoint=tmp_path / "chains"), unbroken)
-    with pytest.raises(ValueError, match="from a longer run; give num_samples=30"):
-        fitted(20, checkpoint=tmp_path / "chains")
+    for fewer in (8, 20):  # than the checkpoint was begun with, and than it holds
+        shorter = fitted(fewer, checkpoint=tmp_path / "chains")
+        xr.testing.assert_equal(shorter._groups["sample_stats"], unbroken._groups["sample_stats"].head(draw=fewer))
+    assert_same(shorter.extend(10, progress_bar=False), unbroken)
 
 
 def test_a_pickled_fit_says_why_it_cannot_go_on():
@@ -124,8 +126,8 @@ while True:
     ],
 )
 def test_what_memory_cannot_hold_is_refused(model, options, message, monkeypatch):
-    small = memory.psutil.virtual_memory()._replace(total=2**22)
-    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: small)
+    small = psutil.virtual_memory()._replace(total=2**22)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: small)
     with pytest.raises(ValueError, match=message):
         quiet_fit(model, X, **options)
 

@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.display import some
+from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.held_out import Scores, k_fold, leave_one_out, num_terms
 from npbayes.inference.result import Fit
 from npbayes.inference.runtime import entry_point, warn
@@ -87,7 +88,14 @@ def _check_arguments(fits: Any, folds: Any, seed: Any) -> None:
 
 
 def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
-    (first, reference), *others = ((name, fit._observed(in_folds)) for name, fit in fits.items())
+    _each(fits, _refuse_doubtful_factors)
+    # The data of a factor are not marked as such, so they are looked for among its model's arguments.
+    hidden = {name: fit._data_arguments() for name, fit in fits.items() if isinstance(fit, GenericFit)}
+    shown = {name: fit._observed(in_folds) for name, fit in fits.items() if hidden.get(name) is None}
+    _refuse_other_arguments({name: arrays for name, arrays in hidden.items() if arrays}, shown)
+    if not shown:
+        return
+    (first, reference), *others = shown.items()
     for name, values in others:
         # A user's own model may have seen its data in float32.
         common = np.float32 if np.float32 in (values.dtype, reference.dtype) else np.float64
@@ -97,6 +105,24 @@ def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
                 f"{first!r} and {name!r} were fitted to different data ({sizes}); scores compare only for the same "
                 "rows and columns, in the same order and units"
             )
+
+
+def _refuse_doubtful_factors(fit: Fit) -> None:
+    if isinstance(fit, GenericFit) and fit._doubt:
+        raise ValueError(fit._doubt)
+
+
+def _refuse_other_arguments(arguments: Mapping[Any, list[NDArray[Any]]], shown: Mapping[Any, NDArray[Any]]) -> None:
+    """Each model must have been given the observed values of the others, or else one of their arrays."""
+    candidates = {name: [values] for name, values in shown.items()} or arguments
+    for name, arrays in arguments.items():
+        numbers = np.concatenate([np.ravel(array) for array in arrays], dtype=np.float32)
+        for other, theirs in candidates.items():
+            if not any(np.isin(array[~np.isnan(array)].astype(np.float32), numbers).all() for array in theirs):
+                raise ValueError(
+                    f"{other!r} and {name!r} were fitted to different data, as far as a factor shows: the values of "
+                    "the first are not among the arguments of the second"
+                )
 
 
 def _refuse_other_units(units: Mapping[Hashable, tuple[str | None, int]], advice: str = "") -> None:

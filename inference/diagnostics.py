@@ -100,10 +100,17 @@ def _check_trace(name: str, trace: np.ndarray, advice: str) -> Check:
     return Check(name, "failure", f"{found}; wanted below {MOST_R_HAT} and above {LEAST_ESS}. {advice}")
 
 
-def check_divergences(diverging: np.ndarray) -> Check:
+def check_divergences(statistics: Mapping[Any, Any], method: str) -> Check:
+    """Judge a run's ``sample_stats``. The advice is a rate well above the one at which it already accepted."""
+    diverging = np.asarray(statistics["diverging"])
     if not diverging.any():
         return Check("divergences", "ok", "none.")
-    advice = "Use method=NUTS(target_accept_prob=0.95), or another engine."
+    engine, rates = ("Gibbs", (0.99, 0.999)) if method == "gibbs" else ("NUTS", (0.95, 0.99, 0.999))
+    accepted = np.nanmean(statistics.get("acceptance_rate", 0.0))
+    higher = next((rate for rate in rates if 1 - rate < (1 - accepted) / 2), None)
+    advice = f"Use method={engine}(target_accept_prob={higher}), or another engine."
+    if higher is None:
+        advice = "A higher target_accept_prob cannot help much; reparameterise the model, or use another engine."
     return Check("divergences", "failure", f"{diverging.sum()} of {diverging.size} draws diverged. {advice}")
 
 

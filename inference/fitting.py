@@ -72,6 +72,8 @@ def fit(
     check_count("num_samples", num_samples, thinning, optional=True)
     problem = _bind(model, args, kwargs)
     engine, reason = _choose(method, problem)
+    if isinstance(engine, Gibbs) and engine.target_accept_prob and not isinstance(problem, GenericProblem):
+        raise ValueError("this model's Gibbs sampler has no NUTS step; leave out target_accept_prob")
     problem = problem.prepare(engine)
     _check_sharding(engine, problem, checkpoint)
     usual_warmup, usual_draws = problem.default_length(engine)

@@ -17,7 +17,9 @@ class Gibbs:
         Whether a mixture integrates out weights and parameters and moves one row at a time, or draws them and moves
         all rows at once. Both have the same posterior. By default the faster is used.
     sweeps_per_draw
-        Sweeps of a zoo model between draws. By default small data get more, since their sweeps cost little.
+        Sweeps between draws. By default small data get more, since their sweeps cost little.
+    target_accept_prob
+        For your own model or component, whose continuous sites NUTS moves. Raise it from 0.95 for fewer divergences.
     sharded
         Spread the rows over all of JAX's devices. After ``jax.distributed.initialize``, every process makes the same
         call, each with its own rows.
@@ -26,12 +28,15 @@ class Gibbs:
     name: ClassVar[str] = "gibbs"
     collapsed: bool | None = None
     sweeps_per_draw: int | None = None
+    target_accept_prob: float | None = None
     sharded: bool = False
 
     def __post_init__(self) -> None:
         if self.collapsed not in (None, True, False):
             raise TypeError(f"collapsed must be True, False or None, not {self.collapsed!r}")
         check_count("sweeps_per_draw", self.sweeps_per_draw, 1, optional=True)
+        if self.target_accept_prob is not None:
+            _check_accept_prob(self.target_accept_prob)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +60,7 @@ class NUTS:
     dense_mass: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.target_accept_prob < 1:
-            raise ValueError(f"target_accept_prob must be between 0 and 1, not {self.target_accept_prob}")
+        _check_accept_prob(self.target_accept_prob)
         check_count("max_tree_depth", self.max_tree_depth, 1)
 
 
@@ -88,6 +92,11 @@ class SVI:
         check_count("batch_size", self.batch_size, 1, optional=True)
         if not (self.guide is None or callable(self.guide)):
             raise TypeError(f"guide must be a NumPyro guide or an autoguide class, not {self.guide!r}")
+
+
+def _check_accept_prob(value: float) -> None:
+    if not 0 < value < 1:
+        raise ValueError(f"target_accept_prob must be between 0 and 1, not {value}")
 
 
 Engine = Gibbs | NUTS | SVI

@@ -218,7 +218,7 @@ class Fit(ABC):
         if self.method == "svi":
             yield Check("approximation", "notice", "variational intervals tend to be too narrow.")
         if "diverging" in self._groups.get("sample_stats", ()):
-            yield check_divergences(self._groups["sample_stats"]["diverging"].values)
+            yield check_divergences(self._groups["sample_stats"], self.method)
 
     def _chain_checks(self) -> Iterator[Check]:
         return check_mixing(self._judged(), self._mixing_advice())

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from npbayes.priors.checks import check_finite
 from npbayes.priors.latents import StandardisedGamma
-from npbayes.priors.roles import marked
+from npbayes.priors.roles import Role, marked
 from npbayes.priors.sticks import log_weights_from_breaks
 
 # A log weight is about −1 / (its Dirichlet parameter), which must fit in float32.
@@ -45,10 +45,14 @@ def hdp_weights(name: str, concentration: ArrayLike, log_weights: ArrayLike) -> 
     """
     check_finite(concentration=concentration, positive=True)
     check_log_weights(log_weights)
+    return draw_shares(name, concentration, log_weights, "shares")
+
+
+def draw_shares(name: str, concentration: ArrayLike, log_weights: ArrayLike, role: Role) -> Array:
     log_parameters = jnp.log(jnp.asarray(concentration))[..., None] + jnp.asarray(log_weights)
     gammas = StandardisedGamma(jnp.maximum(log_parameters, _LOWEST_LOG_PARAMETER))
     log_group_weights = jax.nn.log_softmax(gammas.log_gamma(numpyro.sample(f"{name}_gammas", gammas.to_event(1))))
-    with marked("weights"):
+    with marked(role):
         numpyro.deterministic(name, jnp.exp(log_group_weights))
     return log_group_weights
 

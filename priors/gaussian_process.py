@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular
 
 from npbayes.priors.checks import check_finite
 from npbayes.priors.kernel_algebra import Kernel
+from npbayes.priors.roles import drawn_at
 
 Covariance = Callable[[Any, Any], Array]
 """From two arrays of points to the matrix of their covariances."""
@@ -46,7 +47,9 @@ def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) ->
     kernel = kernel._resolved(points, list(getattr(x, "columns", range(points.shape[1]))), 1.0)
     priors = {key: value for key, value in kernel._parameters().items() if isinstance(value, dist.Distribution)}
     kernel = kernel._at({key: numpyro.sample(f"{name}_{key}", prior.to_event()) for key, prior in priors.items()})
-    return jnp.asarray(numpyro.deterministic(name, draw_function(name, kernel._matrix, points, centres)))
+    with drawn_at(points if centres is None else centres):
+        values = draw_function(name, kernel._matrix, points, centres)
+    return jnp.asarray(numpyro.deterministic(name, values))
 
 
 def as_points(x: Any, argument: str, num_inputs: int | None = None) -> Any:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from npbayes.priors.checks import check_count, check_finite
-from npbayes.priors.dependent import check_log_weights, hdp_weights
+from npbayes.priors.dependent import check_log_weights, draw_shares
 from npbayes.priors.logspace import draw_categorical
 
 _IMPOSSIBLE = -1e30  # finite, so that gradients are too
@@ -48,7 +48,7 @@ def sticky_transitions(
     total = jnp.add(concentration, stickiness)
     log_rows = jnp.where(jnp.eye(len(log_shared), dtype=bool), log_own, log_shared) - jnp.log(total)
     with numpyro.plate(f"{name}_from", len(log_shared)):
-        return hdp_weights(name, total, log_rows)
+        return draw_shares(name, total, log_rows, "transitions")
 
 
 def log_forward(log_initial: Array, log_transitions: Array, log_emissions: Array, starts: ArrayLike) -> Array:
@@ -119,9 +119,12 @@ class HiddenMarkovModel(Distribution):
         return jax.lax.scan(advance, jnp.int32(0), (jax.random.split(key, len(self._starts)), self._starts))[1]
 
     def _log_prob_one(self, steps: Array) -> Array:
+        return log_forward(self.log_initial, self.log_transitions, self.log_emissions(steps), self._starts).sum()
+
+    def log_emissions(self, steps: Array) -> Array:
+        """Return the log density of each step of one value in each state, which is 0 in a gap."""
         is_gap = jnp.isnan(steps).reshape(len(steps), -1).all(1)
         support: Any = self.emissions.support
         harmless = support.feasible_like(jnp.zeros(self.emissions.event_shape, steps.dtype))
         steps = jnp.where(is_gap.reshape(-1, *[1] * self.emissions.event_dim), harmless, steps)
-        emitted = jnp.where(is_gap[:, None], 0, self.emissions.log_prob(steps[:, None]))
-        return log_forward(self.log_initial, self.log_transitions, emitted, self._starts).sum()
+        return jnp.where(is_gap[:, None], 0, self.emissions.log_prob(steps[:, None]))

@@ -4,10 +4,14 @@ from typing import Any, Literal
 
 from numpyro.primitives import Messenger
 
-Role = Literal["breaks", "weights", "probabilities", "scales", "activity"]
-"""What a site holds along its last axis, which runs over clusters, features or columns."""
+Role = Literal["breaks", "weights", "shares", "transitions", "probabilities", "scales", "activity"]
+"""What a site holds along its last axis, which runs over clusters, features or columns.
+
+Unlike `weights`, `shares` and the rows of `transitions` have only the order of the weights that they are drawn around.
+"""
 
 ROLE_KEY = "npbayes_role"
+POINTS_KEY = "npbayes_points"
 
 
 class marked(Messenger):
@@ -19,3 +23,14 @@ class marked(Messenger):
 
     def process_message(self, msg: dict[str, Any]) -> None:
         msg[ROLE_KEY] = self.role
+
+
+class drawn_at(Messenger):
+    """Note on the weights of a Gaussian process the points whose values they give. At others they mean nothing."""
+
+    def __init__(self, points: Any) -> None:
+        super().__init__()
+        self.points = points
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        msg[POINTS_KEY] = self.points

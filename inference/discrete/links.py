@@ -38,6 +38,12 @@ class Links:
         """Return the latent sites that each deterministic site reads."""
         return {name: self._read_by("deterministic", name) for name in self._shapes["deterministic"]}
 
+    def is_elementwise(self, name: str, axis: int) -> bool:
+        """Say whether every term that reads a latent site is proved to read it position by position along an axis."""
+        if (size := self._sites[name].shape[axis]) == 1:
+            return True
+        return COUPLED not in self._follow(name, Aligned(axis, size))["term"].values()
+
     def _follow(self, source: str, label: Label) -> Any:
         outputs = propagate(self._jaxpr, [label if name == source else FREE for name in self._inputs])
         return jax.tree.unflatten(jax.tree.structure(self._shapes), outputs)
@@ -49,13 +55,14 @@ class Links:
         return tuple(source for source, labels in self._anywhere.items() if reads(labels))
 
     def _link(self, site: Site) -> Site:
-        shape = self._shapes["term"][site.name].shape
+        shape, inputs = self._shapes["term"][site.name].shape, self._read_by("term", site.name)
         reads = {
             source: tuple(_exact_axis(labels["term"][site.name], shape) for labels in self._along[source])
-            for source in self._read_by("term", site.name)
+            for source in inputs
             if source in self._along
         }
-        return replace(site, term_shape=shape, reads=reads, support_reads=self._read_by("support", site.name))
+        support_reads = self._read_by("support", site.name)
+        return replace(site, term_shape=shape, inputs=inputs, reads=reads, support_reads=support_reads)
 
 
 def abstract_value(site: Site) -> jax.ShapeDtypeStruct:

@@ -12,13 +12,17 @@ from npbayes.inference.discrete.structure import ModelStructure
 from npbayes.inference.discrete.tables import add, checked_terms, eliminate, tabulate
 from npbayes.inference.discrete.terms import Model, Values, bind
 
+Parts = Mapping[str, list[int]]
+"""The sites whose terms make up some rows' log-likelihood, each with the axes of its term that are those rows."""
+
 
 def summed_per_row(structure: ModelStructure) -> dict[str, tuple[str, ...]]:
     """Return, for each observed site, the discrete sites that `pointwise_log_likelihood` sums out of its rows.
 
     The log-likelihood is conditional on the drawn values of all other latent sites.
     """
-    return {name: tuple(sorted(plan.order)) for name, plan in _row_plans(structure).items()}
+    plans = {name: _row_plan(structure.sites, parts) for name, parts in _parts(structure, {}).items()}
+    return {name: tuple(sorted(plan.order)) for name, plan in plans.items()}
 
 
 def pointwise_log_likelihood(
@@ -27,6 +31,7 @@ def pointwise_log_likelihood(
     values: Values,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
+    factors: Mapping[str, str] | None = None,
 ) -> dict[str, Array]:
     """Return the log-likelihood of each row of each observed site, given one draw.
 
@@ -40,43 +45,57 @@ def pointwise_log_likelihood(
         The original model, its description and its arguments. Wrap a model that subsamples in `without_subsampling`.
     values
         One draw of all latent sites, discrete ones included, and any fitted `numpyro.param`.
+    factors
+        For each factor that is part of the likelihood, the site to whose rows it adds, which may be itself. The first
+        axes of the factor must be those rows.
 
     Returns
     -------
     dict
-        An array of each observed site's batch shape. Factors are left out.
+        An array of each observed site's batch shape. Other factors are left out.
     """
     require_all_data(structure)
     bound, values, sites = bind(model, args, kwargs), latent_values(structure, values), structure.sites
     terms = checked_terms(bound, sites, values)
-    return {
-        name: _summed_rows(bound, sites, name, plan, values)
-        if plan.order
-        else terms[name].sum(tuple(range(-sites[name].num_summed_axes, 0)))
-        for name, plan in _row_plans(structure).items()
-    }
+    found = {}
+    for name, parts in _parts(structure, factors or {}).items():
+        plan, shape = _row_plan(sites, parts), sites[name].batch_shape
+        summed = {part: axes for part, axes in parts.items() if part in plan.term_dims}
+        rows = [_by_row(terms[part], axes, shape) for part, axes in parts.items() if part not in summed]
+        rows += [_summed_rows(bound, sites, summed, plan, values).reshape(shape)] if summed else []
+        found[name] = sum(rows[1:], rows[0])
+    return found
 
 
-def _summed_rows(model: Callable[[], Any], sites: Mapping[str, Site], name: str, plan: Plan, values: Values) -> Array:
-    tables = tabulate(model, sites, plan, values)
-    rows = [plan.term_dims[name][axis] for axis in _row_axes(sites[name])]
+def _parts(structure: ModelStructure, factors: Mapping[str, str]) -> dict[str, Parts]:
+    sites = structure.sites
+    owners = {name: name for name in structure.names("observed") if not sites[name].is_factor} | dict(factors)
+    parts: dict[str, dict[str, list[int]]] = {}
+    for name, owner in owners.items():
+        parts.setdefault(owner, {})[name] = _row_axes(sites[name])[: len(_row_axes(sites[owner]))]
+    return dict(parts)
+
+
+def _by_row(term: Array, axes: list[int], shape: tuple[int, ...]) -> Array:
+    return term.sum(tuple(axis for axis in range(term.ndim) if axis not in axes)).reshape(shape)
+
+
+def _summed_rows(
+    model: Callable[[], Any], sites: Mapping[str, Site], parts: Parts, plan: Plan, values: Values
+) -> Array:
+    tables, first = tabulate(model, sites, plan, values), next(iter(parts))
+    rows = [plan.term_dims[first][axis] for axis in parts[first]]
 
     def log_sum(terms: Mapping[str, Any]) -> Array:
         totals, _ = eliminate(terms.values(), plan, keep=rows)
         return add(list(totals.values())).arranged(rows)
 
-    others = {term: table for term, table in tables.items() if term != name}
-    return (log_sum(tables) - log_sum(others)).reshape(sites[name].batch_shape)
+    return log_sum(tables) - log_sum({term: table for term, table in tables.items() if term not in parts})
 
 
-def _row_plans(structure: ModelStructure) -> dict[str, Plan]:
-    sites = structure.sites
-    return {name: _row_plan(sites, sites[name]) for name in structure.names("observed") if not sites[name].is_factor}
-
-
-def _row_plan(sites: Mapping[str, Site], observed: Site) -> Plan:
+def _row_plan(sites: Mapping[str, Site], parts: Parts) -> Plan:
     try:
-        return make_plan(sites, _own_sites(sites, observed))
+        return make_plan(sites, _own_sites(sites, parts))
     except CannotSumOut:
         return make_plan(sites, ())
 
@@ -85,10 +104,10 @@ def _row_axes(observed: Site) -> list[int]:
     return [axis for axis, size in enumerate(observed.batch_shape) if size > 1]
 
 
-def _own_sites(sites: Mapping[str, Site], observed: Site) -> list[str]:
+def _own_sites(sites: Mapping[str, Site], parts: Parts) -> list[str]:
     """Find the discrete sites with separate elements for each row that the row reads, directly or through others."""
     own: list[str] = []
-    frontier: list[tuple[Site, Sequence[int | None]]] = [(observed, _row_axes(observed))]
+    frontier: list[tuple[Site, Sequence[int | None]]] = [(sites[name], axes) for name, axes in parts.items()]
     while frontier:
         reader, row_axes = frontier.pop()
         for name, followed in reader.reads.items():

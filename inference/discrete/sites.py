@@ -35,6 +35,8 @@ class Site:
         For a finite discrete site, the axes along which elements are proved independent given all other sites.
     term_shape, num_summed_axes
         The shape of its *term*, the log density element by element, and how many last axes of that `to_event` sums.
+    inputs
+        The latent sites that its density depends on.
     reads
         The finite discrete sites that its density depends on. For each axis of such a site, the axis of the term that
         follows it position by position, or None.
@@ -53,6 +55,7 @@ class Site:
     has_array_bounds: bool
     independent_axes: tuple[int, ...] = ()
     term_shape: tuple[int, ...] = ()
+    inputs: tuple[str, ...] = ()
     reads: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
     support_reads: tuple[str, ...] = ()
 

@@ -40,6 +40,22 @@ class Arguments:
 
         return bound
 
+    def with_negatives_at(self, value: int) -> "Arguments | None":
+        """Return the arguments with this value for each negative in their arrays of integers, or None if none is."""
+        changed = []
+
+        def change(leaf: Any) -> Any:
+            if isinstance(leaf, pd.DataFrame):
+                return leaf.apply(change)
+            numbers = as_numbers(leaf) if hasattr(leaf, "__array__") else None
+            if numbers is None or numbers.dtype.kind != "i" or not (numbers < 0).any():
+                return leaf
+            changed.append(lowered := np.where(numbers < 0, np.int32(value), numbers))
+            return pd.Series(lowered, leaf.index, name=leaf.name) if isinstance(leaf, pd.Series) else lowered
+
+        arguments = self._map(change)
+        return arguments if changed else None
+
     def index_of(self, observed: np.ndarray) -> pd.Index | None:
         """Return the row labels of the pandas argument, or column of one, that holds these values."""
         for leaf in jax.tree.leaves((self.args, dict(self.kwargs))):

@@ -18,13 +18,13 @@ from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.guides import Family
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
-from npbayes.inference.generic.samplers import EXAMPLE_KEY
-from npbayes.inference.generic.starts import find_start, no_start
+from npbayes.inference.generic.starts import EXAMPLE_KEY, Starts, no_start
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import Foothold, Key, Sampler
 from npbayes.priors.logspace import new_key
 
 _NUM_STARTS = 8
+_NUM_CLUSTERED_STARTS = 3
 _STAGE_STEPS = 500
 _FIRST_RATE = 0.05
 _RATE_FACTOR = 3.0
@@ -68,8 +68,8 @@ class GenericAscent:
     def __init__(self, family: Family) -> None:
         self._family, self._target = family, family.target
         self._model = self._target.written.summed
-        self._start = Program(lambda key: find_start(key, self._target), EXAMPLE_KEY, seldom_run=True)
-        self._example = {name: self._start.shapes.values[name] for name in self._target.continuous}
+        self._starts = Starts(self._target)
+        self._example = {name: self._starts.shapes.values[name] for name in self._target.continuous}
         self._init = Program(
             lambda key, start: self._svi(key, start, _FIRST_RATE)[1], EXAMPLE_KEY, self._example, seldom_run=True
         )
@@ -91,8 +91,8 @@ class GenericAscent:
 
         trial_steps = int(np.clip(most_steps // (4 * _NUM_STARTS), 1, _STAGE_STEPS))
         best = _Climber(None, None, np.array([-np.inf]))
-        for start_key, key in keys[1:]:
-            start = self._start(start_key)
+        for number, (start_key, key) in enumerate(keys[1:]):
+            start = (self._starts.clustered if number < _NUM_CLUSTERED_STARTS else self._starts.random)(start_key)
             trial = advance(self._init(key, {name: start.values[name] for name in self._example}), trial_steps)
             if self._reorders and np.isfinite(trial.bound):
                 trial = trial.or_better(advance(self._init(key, self._reordered(key, trial.params)), trial_steps))

@@ -10,6 +10,7 @@ import xarray as xr
 
 from npbayes.inference.generic.layout import public
 from npbayes.inference.generic.packing import pack
+from npbayes.inference.generic.prediction import local_sites
 from npbayes.inference.generic.quantities import check_truncation, tail_name
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups, draws_dataset
@@ -37,6 +38,7 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "params": [public(name) for name in layout.params],
         "inputs": target.inputs,
         "observed": [site.name for site in layout.observed()],
+        "factors": target.likelihood.factors,
         "unstored": [public(name) for name in layout.shapes if name not in stored and name not in observed],
         "local": local_sites(target),
         "has_labels": bool(layout.pieces),
@@ -44,11 +46,13 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "fingerprint": fingerprint,
         "arguments": arguments,
     }
-    data = xr.Dataset({public(name): (layout.dims(name), values) for name, values in observed.items()})
+    scored = {site.name: target.likelihood.data(layout, site, observed[site.name]) for site in layout.observed()}
+    data = xr.Dataset({public(name): (layout.dims(name), values) for name, values in scored.items()})
+    pointwise = part("log_likelihood")
     groups = {
         "posterior": site_group(target, stored | quantities, coords),
         "sample_stats": draws_dataset(part("sample_stats")).assign_attrs({NOTES: json.dumps(notes)}),
-        "log_likelihood": site_group(target, part("log_likelihood"), coords) if part("log_likelihood") else None,
+        "log_likelihood": without_masked(target, site_group(target, pointwise, coords)) if pointwise else None,
         "observed_data": _with_coords(data, coords),
         "constant_data": arrays,
     }
@@ -64,6 +68,20 @@ def site_group(target: Target, draws: Mapping[str, np.ndarray], coords: Mapping[
     return _with_coords(draws_dataset(variables), coords)
 
 
+def without_masked(target: Target, log_likelihood: xr.Dataset) -> xr.Dataset:
+    """Drop the masked terms, which LOO would count as data. The rest of such a site lie along one new dimension."""
+    sites = {}
+    for name, mask in target.likelihood.masks.items():
+        terms, dim = log_likelihood[public(name)], f"{public(name)}_unmasked"
+        if mask.all():
+            sites[public(name)] = terms
+        elif mask.any():
+            labels = terms[terms.dims[2]].values[mask] if mask.ndim == 1 else np.flatnonzero(mask)
+            kept = draws_dataset({"terms": ((dim,), terms.values[:, :, mask])}, **{dim: labels})
+            sites[public(name)] = kept["terms"]
+    return xr.Dataset(sites)
+
+
 def _with_coords(group: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
     return group.assign_coords({dim: coords.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
 
@@ -72,15 +90,6 @@ def row_labels(target: Target, observed: Mapping[str, np.ndarray]) -> dict[str, 
     """Return the pandas index of each observed site that has one, under the name of its first dimension."""
     indexes = {name: target.given.index_of(values) for name, values in observed.items()}
     return {target.layout.dims(name)[0]: coordinate(index) for name, index in indexes.items() if index is not None}
-
-
-def local_sites(target: Target) -> dict[str, bool]:
-    """Return the latent sites that run along the rows, and whether new rows are independent of the old ones there."""
-    sites = target.full.structure.sites
-    return {
-        name: sites[name].plates[axis] is not None or axis in sites[name].independent_axes
-        for name, axis in target.layout.row_axes().items()
-    }
 
 
 def probe(target: Target, draws: Mapping[str, np.ndarray]) -> tuple[dict[str, list[float]], dict[str, np.ndarray]]:

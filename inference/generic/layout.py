@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import jax
@@ -13,7 +12,10 @@ from npbayes.inference.discrete import ModelStructure, Site
 from npbayes.inference.discrete.links import abstract_value
 from npbayes.inference.discrete.terms import Values, log_terms, run
 from npbayes.inference.generic.axes import AxisClasses
-from npbayes.priors.roles import ROLE_KEY, Role
+from npbayes.inference.generic.masks import masks_of, term_masks
+from npbayes.priors.roles import POINTS_KEY, ROLE_KEY, Role
+
+MIXING_ROLES = ("weights", "shares", "transitions")
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,16 @@ class Layout:
         The names of the `numpyro.param` sites.
     unsupported
         The sites that keep state between runs, or hold parameters that are not one array.
+    processes
+        The sites that hold the weights of a Gaussian process.
+    masks
+        For each sample site with masked terms, which of them count.
     """
 
     def __init__(self, model: Callable[[], Any], structure: ModelStructure) -> None:
-        self._sites = structure.sites
+        self._sites, self._deterministic = structure.sites, structure.deterministic
+        self._has_masks = False
+        self.processes: list[str] = []
         self._classes = AxisClasses()
         self._roles: dict[str, Role] = {}
         self._scanned: list[str] = []
@@ -72,22 +80,28 @@ class Layout:
         }
         for name, axes in zip(parts, self._classes.follow(jaxpr, list(self._axes.values())), strict=True):
             self._axes.setdefault(name, axes or self._classes.fresh(0))
-        for name, array in self.shapes.items():  # a term lacks its site's event axes
-            axes = self._axes[name]
-            self._axes[name] = axes._replace(along=(axes.along + self._classes.fresh(array.ndim).along)[: array.ndim])
+        for name in {**self._sites, **self.shapes}:  # a term lacks its site's event axes
+            axes, ndim = (
+                self._axes[name],
+                len(self._sites[name].shape if name in self._sites else self.shapes[name].shape),
+            )
+            self._axes[name] = axes._replace(along=(axes.along + self._classes.fresh(ndim).along)[:ndim])
         self._plates = self._join_plates()
         self._join_steps()
         self.pieces = list(self._pieces())
+        self.masks = term_masks(model, self._sites) if self._has_masks else {}
 
     def dims(self, name: str) -> tuple[str, ...]:
         """Name a site's axes after its plates, or after the plates that they line up with."""
         dims: list[str] = []
-        own = self._sites[name].plates if name in self._sites else ()
-        for axis, (kind, length) in enumerate(zip(self._kinds(name), self.shapes[name].shape, strict=True)):
+        own, like = (self._sites[name].plates, self._sites[name]) if name in self._sites else ((), self.shapes[name])
+        for axis, (kind, length) in enumerate(zip(self._kinds(name), like.shape, strict=True)):
             aligned = [plate for plate, (along, _) in self._plates.items() if self._classes.find(along) == kind]
             plates = [plate for plate in (*own[axis : axis + 1], *aligned) if plate and plate not in dims]
             dims.append(next((plate for plate in plates if self._plates[plate][1] == length), f"{name}_dim_{axis}"))
-        return tuple(public(f"{dim}_dim" if dim in (*self.shapes, "chain", "draw") else dim) for dim in dims)
+        return tuple(
+            public(f"{dim}_dim" if dim in (*self.shapes, *self._sites, "chain", "draw") else dim) for dim in dims
+        )
 
     def labelled(self) -> set[str]:
         """Return the latent sites whose meaning changes when components change places."""
@@ -103,11 +117,62 @@ class Layout:
     def observed(self) -> list[Site]:
         return [site for site in self._sites.values() if site.kind == "observed" and not site.is_factor]
 
-    def num_rows(self, piece: Piece) -> int:
-        """Return how many draws are made from a piece, or else the length of the data."""
-        counts = [prod(self._sites[name].shape) for name in piece.labels]
-        counts += [prod(self._sites[name].shape) // piece.size for name in self.indicators(piece)]
-        return sum(counts) or max((site.shape[0] for site in self.observed() if site.shape), default=1)
+    def runs_along(self, name: str, other: str, axis: int) -> bool:
+        """Say whether a site has an axis over the same things as this axis of another."""
+        return self._kinds(other)[axis] in self._kinds(name)
+
+    def unmasked(self, name: str) -> np.ndarray:
+        """Return which terms of a sample site count."""
+        return self.masks.get(name, np.broadcast_to(True, self._sites[name].term_shape))
+
+    def has_data(self, name: str) -> np.ndarray:
+        """Return which elements of a discrete site belong to data, and not to masked rows."""
+        site, kinds = self._sites[name], self._kinds(name)
+        scored = [each for each in self._sites.values() if each.kind == "observed"]
+        readers = [each for each in scored if name in each.reads]
+        readers = readers or [each for each in scored if set(kinds) & set(self._kinds(each.name))]
+        found = np.full(site.shape, not readers)
+        for reader in readers:
+            mask = self.unmasked(reader.name)
+            theirs = list(zip(self._kinds(reader.name), mask.shape, strict=False))
+            shared = {
+                theirs.index(own): i for i, own in enumerate(zip(kinds, site.shape, strict=True)) if own in theirs
+            }
+            mask = np.einsum(mask, range(mask.ndim), list(shared))  # a sum of booleans says whether any is true
+            found |= mask.reshape([size if i in shared.values() else 1 for i, size in enumerate(site.shape)])
+        return found
+
+    def num_rows(self, piece: Piece) -> int | None:
+        """Return how many draws of data are made from a piece, or None if one factor hides that."""
+        counts = [self.has_data(name).sum() for name in piece.labels]
+        counts += [self.has_data(name).sum() // piece.size for name in self.indicators(piece)]
+        if counts:
+            return int(sum(counts))
+        scored = [site for site in self._sites.values() if site.kind == "observed"]
+        readers = [site for site in scored if set(site.inputs) & set(self._deterministic[piece.name])]
+        if any(site.is_factor and not site.term_shape for site in readers) and all(site.is_factor for site in readers):
+            return None
+        return max((self._num_terms(site) for site in readers or scored), default=1)
+
+    def weight_sites(self) -> set[str]:
+        """Return the latent sites from which our priors work out the weights of clusters."""
+        return {name for piece in self.pieces if piece.role in MIXING_ROLES for name in self._deterministic[piece.name]}
+
+    def mixtures(self) -> list[Piece]:
+        """Return a piece for each set of clusters, with one for any that a discrete site indexes without our priors."""
+        found = [piece for piece in self.pieces if piece.is_first and piece.role in MIXING_ROLES]
+        for name in self._latents():
+            values, support = self._axes[name].values, self._sites[name].values
+            if support and values and values[0] is not None and not any(name in piece.labels for piece in found):
+                piece = self._piece(name, "shares", self._classes.find(values[0]), len(support), is_first=True)
+                found += [piece] if piece.axes and piece.labels else []
+        return found
+
+    def _num_terms(self, site: Site) -> int:
+        """A site without terms of its own for its rows, such as a sequence, has them on its first axis."""
+        if site.term_shape or site.is_factor:
+            return int(self.unmasked(site.name).sum())
+        return site.shape[0] if site.shape else 1
 
     def indicators(self, piece: Piece) -> list[str]:
         """Return the binary sites that say which of a piece's features are held."""
@@ -130,6 +195,9 @@ class Layout:
                 self.params += [name] if site["type"] == "param" else []
             if site.get("_control_flow_done") and name in self.shapes and self.shapes[name].ndim:
                 self._scanned.append(name)
+            if site["type"] == "sample":
+                self._has_masks |= bool(list(masks_of(site["fn"])))
+                self.processes += [name] if POINTS_KEY in site else []
             if site.get(ROLE_KEY) and name in self.shapes:
                 self._roles[name] = site[ROLE_KEY]
         return parts
@@ -143,9 +211,8 @@ class Layout:
     def _join_plates(self) -> dict[str, tuple[int, int]]:
         """Join the axes of each plate, and return one of them with its length."""
         plates: dict[str, tuple[int, int]] = {}
-        for name in (name for name in self._sites if name in self.shapes):
-            site = self._sites[name]
-            for plate, axis, length in zip(site.plates, self._axes[name].along, site.shape, strict=True):
+        for name, site in self._sites.items():
+            for plate, axis, length in zip(site.plates, self._axes[name].along, site.shape, strict=False):
                 if plate and plates.setdefault(plate, (axis, length))[1] == length:
                     self._classes.join(plates[plate][0], axis)
         return plates
@@ -160,18 +227,21 @@ class Layout:
     def _pieces(self) -> Iterator[Piece]:
         seen = set()
         for name, role in ((name, role) for name, role in self._roles.items() if role != "breaks"):
-            kind, size = self._kinds(name)[-1], self.shapes[name].shape[-1]
-            along = {site: tuple(i for i, k in enumerate(self._kinds(site)) if k == kind) for site in self._latents()}
-            axes = {site: found for site, found in along.items() if found}
-            labels = tuple(
-                site
-                for site in self._latents()
-                for values in self._axes[site].values
-                if values is not None and self._classes.find(values) == kind and self._sites[site].values == range(size)
-            )
-            breaks = tuple(site for site in axes if self._roles.get(site) == "breaks")
-            yield Piece(name, role, size, axes, labels, breaks, is_first=kind not in seen)
+            kind = self._kinds(name)[-1]
+            yield self._piece(name, role, kind, self.shapes[name].shape[-1], is_first=kind not in seen)
             seen.add(kind)
+
+    def _piece(self, name: str, role: Role, kind: int, size: int, is_first: bool) -> Piece:
+        along = {site: tuple(i for i, k in enumerate(self._kinds(site)) if k == kind) for site in self._latents()}
+        axes = {site: found for site, found in along.items() if found}
+        labels = tuple(
+            site
+            for site in self._latents()
+            for values in self._axes[site].values
+            if values is not None and self._classes.find(values) == kind and self._sites[site].values == range(size)
+        )
+        breaks = tuple(site for site in axes if self._roles.get(site) == "breaks")
+        return Piece(name, role, size, axes, labels, breaks, is_first)
 
 
 def public(name: str) -> str:

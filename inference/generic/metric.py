@@ -74,13 +74,14 @@ class Metric:
 
     def _terms(self, name: str, coefficients: Array, point: Values) -> Array:
         piece, axis = self.sites[name]
-        counts = occupancy(self.layout, piece, point)[: point[name].shape[axis]]
+        of_prior = name in self.layout.weight_sites()
+        counts = occupancy(self.layout, piece, point, of_prior=of_prior)[: point[name].shape[axis]]
         features = jnp.stack([jnp.ones(len(counts)), counts > 0, counts])
         return coefficients * jnp.expand_dims(features, [i + 1 for i in range(point[name].ndim) if i != axis])
 
 
-def with_tuned_step(state: HMCState, rate: Array) -> HMCState:
-    """Move the step size towards `ACCEPT_PROB`. Dual averaging would cut it tenfold for one sweep in a tight spot."""
-    excess = jnp.maximum((state.accept_prob - ACCEPT_PROB) / (1 - ACCEPT_PROB), -5.0)
+def with_tuned_step(state: HMCState, rate: Array, target: float) -> HMCState:
+    """Move the step size towards a `target` rate. Dual averaging would cut it tenfold for one sweep in a tight spot."""
+    excess = jnp.maximum((state.accept_prob - target) / (1 - target), -5.0)
     step_size = state.adapt_state.step_size * jnp.exp(rate * excess / 3)
     return state._replace(adapt_state=state.adapt_state._replace(step_size=step_size))

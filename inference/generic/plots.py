@@ -55,7 +55,7 @@ def _replicates(observed: xr.DataArray, replicates: xr.Dataset, ax: Axes) -> Non
     counts = np.histogram(observed.values.astype(float), edges)[0]
     ax.stairs(counts, edges, color="k", zorder=3, label="data")
     if observed.name in replicates:
-        drawn = replicates[observed.name].values.reshape(-1, observed.size)
+        drawn = replicates[observed.name].values.reshape(-1, observed.size)[:, observed.notnull().values.ravel()]
         low, high = np.quantile([np.histogram(each.astype(float), edges)[0] for each in drawn], [0.05, 0.95], axis=0)
         ax.stairs(high, edges, baseline=low, fill=True, color="C0", alpha=0.45, label="90% of replicates")
         ax.set_ylim(0, 1.25 * max(high.max(), counts.max(), 1))

@@ -11,6 +11,7 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.ascent import GenericAscent
 from npbayes.inference.generic.groups import make_groups
 from npbayes.inference.generic.guides import Family
+from npbayes.inference.generic.indexes import check_indexes
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.refusals import check_engine, check_observed, refusal
 from npbayes.inference.generic.result import GenericFit
@@ -37,6 +38,7 @@ class GenericProblem(Problem):
             warnings.filterwarnings("ignore", "Out-of-support")  # `check_observed` refuses these, and says where
             target = Target.of(function, Arguments(args, kwargs).copied())
             check_observed(target)
+            check_indexes(target, 'Number groups from 0, or say what is meant with .at[index].get(mode="clip").')
         return cls(target)
 
     def choose_method(self) -> tuple[str, str]:
@@ -65,9 +67,8 @@ class GenericProblem(Problem):
         return max(1000 // self._num_sweeps(engine), 200) if isinstance(engine, Gibbs) else 500, 1000
 
     def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
-        return GenericGibbs(
-            Recorder.within_budget(self.target, schedule), self._num_sweeps(options), schedule.num_warmup
-        )
+        recorder = Recorder.within_budget(self.target, schedule)
+        return GenericGibbs(recorder, self._num_sweeps(options), schedule.num_warmup, options.target_accept_prob)
 
     def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
         return SummedNUTS(Recorder.within_budget(self.target, schedule), options, schedule.num_warmup)

@@ -11,6 +11,8 @@ from npbayes.inference.diagnostics import Check
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.layout import Layout, Piece
 
+_FEWEST_ROWS = 10  # that a model of clusters or features is taken to have
+
 
 class _Tail(NamedTuple):
     """How much of a prior's last component is in use, and how much may be: in rows if `per_row`, else as a share."""
@@ -27,8 +29,30 @@ def _last_share(scales: Array) -> Array:
     return variances[..., -1] / variances.sum(-1)
 
 
+def _entering(transitions: Array) -> Array:
+    """Return the mean chance of moving to each state from another. A sticky state stays even if never reached."""
+    size = transitions.shape[-1]
+    return jnp.where(jnp.eye(size, dtype=bool), 0, transitions).sum(-2) / (size - 1) if size > 1 else transitions
+
+
+def _least_mass(weights: Array) -> Array:
+    return weights.reshape(-1, weights.shape[-1]).mean(0).min()
+
+
+_LAST_MASS = _Tail("last_mass", lambda w: w[..., -1], 0.1, True, "the last stick holds {} of the mass")
+_LEAST_MASS = _Tail("least_mass", _least_mass, 0.1, True, "the rarest component holds {} of the mass")
+_UNORDERED_TAILS = {
+    "shares": _LEAST_MASS,
+    "transitions": _Tail(
+        "least_mass", lambda p: _least_mass(_entering(p)), 0.1, True, "the rarest state is entered with a chance of {}"
+    ),
+}
 _TAILS = {
-    "weights": _Tail("last_mass", lambda w: w[..., -1], 0.1, True, "the last stick holds {} of the mass"),
+    "weights": _LAST_MASS,
+    "shares": _LAST_MASS,
+    "transitions": _Tail(
+        "last_mass", lambda p: _entering(p)[..., -1], 0.1, True, "the last state is entered with a chance of {}"
+    ),
     "probabilities": _Tail(
         "least_probability", lambda p: p.min(-1), 0.1, True, "the rarest feature has a chance of {}"
     ),
@@ -43,22 +67,33 @@ def label_free(layout: Layout, values: Values) -> dict[str, Array]:
     for piece in layout.pieces:
         if piece.is_first:
             quantities |= _counts(layout, piece, values)
-        quantities[tail_name(piece)] = _TAILS[piece.role].measure(values[piece.name]).mean()
+        quantities[tail_name(piece)] = _tail(piece).measure(values[piece.name]).mean()
     if taken := quantities.keys() & layout.shapes.keys():
         raise ValueError(f"site {taken.pop()!r} has the name of a quantity that npbayes adds; rename it")
     return quantities
 
 
+def _tail(piece: Piece) -> _Tail:
+    """Without sticks above them, components have no order, and the last is no rarer than any other."""
+    return (_TAILS | _UNORDERED_TAILS if piece.is_first else _TAILS)[piece.role]
+
+
 def tail_name(piece: Piece) -> str:
-    return f"{piece.name}_{_TAILS[piece.role].suffix}"
+    return f"{piece.name}_{_tail(piece).suffix}"
 
 
-def occupancy(layout: Layout, piece: Piece, values: Values) -> Array:
-    """Return how many rows are in each of a piece's clusters, or hold each of its features."""
-    counts = [jnp.bincount(values[name].ravel(), length=piece.size) for name in piece.labels]
+def occupancy(layout: Layout, piece: Piece, values: Values, *, of_prior: bool = False) -> Array:
+    """Return how many rows of data are in each of a piece's clusters, or hold each of its features.
+
+    With `of_prior`, a masked row counts too if its discrete variables are still drawn from the piece.
+    """
+    counted = layout.unmasked if of_prior else layout.has_data
+    counts = jnp.zeros(piece.size, int)
+    for name in piece.labels:
+        counts += jnp.bincount(values[name].ravel(), counted(name).ravel().astype(int), length=piece.size)
     for name in layout.indicators(piece):
-        counts.append(jnp.moveaxis(values[name], piece.axes[name][-1], -1).reshape(-1, piece.size).sum(0))
-    return sum(counts, jnp.zeros(piece.size, int))
+        counts += jnp.moveaxis(values[name] * counted(name), piece.axes[name][-1], -1).reshape(-1, piece.size).sum(0)
+    return counts
 
 
 def _counts(layout: Layout, piece: Piece, values: Values) -> dict[str, Array]:
@@ -68,12 +103,16 @@ def _counts(layout: Layout, piece: Piece, values: Values) -> dict[str, Array]:
     return {f"{piece.name}_rank": values[piece.name].sum(-1).mean()} if piece.role == "activity" else {}
 
 
-def check_truncation(piece: Piece, num_rows: int, draws: np.ndarray) -> Check:
+def check_truncation(piece: Piece, num_rows: int | None, draws: np.ndarray) -> Check:
     """Judge a truncation by the posterior mean of its piece's tail."""
-    tail, mean = _TAILS[piece.role], float(draws.mean())
+    tail, mean = _tail(piece), float(draws.mean())
     found = f"at level {piece.size}, " + tail.finding.format(f"{100 * mean:.2g}%" if mean < 0.1 else f"{mean:.0%}")
-    used = mean * num_rows if tail.per_row else mean
-    if tail.per_row:
+    used = mean * (_FEWEST_ROWS if num_rows is None else num_rows) if tail.per_row else mean
+    if tail.per_row and num_rows is None and used <= tail.most:
+        found += f". That is too much beyond {tail.most / max(mean, 1e-30):.2g} rows"
+        why = "cannot tell, since the likelihood is one factor; give it a term for each row, in a plate."
+        return Check(f"truncation of {piece.name}", "notice", f"{why} {found[0].upper()}{found[1:]}.")
+    if tail.per_row and num_rows is not None:
         found += f", or {used:.2g} rows" if used < 10 else f", or {used:,.0f} rows"
     if used <= tail.most:
         return Check(f"truncation of {piece.name}", "ok", f"{found}, so it does not bind.")

@@ -45,7 +45,8 @@ class Recorder:
         target = self.target
         values, faults = target.with_discrete(key, values)
         sites, terms, pointwise = target.sites(values), target.terms(values), target.pointwise(values)
-        factors = [terms[name] for name, site in target.full.structure.sites.items() if site.is_factor]
+        unscored = target.full.structure.sites.keys() - target.likelihood.factors.keys()
+        factors = [terms[name] for name in sorted(unscored) if target.full.structure.sites[name].is_factor]
         joint = sum((term.sum() for term in terms.values()), jnp.zeros(()))
         groups = {
             "posterior": {name: sites[name].astype(_stored_type(target, name)) for name in self.stored},
@@ -62,7 +63,7 @@ class Recorder:
 
 
 def _pointwise_bytes(target: Target, num_draws: int) -> int:
-    num_rows = sum(prod(site.batch_shape) for site in target.layout.observed())
+    num_rows = sum(mask.size for mask in target.likelihood.masks.values())
     return num_draws * num_rows * jnp.result_type(float).itemsize
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
 
 from npbayes.inference.discrete.terms import Message, Values, run
+from npbayes.inference.generic.masks import masks_of
 from npbayes.inference.generic.target import Target
 from npbayes.inference.options import ENGINES, SVI, Engine, Gibbs
 
@@ -59,7 +59,7 @@ def check_observed(target: Target) -> None:
 
 def _check_site(site: Message, shape: tuple[int, ...]) -> None:
     """What depends on a latent site is unknown here. The search for a start finds those faults."""
-    masks = list(_masks(site["fn"]))
+    masks = list(masks_of(site["fn"]))
     if any(isinstance(array, jax.core.Tracer) for array in (site["value"], *masks)):
         return
     value = np.broadcast_to(site["value"], shape)
@@ -73,14 +73,6 @@ def _check_site(site: Message, shape: tuple[int, ...]) -> None:
     if not isinstance(inside := support(value), jax.core.Tracer):
         outside = ~np.asarray(inside) & counted.all(tuple(range(np.ndim(inside), len(shape))))
         _refuse(site["name"], value, outside, f"is outside the support of its distribution, {support}")
-
-
-def _masks(distribution: Any) -> Iterator[Any]:
-    while isinstance(distribution, ExpandedDistribution | Independent | MaskedDistribution):
-        if isinstance(distribution, MaskedDistribution):
-            mask = distribution._mask
-            yield mask if isinstance(mask, bool) else mask.reshape(mask.shape + (1,) * distribution.event_dim)
-        distribution = distribution.base_dist
 
 
 def _refuse(name: str, value: np.ndarray, wrong: np.ndarray, why: str) -> None:

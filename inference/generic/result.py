@@ -15,9 +15,10 @@ from jax import Array
 from npbayes.inference.diagnostics import Check, summarise
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.arguments import Arguments
-from npbayes.inference.generic.groups import NOTES, probe, site_group
+from npbayes.inference.generic.groups import NOTES, probe, site_group, without_masked
 from npbayes.inference.generic.layout import public
 from npbayes.inference.generic.packing import unpack
+from npbayes.inference.generic.prediction import sites_to_redraw
 from npbayes.inference.generic.quantities import label_free
 from npbayes.inference.generic.replay import ForDraw, for_each_draw, simulate
 from npbayes.inference.generic.target import Target
@@ -77,8 +78,9 @@ class GenericFit(Fit):
             The model's arguments. What they give as ``obs`` sets only the shape, so zeros will do, or None if the model
             allows it. Whatever else the model computes from them, such as a scale for its priors, is computed anew.
         redraw
-            The latent sites to draw anew. The others keep their posterior draws. By default these are the sites that
-            have an element for each row, where rows are the first axis of the observed data.
+            The latent sites to draw anew, by their names or those of their priors. The others keep their posterior
+            draws. By default these are the sites that have an element for each row, where rows are the first axis of
+            the observed data. It is required if new rows may depend on the old ones, as in a time series.
         seed
             For the new draws.
 
@@ -88,19 +90,18 @@ class GenericFit(Fit):
             The observed, redrawn and deterministic sites, with dimensions (chain, draw, ...).
         """
         check_count("seed", seed, 0)
-        redrawn = self._redrawn(redraw)
-        if self._arguments or '"unsaved"' not in json.dumps(self._notes["arguments"]):
-            self._target()  # which refuses a function that has changed
+        has_arguments = self._arguments or '"unsaved"' not in json.dumps(self._notes["arguments"])
+        old = self._target() if has_arguments else None  # which refuses a function that has changed
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Out-of-support")  # the values given as `obs` go unused
             target = Target.of(self.model, Arguments(args, kwargs))
-            shapes = target.layout.shapes
+            shapes, redrawn = target.layout.shapes, sites_to_redraw(old, target, self._notes["local"], redraw)
         kept = {name: self.draws(name).values for name in self._notes["inputs"] if name in shapes.keys() - redrawn}
         for name, values in kept.items():
             if values.shape[2:] != shapes[name].shape:
                 raise ValueError(
                     f"site {name!r} was fitted with shape {values.shape[2:]}, and these arguments give it "
-                    f"{shapes[name].shape}; to draw it anew, pass redraw={[*redrawn, name]}"
+                    f"{shapes[name].shape}; to draw it anew, pass redraw={[*sorted(redrawn), name]}"
                 )
         names = [name for name in shapes if name not in kept]
         new = for_each_draw(lambda key, each: simulate(key, target, each, names), kept, self._shape, seed, "the draws")
@@ -158,20 +159,6 @@ class GenericFit(Fit):
             )
         return target
 
-    def _redrawn(self, redraw: Collection[str] | None) -> list[str]:
-        if redraw is not None:
-            names = [redraw] if isinstance(redraw, str) else list(redraw)
-            latent = [*self._notes["judged"], *self._notes["unjudged"]]
-            if unknown := [name for name in names if public(name) not in latent]:
-                raise ValueError(f"redraw must name latent sites of the model, and {unknown[0]!r} is not one")
-            return names
-        if coupled := [name for name, independent in self._notes["local"].items() if not independent]:
-            raise ValueError(
-                f"site {coupled[0]!r} runs along the rows but is in no plate, so new rows may depend on the old ones; "
-                "say which sites to draw anew with redraw=[...], or keep them all with redraw=[]"
-            )
-        return list(self._notes["local"])
-
     def _replay(self, target: Target, function: ForDraw, seed: int, what: str, stride: int = 1) -> xr.Dataset:
         """Apply a function to the inputs of every `stride`-th draw, all of them present."""
 
@@ -192,14 +179,15 @@ class GenericFit(Fit):
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name == "prior":
             return self._prior_groups(seed)
-        if not self._notes["observed"]:
+        if not (self._notes["observed"] or (name == "log_likelihood" and self._notes.get("factors"))):
             raise ValueError(f"the model has no observed site, and so no {name}")
         if name == "posterior_predictive":
             return {name: self._replicates(seed)}
         if name in self._groups:
             return {name: self._groups[name]}
         target = self._target()
-        return {name: self._replay(target, lambda _, values: target.pointwise(values), 0, "the log-likelihood")}
+        terms = self._replay(target, lambda _, values: target.pointwise(values), 0, "the log-likelihood")
+        return {name: without_masked(target, terms)}
 
     def _prior_groups(self, seed: int) -> Groups:
         target, observed = self._target(), self._notes["observed"]
@@ -212,6 +200,29 @@ class GenericFit(Fit):
         drawn = for_each_draw(draw, {}, (1, _NUM_PRIOR_DRAWS), seed, "the prior")
         parts = {"prior_predictive": {name: drawn.pop(name) for name in observed}, "prior": drawn}
         return {name: site_group(target, part, self._coords) for name, part in parts.items() if part}
+
+    @property
+    def _doubt(self) -> str | None:
+        """Say which factor is missing from the pointwise log-likelihood, if any is."""
+        known = {*self._notes["inputs"], *self._notes["observed"], *self._notes.get("factors", ())}
+        if factors := [name for name in self._notes["fingerprint"] if name not in known]:
+            return (
+                f"the factor {factors[0]!r} may be a prior or a part of the likelihood, so the pointwise "
+                "log-likelihood leaves it out. Write a prior with numpyro.sample, and a likelihood with obs= or as a "
+                "factor in the plate of the rows"
+            )
+        return None
+
+    def _log_likelihood(self) -> xr.Dataset:
+        if self._doubt:
+            raise ValueError(self._doubt)
+        return super()._log_likelihood()
+
+    def _data_arguments(self) -> list[np.ndarray] | None:
+        """Return the arrays among the arguments if a factor alone scores some data, which are then not known."""
+        if not any(factor == owner for factor, owner in self._notes.get("factors", {}).items()):
+            return None
+        return [array.values for array in self._groups.get("constant_data", xr.Dataset()).values()]
 
     def _unit_of(self, log_likelihood: xr.Dataset) -> None:
         """A user's plates may have any names."""
@@ -231,13 +242,21 @@ class GenericFit(Fit):
             found = "some were NaN or infinite, or left a discrete site no possible value, so the draws may be wrong."
             yield Check("densities", "failure", f"{found} Check the model at every value of its discrete sites.")
         yield from (Check(*check) for check in self._notes["checks"])
+        if self._doubt and self._notes["observed"]:
+            yield Check("factor", "notice", f"{self._doubt}.")
         if self._notes["unjudged"] and self.method != "svi":
             names = ", ".join(self._notes["unjudged"])
             yield Check("not judged", "notice", f"{names}. These are discrete arrays, or depend on arbitrary labels.")
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         data = self._groups.get("observed_data", xr.Dataset())
-        observed = ", ".join(f"{name} ({' × '.join(map(str, values.shape)) or 1})" for name, values in data.items())
+        observed = ", ".join(f"{name} ({_size(values)})" for name, values in data.items())
+        observed = observed or ", ".join(f"the factor {name}" for name in self._notes.get("factors", ()))
         unstored = ", ".join(self._notes["unstored"])
         findings = {"Not stored": f"{unstored}, for their size. Use draws(name)."} if unstored else {}
         return f"Your own model, fitted to {observed or 'no data'}", findings, self.summary()
+
+
+def _size(data: xr.DataArray) -> str:
+    shape, masked = " × ".join(map(str, data.shape)) or "1", int(data.isnull().sum())
+    return f"{shape}, with {masked:,} masked" if masked else shape

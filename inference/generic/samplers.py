@@ -19,29 +19,31 @@ from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.metric import ACCEPT_PROB, Metric, with_tuned_step
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
-from npbayes.inference.generic.starts import Start, find_start, no_start
+from npbayes.inference.generic.starts import EXAMPLE_KEY, Start, Starts, no_start
 from npbayes.inference.nuts import statistics
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import Key, Sampler
-
-EXAMPLE_KEY = np.zeros(2, np.uint32)
+from npbayes.priors.logspace import new_key
 
 
 class _Chain(Sampler, ABC):
-    """Compiles a chain's three functions at once, because NumPyro's handlers cannot be traced in two threads."""
+    """Compiles a chain's functions at once, because NumPyro's handlers cannot be traced in two threads."""
 
     def __init__(self, recorder: Recorder, algorithm: str) -> None:
         self._recorder, self._target = recorder, recorder.target
         self._pieces = ordered_pieces(self._target.layout)
         self.algorithm = algorithm + (", and exchanges of neighbouring sticks" if self._pieces else "")
-        self._init = Program(self._checked_start, EXAMPLE_KEY, seldom_run=True)
+        self._starts = Starts(self._target)
+        self._init = Program(self._begin, EXAMPLE_KEY, self._starts.shapes, seldom_run=True)
         self._step = Program(self._advance, EXAMPLE_KEY, self._init.shapes[0])
         self._record = Program(self._describe, EXAMPLE_KEY, self._init.shapes[0])
 
     def init(self, key: Key) -> Any:
-        state, hopeless, energy, gradients = self._init(key)
+        start_key, key = new_key(np.random.default_rng(key), 2)
+        start = self._starts.clustered(start_key)
+        state, energy, gradients = self._init(key, start)
         if not all(np.isfinite(leaf).all() for leaf in (energy, *gradients.values())):
-            raise no_start(hopeless, gradients)
+            raise no_start(start.hopeless, gradients)
         return state
 
     def step(self, key: Key, state: Any) -> Any:
@@ -49,12 +51,6 @@ class _Chain(Sampler, ABC):
 
     def record(self, key: Key, state: Any) -> Any:
         return self._record(key, state)
-
-    def _checked_start(self, key: Array) -> Any:
-        start_key, key = jax.random.split(key)
-        start = find_start(start_key, self._target)
-        state, energy, gradients = self._begin(key, start)
-        return state, start.hopeless, energy, gradients
 
     @abstractmethod
     def _begin(self, key: Array, start: Start) -> tuple[Any, Array, Values]:
@@ -103,8 +99,8 @@ class _GibbsState(NamedTuple):
 class GenericGibbs(_Chain):
     """NUTS for the continuous sites, in the first block, and `EnumeratedGibbs` for the discrete ones, in the last."""
 
-    def __init__(self, recorder: Recorder, sweeps_per_step: int, num_warmup: int) -> None:
-        target = recorder.target
+    def __init__(self, recorder: Recorder, sweeps_per_step: int, num_warmup: int, accept_prob: float | None) -> None:
+        target, self._accept_prob = recorder.target, accept_prob or ACCEPT_PROB
         self._sweeps_per_step, self._warmup_sweeps = sweeps_per_step, num_warmup * sweeps_per_step
         self._metric = Metric.of(target.layout, target.continuous)
         self._kernel = gibbs_kernel(
@@ -112,7 +108,7 @@ class GenericGibbs(_Chain):
             target.full.structure,
             warn=False,
             nuts_first=True,
-            target_accept_prob=ACCEPT_PROB,
+            target_accept_prob=self._accept_prob,
             adapt_step_size=not self._metric.sites,
             step_size=0.1,
         )
@@ -150,7 +146,7 @@ class GenericGibbs(_Chain):
             nuts, *others = inner.block_states
             rate = jnp.where(num_sweeps < self._warmup_sweeps, jax.lax.rsqrt(num_sweeps + 10.0), 0.0)
             coefficients = self._metric.learn(coefficients, inner.z, nuts.z_grad, rate)
-            nuts = with_tuned_step(self._metric.applied(coefficients, inner.z, nuts), rate)
+            nuts = with_tuned_step(self._metric.applied(coefficients, inner.z, nuts), rate, self._accept_prob)
             inner = inner._replace(block_states=(nuts, *others))
         inner = self._kernel.sample(inner, (), {})
         diverging |= inner.block_states[0].diverging if self._target.continuous else False

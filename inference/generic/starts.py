@@ -1,4 +1,4 @@
-"""Where a chain or an ascent begins: a random point with a finite density."""
+"""Where a chain or an ascent begins: a random point with a finite density, moved to the clusters if there are any."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,12 +10,16 @@ from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_sample, init_to_uniform
+from numpyro.infer.util import constrain_fn
 
 from npbayes.inference.discrete.terms import Message, log_terms, run
+from npbayes.inference.generic.clustering import ClusterSearch
+from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.refusals import position
 from npbayes.inference.generic.target import Target
 from npbayes.priors.compiling import jit
 
+EXAMPLE_KEY = np.zeros(2, np.uint32)
 _MOST_CANDIDATES = 32
 
 
@@ -25,6 +29,32 @@ class Start(NamedTuple):
     values: dict[str, Array]
     unconstrained: dict[str, Array]
     hopeless: dict[str, Array]
+
+
+class Starts:
+    """Makes starts without tracing, so that any thread may. `shapes` are those of one."""
+
+    def __init__(self, target: Target) -> None:
+        self._discrete = target.discrete
+        self.random = Program(lambda key: find_start(key, target), EXAMPLE_KEY, seldom_run=True)
+        self.shapes: Start = self.random.shapes
+        self._searches = list(ClusterSearch.all_for(target, self.shapes.unconstrained, self.shapes.values))
+
+        def placed(start: Start) -> Start:
+            model = handlers.substitute(target.full.model, {name: start.values[name] for name in target.discrete})
+            return start._replace(values=start.values | constrain_fn(model, (), {}, start.unconstrained))
+
+        self._placed = Program(placed, self.shapes, seldom_run=True) if self._searches else None
+
+    def clustered(self, key: Any) -> Start:
+        """Return a random start, with the components of its mixtures on the clusters that a search finds."""
+        start: Start = self.random(key)
+        if self._placed is None:
+            return start
+        rng, discrete = np.random.default_rng(np.asarray(key)), {name: start.values[name] for name in self._discrete}
+        for search in self._searches:
+            start = start._replace(unconstrained=search(rng, start.unconstrained, discrete))
+        return Start(*self._placed(start))
 
 
 def find_start(key: Array, target: Target) -> Start:

@@ -21,6 +21,7 @@ from npbayes.inference.discrete.terms import Model, Values, log_terms, run
 from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.layout import Layout
+from npbayes.inference.generic.likelihood import Likelihood
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Target:
     def layout(self) -> Layout:
         return Layout(self.full.model, self.full.structure)
 
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return Likelihood.of(self.layout, self.full.structure)
+
     @property
     def discrete(self) -> tuple[str, ...]:
         return self.full.structure.names("finite discrete")
@@ -103,7 +108,7 @@ class Target:
         return log_terms(run(self.full.model, values))
 
     def pointwise(self, values: Values) -> dict[str, Array]:
-        return pointwise_log_likelihood(self.full.model, self.full.structure, values)
+        return pointwise_log_likelihood(self.full.model, self.full.structure, values, factors=self.likelihood.factors)
 
     @cached_property
     def probe(self) -> Program:

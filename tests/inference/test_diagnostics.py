@@ -41,8 +41,8 @@ def test_poor_chains_fail(trace):
 
 
 def test_one_divergence_fails():
-    assert check_divergences(np.arange(100) == 7).status == "failure"
-    assert check_divergences(np.zeros(100, bool)).status == "ok"
+    assert check_divergences({"diverging": np.arange(100) == 7}, "nuts").status == "failure"
+    assert check_divergences({"diverging": np.zeros(100, bool)}, "nuts").status == "ok"
 
 
 @pytest.mark.arviz

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from npbayes.datasets.corpus_files import CorpusFile, read_vocabulary
 from npbayes.datasets.documents import Block, is_matrix, read_blocks
+from npbayes.datasets.text import Tokenizer
 
 MOST_CELLS_HELD = 5_000_000
 """Past this many nonzero counts, a file or a lazy iterable is not kept in memory."""
@@ -24,7 +25,8 @@ class Corpus:
     """`batches` yields the documents in order, as counts. `held` has them all, unless the corpus is streamed.
 
     `lengths` counts the tokens of each document, `frequencies` those of each word, and `num_ignored` those left out
-    because the vocabulary lacks their words.
+    because the vocabulary lacks their words. `ignored` has these by document. `from_text` says whether the vocabulary
+    was made by splitting raw text.
     """
 
     batches: Callable[[], Iterator[sparse.csr_array]]
@@ -34,6 +36,8 @@ class Corpus:
     lengths: NDArray[np.int64]
     frequencies: NDArray[np.int64]
     num_ignored: int
+    ignored: NDArray[np.int64]
+    from_text: bool
 
     @property
     def num_tokens(self) -> int:
@@ -49,22 +53,25 @@ class Corpus:
         return digest.hexdigest()
 
 
-def read_corpus(source: Any, vocabulary: Any = None) -> Corpus:
-    """Read counts, documents or a file. Words that `vocabulary` lacks are left out, and such ids are refused."""
+def read_corpus(source: Any, vocabulary: Any = None, *, from_text: bool = False) -> Corpus:
+    """Read counts, documents or a file. Words that `vocabulary` lacks are left out, and such ids are refused.
+
+    `from_text` is that of the corpus whose vocabulary this is.
+    """
     words = None if vocabulary is None else read_vocabulary(vocabulary)
     source = _normalised(source, words)
     labels = source.index if isinstance(source, pd.Series | pd.DataFrame) else None
-    blocks = partial(read_blocks, source, labels, drops_stop_words=words is None)
+    blocks = partial(read_blocks, source, labels, Tokenizer(frozenset(() if words is None else words), from_text))
     is_lazy = not (is_matrix(source) or isinstance(source, Sequence | Iterator | pd.Series | np.ndarray))
     kept = _kept(blocks(), MOST_CELLS_HELD if is_lazy else np.inf)
     if words is None:
-        words = _vocabulary_of(blocks() if kept is None else iter(kept), getattr(source, "num_words", None))
+        words, from_text = _vocabulary_of(blocks() if kept is None else iter(kept), getattr(source, "num_words", None))
 
-    lengths, frequencies, num_ignored, aligned = [], np.zeros(len(words), np.int64), 0, []
-    for counts, ignored in _aligned(blocks() if kept is None else iter(kept), words, labels):
+    lengths, frequencies, ignored, aligned = [], np.zeros(len(words), np.int64), [], []
+    for counts, lost in _aligned(blocks() if kept is None else iter(kept), words, labels):
         lengths.append(counts.sum(1))
         frequencies += counts.sum(0)
-        num_ignored += ignored
+        ignored.append(lost)
         aligned += [] if kept is None else [counts]
     if not (num_documents := sum(map(len, lengths))):
         raise ValueError("the corpus has no documents")
@@ -74,7 +81,10 @@ def read_corpus(source: Any, vocabulary: Any = None) -> Corpus:
         return iter([held]) if held is not None else _streamed(blocks(), words, int(frequencies.sum()))
 
     documents = pd.RangeIndex(num_documents, name="document") if labels is None else labels
-    return Corpus(batches, held, documents, words, np.concatenate(lengths), frequencies, num_ignored)
+    lost = np.concatenate(ignored)
+    return Corpus(
+        batches, held, documents, words, np.concatenate(lengths), frequencies, int(lost.sum()), lost, from_text
+    )
 
 
 def _normalised(source: Any, words: pd.Index | None) -> Any:
@@ -98,29 +108,33 @@ def _kept(blocks: Iterator[Block], most_cells: float) -> list[Block] | None:
     return kept
 
 
-def _vocabulary_of(blocks: Iterator[Block], stated_size: int | None) -> pd.Index:
-    """Keep a table's order of columns, and sort other words, so that no seed of Python's hash can change a fit."""
+def _vocabulary_of(blocks: Iterator[Block], stated_size: int | None) -> tuple[pd.Index, bool]:
+    """Return the words, and whether they are from raw text.
+
+    Keep a table's order of columns, and sort other words, so that no seed of Python's hash can change a fit.
+    """
     words: dict[Any, None] = {}
-    width, are_columns = stated_size or 0, True
+    width, are_columns, from_text = stated_size or 0, True, False
     for block in blocks:
         if block.words is None:
             width = max(width, block.counts.shape[1])
         else:
             words |= dict.fromkeys(block.words)
             are_columns &= block.is_matrix
+            from_text |= block.is_text
     if words and width:
         raise TypeError("the corpus mixes word ids and words; give vocabulary= to relate them")
     if not words:
-        return pd.RangeIndex(width, name="word")
-    return pd.Index(list(words) if are_columns else sorted(words), tupleize_cols=False, name="word")
+        return pd.RangeIndex(width, name="word"), False
+    return pd.Index(list(words) if are_columns else sorted(words), tupleize_cols=False, name="word"), from_text
 
 
 def _aligned(
     blocks: Iterator[Block], words: pd.Index, labels: pd.Index | None
-) -> Iterator[tuple[sparse.csr_array, int]]:
-    """Yield each block over the whole vocabulary, with the number of tokens that it loses."""
+) -> Iterator[tuple[sparse.csr_array, NDArray[np.int64]]]:
+    """Yield each block over the whole vocabulary, with the number of tokens that each document loses."""
     done = 0
-    for counts, own_words, states_width in blocks:
+    for counts, own_words, states_width, _ in blocks:
         cells = counts.tocoo()
         if own_words is None and states_width and counts.shape[1] != len(words):
             raise ValueError(f"the counts have {counts.shape[1]} columns, and the vocabulary has {len(words)} words")
@@ -137,7 +151,7 @@ def _aligned(
         coords = cells.row[known].astype(np.int32), columns[known].astype(np.int32)
         yield (
             sparse.csr_array((cells.data[known], coords), (counts.shape[0], len(words))),
-            int(cells.data[~known].sum()),
+            np.bincount(cells.row[~known], cells.data[~known], counts.shape[0]).astype(np.int64),
         )
         done += counts.shape[0]
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from npbayes.datasets.documents import check_size
+
 Bag = list[tuple[int, int]]
 Lines = Iterator[tuple[str, list[str]]]
 """The place and the fields of each line that is not blank."""
@@ -54,6 +56,8 @@ class CorpusFile:
                 raise _malformed(place, fields, "UCI's 'document word count'")
             if not current <= (document := int(fields[0])) <= num_documents:
                 raise ValueError(f"{place} is for document {document}; they must rise from 1 to {num_documents}")
+            if current < document:  # the header's count of entries may be false
+                check_size(document, 0, found + 1, f"up to {place}, the corpus")
             while current < document:
                 yield bag
                 current, bag = current + 1, []
@@ -122,6 +126,7 @@ def _uci_header(lines: Lines, path: Path) -> list[int]:
         numbers.append(int(fields[0]))
     if len(numbers) < 3:
         raise ValueError(f"{path.name!r} ends within UCI's three header lines")
+    check_size(numbers[0], numbers[1], numbers[2], f"by its header, {path.name!r}")
     return numbers
 
 

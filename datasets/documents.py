@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
 from itertools import groupby, islice
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,8 +11,11 @@ import pandas as pd
 from scipy import sparse
 
 from npbayes.datasets.tables import read_table, refuse_saved_index
+from npbayes.datasets.text import Tokenizer
 
 MOST_WORDS = 10_000_000
+MAX_DOCUMENTS = 100_000_000
+MAX_EMPTY_DOCUMENTS = 1_000_000
 LARGEST_COUNT = 1e9
 _DOCUMENTS_AT_ONCE = 2_000
 
@@ -27,6 +29,7 @@ class Block(NamedTuple):
     counts: sparse.csr_array
     words: pd.Index | None
     is_matrix: bool
+    is_text: bool = False
 
 
 def is_matrix(item: Any) -> bool:
@@ -35,7 +38,7 @@ def is_matrix(item: Any) -> bool:
     return sparse.issparse(item) or isinstance(item, pd.DataFrame)
 
 
-def read_blocks(source: Any, labels: pd.Index | None, drops_stop_words: bool) -> Iterator[Block]:
+def read_blocks(source: Any, labels: pd.Index | None, tokenizer: Tokenizer) -> Iterator[Block]:
     """Read a matrix, or an iterable of documents or of matrices. Errors call documents by their `labels`."""
     done = 0
 
@@ -44,7 +47,7 @@ def read_blocks(source: Any, labels: pd.Index | None, drops_stop_words: bool) ->
 
     for are_matrices, items in groupby([source] if is_matrix(source) else source, is_matrix):
         while chunk := list(islice(items, 1 if are_matrices else _DOCUMENTS_AT_ONCE)):
-            block = _from_matrix(chunk[0], name) if are_matrices else _from_documents(chunk, name, drops_stop_words)
+            block = _from_matrix(chunk[0], name) if are_matrices else _from_documents(chunk, name, tokenizer)
             yield block
             done += block.counts.shape[0]
 
@@ -61,6 +64,8 @@ def _from_matrix(matrix: Any, name: Namer) -> Block:
         matrix = _frame_values(matrix)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise TypeError(f"counts must be a matrix of real numbers, not {matrix.dtype} of shape {matrix.shape}")
+    num_entries = matrix.nnz if sparse.issparse(matrix) else matrix.size
+    check_size(matrix.shape[0], matrix.shape[1], num_entries, "the corpus")
     cells = sparse.coo_array(matrix if sparse.issparse(matrix) else np.ma.filled(matrix, 0) + np.float32(0))
     return Block(_checked(cells, words, name), words, True)
 
@@ -76,14 +81,15 @@ def _frame_values(frame: pd.DataFrame) -> Any:
         raise TypeError(f"{error}. A table must hold counts; for raw text, pass its column alone") from error
 
 
-def _from_documents(documents: list[Any], name: Namer, drops_stop_words: bool) -> Block:
+def _from_documents(documents: list[Any], name: Namer, tokenizer: Tokenizer) -> Block:
     if all(map(_is_row_of_numbers, documents)):
         if len({len(document) for document in documents}) > 1:
             raise ValueError(_BARE_NUMBERS.format("the documents"))
         return _from_matrix(np.array(documents, float), name)
+    _refuse_unsplit(documents, tokenizer, name)
     rows, keys, counts = [], [], []
     for place, document in enumerate(documents):
-        for key, count in _bag(document, drops_stop_words, place, name):
+        for key, count in _bag(document, tokenizer, place, name):
             if not (isinstance(count, Real) and (isinstance(key, str) or _is_id(key))):
                 raise ValueError(
                     f"{name(place)} holds {(key, count)!r}, which is not a word, or an id from 0 to {MOST_WORDS:,}, "
@@ -98,7 +104,7 @@ def _from_documents(documents: list[Any], name: Namer, drops_stop_words: bool) -
     columns, words = pd.Index(keys, object).factorize(sort=True) if any(named) else (np.array(keys, int), None)
     shape = len(documents), columns.max(initial=-1) + 1
     cells = sparse.coo_array((np.array(counts, float), (np.array(rows, int), columns)), shape)
-    return Block(_checked(cells, words, name), words, False)
+    return Block(_checked(cells, words, name), words, False, any(isinstance(each, str) for each in documents))
 
 
 _BARE_NUMBERS = (
@@ -115,9 +121,9 @@ def _is_row_of_numbers(document: Any) -> bool:
     return isinstance(document, list | tuple | np.ndarray) and len(document) > 0 and isinstance(document[0], Real)
 
 
-def _bag(document: Any, drops_stop_words: bool, place: int, name: Namer) -> Iterable[tuple[Any, Any]]:
+def _bag(document: Any, tokenizer: Tokenizer, place: int, name: Namer) -> Iterable[tuple[Any, Any]]:
     if isinstance(document, str):
-        return Counter(_analyser(drops_stop_words)(document)).items()
+        return Counter(tokenizer.words(document)).items()
     if isinstance(document, Mapping):
         return document.items()
     if pd.api.types.is_scalar(document) and pd.isna(document):  # how pandas reads an empty text
@@ -126,7 +132,7 @@ def _bag(document: Any, drops_stop_words: bool, place: int, name: Namer) -> Iter
         raise TypeError(f"{name(place)} must be text, a list of words or a list of (id, count), not {document!r}")
     items = list(document)
     if all(isinstance(item, str) for item in items):
-        return Counter(items).items()
+        return Counter(tokenizer.without_stop_words(items)).items()
     for item in items:
         if isinstance(item, Real) and not isinstance(items[0], str):
             raise ValueError(_BARE_NUMBERS.format(f"{name(place)} and the others"))
@@ -135,13 +141,27 @@ def _bag(document: Any, drops_stop_words: bool, place: int, name: Namer) -> Iter
     return [(item, 1) if isinstance(item, str) else tuple(item) for item in items]
 
 
-@cache
-def _analyser(drops_stop_words: bool) -> Any:
-    try:
-        from sklearn.feature_extraction.text import CountVectorizer
-    except ImportError as error:
-        raise ImportError("raw text is split into words by scikit-learn; pip install scikit-learn") from error
-    return CountVectorizer(stop_words="english" if drops_stop_words else None).build_analyzer()
+def _refuse_unsplit(documents: list[Any], tokenizer: Tokenizer, name: Namer) -> None:
+    texts = {document: place for place, document in enumerate(documents) if isinstance(document, str)}
+    if text := tokenizer.unsplit(texts):
+        raise ValueError(
+            f"{name(texts[text])} has no spaces between its words ({text[:20]!r}), so the text must be split into "
+            "words first. Use a segmenter for its language, such as jieba, MeCab or PyThaiNLP, and pass a list of "
+            "words for each document: [jieba.lcut(text) for text in texts]"
+        )
+
+
+def check_size(num_documents: int, num_words: int, num_entries: int, source: str) -> None:
+    """Refuse a stated size before anything is made for each of its documents or words."""
+    if num_words > MOST_WORDS:
+        raise ValueError(f"{source} has {num_words:,} words, and the limit is {MOST_WORDS:,}")
+    if num_documents > MAX_DOCUMENTS:
+        raise ValueError(f"{source} has {num_documents:,} documents, and the limit is {MAX_DOCUMENTS:,}")
+    if num_documents - num_entries > MAX_EMPTY_DOCUMENTS:
+        raise ValueError(
+            f"{source} has {num_documents:,} documents for {num_entries:,} nonzero counts, and the limit is "
+            f"{MAX_EMPTY_DOCUMENTS:,} more documents than those; drop the empty ones"
+        )
 
 
 def _checked(cells: sparse.coo_array, words: pd.Index | None, name: Namer) -> sparse.csr_array:
@@ -155,8 +175,6 @@ def _checked(cells: sparse.coo_array, words: pd.Index | None, name: Namer) -> sp
             f"{name(row)} has the count {value:g} for word {column if words is None else words[column]!r}; counts "
             f"must be whole numbers from 0 to {LARGEST_COUNT:g}, so {advice}"
         )
-    if cells.shape[1] > MOST_WORDS:
-        raise ValueError(f"the corpus has {cells.shape[1]:,} words, and the limit is {MOST_WORDS:,}")
     counts = sparse.csr_array((values.astype(np.int64), cells.coords), cells.shape)
     counts.eliminate_zeros()
     return counts

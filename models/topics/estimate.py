@@ -50,6 +50,11 @@ class Estimate(NamedTuple):
     def weights(self) -> NDArray[np.float64]:
         return self.prior / float(self.prior.sum())
 
+    @property
+    def unseen_probability(self) -> float:
+        """The chance of one more word, never seen, in the topic that gives it least. Every known word has more."""
+        return float(self.smoothing / (self.counts.sum(1).max() + self.smoothing * (self.counts.shape[1] + 1)))
+
     def probabilities(self, topics: Any = slice(None)) -> NDArray[np.float64]:
         counts = self.counts[topics]
         check_request("the topics", 8.0 * counts.shape[0] * counts.shape[1], "use top_words(), or a smaller vocabulary")

@@ -51,7 +51,9 @@ def corpus_of(groups: Groups) -> Corpus:
         return iter([held])
 
     totals = stored["length"].values, stored["frequency"].values
-    return Corpus(batches, held, documents, vocabulary, *totals, int(stored.attrs["num_ignored"]))
+    ignored = stored["ignored"].values if "ignored" in stored else np.zeros(len(documents), np.int64)
+    num_ignored, from_text = int(stored.attrs["num_ignored"]), bool(stored.attrs.get("from_text"))
+    return Corpus(batches, held, documents, vocabulary, *totals, num_ignored, ignored, from_text)
 
 
 def checked_documents(num_documents: int) -> NDArray[Any]:
@@ -62,7 +64,11 @@ def checked_documents(num_documents: int) -> NDArray[Any]:
 def _corpus_groups(corpus: Corpus) -> Groups:
     attributes = {"documents": encode_index(corpus.documents), "vocabulary": encode_index(corpus.vocabulary)}
     totals = {"length": ("document", corpus.lengths), "frequency": ("word", corpus.frequencies)}
-    stored = xr.Dataset(totals, attrs=attributes | {"num_ignored": corpus.num_ignored})
+    stored = xr.Dataset(
+        totals, attrs=attributes | {"num_ignored": corpus.num_ignored, "from_text": int(corpus.from_text)}
+    )
+    if corpus.num_ignored:
+        stored["ignored"] = "document", corpus.ignored
     if corpus.held is not None:
         stored["cell_count"] = "cell", corpus.held.data.astype(np.int32)
         stored["cell_word"] = "cell", corpus.held.indices.astype(np.int32)

@@ -40,8 +40,8 @@ class TopicFit(Fit):
     over its draws. Only topics in use are kept, numbered from the largest weight. In place of ``az.loo``, use
     `perplexity` on held-out documents.
 
-    Methods take documents in any form that `fit` does, and by default use the fitted ones. Words are matched by name,
-    and those outside the vocabulary are left out.
+    Methods take documents in any form that `fit` does, and by default use the fitted ones. Words are matched by name.
+    Those outside the vocabulary score below all others, and are otherwise left out.
     """
 
     def topics(self) -> pd.DataFrame:
@@ -78,7 +78,8 @@ class TopicFit(Fit):
     def log_density(self, new: Any) -> pd.Series:
         """Return the log probability of each document's words, as a sequence, given its length and the topics.
 
-        This is an estimate by a particle filter, which errs a little on the low side.
+        This is an estimate by a particle filter, which errs a little on the low side. A word outside the vocabulary
+        scores below every word in it.
         """
         corpus = self._read(new)
         return pd.Series(scoring.log_densities(corpus, self._estimate), corpus.documents, name="log_density")
@@ -87,7 +88,8 @@ class TopicFit(Fit):
         """Return exp(−`log_density` for each token). Lower is better, and only held-out documents give a fair score."""
         if not (corpus := self._read(docs)).num_tokens:
             raise ValueError("docs have no words that are in the vocabulary")
-        return float(np.exp(-scoring.log_densities(corpus, self._estimate).sum() / corpus.num_tokens))
+        total = scoring.log_densities(corpus, self._estimate).sum()
+        return float(np.exp(-total / (corpus.num_tokens + corpus.num_ignored)))
 
     def coherence(self, docs: Any = None, n: int = 10) -> pd.Series:
         """Return each topic's NPMI: from −1 if its first `n` words never share a document, to 1 if they always do."""
@@ -172,9 +174,9 @@ class TopicFit(Fit):
     def _read(self, docs: Any) -> Corpus:
         if docs is None or isinstance(docs, Corpus):
             return docs or self._corpus
-        corpus = read_corpus(docs, self._corpus.vocabulary)
+        corpus = read_corpus(docs, self._corpus.vocabulary, from_text=self._corpus.from_text)
         if corpus.num_ignored > _MOST_SHARE_IGNORED * (total := corpus.num_ignored + corpus.num_tokens):
-            message = f"{corpus.num_ignored:,} of {total:,} tokens are not in the vocabulary, and were left out"
+            message = f"{corpus.num_ignored:,} of {total:,} tokens are not in the vocabulary"
             warn(message)
         return corpus
 

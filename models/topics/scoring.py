@@ -24,7 +24,8 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
     """Estimate each document's log probability with a particle filter over its tokens' topics.
 
     The topics not in use count as one, in which all words are equally likely. A document's words seed its random
-    numbers, so its score does not depend on the others, and the errors average out over a corpus.
+    numbers, so its score does not depend on the others, and the errors average out over a corpus. A word outside
+    the vocabulary says nothing of the topics, and has the estimate's `unseen_probability`.
     """
     topics = estimate.probabilities()
     table = padded(np.vstack([topics, np.full(topics.shape[1], 1 / topics.shape[1])]).T)
@@ -40,7 +41,7 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
                 particles, score = _filtered(particles, table, np.resize(part, _TOKENS_AT_ONCE), len(part), uniforms)
                 total += float(score)
             found.append(total)
-    return np.array(found)
+    return np.asarray(found + corpus.ignored * np.log(estimate.unseen_probability))
 
 
 @jit

@@ -70,8 +70,12 @@ def test_a_very_long_document_gets_the_same_shares_as_its_neighbours_would():
     np.testing.assert_allclose(fit.transform(new), shares / shares.sum(1, keepdims=True), atol=2e-3)
 
 
-def test_unknown_words_are_left_out(fit):
-    assert fit.log_density([["b1", "b2", "zebra"]]).equals(fit.log_density([["b2", "b1"]]))
+def test_unknown_words_change_no_shares_and_score_below_all_others(fit):
+    assert fit.transform([["b1", "b2", "zebra"]]).equals(fit.transform([["b2", "b1"]]))
+    with_zebra, without = fit.log_density([["b1", "b2", "zebra"], ["b2", "b1"]])
+    assert with_zebra - without < np.log(fit.topics().min(axis=None))
+    assert with_zebra < fit.log_density([["b1", "b2", word] for word in TABLE.columns]).min()
+    assert fit.perplexity([["b1", "b2", "zebra"]]) == pytest.approx(np.exp(-with_zebra / 3))
     with pytest.warns(UserWarning, match="2 of 3 tokens are not in the vocabulary"):
         fit.transform([["b1", "yak", "zebra"]])
 

@@ -1,7 +1,9 @@
 """Fitting as the tests do it, and holding draws to exact values."""
 
 import warnings
+from contextlib import contextmanager
 
+import jax
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
 
@@ -18,6 +20,18 @@ def quiet_fit(model, *args, **options):
 
 def short_fit(model, *args, **options):
     return quiet_fit(model, *args, **{"num_chains": 2, "num_warmup": 100, "num_samples": 100} | options)
+
+
+@contextmanager
+def matrix_products(folder):
+    """Yield a list, which is then filled with the matrix products of the programs that were compiled meanwhile."""
+    jax.config.update("jax_dump_ir_to", str(folder))
+    try:
+        yield (lines := [])
+    finally:
+        jax.config.update("jax_dump_ir_to", "")
+    texts = (path.read_text(encoding="utf-8") for path in folder.glob("*.mlir"))
+    lines += [line for text in texts for line in text.splitlines() if "stablehlo.dot_general" in line]
 
 
 def worst_score(draws, exact):

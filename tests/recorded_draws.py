@@ -10,6 +10,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 from zoo import CASES, ENGINES, Case, Y, locations
 
 import npbayes as npb
@@ -18,6 +19,7 @@ RECORD = Path(__file__).with_name("released") / "draws.json"
 MODELS = CASES | {"locations": Case(locations, lambda unit: (Y.to_numpy(),), "")}
 RUNS = {f"{name}-{engine}": (case, engine) for name, case in MODELS.items() for engine in case.engines}
 NUM_CHAINS = 24
+LEVEL = 1e-5
 
 
 def chain_means(run, num_chains):
@@ -32,6 +34,13 @@ def chain_means(run, num_chains):
         traces["log_likelihood"] = statistics[name]
     means = {name: trace.values[:, 30:].mean(1) for name, trace in traces.items() if trace.ndim == 2}
     return {name: [float(f"{mean:.5g}") for mean in chains] for name, chains in means.items()}
+
+
+def least_p_value(run, **factors):
+    """Compare new chains with the record, as samples, since rounding parts them on another processor."""
+    now, then = chain_means(run, 8), read()[run]
+    samples = ((factors.get(name, 1) * np.array(now[name]), then[name]) for name in then)
+    return min(mannwhitneyu(*pair, method="exact").pvalue for pair in samples)
 
 
 def read():

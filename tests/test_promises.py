@@ -10,7 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import recorded_draws
 import xarray as xr
+from fitting import matrix_products
 from matplotlib import rcParams
 from numpyro.distributions import Distribution
 from zoo import CASES, ENGINES, KINDS, Case
@@ -31,6 +33,7 @@ class Fitted(NamedTuple):
     fit: Any
     warned: list[type]
     settings_before: Any
+    products: list[str]
 
     @property
     def data(self):
@@ -67,9 +70,12 @@ def marked(name, engine):
 
 
 @pytest.fixture(scope="module", params=[marked(*pair) for pair in PAIRS])
-def fitted(request):
+def fitted(request, tmp_path_factory):
     (name, engine), before = request.param, settings()
-    return Fitted(CASES[name], engine, *run(CASES[name], engine), before)
+    with matrix_products(tmp_path_factory.mktemp("programs")) as products:
+        fit, warned = run(CASES[name], engine)
+        scores(fit, CASES[name].data(same))
+    return Fitted(CASES[name], engine, fit, warned, before, products)
 
 
 def test_every_zoo_model_is_here():
@@ -171,6 +177,15 @@ def test_a_checkpoint_and_a_progress_bar_change_no_draw(fitted, tmp_path, monkey
         run(fitted.case, fitted.engine, seed=1, checkpoint=tmp_path / "chains")
 
 
+def test_matrix_products_are_in_full_precision(fitted):
+    assert [line for line in fitted.products if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+@pytest.mark.slow
+def test_the_posterior_is_the_recorded_one(fitted):
+    assert recorded_draws.least_p_value(f"{type(fitted.case.model).__name__}-{fitted.engine}") > recorded_draws.LEVEL
+
+
 def test_no_global_setting_changes(fitted):
     assert settings() == fitted.settings_before
 
@@ -191,7 +206,6 @@ def test_it_is_saved_as_one_file_that_opens_whole(fitted, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_64_bits_give_the_same_answer(fitted):
     with jax.enable_x64(True):
         other, warned = run(fitted.case, fitted.engine)

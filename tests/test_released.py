@@ -5,7 +5,6 @@
 """
 
 import json
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ import pytest
 import recorded_draws
 import xarray as xr
 from released_fits import FITS, OWN_CODE, QUESTIONS, answer
-from scipy.stats import mannwhitneyu
 
 import npbayes as npb
 from npbayes.inference import serialization
@@ -72,24 +70,14 @@ def test_a_fit_of_faithful_scores_as_its_stored_log_likelihood_says():
     assert "DPMixture fitted to 272 rows" in repr(fit)
 
 
-@cache
-def chain_means(run):
-    return recorded_draws.chain_means(run, 8)
-
-
-def least_p_value(now, then):
-    return min(mannwhitneyu(now[name], then[name], method="exact").pvalue for name in then)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("run", recorded_draws.RUNS)
-def test_the_posterior_is_the_recorded_one(run):
-    """Rounding parts the chains on another processor, so they are compared as samples."""
-    assert least_p_value(chain_means(run), recorded_draws.read()[run]) > 1e-5
+@pytest.mark.parametrize("engine", ["gibbs", "nuts", "svi"])
+def test_a_user_s_posterior_is_the_recorded_one(engine):
+    """`test_promises.py` does the same for the zoo."""
+    assert recorded_draws.least_p_value(f"locations-{engine}") > recorded_draws.LEVEL
 
 
 @pytest.mark.slow
 def test_a_posterior_that_has_moved_is_caught():
-    now, then = chain_means("DPMixture-gibbs"), recorded_draws.read()["DPMixture-gibbs"]
-    assert least_p_value(now, then) > 1e-5
-    assert least_p_value(now | {"concentration": 1.5 * np.array(now["concentration"])}, then) < 1e-5
+    assert recorded_draws.least_p_value("DPMixture-gibbs") > recorded_draws.LEVEL
+    assert recorded_draws.least_p_value("DPMixture-gibbs", concentration=1.5) < recorded_draws.LEVEL

@@ -48,7 +48,6 @@ def test_the_point_estimators_pass_every_check(estimator):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("wrapper", [DPMixture, HDPLDA, IBPFeatures, InfiniteFactorAnalysis])
 def test_the_wrappers_fail_only_the_listed_checks(wrapper):
     failed = failed_checks(wrapper(**SHORT))
@@ -75,9 +74,7 @@ def test_the_mixture_takes_every_argument_of_scikit_learns():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "structure", ["full", *(pytest.param(s, marks=pytest.mark.exhaustive) for s in ("tied", "diag", "spherical"))]
-)
+@pytest.mark.parametrize("structure", ["full", "tied", "diag", "spherical"])
 def test_the_mixture_agrees_with_scikit_learns_on_clear_clusters(structure):
     table = pd.DataFrame(X, columns=["a", "b"])
     ours = pickle.loads(pickle.dumps(DPMixture(covariance_type=structure, **SHORT).fit(table)))

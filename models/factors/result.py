@@ -17,6 +17,7 @@ from npbayes.inference.memory import check_request
 from npbayes.inference.serialization import registered
 from npbayes.models.factors.alignment import rotations
 from npbayes.models.factors.scoring import conditionals, drawn_scores, log_densities, mean_images
+from npbayes.models.matrix.empty import Empty
 from npbayes.models.matrix.groups import kept_group
 from npbayes.models.matrix.result import MatrixFit
 
@@ -148,6 +149,11 @@ class FactorFit(LowRankFit):
     def correlation(self, interval: float | None = None, *, columns: Any = None) -> Any:
         """Return the correlations of the `columns`, by default all."""
         return self._second_moments(interval, columns, as_correlation=True)
+
+    @cached_property
+    def _empty(self) -> Empty:
+        """None counts as empty, since this model learns the columns' means and so needs no vector lent."""
+        return Empty(*(np.zeros(size, bool) for size in self._matrix.shape))
 
     def transform(self, x: Any = None) -> pd.DataFrame:
         """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones."""

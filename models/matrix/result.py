@@ -21,11 +21,13 @@ from npbayes.inference.intervals import blocks, labelled, summarised
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit, SeparableData
 from npbayes.models.matrix.definition import LEAST_NOISE
+from npbayes.models.matrix.empty import Empty, borrowed
 from npbayes.models.matrix.groups import kept_group, matrix_of
 from npbayes.priors.checks import check_count
 
 _NUM_PRIOR_DRAWS = 50
 _MOST_UNEVEN = 10.0
+_NUM_TALL_LENDERS = 200
 
 
 class MatrixFit(Fit):
@@ -102,7 +104,18 @@ class MatrixFit(Fit):
         means = np.empty((len(rows), self._matrix.shape[1]))
         for block in blocks(len(rows), 8 * means.shape[1]):
             means[block] = self._centre + self._scale * self._mean_signal(rows[block])
+        empty = self._empty
+        if empty.rows[rows].any():
+            means[empty.rows[rows]] = self._mean_of_observed_rows
+        if empty.columns.any():
+            means[:, empty.columns] = means.mean(1, keepdims=True, where=~empty.columns)
         return means
+
+    @cached_property
+    def _mean_of_observed_rows(self) -> NDArray[np.float64]:
+        rows = np.flatnonzero(~self._empty.rows)
+        parts = (self._mean_of_rows(rows[block]).sum(0) for block in blocks(len(rows), 8 * self._matrix.shape[1]))
+        return np.asarray(sum(parts)) / len(rows)
 
     def _mean_of_cells(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float64]:
         rows, by_row = np.unique(rows, return_inverse=True)
@@ -118,6 +131,10 @@ class MatrixFit(Fit):
     @cached_property
     def _matrix(self) -> Matrix:
         return matrix_of(self._groups)
+
+    @cached_property
+    def _empty(self) -> Empty:
+        return Empty.of(self._matrix)
 
     @property
     def _centre(self) -> NDArray[np.float64]:
@@ -159,15 +176,36 @@ class MatrixFit(Fit):
         sides = matrix.rows[rows].to_flat_index(), matrix.columns[columns].to_flat_index()
         return labelled(arrays, pd.MultiIndex.from_arrays(sides, names=["row", "column"]))
 
-    def _signal_at(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
-        """Return standardised draws of these cells. A matrix product is faster unless they are very scattered."""
+    def _signal_at(self, rows: NDArray[Any], columns: NDArray[Any], averaged: bool = False) -> NDArray[Any]:
+        """Return standardised draws of these cells. If `averaged`, empty rows and columns borrow a mean vector."""
         (rows, by_row), (columns, by_column) = (np.unique(side, return_inverse=True) for side in (rows, columns))
         left, right = self._left_at(rows).astype(self._pooled("right").dtype), self._pooled("right")[..., columns]
-        if len(rows) * len(columns) < 20 * len(by_row):
+        offset, empty = self._pooled("offset")[:, columns], self._empty
+        if empty.rows[rows].any():
+            left[..., empty.rows[rows]] = borrowed(*self._lending_rows, None if averaged else 0)
+        if (places := empty.columns[columns]).any():
+            lent, own = borrowed(self._columns_in_units, ~empty.columns, None if averaged else 1), columns[places]
+            right[..., places] = lent[:, 1:] / self._scale[own]
+            offset[:, places] = (lent[:, 0] - self._centre[own]) / self._scale[own]
+        if len(rows) * len(columns) < 20 * len(by_row):  # a matrix product is faster unless they are very scattered
             products = (left.swapaxes(1, 2) @ right)[:, by_row, by_column]
         else:
             products = np.einsum("skc,skc->sc", left[..., by_row], right[..., by_column])
-        return np.asarray(products + self._pooled("offset")[:, columns[by_column]])
+        return np.asarray(products + offset[:, by_column])
+
+    @cached_property
+    def _lending_rows(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Rows' coefficients as (draw, component, row), and which of those rows are not empty."""
+        if not self._is_tall:
+            return self._pooled("left"), ~self._empty.rows
+        rows = np.random.default_rng(0).choice(np.flatnonzero(~self._empty.rows), _NUM_TALL_LENDERS)
+        return self._left_at(rows), np.ones(len(rows), bool)
+
+    @cached_property
+    def _columns_in_units(self) -> NDArray[Any]:
+        """Each column's level and then its vector, as (draw, 1 + component, column)."""
+        levels = self._centre + self._scale * self._pooled("offset")
+        return np.concatenate([levels[:, None], self._scale * self._pooled("right")], 1)
 
     def _summary_at(self, rows: Any, columns: Any, interval: float | None, noisy: bool) -> list[NDArray[Any]]:
         if self._is_tall and interval is None:
@@ -175,7 +213,7 @@ class MatrixFit(Fit):
         rng, noise = np.random.default_rng(self._run.seed), self._pooled("noise")
 
         def draws_of(block: slice) -> NDArray[Any]:
-            signal = self._signal_at(rows[block], columns[block])
+            signal = self._signal_at(rows[block], columns[block], averaged=interval is None)
             if not (noisy and interval):
                 return signal
             # Opposite pairs of errors leave the mean as it is without them.
@@ -184,7 +222,9 @@ class MatrixFit(Fit):
 
         arrays = summarised(draws_of, len(rows), 10 * len(noise), interval)
         arrays = [self._centre[columns] + self._scale[columns] * array for array in arrays]
-        return [self._mean_of_cells(rows, columns), *arrays[1:]] if self._is_tall else arrays
+        if interval is not None and (places := self._is_tall | self._empty.at(rows, columns)).any():
+            arrays[0][places] = self._summary_at(rows[places], columns[places], None, noisy)[0]
+        return arrays
 
     def _model_checks(self) -> Iterator[Check]:
         matrix, noise = self._matrix, self._pooled("noise")

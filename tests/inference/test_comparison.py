@@ -102,7 +102,6 @@ def test_an_infinite_model_says_why_it_has_no_aic_or_bic():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_fit_to_batches_does_not_score_the_few_rows_that_it_kept():
     fit = short_fit(npb.FiniteMixture(2, KNOWN), lambda: iter(np.split(X, 2)))
     for ask in (fit.log_evidence, fit.bic, fit.sweep_components, lambda: npb.compare({1: fit, 2: fit}, folds=2)):
@@ -124,7 +123,6 @@ def test_a_users_model_compares_by_loo_and_says_that_it_has_no_folds():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_rows_and_cells_compare_only_by_folds():
     x = low_rank(0, 60, 6, 1)[0]
     models = {"factors": npb.InfiniteFactorAnalysis(), "svd": npb.ShrinkageSVD(), "mixture": npb.DPMixture()}
@@ -137,7 +135,6 @@ def test_rows_and_cells_compare_only_by_folds():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_folds_carry_groups_labels_outcomes_and_documents():
     rng, groups = np.random.default_rng(0), np.repeat(["a", "b"], 15)
     table = pd.DataFrame({"size": 2 * X, "kind": rng.choice(["x", "y"], 30)})
@@ -172,7 +169,6 @@ def test_a_tree_compares_with_a_mixture_and_a_series_does_not():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
 def test_regressions_compare_by_folds():
     x, y = (column for _, column in npb.datasets.mcycle()[::2].items())

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
-from fitting import short_fit
+from fitting import matrix_products, short_fit
 from threadpoolctl import threadpool_info, threadpool_limits
-from zoo import PAIR, X, Y, locations
+from zoo import PAIR, X, Y
 
 import npbayes as npb
 from npbayes.inference import allowance, runtime
@@ -21,6 +23,10 @@ from npbayes.models.mixture.collapsed import CollapsedGibbs
 from npbayes.priors.compiling import jit
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def level(y):
+    numpyro.sample("y", dist.Normal(numpyro.sample("level", dist.Normal(0, 10))), obs=y)
 
 
 def run_script(script, **environment):
@@ -43,6 +49,18 @@ def test_the_caller_s_settings_hold_in_the_chains_threads(monkeypatch):
     with jax.default_matmul_precision("float32"), jax.default_device(device), np.errstate(under="print"):
         short_fit(npb.DPMixture(), PAIR)
     assert seen == {(False, "float32", device, "print")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("asked", "found"), [(None, "HIGHEST"), ("tensorfloat32", "HIGH")])
+def test_matrix_products_are_in_full_precision_unless_the_caller_says_otherwise(asked, found, tmp_path):
+    def plane(x, y):
+        numpyro.sample("y", dist.Normal(x @ numpyro.sample("slopes", dist.Normal().expand([2]))), obs=y)
+
+    with matrix_products(tmp_path) as products, jax.default_matmul_precision(asked):
+        short_fit(plane, PAIR.to_numpy(), Y.to_numpy(), method="nuts")
+    assert products
+    assert [line for line in products if f"[{found}, {found}]" not in line] == []
 
 
 @pytest.mark.slow
@@ -139,14 +157,15 @@ print(fit.idata["posterior"].sizes["draw"], os.environ["XDG_CACHE_HOME"])
 
 @on_linux
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
 def test_memory_maps_level_off_over_fits_of_many_shapes(monkeypatch):
     """`benchmarks` has the long version, with the real limits."""
-    monkeypatch.setattr(runtime, "MAX_MEMORY_MAPS", 300)
+    monkeypatch.setattr(runtime, "MAX_MEMORY_MAPS", 20)
     monkeypatch.setattr(compiling, "_MOST_KEPT", 4)
     monkeypatch.setattr(compiling, "_executables", type(compiling._executables)())
     kept, counts = [], []
-    for size in range(20, 30):
-        kept.append(short_fit(*((locations, Y[:size].to_numpy()) if size % 2 else (npb.DPMixture(), PAIR[:size]))))
+    for size in range(20, 28):
+        kept.append(short_fit(level if size % 2 else npb.PolyaTree(), Y[:size].to_numpy(), num_chains=1))
         counts.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
-    assert max(counts[-4:]) < max(counts[2:6]) + 300
+    assert max(counts[-2:]) < max(counts[2:4]) + 100, counts
     assert kept[1].extend(10, progress_bar=False).idata["posterior"].sizes["draw"] == 110

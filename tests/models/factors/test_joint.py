@@ -123,4 +123,5 @@ def test_a_wrong_term_in_the_gamma_process_is_found():
         scales = target.law.updated(key, state.scales, state.weights**2 / 2, 1)
         return state._replace(weights=state.weights * jnp.exp(state.scales.logs - scales.logs), scales=scales)
 
+    assert verdict("svd", (svd_gibbs.draw_scales,)).ok
     assert not verdict("svd", (with_half_the_squares,)).ok

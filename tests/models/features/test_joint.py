@@ -98,5 +98,6 @@ def test_each_metropolis_move(kind, move):
 
 @slow
 def test_a_wrong_term_in_the_births_is_found(monkeypatch):
+    assert verdict(npb.IBPFeatures, "auto", ((gibbs.birth_or_death, 3),)).ok
     monkeypatch.setattr(gibbs, "harmonic", lambda num_rows: 1.0)
     assert not verdict(npb.IBPFeatures, "auto", ((lambda *args: gibbs.birth_or_death(*args), 3),)).ok

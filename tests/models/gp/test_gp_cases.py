@@ -14,7 +14,7 @@ from npbayes.models.gp.checks import check_residuals, missed_peak
 from npbayes.models.gp.process import Process
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
 
-slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
+slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(0, 5, (40, 2)), [f"r{i}" for i in range(40)], ["dose in $ or $", "age"])
 OUTCOME = (np.sin(1.5 * TABLE.iloc[:, 0]) + 0.2 * RNG.normal(size=40)).rename("effect")
@@ -55,7 +55,6 @@ def test_an_automatic_basis_matches_the_exact_process_and_a_small_one_is_reporte
 
 
 @slow
-@exhaustive
 def test_an_automatic_basis_grows_if_the_draws_need_more(monkeypatch):
     monkeypatch.setattr(basis, "_AIMED_SHARE", np.inf)
     fit = quiet_fit(npb.GPRegression(), LONG, WAVES, **QUICK)
@@ -64,7 +63,6 @@ def test_an_automatic_basis_grows_if_the_draws_need_more(monkeypatch):
 
 
 @slow
-@exhaustive
 def test_fine_detail_on_a_large_curve_is_found_or_reported():
     rng = np.random.default_rng(1)
     x = rng.uniform(0, 10, 5000)
@@ -74,7 +72,6 @@ def test_fine_detail_on_a_large_curve_is_found_or_reported():
 
 
 @slow
-@exhaustive
 @pytest.mark.parametrize("method", ["nuts", "svi"])
 def test_a_classifier_on_a_basis_recovers_its_probabilities(method):
     chances = 1 / (1 + np.exp(-3 * np.sin(LONG)))
@@ -84,7 +81,6 @@ def test_a_classifier_on_a_basis_recovers_its_probabilities(method):
 
 
 @slow
-@exhaustive
 @pytest.mark.parametrize("case", ["repeated rows", "flat middle", "no noise", "more columns than rows"])
 def test_degenerate_data_give_a_sensible_fit(case):
     x = np.linspace(0, 6, 40)
@@ -124,7 +120,7 @@ def test_a_product_has_one_amplitude_and_columns_go_by_name():
 
 
 @slow
-@pytest.mark.parametrize("classifies", [False, pytest.param(True, marks=exhaustive)])
+@pytest.mark.parametrize("classifies", [False, True])
 def test_saving_loo_optional_groups_and_the_picture(classifies, tmp_path):
     import arviz as az
 
@@ -186,7 +182,6 @@ def test_bad_input_is_named(make, message):
 
 
 @slow
-@exhaustive
 def test_loo_with_nothing_learned_is_close_to_the_closed_form():
     import arviz as az
 

@@ -18,7 +18,7 @@ from npbayes.models.gp.peaks import assess
 from npbayes.models.gp.process import Process
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
 
-slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
+slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
 X, NEW = RNG.uniform(0, 4, (30, 2)), RNG.uniform(-2, 6, (5, 2))
 Y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.3 * RNG.normal(size=30)
@@ -31,7 +31,7 @@ def scale(variance):
 
 def stretched(smoothness):
     ours = Matern(smoothness=smoothness, amplitude=1.5, length_scale=[0.8, 2.0])
-    return pytest.param(ours, scale(2.25) * kernels.Matern([0.8, 2.0], nu=smoothness), 2, marks=[slow, exhaustive])
+    return pytest.param(ours, scale(2.25) * kernels.Matern([0.8, 2.0], nu=smoothness), 2, marks=slow)
 
 
 KERNELS = {
@@ -50,7 +50,7 @@ KERNELS = {
         Periodic(period=3.0, amplitude=2.0, length_scale=0.9),
         scale(4) * kernels.ExpSineSquared(0.9, 3),
         1,
-        marks=[slow, exhaustive],
+        marks=slow,
     ),
     **{f"matern {smoothness}": stretched(smoothness) for smoothness in (0.5, 1.5, 2.5)},
 }
@@ -198,7 +198,6 @@ def own_model(x, y):
 
 
 @slow
-@exhaustive
 @pytest.mark.parametrize("model", [own_model, CLASSIFIER], ids=["the prior", "the zoo's"])
 def test_numpyros_own_nuts_agrees_in_float32(model):
     chain = numpyro.infer.MCMC(numpyro.infer.NUTS(model, target_accept_prob=0.9), num_warmup=300, num_samples=4000)

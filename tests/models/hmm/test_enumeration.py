@@ -94,7 +94,7 @@ def test_a_truncation_that_binds(method):
 
 
 @slow
-@pytest.mark.parametrize("structure", ["full", pytest.param("tied", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("structure", ["full", "tied"])
 def test_gaps(structure):
     x, gaussian = exact.GAPPY_ROWS[[0, 1, 6, 4, 3, 5]], exact.component(structure, 2)
     assert score(sampled(x, gaussian=gaussian), log_joints(x, gaussian=gaussian)) < STANDARD_ERRORS
@@ -108,6 +108,7 @@ def test_a_missing_override_correction_is_caught(monkeypatch):
         inflated = top + values["stickiness"] / values["concentration"]
         return right(rng, counts, inflated, values | {"stickiness": 0.0})
 
+    assert score(sampled(num_samples=3000), log_joints(X)) < STANDARD_ERRORS
     monkeypatch.setattr(transitions, "draw_tables", all_tables_ask_the_top)
     assert score(sampled(num_samples=3000), log_joints(X)) > STANDARD_ERRORS
 
@@ -115,6 +116,7 @@ def test_a_missing_override_correction_is_caught(monkeypatch):
 @slow
 def test_a_wrong_split_is_caught(monkeypatch):
     only(monkeypatch, *[gibbs.split_and_merge] * 3, gibbs.update_hyperparameters)
+    assert score(sampled(), log_joints(X)) < STANDARD_ERRORS
     monkeypatch.setattr(split_merge, "betaln", lambda a, b: 0.0)
     assert score(sampled(), log_joints(X)) > STANDARD_ERRORS
 

@@ -77,18 +77,18 @@ def verdict(truncation, moves=gibbs.SWEEP):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("truncation", [None, pytest.param(3, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("truncation", [None, 3])
 def test_the_sticky_sampler_with_hyperpriors(truncation):
     assert (found := verdict(truncation)), found
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_row_total_without_its_stickiness_is_caught(monkeypatch):
     def faulty(cells, concentration, stickiness, gammaln):
         right = original(cells, concentration, stickiness, gammaln)
         return right + jnp.sum(cells.totals * jnp.log1p(stickiness / concentration))
 
+    assert verdict(None, gibbs.SWEEP[1:])
     original = transitions.Cells.log_probability
     monkeypatch.setattr(transitions.Cells, "log_probability", faulty)
     jax.clear_caches()

@@ -149,7 +149,6 @@ def test_a_level_that_binds_is_reported():
     np.testing.assert_allclose(fit._raw["weight"].sum("atom"), 1)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["gibbs", "svi", "nuts"])
 def test_counts_and_labels_under_every_engine(method):
     rng, truth = np.random.default_rng(1), np.arange(120) // 30 % 2

@@ -52,7 +52,6 @@ def test_split_merge_alone_and_a_fault_in_it(monkeypatch, is_faulty):
 
 
 @slow
-@pytest.mark.exhaustive
 def test_a_truncation_that_binds():
     assert sampled(truncation=3, num_samples=2500) < STANDARD_ERRORS
 

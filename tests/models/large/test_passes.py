@@ -59,7 +59,6 @@ def test_statistics_and_entropies(component, values):
 
 
 @slow
-@pytest.mark.exhaustive
 def test_ten_million_float32_rows_keep_their_precision():
     many, exact, _ = shared_and_exact(npb.Gaussian(), X, [X] * 2000)
     np.testing.assert_allclose(many.statistics.count, 2000 * exact.count, rtol=1e-6)

@@ -52,7 +52,6 @@ def test_a_parquet_file(tmp_path):
         loaded.labels()
 
 
-@pytest.mark.exhaustive
 def test_a_memory_mapped_array(tmp_path):
     np.save(tmp_path / "rows.npy", TABLE.to_numpy())
     fit = quiet_fit(npb.DPMixture(), np.load(tmp_path / "rows.npy", mmap_mode="r"))
@@ -60,7 +59,6 @@ def test_a_memory_mapped_array(tmp_path):
     assert len(fit._table.values) < 4000
 
 
-@pytest.mark.exhaustive
 def test_batches_with_gaps_and_a_label_that_comes_once():
     table = TABLE[59_000:62_000].assign(kind=np.where(np.arange(3000) < 1000, "a", "b")).reset_index(drop=True)
     table.loc[2990, "kind"], table.loc[5, "u"] = "once", np.nan
@@ -69,7 +67,6 @@ def test_batches_with_gaps_and_a_label_that_comes_once():
     assert "once" in repr(fit.model)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "model", [npb.FiniteMixture(num_components=3), npb.MixtureOfFiniteMixtures()], ids=["3", "any"]
 )

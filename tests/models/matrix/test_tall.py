@@ -19,8 +19,7 @@ from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.sums import over_rows
 
 pytestmark = pytest.mark.slow
-exhaustive = pytest.mark.exhaustive
-LOW_RANK = [npb.InfiniteFactorAnalysis, pytest.param(npb.ShrinkageSVD, marks=exhaustive)]
+LOW_RANK = [npb.InfiniteFactorAnalysis, npb.ShrinkageSVD]
 
 
 def test_float32_sums_over_ten_million_rows_match_float64():
@@ -95,9 +94,9 @@ def assert_calibrated(fit, x, signal, gaps, path):
     ("kind", "options"),
     [
         (npb.InfiniteFactorAnalysis, {}),
-        pytest.param(npb.ShrinkageSVD, {}, marks=exhaustive),
-        pytest.param(npb.InfiniteFactorAnalysis, {"method": "gibbs", "num_samples": 20}, marks=exhaustive),
-        pytest.param(npb.ShrinkageSVD, {"method": "gibbs", "num_warmup": 30, "num_samples": 20}, marks=exhaustive),
+        (npb.ShrinkageSVD, {}),
+        (npb.InfiniteFactorAnalysis, {"method": "gibbs", "num_samples": 20}),
+        (npb.ShrinkageSVD, {"method": "gibbs", "num_warmup": 30, "num_samples": 20}),
     ],
 )
 def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_path):
@@ -118,7 +117,6 @@ def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_p
         assert np.sqrt(np.mean((explained - fit.reconstruct()) ** 2)) < 0.1
 
 
-@exhaustive
 def test_a_tall_table_gives_its_features_even_a_rare_one():
     patterns = corner_patterns()
     x, held = images(0, patterns[:3], 50_000)
@@ -134,7 +132,6 @@ def test_a_tall_table_gives_its_features_even_a_rare_one():
     np.testing.assert_allclose(totals.mean(), fit._groups["sample_stats"]["total_log_likelihood"].mean(), rtol=1e-3)
 
 
-@exhaustive
 def test_a_tall_table_gives_its_weighted_features(tmp_path):
     x, weights = images(0, corner_patterns(), 50_000, weighted=True)
     given, gaps = hidden(x, share=0.003)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from fitting import STANDARD_ERRORS, assert_means, quiet_fit, worst_score
+from scipy.special import gammaln, logsumexp, softmax
 
 import npbayes as npb
 
@@ -45,6 +46,19 @@ def test_full_covariance(target, dimension, weights):
     check("full", dimension, weights, target)
 
 
+def test_the_default_model_and_sampler_with_the_concentration_learned():
+    """Given K clusters, the concentration has the likelihood α^K Γ(α) / Γ(α + n), which is integrated on a grid."""
+    fit = quiet_fit(npb.DPMixture(), exact.ROWS, num_chains=2, num_samples=4000)
+    grid, counts, size = np.linspace(0.005, 30, 3000), exact.partitions(len(exact.ROWS)).max(1) + 1, len(exact.ROWS)
+    log_prior = np.asarray(fit.model.concentration.log_prob(grid), float) + gammaln(grid) - gammaln(grid + size)
+    log_joint = exact.log_joints(fit.model.component, exact.ROWS, 1.0, 0.0)[:, None]
+    log_joint = log_joint + np.outer(counts, np.log(grid)) + log_prior
+    assert_means(*exact.events_and_chances(fit.assignments().values, logsumexp(log_joint, 1)))
+    concentration, chances = fit._posterior["concentration"].values, softmax(log_joint)
+    assert_means(concentration, chances.sum(0) @ grid)
+    assert_means(concentration * fit._posterior["num_clusters"].values, counts @ chances @ grid)
+
+
 @pytest.mark.parametrize("structure", ["diagonal", "spherical", "tied", "known"])
 @pytest.mark.parametrize("target", ["collapsed", pytest.param("blocked", marks=slow), pytest.param("nuts", marks=slow)])
 def test_other_covariances(target, structure):
@@ -78,6 +92,7 @@ def test_with_64_bits(target):
 def test_the_comparison_tells_apart_nearby_targets(target, wrong):
     gaussian = exact.component("full", 2)
     assignments = fitted(gaussian, exact.ROWS, PITMAN_YOR, target).assignments().values
+    assert_means(*exact.events_and_chances(assignments, exact.log_joints(gaussian, exact.ROWS, *PITMAN_YOR, wrong[2])))
     log_joint = exact.log_joints(gaussian, exact.ROWS, *wrong)
     assert worst_score(*exact.events_and_chances(assignments, log_joint)) > STANDARD_ERRORS
 

@@ -111,7 +111,6 @@ def test_each_collapsed_move(structure, plan):
 @pytest.mark.parametrize(
     ("move", "truncation"),
     [
-        (blocked.split_and_merge, None),
         (blocked.reassign_rows, None),
         (blocked.update_hyperparameters, None),
         *((move, 4) for move in blocked.SWEEP),
@@ -129,13 +128,15 @@ def test_the_blocked_sweep(truncation):
 
 @slow
 def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
+    assert verdict(collapsed_moves(collapsed.loop.REASSIGN)).ok
     right = collapsed.loop.sweep
     monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:6], 0.0, *args[7:]))  # no discount
     assert not verdict(collapsed_moves(collapsed.loop.REASSIGN)).ok
 
 
 @slow
-def test_a_wrong_term_in_the_split_merge_ratio_is_found(monkeypatch):
+def test_the_blocked_split_merge_passes_and_a_wrong_term_in_its_ratio_is_found(monkeypatch):
+    assert verdict(blocked_moves(blocked.split_and_merge)).ok
     right = InfiniteSticks.log_terms
     monkeypatch.setattr(
         InfiniteSticks, "log_terms", lambda law, counts: right(law, counts) + jnp.log(2.0) * (counts > 0)

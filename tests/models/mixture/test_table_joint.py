@@ -148,15 +148,14 @@ def grouped_verdict(moves, truncation=None):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("move", "truncation"), [(grouped.split_and_merge, None), (grouped.redraw_all, None), (grouped.redraw_all, 4)]
-)
+@pytest.mark.parametrize(("move", "truncation"), [(grouped.split_and_merge, None), (grouped.redraw_all, 4)])
 def test_each_move_of_the_hierarchical_mixture(move, truncation):
     assert (found := grouped_verdict((move,), truncation)).ok, found
 
 
 @slow
-def test_customers_counted_in_place_of_tables_are_found(monkeypatch):
+def test_the_hierarchical_redraw_passes_and_customers_counted_in_place_of_tables_are_found(monkeypatch):
+    assert grouped_verdict((grouped.redraw_all,)).ok
     monkeypatch.setattr(
         grouped, "draw_tables", lambda key, target, state: jnp.asarray(state.partition.statistics.count)
     )

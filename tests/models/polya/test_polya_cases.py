@@ -9,14 +9,14 @@ from scipy import stats
 
 import npbayes as npb
 
-slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
+slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
 TWO_GROUPS = pd.Series(RNG.normal(np.repeat([-5, 3], [14, 6])), [f"r{i}" for i in range(20)], name="cost in $ and $")
 THREE_GROUPS = RNG.normal(np.repeat([-5, 0, 5], 100))
 SKEWED = np.append(RNG.beta(2, 8, 200), [0, 1])
 
 
-@pytest.mark.parametrize("method", ["gibbs", *(pytest.param(m, marks=[slow, exhaustive]) for m in ("nuts", "svi"))])
+@pytest.mark.parametrize("method", ["gibbs", *(pytest.param(m, marks=slow) for m in ("nuts", "svi"))])
 def test_the_density_integrates_to_one_and_agrees_with_the_rest(method):
     fit = short_fit(npb.PolyaTree(), TWO_GROUPS, method=method)
     grid = np.sinh(np.linspace(-12, 12, 100_001))
@@ -30,7 +30,7 @@ def test_the_density_integrates_to_one_and_agrees_with_the_rest(method):
 
 
 @slow
-@pytest.mark.parametrize("bounds", [(0, 1), *(pytest.param(b, marks=exhaustive) for b in (None, (0, None)))])
+@pytest.mark.parametrize("bounds", [(0, 1), None, (0, None)])
 def test_values_on_the_edges_make_no_spike(bounds):
     fit, grid = short_fit(npb.PolyaTree(bounds=bounds), SKEWED), np.linspace(0, 1, 2001)
     density = fit.density(grid).to_numpy()
@@ -43,7 +43,6 @@ def test_values_on_the_edges_make_no_spike(bounds):
 
 
 @slow
-@exhaustive
 def test_units_change_only_the_jacobian():
     scales = (1e-4, 1, 1e6)
     found = [short_fit(npb.PolyaTree(), THREE_GROUPS * s).log_density(THREE_GROUPS * s) + np.log(s) for s in scales]
@@ -62,7 +61,6 @@ def test_rounded_values_do_not_become_spikes():
 
 
 @slow
-@exhaustive
 def test_one_row_needs_only_a_base():
     fit = short_fit(npb.PolyaTree(base=dist.Normal()), [0.3])
     assert fit.density([0.3]).item() > stats.norm.pdf(0.3)
@@ -126,7 +124,6 @@ def test_bad_input_is_named(options, data, message):
 
 
 @slow
-@exhaustive
 def test_loo_at_a_fixed_precision_is_close_to_the_closed_form():
     import arviz as az
 

@@ -17,7 +17,7 @@ from scipy.special import betaln, logsumexp, softmax
 import npbayes as npb
 from npbayes.models.polya import conjugate
 
-slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
+slow = pytest.mark.slow
 UNIT = dist.Uniform(0.0, 1.0)
 X = np.array([0.02, 0.14, 0.16, 0.19, 0.21, 0.24, 0.3, 0.33, 0.58, 0.8, 0.83, 0.86])
 SMALL = npb.PolyaTree(base=UNIT, depth=3)
@@ -120,7 +120,6 @@ def test_the_generative_process_has_the_same_marginal_likelihood():
 
 
 @slow
-@exhaustive
 def test_the_prior_in_a_users_model_has_the_conjugate_posterior():
     def model(x):
         law = npb.priors.polya_tree("tree", 0.1, dist.Normal(), depth=3, shift=3)
@@ -133,7 +132,6 @@ def test_the_prior_in_a_users_model_has_the_conjugate_posterior():
 
 
 @slow
-@exhaustive
 def test_a_drawn_tree_is_a_distribution_even_if_its_base_has_no_quantile_function():
     @jax.jit
     def draw(key, grid):

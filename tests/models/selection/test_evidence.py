@@ -73,8 +73,7 @@ CASES = {
     "spherical": ("spherical", lambda g: npb.DPMixture(g, 1.5), sticks(1.5)),
     "known": ("known", lambda g: npb.DPMixture(g, 1.5), sticks(1.5)),
 }
-MARKS = dict.fromkeys(["slots fill", "learned finite", "tied"], (slow,))
-MARKS |= dict.fromkeys(["spherical", "known"], (slow, pytest.mark.exhaustive))
+MARKS = dict.fromkeys(["slots fill", "learned finite", "tied", "spherical", "known"], (slow,))
 
 
 def score_of(name):

@@ -1,5 +1,7 @@
 """Joint-distribution tests of the Gibbs sweep, with all three concentrations learned."""
 
+from functools import cache
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -79,14 +81,18 @@ def verdict(model):
     return testing.joint_distribution_test(definition, step, args, statistics=with_order, num_chains=300, num_steps=12)
 
 
+right_verdict = cache(verdict)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["infinite", "truncated", "LDA"])
 def test_the_sweep(target):
-    assert (found := verdict(MODELS[target])).ok, found
+    assert (found := right_verdict(MODELS[target])).ok, found
 
 
 @pytest.mark.slow
 def test_a_wrong_term_in_the_concentrations_is_found(monkeypatch):
+    assert right_verdict(MODELS["infinite"]).ok
     right = gibbs.drawn_rate
     monkeypatch.setattr(gibbs, "drawn_rate", lambda rng, concentration, sizes: right(rng, concentration + 1, sizes))
     assert not verdict(MODELS["infinite"]).ok
@@ -94,6 +100,7 @@ def test_a_wrong_term_in_the_concentrations_is_found(monkeypatch):
 
 @pytest.mark.slow
 def test_a_wrong_term_in_the_weights_is_found(monkeypatch):
+    assert right_verdict(MODELS["infinite"]).ok
     law = type(MODELS["infinite"]._top_level)
     right = law.weights
     monkeypatch.setattr(law, "weights", lambda self, rng, tables, gamma: right(self, rng, tables + 1, gamma))

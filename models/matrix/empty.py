@@ -1,0 +1,35 @@
+"""Rows and columns without an observed cell, which are taken to be like the others.
+
+The models give each row's and each column's vector a prior about 0, whatever the table's level. Nothing moves an empty
+one's from there, so in each draw it borrows the vector of one that was observed.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.datasets.matrices import Matrix
+
+
+class Empty(NamedTuple):
+    """Masks over the rows and over the columns."""
+
+    rows: NDArray[np.bool_]
+    columns: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Empty":
+        sides = zip((matrix.cell_rows, matrix.cell_columns), matrix.shape, strict=True)
+        return cls(*(np.bincount(cells, minlength=size) == 0 for cells, size in sides))
+
+    def at(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.asarray(self.rows[rows] | self.columns[columns])
+
+
+def borrowed(vectors: NDArray[Any], lenders: NDArray[np.bool_], seed: Any = None) -> NDArray[Any]:
+    """From (draw, component, lender), return (draw, component, 1): their mean or, given a `seed`, one for each draw."""
+    if seed is None:
+        return np.asarray(vectors.mean(2, float, keepdims=True, where=lenders))
+    chosen = np.resize(np.random.default_rng(seed).permutation(np.flatnonzero(lenders)), len(vectors))
+    return np.take_along_axis(vectors, chosen[:, None, None], 2)

@@ -16,7 +16,7 @@ from npbayes.inference.hyperparameters import Hyperparameters, Values
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
 from npbayes.inference.protocol import Foothold, Key, Problem, Sampler
-from npbayes.priors.compiling import jit, quick_jit
+from npbayes.priors.compiling import jit
 
 _QUADRATURE_POINTS = 15
 _SETTLED_GAIN = 1e-3
@@ -69,7 +69,7 @@ class Target(NamedTuple):
         return np.asarray(_slice_steps(key, self, position, 50))
 
 
-@quick_jit
+@jit
 def _slice_steps(key: Key, target: Target, position: Array, num_steps: int) -> Any:
     def step(turn: Array, position: Array) -> Array:
         return target.hyperparameters.update(jax.random.fold_in(key, turn), position, target.log_likelihood)

@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 # JAX 0.10's newer emitters take longer, and with AVX-512 can make code on which LLVM aborts the process.
 _OLDER_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+# Our programs then compile in about two thirds of the time, and run as fast.
+_FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 
 with jax.core.eval_context():
     _NO_TRACE = find_top_trace(())
@@ -22,7 +23,8 @@ def compiler_options(wanted: dict[str, Any]) -> dict[str, Any] | None:
     """Return the options with which to compile. XLA's come and go, so those that this release lacks are left out."""
     if jax.default_backend() != "cpu":
         return None
-    return {name: value for name, value in (_OLDER_EMITTERS | wanted).items() if _is_known(name, value)} or None
+    options = _OLDER_EMITTERS | _FEWER_PASSES | wanted
+    return {name: value for name, value in options.items() if _is_known(name, value)} or None
 
 
 @cache
@@ -47,14 +49,6 @@ def jit(function: Callable[..., T], options: dict[str, Any] | None = None, **key
         return (outermost() if find_top_trace(()) is _NO_TRACE else nested)(*args, **kwargs)
 
     return call
-
-
-def quick_jit(function: Callable[..., T], static_argnames: Any = ()) -> Callable[..., T]:
-    """Act as `jit`, with fewer of LLVM's passes on a CPU.
-
-    A program that draws random numbers then compiles in two thirds of the time or less, and runs as fast.
-    """
-    return jit(function, FEWER_PASSES, static_argnames=static_argnames)
 
 
 def pytree(cls: type[T]) -> type[T]:

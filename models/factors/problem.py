@@ -27,7 +27,7 @@ from npbayes.models.matrix.cells import LEAST_DENSITY, column_totals, floats, lo
 from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.keeping import Steps, independent_steps, nuts_steps
 from npbayes.models.matrix.problem import LEAST_TALL, MatrixProblem, affordable_sweeps
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
 _PILOT_SWEEPS = 300
@@ -140,7 +140,7 @@ def swept(key: Key, state: Any, target: Target, num_sweeps: int, moves: tuple[An
     return jax.lax.fori_loop(0, num_sweeps, sweep, state)
 
 
-_swept = quick_jit(swept, "moves")
+_swept = jit(swept, static_argnames="moves")
 
 
 def _described(target: Target, product: Product, values: dict[str, Any]) -> dict[str, Array]:
@@ -152,30 +152,30 @@ def _without_left(target: Target, product: Product, values: dict[str, Any], like
     return {"right": product.right, "total_log_likelihood": likelihood} | by_column | values | target.describe(product)
 
 
-@quick_jit
+@jit
 def _state_near(target: Target, product: Product, scales: Scales) -> Any:
     return target.state_near(product, scales)
 
 
-@quick_jit
+@jit
 def _sites(key: Key, target: Target, state: Any) -> dict[str, Array]:
     return target.sites(key, state) | target.hyperparameters.learned(state.scales.position)
 
 
-@partial(quick_jit, static_argnames="with_left")
+@partial(jit, static_argnames="with_left")
 def _gibbs_draw(target: Target, with_left: bool, key: Key, state: Any) -> dict[str, Array]:
     draw = _described(target, target.product(key, state), target.hyperparameters.values(state.scales.position))
     return {name: values for name, values in draw.items() if with_left or name != "left"}
 
 
-@quick_jit
+@jit
 def _packed_draw(target: FactorTarget, key: Key, state: Any) -> dict[str, Array]:
     product = Product(state.scores[1:], state.scaled[1:], jax.lax.rsqrt(state.precisions), state.scaled[0])
     values = target.hyperparameters.values(state.scales.position)
     return _without_left(target, product, values, packed_log_likelihood(target, state))
 
 
-@quick_jit
+@jit
 def _condensed_draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
     """Draw the columns' side. The log-likelihood and the scores' cross-products are averaged over the rows' side."""
     cells, product = target.cells, drawn_product(key, target, q)._replace(left=q.left.mean)
@@ -185,6 +185,6 @@ def _condensed_draw(target: Target, q: Approximation, key: Key) -> dict[str, Arr
     return _without_left(target, product._replace(left=root), values, log_likelihood(cells, product) - doubts.sum() / 2)
 
 
-@quick_jit
+@jit
 def _variational_draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
     return _described(target, drawn_product(key, target, q), target.hyperparameters.values(q.scales.position))

@@ -21,7 +21,7 @@ from npbayes.models.factors.shrinkage import Scales
 from npbayes.models.factors.svd_gibbs import SVDTarget
 from npbayes.models.matrix.cells import Cells, column_totals, row_weights
 from npbayes.models.matrix.definition import Product
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 
 Target = SVDTarget | FactorTarget
 
@@ -133,13 +133,13 @@ def bound(target: Target, q: Approximation) -> Array:
     return total + q.right.bound(dist.StudentT(LOCAL_FREEDOM) if target.has_local else standard)
 
 
-@quick_jit
+@jit
 def _climbed(target: Target, q: Approximation, num_steps: int) -> tuple[Approximation, Array]:
     q = jax.lax.fori_loop(0, num_steps, lambda _, q: step(target, q), q)
     return q, bound(target, q)
 
 
-@quick_jit
+@jit
 def _near(product: Product, scales: Scales) -> Approximation:
     right, zeros = product.right * jnp.exp(-scales.logs)[:, None], jnp.zeros(product.right.shape[1])
     rows, columns, offset = (Normals(mean, jnp.zeros_like(mean)) for mean in (product.left, right, zeros))

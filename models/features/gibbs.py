@@ -15,7 +15,7 @@ from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
 from npbayes.models.matrix.sums import over_rows
 from npbayes.priors.buffet import draw_dishes
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_categorical
 
 NUM_BIRTHS = 3
@@ -212,7 +212,7 @@ def rotated(pair: Array, angle: Array) -> Array:
     return jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]]) @ pair
 
 
-@partial(quick_jit, static_argnames="moves")
+@partial(jit, static_argnames="moves")
 def _swept(key: Key, target: Target, state: State, done: int, wanted: int, moves: Any) -> tuple[State, Array]:
     """Sweep until enough are done, or the slots run short."""
 
@@ -235,7 +235,7 @@ def _repeated(move: Any, keys: Array, target: Target, state: State) -> State:
     return jax.lax.scan(lambda at, key: (move(key, target, at), None), state, keys)[0]
 
 
-@quick_jit
+@jit
 def _described(target: Target, state: State) -> dict[str, Array]:
     return target.describe(state.left, state.right, state.logits, state.position)
 

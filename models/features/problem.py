@@ -20,7 +20,7 @@ from npbayes.models.features.variational import Approximation, Summary, drawn_st
 from npbayes.models.matrix.cells import dense_cells, floats
 from npbayes.models.matrix.keeping import independent_steps, nuts_steps
 from npbayes.models.matrix.problem import LEAST_TALL, MatrixProblem, affordable_sweeps
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 
 MOST_FOR_NUTS, FIRST_FOR_NUTS = 10, 6
 MOST_SUBSETS_FOR_NUTS = 2**22
@@ -129,7 +129,7 @@ class FeatureProblem(MatrixProblem):
         return replace(self, model=replace(self.model, truncation=level))
 
 
-_drawn_state, _summary, _summary_draw = quick_jit(drawn_state), quick_jit(Summary.of), quick_jit(Summary.draw)
+_drawn_state, _summary, _summary_draw = jit(drawn_state), jit(Summary.of), jit(Summary.draw)
 
 
 def _law_of_rows(q: Approximation, weighted: bool) -> dict[str, Any]:
@@ -140,7 +140,7 @@ def _law_of_rows(q: Approximation, weighted: bool) -> dict[str, Any]:
     return {name: np.asarray(values)[slots] for name, values in law.items()}
 
 
-@quick_jit
+@jit
 def _variational_draw(target: Target, q: Approximation, key: Key) -> dict[str, Any]:
     state = drawn_state(key, target, q)
     return target.describe(state.left, state.right, state.logits, state.position)

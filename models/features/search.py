@@ -20,7 +20,7 @@ from npbayes.models.features.gibbs import doubled, rotated
 from npbayes.models.features.target import Features, Target
 from npbayes.models.features.variational import Approximation, relaxed, with_features
 from npbayes.models.matrix.problem import LEAST_TALL
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 
 FIRST_SLOTS = 16
@@ -163,7 +163,7 @@ def _with_slot(q: Approximation, k: Array, chances: Any, means: Any) -> Approxim
     return q._replace(chances=q.chances.at[k].set(chances), means=q.means.at[k].set(means))
 
 
-@quick_jit
+@jit
 def _tried(key: Key, target: Target, q: Approximation) -> Approximation:
     """Make a batch of trials. The last changes nothing, and so only takes the best one further."""
     changes = [partial(change, target=target) for change in (_add, _remove, _untangle, _recentre)]
@@ -188,16 +188,16 @@ def _tried(key: Key, target: Target, q: Approximation) -> Approximation:
     return jax.lax.fori_loop(0, _TRIALS_AT_ONCE, trial, q)  # type: ignore[no-any-return]
 
 
-_empty = quick_jit(variational.empty, "num_slots")
-_relaxed = quick_jit(relaxed)
+_empty = jit(variational.empty, static_argnames="num_slots")
+_relaxed = jit(relaxed)
 
 
-@quick_jit
+@jit
 def _born(key: Key, target: Target, q: Approximation) -> Approximation:
     return with_features(target, _add(key, target, q, q.counts.argmin(), q.counts.argmin()))
 
 
-@quick_jit
+@jit
 def _extended(target: Target, found: Approximation) -> Approximation:
     shares = found.counts / len(found.x)
     q = variational.empty(target, len(shares), found.position)._replace(features=found.features)

@@ -16,7 +16,7 @@ from npbayes.models.grouped.process import with_group_weights
 from npbayes.models.mixture.blocked import NUM_SPLIT_MERGES, BlockedGibbs, State, described, move_among, reordered
 from npbayes.models.mixture.split_merge import propose
 from npbayes.models.mixture.target import Target, trimmed
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose
 
 
@@ -112,7 +112,7 @@ def _log_seatings(concentration: Array, log_top: Array, sizes: Array) -> Array:
     return jnp.sum(log_multichoose(jnp.maximum(concentration * jnp.exp(log_top), 1e-30), sizes) + gammaln(sizes + 1))
 
 
-@quick_jit
+@jit
 def _describe(key: Key, target: Target, state: State) -> dict[str, Array]:
     table_key, top_key, group_key, atom_key = jax.random.split(key, 4)
     top = target.law(state.position).draw_weights(top_key, draw_tables(table_key, target, state))

@@ -17,7 +17,7 @@ from npbayes.models.hmm.finite import Emitted, FiniteHMM, among
 from npbayes.models.hmm.split_merge import num_attempts, split_and_merge
 from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.target import scattered_start
-from npbayes.priors.compiling import jit, quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
@@ -167,7 +167,7 @@ def _draw_top(rng: np.random.Generator, target: Target, state: State, tables: Fl
     return transitions.draw_infinite_top(rng, tables, concentration, _least_open_weight(state))
 
 
-@partial(quick_jit, static_argnames="truncated")
+@partial(jit, static_argnames="truncated")
 def _update_top_level(
     key: Array, hyperparameters: Hyperparameters, position: Array, tables: Array, truncated: bool
 ) -> tuple[Array, dict[str, Array], Any]:

@@ -22,7 +22,7 @@ from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.gibbs import mass_left_out
 from npbayes.models.hmm.target import State, Steps, Target
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Statistics
 from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.markov import log_forward, sticky_transitions
@@ -49,7 +49,7 @@ def _functions(level: int) -> tuple[Any, Any]:
     return model, lambda steps, hyperparameters, key, sites: handlers.substitute(model, sites)(steps, hyperparameters)
 
 
-@quick_jit
+@jit
 def _sites_near(
     key: Key, steps: Steps, statistics: Statistics, counts: Array, tables: Array, values: dict[str, Array]
 ) -> dict[str, Array]:

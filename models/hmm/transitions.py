@@ -13,7 +13,7 @@ from jax import Array
 from scipy import special
 
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import draw_log_gamma_on_host
 
@@ -116,7 +116,7 @@ def _draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> Floats:
     return np.asarray(gammas / gammas.sum(-1, keepdims=True))
 
 
-@quick_jit
+@jit
 def update_concentrations(
     key: Array | None, hyperparameters: Hyperparameters, position: Array, cells: Cells
 ) -> tuple[Array, dict[str, Array]]:

@@ -21,7 +21,7 @@ from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, Markov, among
 from npbayes.models.hmm.gibbs import described, draw_parameters, update_hyperparameters
 from npbayes.models.hmm.target import State, Target, on_host
-from npbayes.priors.compiling import jit, quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
@@ -146,7 +146,7 @@ class _PathDraws(Sampler):
         return described(self.target, *draw_parameters(np.random.default_rng(key), self.target, state))
 
 
-@quick_jit
+@jit
 def _draw(key: Array, family: Family, statistics: Statistics) -> dict[str, Array]:
     return family.draw(key, statistics)
 
@@ -163,7 +163,7 @@ def _summarise(family: Family, old: Statistics, x: Array, weights: Array, likeli
     return statistics, gaps - jnp.sum(weights * jnp.log(likelihood), where=likelihood > 0)
 
 
-@quick_jit
+@jit
 def _top_level(
     hyperparameters: Hyperparameters, position: Array, tables: Array, family: Family, statistics: Statistics
 ) -> tuple[Array, dict[str, Array], Array]:

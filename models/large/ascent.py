@@ -22,7 +22,7 @@ from npbayes.models.large.rows import Rows
 from npbayes.models.large.scorers import CLOSED, Clusters
 from npbayes.models.mixture import variational
 from npbayes.models.mixture.target import Target
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Statistics
 
 _SETTLED_GAIN_FOR_A_ROW = 5e-5
@@ -205,5 +205,5 @@ def _bound(point: Point) -> float:
     return point.bound
 
 
-_best_state = quick_jit(variational.best_state)
-_log_weights = quick_jit(variational.expected_log_weights)
+_best_state = jit(variational.best_state)
+_log_weights = jit(variational.expected_log_weights)

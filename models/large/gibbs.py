@@ -18,7 +18,7 @@ from npbayes.models.large.scorers import CLOSED, Clusters
 from npbayes.models.large.split_merge import split_or_merge
 from npbayes.models.large.state import Data, State
 from npbayes.models.mixture.target import Target, trimmed
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Statistics
 from npbayes.priors.logspace import new_key
 
@@ -99,7 +99,7 @@ def _columns_for(num_clusters: Any) -> int:
     return clusters.width_for(int(num_clusters) + _SPARE_COLUMNS)
 
 
-@partial(quick_jit, static_argnames="width")
+@partial(jit, static_argnames="width")
 def _draw_parameters(key: Key, target: Target, statistics: Statistics, position: Array, width: int) -> Any:
     hyper_key, order_key, weight_key, atom_key = jax.random.split(key, 4)
     position = target.update_hyperparameters(hyper_key, position, statistics.count)
@@ -112,7 +112,7 @@ def _draw_parameters(key: Key, target: Target, statistics: Statistics, position:
     return position, order, slots, Clusters(jnp.maximum(log_weights[slots], CLOSED), atoms)
 
 
-@quick_jit
+@jit
 def _describe(key: Key, target: Target, statistics: Statistics, position: Array) -> dict[str, Array]:
     weight_key, atom_key = jax.random.split(key)
     weights = target.law(position).draw_weights(weight_key, statistics.count)

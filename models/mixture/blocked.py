@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.split_merge import Partition, split_or_merge
 from npbayes.models.mixture.target import Pilot, Target, slots_for, trimmed
-from npbayes.priors.compiling import jit, quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_categorical
 from npbayes.priors.partitions import Weights
 
@@ -141,14 +141,14 @@ def _extended(target: Target, labels: Array, num_slots: int) -> Array:
     return jnp.argmax(logits, 0).astype(labels.dtype)
 
 
-@partial(quick_jit, static_argnames="moves")
+@partial(jit, static_argnames="moves")
 def _sweep(key: Key, turn: int, target: Target, state: State, moves: tuple[Any, ...]) -> State:
     for move, move_key in zip(moves, jax.random.split(jax.random.fold_in(key, turn), len(moves)), strict=True):
         state = move(move_key, state.seen_by(target), state)
     return state
 
 
-@quick_jit
+@jit
 def _describe(key: Key, target: Target, state: State) -> dict[str, Array]:
     weight_key, atom_key = jax.random.split(key)
     statistics = state.partition.statistics

@@ -18,7 +18,7 @@ from npbayes.models.mixture import collapsed_loop as loop
 from npbayes.models.mixture.collapsed_rows import loop_rows
 from npbayes.models.mixture.split_merge import Partition
 from npbayes.models.mixture.target import Target, is_by_cluster, scattered_start, slots_for, trimmed
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Units
 from npbayes.priors.logspace import new_key
 
@@ -163,17 +163,17 @@ def draw_shared(
     return position, jnp.array([law.concentration, law.discount]), root
 
 
-_draw_shared = quick_jit(draw_shared, static_argnames=("num_slots", "tied_root"))
+_draw_shared = jit(draw_shared, static_argnames=("num_slots", "tied_root"))
 
 
-@partial(quick_jit, static_argnames="num_slots")
+@partial(jit, static_argnames="num_slots")
 def _refilled(key: Key, target: Target, labels: Array, position: Array, num_slots: int) -> tuple[Array, Any]:
     state = blocked.State(Partition(labels, target.family.summarise(target.x, labels, num_slots)), position)
     state = blocked.reassign_rows(jax.random.fold_in(jnp.flip(key), 1), target, state)
     return state.partition.labels, state.filled
 
 
-@partial(quick_jit, static_argnames="num_slots")
+@partial(jit, static_argnames="num_slots")
 def _draw_the_rest(keys: Array, target: Target, labels: Array, positions: Array, num_slots: int) -> dict[str, Array]:
     def complete(key: Array, labels: Array, position: Array) -> dict[str, Array]:
         weight_key, atom_key = jax.random.split(key)

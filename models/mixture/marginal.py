@@ -16,7 +16,7 @@ from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Pilot, Target, trimmed
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms
 
 
@@ -38,7 +38,7 @@ def _describe(target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Ar
     return target.with_log_likelihood(draw) | dict(values) | {"labels": labels}
 
 
-@quick_jit
+@jit
 def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Array) -> dict[str, Array]:
     assert target.truncation
     statistics = target.family.summarise(x, labels, target.truncation)

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
-from npbayes.priors.compiling import jit, quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Floats, Units
 from npbayes.priors.logspace import draw_categorical, new_key
@@ -202,7 +202,7 @@ def _assign(key: Array, family: Family, draws: dict[str, Array], x: Array) -> An
     return jax.lax.map(assign, (jax.random.split(key, len(draws["rest"])), draws))
 
 
-@quick_jit
+@jit
 def _fill(key: Array, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Any:
     def fill(each: tuple[Array, dict[str, Array], Array]) -> Array:
         return family.fill(each[0], {name: values[each[2]] for name, values in each[1].items()}, x)
@@ -210,6 +210,6 @@ def _fill(key: Array, family: Family, draws: dict[str, Array], labels: Array, x:
     return jax.lax.map(fill, (jax.random.split(key, len(draws["rest"])), atoms_of(draws), labels))
 
 
-@quick_jit
+@jit
 def _draw_rows(key: Array, family: Family, atoms: dict[str, Array], new: Array) -> Array:
     return family.draw_rows(key, atoms, new)

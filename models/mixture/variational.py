@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from npbayes.inference.protocol import Key, Sampler
 from npbayes.models.mixture.target import Target, trimmed
-from npbayes.priors.compiling import jit, quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Statistics
 
 _NEGLIGIBLE_COUNT = 1e-3
@@ -168,7 +168,7 @@ class VariationalDraws(Sampler):
         return _Draw(*_draw(key, self.target, self.state.statistics, self.cumulative, self.untracked_counts, position))
 
 
-@quick_jit
+@jit
 def _draw(
     key: Key, target: Target, statistics: Statistics, cumulative: Array, untracked_counts: Array, position: Array
 ) -> _Draw:

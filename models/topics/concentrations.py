@@ -17,7 +17,7 @@ from numpyro.distributions import biject_to
 from scipy.special import digamma
 
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.priors.compiling import quick_jit
+from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
 
 ALPHA, GAMMA, ETA = NAMES = ("concentration", "top_concentration", "word_concentration")
@@ -71,7 +71,7 @@ class Concentrations:
         return Hyperparameters({}, {"value": self.hyperparameters.priors[name]})
 
 
-@quick_jit
+@jit
 def _moved(key: Array | None, alone: Hyperparameters, value: Array, power: Array, rate: Array) -> Array:
     """Take an exact step, or climb if there is no key."""
 

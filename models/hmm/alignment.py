@@ -9,10 +9,10 @@ from npbayes.models.mixture.point_partition import by_size, point_partition
 from npbayes.priors.components.units import Floats
 
 
-def find_states(draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path) -> Path:
+def find_states(draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path, loss: str = "vi") -> Path:
     """Partition the tracked steps, and give each other step its most probable state in the `paths` of some draws."""
     labels = np.zeros(paths.shape[1], np.int64)
-    labels[tracked] = point_partition(assignments)
+    labels[tracked] = point_partition(assignments, loss)
     if len(tracked) < len(labels):
         likeliest = state_probabilities(Clustering(draws.emissions, assignments, tracked, labels), which, paths).argmax(
             1
@@ -23,7 +23,7 @@ def find_states(draws: HMMDraws, assignments: Path, tracked: Path, which: Path, 
 
 
 def state_probabilities(aligned: Clustering, which: Path, paths: Path) -> Floats:
-    """Return (step, state). A draw's state is divided among the aligned ones as its steps are."""
+    """Return (step, state). A draw's state counts for the reported one that it is matched to."""
     total = np.zeros((paths.shape[1], aligned.atom_shares.shape[2]))
     for shares, path in zip(aligned.atom_shares[which], paths, strict=True):
         total += shares[path]
@@ -33,10 +33,10 @@ def state_probabilities(aligned: Clustering, which: Path, paths: Path) -> Floats
 def transitions(draws: HMMDraws, aligned: Clustering) -> Floats:
     """Return (draw, from, to). A row falls short of 1 by its chance of a state that the draw's path never visits.
 
-    A draw's state may hold steps of several aligned ones. Staying in it is no move between those, or else doubt about
-    the labels would pass for short stays.
+    A draw may join several reported states in one. Staying in that is no move between them, or else doubt about the
+    labels would pass for short stays.
     """
     chances = np.exp(draws.arrays["log_transition"], dtype=float)
-    moves = aligned.row_shares.mT @ (chances * (1 - np.eye(chances.shape[1]))) @ aligned.atom_shares
-    stays = np.einsum("dak,daa->dk", aligned.row_shares, chances)
+    moves = aligned.pools.shares.mT @ (chances * (1 - np.eye(chances.shape[1]))) @ aligned.atom_shares
+    stays = np.einsum("dak,daa->dk", aligned.pools.shares, chances)
     return np.asarray(moves + stays[..., None] * np.eye(stays.shape[1]))

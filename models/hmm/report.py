@@ -13,7 +13,7 @@ from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.checks import check_ties, check_truncation
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.reading import account
-from npbayes.models.mixture.report import hyperparameter_lines, narrowed
+from npbayes.models.mixture.report import hyperparameter_lines, narrowed, unusual_count
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
@@ -33,6 +33,8 @@ def checks(fit: "HMMFit") -> Iterator[Check]:
     yield check_truncation(mode, level, left_out, visits, lambda *known: sufficient_level(draws, *known), "visits")
     if places := gaussian_places(fit._draws.units):
         yield from check_ties(fit._table, places, fit._raw, "steps", "states")
+    if unusual := unusual_count(draws["num_states"], len(fit._states), "states"):
+        yield Check("states", "notice", unusual[0].lower() + unusual[1:])
     all_times = (fit._times(part) for part in map(slice, fit._bounds[:_MOST_SEQUENCES_CHECKED], fit._bounds[1:]))
     if any(is_time(times) and not is_even(times) for times in all_times):
         advice = "Each row counts as one step, so keep missing times as rows of NaN, as .asfreq() does."

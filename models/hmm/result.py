@@ -22,9 +22,10 @@ from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.groups import prior_groups
 from npbayes.models.mixture import groups, reading
+from npbayes.models.mixture.clustered import Loss
 from npbayes.models.mixture.clustering import Clustering
 from npbayes.models.mixture.imputation import Imputation
-from npbayes.models.mixture.parameters import parameter_labels, parameter_means, parameter_variables
+from npbayes.models.mixture.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables, rematch
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -39,9 +40,9 @@ class HMMFit(Fit):
     """A fitted `HDPHMM`.
 
     ``idata.posterior`` holds ``num_states``, the learned hyperparameters, and the ``transition`` matrix and parameters
-    of the states in `states`. In each draw, a state's parameter is the average over its steps, so there is no label
-    switching. The unit of ``az.loo`` is a step given all the others. With several sequences, results for steps have the
-    sequence as the first level of their index.
+    of the states in `states`. Each draw's states are matched to those, and pooled where several make up one, so there
+    is no label switching. The unit of ``az.loo`` is a step given all the others. With several sequences, results for
+    steps have the sequence as the first level of their index.
     """
 
     _gibbs_mixes_better = True
@@ -49,10 +50,20 @@ class HMMFit(Fit):
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
         self.model = reading.as_fitted(model, self._table)
+        rematch(groups, self._make_posterior)
 
-    def states(self) -> pd.Series:
-        """Return each step's state, numbered from the commonest, so as to minimise the expected loss of information."""
-        return pd.Series(self._aligned.labels, self._table.rows, name="state", copy=True)
+    def states(self, loss: Loss = "vi") -> pd.Series:
+        """Return each step's state, numbered from the commonest: the partition found to have the least expected loss.
+
+        Parameters
+        ----------
+        loss
+            ``"vi"`` is the variation of information, and gives the states that all other methods refer to.
+            ``"binder"`` counts the pairs of steps put wrongly together or apart. It gives a finer partition, which
+            keeps a weak regime apart if most draws do.
+        """
+        labels = self._aligned.labels if loss == "vi" else self._find_states(loss)
+        return pd.Series(labels, self._table.rows, name="state", copy=True)
 
     def state_probabilities(self) -> pd.DataFrame:
         """Return each step's probability of each state in `states`."""
@@ -196,13 +207,19 @@ class HMMFit(Fit):
         rng = np.random.default_rng(self._run.seed)
         return which, self._draws.posterior_paths(rng, which, self._table.values, self._starts)
 
+    @property
+    def _stored(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each draw's states of the tracked steps, and those steps."""
+        return self._draws.arrays["assignment"], self._raw["tracked_row"].values
+
+    def _find_states(self, loss: str) -> np.ndarray:
+        return alignment.find_states(self._draws, *self._stored, *self._paths, loss)
+
     @cached_property
     def _aligned(self) -> Clustering:
-        stored = self._draws.arrays["assignment"], self._raw["tracked_row"].values
-        if "label" not in self._raw:  # a saved fit keeps the states that its posterior is aligned to
-            labels = alignment.find_states(self._draws, *stored, *self._paths)
-            self._groups["raw"] = self._raw.assign(label=("row", labels))
-        return Clustering(self._draws.emissions, *stored, self._raw["label"].values)
+        if "label" not in self._raw:  # a saved fit keeps the states that its posterior is matched to
+            self._groups["raw"] = self._raw.assign(label=("row", self._find_states("vi")))
+        return Clustering(self._draws.emissions, *self._stored, self._raw["label"].values, by_rows=True)
 
     @property
     def _states(self) -> pd.Index:
@@ -226,7 +243,7 @@ class HMMFit(Fit):
         chances = self._transitions / self._transitions.sum(2, keepdims=True)
         variables, coords = parameter_variables(self._aligned, self._table.columns, shape, "state")
         variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
-        return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords)
+        return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords).assign_attrs(MATCHED)
 
     def _label_free(self) -> Mapping[Any, xr.DataArray]:
         return self._raw[list(self._scalars)]

@@ -18,7 +18,7 @@ from npbayes.inference.result import Fit, Run, SeparableData
 from npbayes.models.mixture import checks, groups, partition_spread, prior, reading, report
 from npbayes.models.mixture.clustering import Clustering, similarity
 from npbayes.models.mixture.imputation import Imputation
-from npbayes.models.mixture.parameters import parameter_labels, parameter_means, parameter_variables
+from npbayes.models.mixture.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables, rematch
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, is_by_cluster
@@ -43,6 +43,7 @@ class ClusteredFit(Fit):
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
         self.model = reading.as_fitted(model, self._table)
+        rematch(groups, self._make_posterior)
 
     def labels(self, loss: Loss = "vi") -> pd.Series:
         """Return each row's cluster, numbered from the largest: the partition found to have the least expected loss.
@@ -255,11 +256,9 @@ class ClusteredFit(Fit):
     @cached_property
     def _clustering(self) -> Clustering:
         known = self._predictive, self._pooled("assignment"), self._raw["tracked_row"].values
-        if "label" in self._raw:  # a saved fit keeps the partition that its posterior is aligned to
-            return Clustering(*known, self._raw["label"].values)
-        clustering = Clustering.find(*known, self._values)
-        self._groups["raw"] = self._raw.assign(label=("row", clustering.labels))
-        return clustering
+        if "label" not in self._raw:  # a saved fit keeps the partition that its posterior is matched to
+            self._groups["raw"] = self._raw.assign(label=("row", Clustering.find(*known, self._values).labels))
+        return Clustering(*known, self._raw["label"].values, by_rows=self._row_groups is not None)
 
     def _assignments_of(self, places: np.ndarray, which: Any = slice(None)) -> np.ndarray:
         tracked, stored = self._raw["tracked_row"].values, self._pooled("assignment")
@@ -275,7 +274,8 @@ class ClusteredFit(Fit):
         variables: dict[str, Any] = {name: self._raw[name].values for name in self._scalars}
         variables["weight"] = ("cluster",), clustering.weights().reshape(*shape, -1)
         parameters, coords = parameter_variables(clustering, self._table.columns, shape, "cluster")
-        return draws_dataset(variables | parameters, cluster=np.arange(clustering.num_clusters), **coords)
+        posterior = draws_dataset(variables | parameters, cluster=np.arange(clustering.num_clusters), **coords)
+        return posterior.assign_attrs(MATCHED)
 
     @property
     def _scalars(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The point partition of a fit, and every draw aligned to it."""
+"""The point partition of a fit, and every draw matched to it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import block_diag
 
 from npbayes.inference.intervals import blocks, spread_evenly
+from npbayes.models.mixture.matching import Pools, matched_shares
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.point_partition import Labels, by_size, overlaps, point_partition, spread_out
-from npbayes.models.mixture.predictive import Predictive, scatter
+from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import atoms_of
 from npbayes.priors.components.units import Floats
 
@@ -24,7 +24,8 @@ _SURE = 0.999
 class Clustering:
     """`assignments` has shape (draws, tracked rows), and `tracked` gives those rows' places among all `labels`.
 
-    If `assignments` covers other processes' rows too, `anchor_labels` has the labels of all those.
+    If `assignments` covers other processes' rows too, `anchor_labels` has the labels of all those. Atoms that make up
+    one cluster count by their weights, or with `by_rows` by their rows, where the weights are a hierarchy's top level.
     """
 
     predictive: Predictive
@@ -32,6 +33,7 @@ class Clustering:
     tracked: Labels
     labels: Labels
     anchor_labels: Labels | None = None
+    by_rows: bool = False
 
     @classmethod
     def find(
@@ -74,28 +76,17 @@ class Clustering:
         return self.find(self.predictive, self.assignments, self.tracked, values, loss).labels
 
     def weights(self, name: str = "weight") -> Floats:
-        """Return each draw's weight of each cluster. An atom's weight is divided as its rows are."""
+        """Return each draw's weight of each cluster: that of the atoms matched to it."""
         return np.asarray(np.einsum("sk...,skc->s...c", self.predictive.draws[name], self.atom_shares), float)
 
     def parameters(self) -> dict[str, Floats]:
-        """Return each draw's parameters of each cluster: the average over its rows of the parameters of their atoms."""
-        occupied = np.asarray(self._overlaps.any(2))
-        atoms = {name: values[occupied] for name, values in atoms_of(self.predictive.draws).items()}
-        parameters = self.predictive.units.parameters(atoms)
-        return {name: self.row_shares.mT @ scatter(values, occupied) for name, values in parameters.items()}
+        """Return each draw's parameters of each cluster: those of the atoms matched to it, pooled."""
+        return self.pools.parameters(self.predictive.units, atoms_of(self.predictive.draws))
 
     def covariances(self) -> Floats:
-        """Return each cluster's covariance of the Gaussian columns, averaged over its rows and over the draws."""
-        occupied, totals = np.asarray(self._overlaps.any(2)), []
-        shares = self.row_shares[occupied] / self.predictive.num_draws
-        for part in gaussian_parts(self.predictive.units):
-            atoms = {name: values[occupied] for name, values in part.atoms(atoms_of(self.predictive.draws)).items()}
-            step, total = max(2**22 // len(part.places) ** 2, 1), np.zeros(())
-            for start in range(0, len(shares), step):
-                block = part.units.covariances({name: v[start : start + step] for name, v in atoms.items()})
-                total = total + np.tensordot(shares[start : start + step], block, (0, 0))
-            totals.append(total)
-        return np.array([block_diag(*own) for own in zip(*totals, strict=True)])
+        """Return each cluster's posterior mean covariance of the Gaussian columns."""
+        atoms, parts = atoms_of(self.predictive.draws), gaussian_parts(self.predictive.units)
+        return self.pools.covariances([(part.units, part.atoms(atoms)) for part in parts])
 
     @cached_property
     def _overlaps(self) -> NDArray[Any]:
@@ -104,11 +95,13 @@ class Clustering:
 
     @cached_property
     def atom_shares(self) -> Floats:
-        return np.asarray(self._overlaps / np.maximum(self._overlaps.sum(2, keepdims=True), 1))
+        return matched_shares(self._overlaps)
 
     @cached_property
-    def row_shares(self) -> Floats:
-        return np.asarray(self._overlaps / self._overlaps.sum(1, keepdims=True, dtype=float))
+    def pools(self) -> Pools:
+        sizes = self._overlaps.sum(2) if self.by_rows else np.maximum(self.predictive.draws["weight"], 1e-30)
+        masses = self.atom_shares * sizes[..., None]
+        return Pools(masses / np.maximum(masses.sum(1, keepdims=True), 1e-300))
 
 
 def housed(assignments: Labels, labels: Labels, in_need: Any) -> Labels:

@@ -74,7 +74,7 @@ def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
 
 
 def _means(fit: "ClusteredFit") -> np.ndarray:
-    return np.asarray(fit._clustering.parameters()["mean"].mean(0))
+    return np.asarray(fit._posterior["mean"].values.mean((0, 1)))
 
 
 def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:

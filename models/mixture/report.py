@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from npbayes.models.mixture.clustered import ClusteredFit
 
 _SIZEABLE_SHARE = 0.1
+_UNUSUAL_SHARE = 0.1
 
 
 def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
@@ -48,6 +49,17 @@ def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
     return lines
 
 
+def unusual_count(counts: np.ndarray, num_found: int, method: str) -> str:
+    """Return a sentence if few of the draws' `counts` are that of the point partition, which `method` gives."""
+    if (share := np.mean(counts == num_found)) >= _UNUSUAL_SHARE:
+        return ""
+    few = "None" if not share else "Under 1%" if share < 0.01 else f"Only {share:.0%}"
+    text = f"{few} of the draws hold {num_found}, so that count is unusual"
+    if np.median(counts) < num_found:
+        return f"{text}: {method}() keeps apart some that a draw often joins."
+    return f"{text}: {method}() joins those that are weak or short-lived. {method}(loss='binder') is finer."
+
+
 def _typical_num_large(assignments: np.ndarray) -> int:
     draws = assignments[spread_evenly(len(assignments), 100)]
     counts = [np.sum(np.bincount(draw) >= _SIZEABLE_SHARE * len(draw)) for draw in draws]
@@ -58,11 +70,13 @@ def _clusters(fit: "ClusteredFit", num_found: int) -> str:
     draws = fit._pooled("num_clusters")
     low, high = np.quantile(draws, [0.05, 0.95], method="inverted_cdf")
     text = f"{num_found} in labels(). The draws hold {draws.mean():.1f} on average (90% interval {low} to {high})."
+    if unusual := unusual_count(draws, num_found, "labels"):
+        text += f" {unusual}"
     if (large := _typical_num_large(fit._pooled("assignment"))) > num_found:
         text += (
             f" A typical draw has {large} sizeable ones, which overlap so much that labels() joins some. Densities and "
             "scores use them all; see similarity(), or labels(loss='binder')."
         )
     elif fit.model._has_labelled_sticks:
-        text += " That count takes in short-lived small clusters, so it is no estimate of a true number."
+        text += " The draws' count takes in short-lived small clusters, so it is no estimate of a true number."
     return text

@@ -21,7 +21,7 @@ class MixtureFit(ClusteredFit):
     """A fitted mixture.
 
     ``idata.posterior`` holds ``num_clusters``, the learned hyperparameters, and the ``weight`` and parameters of each
-    cluster in `labels`. In each draw, a cluster's parameter is the average of the parameters of its rows, so there is
+    cluster in `labels`. Each draw's clusters are matched to those, and pooled where several make up one, so there is
     no label switching. The unit of ``az.loo`` is a row with its assignment summed out.
 
     New rows are matched by column name, and may have gaps. A label that the fit has not seen counts as a gap.

@@ -132,7 +132,8 @@ class DPMixture(DensityMixin, Wrapper):  # type: ignore[misc]
 
     def _second_moments(self, matrices: Floats) -> tuple[Floats, Floats]:
         if self.covariance_type in ("full", "tied"):
-            covariances = matrices if self.covariance_type == "full" else matrices[0]
+            covariances = matrices if self.covariance_type == "full" else np.tensordot(self.weights_, matrices, 1)
             return covariances, np.asarray(np.linalg.inv(covariances), float)
-        variances = np.einsum("kii->ki", matrices) if self.covariance_type == "diag" else matrices[:, 0, 0]
+        variances = np.einsum("kii->ki", matrices)
+        variances = variances if self.covariance_type == "diag" else variances.mean(1)
         return variances, 1 / variances

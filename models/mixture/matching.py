@@ -1,0 +1,72 @@
+"""Which of a draw's atoms make up each reported cluster, and the parameters of several atoms taken together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from npbayes.inference.intervals import blocks
+from npbayes.priors.components.product import Product, atoms_of_part
+from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.whitening import Whitening
+
+
+def matched_shares(overlaps: NDArray[Any]) -> Floats:
+    """Return the share of each atom that goes to each cluster, from the rows they have in common.
+
+    Both arrays are (draws, atoms, clusters). Each cluster takes the atom most like it by Jaccard's index, and every
+    other atom goes whole to the cluster that holds most of its rows. An atom is divided only if it joins clusters: if
+    several take it, or if it is more like another cluster than the one that takes it. Dividing every atom as its rows
+    are would pull overlapping clusters together.
+    """
+    unions = overlaps.sum(2, keepdims=True) + overlaps.sum(1, keepdims=True) - overlaps
+    likeness = overlaps / np.maximum(unions, 1)
+    taken = np.arange(overlaps.shape[1])[:, None] == likeness.argmax(1, keepdims=True)
+    homes = np.where(taken.any(2), likeness.argmax(2), overlaps.argmax(2))
+    rows = overlaps * (taken | (np.arange(overlaps.shape[2]) == homes[..., None]))
+    return np.asarray(rows / np.maximum(rows.sum(2, keepdims=True, dtype=float), 1))
+
+
+@dataclass(frozen=True)
+class Pools:
+    """`shares` has each atom's part in each cluster, as (draws, atoms, clusters). A cluster's parts add up to 1."""
+
+    shares: Floats
+
+    def parameters(self, units: Units, atoms: dict[str, Any]) -> dict[str, Floats]:
+        """Return each draw's parameters of each cluster. An sd takes in the spread between the atoms' means."""
+        if isinstance(units, Product):
+            parts = [self.parameters(part, atoms_of_part(atoms, i)) for i, (_, part) in enumerate(units.parts)]
+            names = dict.fromkeys(name for part in parts for name in part)
+            return {name: np.dstack([part[name] for part in parts if name in part]) for name in names}
+        draw, atom, cluster = np.nonzero(self.shares)
+        shape, size = (len(self.shares), self.shares.shape[2], -1), len(self.shares) * self.shares.shape[2]
+        pool = draw * shape[1] + cluster
+        average = sparse.csr_array((self.shares[draw, atom, cluster], (pool, np.arange(len(pool)))), (size, len(pool)))
+        found = [
+            units.parameters({name: values[draw[block], atom[block]] for name, values in atoms.items()})
+            for block in blocks(len(pool), sum(values[0, 0].size for values in atoms.values()))
+        ]
+        own = {name: np.concatenate([block[name] for block in found]) for name in found[0]}
+        pooled = {name: average @ values for name, values in own.items()}
+        if isinstance(units, Whitening):
+            pooled["sd"] = np.sqrt(average @ (own["sd"] ** 2 + (own["mean"] - pooled["mean"][pool]) ** 2))
+        return {name: values.reshape(shape) for name, values in pooled.items()}
+
+    def covariances(self, parts: list[tuple[Whitening, dict[str, Any]]]) -> Floats:
+        """Return each cluster's posterior mean covariance, within and between its atoms, of the parts side by side."""
+        ends = np.cumsum([units.dimension for units, _ in parts])
+        means = np.dstack([atoms["mean"] @ units.factor.T for units, atoms in parts])
+        centres, totals = self.shares.mT @ means, np.zeros((self.shares.shape[2], ends[-1], ends[-1]))
+        for cluster, total in enumerate(totals):
+            draw, atom = np.nonzero(self.shares[..., cluster])
+            shares, offsets = self.shares[draw, atom, cluster], means[draw, atom] - centres[draw, cluster]
+            total += (shares * offsets.T) @ offsets
+            for (units, atoms), end in zip(parts, ends, strict=True):
+                own = slice(end - units.dimension, end)
+                for block in blocks(len(draw), 2 * units.dimension**2):
+                    within = units.covariances({"root": atoms["root"][draw[block], atom[block]]})
+                    total[own, own] += np.tensordot(shares[block], within, 1)
+        return np.asarray(totals / len(self.shares))

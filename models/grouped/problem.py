@@ -34,7 +34,7 @@ class GroupedProblem(MixtureProblem):
 
     def result(self, draws: Draws, run: Run) -> GroupedFit:
         membership = xr.Dataset({"group_of_row": ("row", self.codes)}, attrs={"groups": encode_index(self.names)})
-        return GroupedFit(self._final_model(draws), self._groups(draws) | {"constant_data": membership}, run)
+        return GroupedFit(self._final_model(draws), self._groups(draws, run) | {"constant_data": membership}, run)
 
     @property
     def _values(self) -> Floats:

@@ -21,6 +21,7 @@ from npbayes.models.hmm.target import State, Steps, Target
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.checks import refuse_far_rows
 from npbayes.models.mixture.point_partition import by_size
+from npbayes.models.mixture.redrawing import without_large_atoms
 from npbayes.priors.components.units import Encoded
 from npbayes.priors.logspace import new_key
 
@@ -104,7 +105,7 @@ class HMMProblem(Problem):
             model, mode = replace(model, truncation=min(needed, _CAPS["gibbs"])), "infinite"
         tracked = np.sort(self._order[: draws["assignment"].shape[-1]])
         groups = engine_groups(draws, self.table, self.starts, self.names, tracked, mode, self._log_jacobian)
-        return HMMFit(model, groups, run)
+        return HMMFit(model, without_large_atoms(groups, model.component._units(), self.table.values, run.seed), run)
 
     def identity(self) -> Any:
         return encode(self.model), self.automatic, self.table.values, self.starts

@@ -26,6 +26,7 @@ from npbayes.models.mixture.clustered import Loss
 from npbayes.models.mixture.clustering import Clustering
 from npbayes.models.mixture.imputation import Imputation
 from npbayes.models.mixture.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables, rematch
+from npbayes.models.mixture.redrawing import missing_atoms
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -193,7 +194,8 @@ class HMMFit(Fit):
     @cached_property
     def _draws(self) -> HMMDraws:
         arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self._raw.items() if "draw" in a.dims}
-        return HMMDraws(self.model.component._units(), arrays)
+        units = self.model.component._units()
+        return HMMDraws(units, arrays | missing_atoms(self._raw, units, self._table.values, self._run.seed))
 
     def _affordable(self, num_steps: int) -> np.ndarray:
         return spread_evenly(len(self._draws), max(_STEPS_TO_SPEND // num_steps, 100))

@@ -21,6 +21,7 @@ from npbayes.models.mixture.imputation import Imputation
 from npbayes.models.mixture.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables, rematch
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.predictive import Predictive
+from npbayes.models.mixture.redrawing import missing_atoms
 from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, is_by_cluster
 from npbayes.models.selection.estimate import Evidence
 from npbayes.priors.checks import check_count
@@ -251,7 +252,8 @@ class ClusteredFit(Fit):
     @cached_property
     def _predictive(self) -> Predictive:
         names = [name for name in map(str, self._raw) if is_by_cluster(name) or name in ("rest", "group_rest")]
-        return Predictive(self._units, {name: self._pooled(name) for name in names})
+        redrawn = missing_atoms(self._raw, self._units, self._values, self._run.seed)
+        return Predictive(self._units, {name: self._pooled(name) for name in names} | redrawn)
 
     @cached_property
     def _clustering(self) -> Clustering:

@@ -30,6 +30,9 @@ def engine_groups(draws: Draws, table: Table, order: NDArray[Any], truncation: s
 
 def atom_variables(draws: Draws) -> dict[str, Any]:
     atoms = {name: values for name, values in draws.items() if name.startswith(ATOM_PREFIX)}
+    if "num_clusters" in draws:  # a sampler's spare slots hold noise, which no file can compress
+        spare = (np.arange(draws["weight"].shape[2]) >= draws["num_clusters"][..., None]) & (draws["weight"] == 0)
+        atoms = {name: np.where(np.expand_dims(spare, (*range(3, a.ndim),)), 0, a) for name, a in atoms.items()}
     return {name: (("atom", *(f"{name}_{axis}" for axis in range(a.ndim - 3))), a) for name, a in atoms.items()}
 
 

@@ -26,6 +26,7 @@ from npbayes.models.mixture.marginal import MarginalNUTS
 from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
 from npbayes.models.mixture.point_partition import by_size
 from npbayes.models.mixture.processes import Sticks
+from npbayes.models.mixture.redrawing import without_large_atoms
 from npbayes.models.mixture.result import MixtureFit
 from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, Target, scattered_start
 from npbayes.priors.components.family import Family
@@ -113,7 +114,7 @@ class MixtureProblem(Problem):
         return replace(self, model=self.model._with(truncation=min(needed, cap)))
 
     def result(self, draws: Draws, run: Run) -> ClusteredFit:
-        return MixtureFit(self._final_model(draws), self._groups(draws), run)
+        return MixtureFit(self._final_model(draws), self._groups(draws, run), run)
 
     def identity(self) -> Any:
         return encode(self.model), self.automatic, self._values
@@ -125,8 +126,9 @@ class MixtureProblem(Problem):
         needed = self.model.truncation, self.model._sufficient(self._num_rows, draws), int(draws["num_clusters"].max())
         return self.model._with(truncation=min(max(needed), levels.CAPS["gibbs"]))
 
-    def _groups(self, draws: Draws) -> Groups:
-        return engine_groups(draws, self.table, self._order, self._mode, self._log_jacobian)
+    def _groups(self, draws: Draws, run: Run) -> Groups:
+        groups = engine_groups(draws, self.table, self._order, self._mode, self._log_jacobian)
+        return without_large_atoms(groups, self._units, self.table.values, run.seed)
 
     @property
     def _mode(self) -> str:

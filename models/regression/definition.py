@@ -68,4 +68,4 @@ class DPRegression(StickBreakingMixture):
 
 class _RegressionProblem(MixtureProblem):
     def result(self, draws: Draws, run: Run) -> RegressionFit:
-        return RegressionFit(self._final_model(draws), self._groups(draws), run)
+        return RegressionFit(self._final_model(draws), self._groups(draws, run), run)

@@ -8,12 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.datasets.labels import codes_of, labels_of
-from npbayes.datasets.tables import Table, by_position, read_frame
 from npbayes.inference.indexes import coordinate, decode_index
+from npbayes.datasets.tables import by_position, read_frame
 from npbayes.inference.intervals import labelled, summarised
 from npbayes.inference.result import SeparableData
 from npbayes.inference.serialization import registered
 from npbayes.models.grouped.membership import with_groups
+from npbayes.models.mixture.reading import NewRows
 from npbayes.models.mixture.result import MixtureFit
 from npbayes.priors.components.units import Floats
 
@@ -58,7 +59,7 @@ class GroupedFit(MixtureFit):
     def _separable_data(self) -> SeparableData:
         return SeparableData((*super()._separable_data().arguments, self._names.to_numpy()[self._row_groups]))
 
-    def _in_groups(self, data: Any, argument: str, groups: Any) -> tuple[Table, Floats]:
+    def _in_groups(self, data: Any, argument: str, groups: Any) -> tuple[NewRows, Floats]:
         if isinstance(groups, str) and groups in (frame := read_frame(data, argument)[0]).columns:
             data, groups = frame.drop(columns=groups), frame[groups]
         table, values = self._new(data, argument)

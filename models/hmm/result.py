@@ -134,11 +134,13 @@ class HMMFit(Fit):
         """Return the log posterior predictive density of each new sequence, which is given as for `fit`.
 
         It is the log of an average over the draws. For a sequence as long as the fitted data, a few draws carry that
-        average, and it tends to be a little low.
+        average, and it tends to be a little low. A symbol that the fit has not seen scores below all that it has.
         """
         steps, starts, names = read_sequences(new, sequences, "new")
         table = reading.read_new(steps, self.model.component, self._table.columns, "new")
         found = self._draws.log_likelihoods(self._affordable(len(starts)), table.values, starts)
+        unseen = table.log_chances_of_unseen(self.model.component, len(self._starts)).sum(1)
+        found += np.add.reduceat(unseen, np.flatnonzero(starts))
         return pd.Series(logsumexp(found, 0) - np.log(len(found)), names, name="log_density")
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame | pd.Series:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,27 @@ _LEAST_ROWS_TO_TELL = 50
 _MOST_NAMES_SHOWN = 8
 
 
+@dataclass(frozen=True)
+class NewRows(Table):
+    """`unseen` marks the cells that hold a label which the fit has not seen. Their `values` are missing."""
+
+    unseen: NDArray[np.bool_]
+
+    def log_chances_of_unseen(self, component: Component, num_fitted: int) -> NDArray[np.float64]:
+        """Return what each cell adds to the log density of the others: 0, unless it holds an unseen label.
+
+        By Laplace's rule, the list of categories is incomplete with chance 1 / (rows + 2). The label then gets the
+        chance of a listed category that no row has, in a cluster of all rows. No cluster gives a seen label less.
+        """
+        chances = np.ones(len(self.columns))
+        for family, names in component._families(self.columns):
+            for name, categories in family._categories(pd.Index(names, tupleize_cols=False)).items():
+                assert isinstance(family, Categorical)
+                each = family._concentration(size := len(categories or ()))
+                chances[self.columns.get_loc(name)] = each / (num_fitted + each * size) / (num_fitted + 2)
+        return np.where(self.unseen, np.log(chances), 0.0)
+
+
 def read(data: Any, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
     """Return the resolved component and the table. `counters` allows columns that number the rows."""
     frame, flat = read_frame(data, "data")
@@ -52,25 +73,26 @@ def read(data: Any, component: Component | None, *, counters: bool = False) -> t
     return component, Table(values, frame.index, frame.columns, flat)
 
 
-def read_new(data: Any, component: Component, columns: pd.Index, argument: str) -> Table:
-    """Read new rows. A label that the fit has not seen counts as a missing cell, with a warning."""
+def read_new(data: Any, component: Component, columns: pd.Index, argument: str) -> NewRows:
+    """Read new rows, with a warning of any label that the fit has not seen."""
     frame, flat = read_frame(aligned(data, columns, argument), argument)
     return read_aligned(frame.set_axis(columns, axis=1), component, argument, flat)
 
 
 def read_known(frame: pd.DataFrame, component: Component) -> Table:
     """Read rows to fit, under a component that was resolved on other rows."""
-    values, unseen = _checked(frame, component, "data")
+    values, unseen = _coded(_checked(frame, component, "data"), component)
     if unseen:
         raise ValueError(f"{unseen[0]}, which the rows that set the prior lack; list it in Categorical(categories=)")
     return Table(values, frame.index, frame.columns, flat=False)
 
 
-def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat: bool = False) -> Table:
-    values, unseen = _checked(frame, component, argument)
+def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat: bool = False) -> NewRows:
+    values, unseen = _coded(clean := _checked(frame, component, argument), component)
     if unseen:
-        warnings.warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen and takes as missing", None, 4)
-    return Table(values, frame.index, frame.columns, flat)
+        effect = "It tells nothing about the row's other cells, and scores below every label that the fit has seen"
+        warnings.warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen. {effect}", None, 4)
+    return NewRows(values, frame.index, frame.columns, flat, np.isnan(values) & clean.notna().to_numpy())
 
 
 def labelled(values: NDArray[Any], component: Component, table: Table, rows: pd.Index | None = None) -> Any:
@@ -141,12 +163,12 @@ def _default_family(column: pd.Series, place: str) -> tuple[Component, pd.Catego
     return Categorical() if few else Gaussian(), None
 
 
-def _checked(frame: pd.DataFrame, component: Component, argument: str) -> tuple[NDArray[np.float64], list[str]]:
+def _checked(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
     clean = _cleaned(frame, component, argument, {})
     for family, names in component._families(frame.columns):
         if not isinstance(family, Gaussian | Categorical):
             family.resolve(clean[names])  # which refuses values that it cannot take
-    return _coded(clean, component)
+    return clean
 
 
 def _cleaned(

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from npbayes.datasets.tables import Table
 from npbayes.inference.intervals import Interval
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
-from npbayes.models.mixture.reading import read_new
+from npbayes.models.mixture.reading import NewRows, read_new
 from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
@@ -24,7 +23,8 @@ class MixtureFit(ClusteredFit):
     cluster in `labels`. Each draw's clusters are matched to those, and pooled where several make up one, so there is
     no label switching. The unit of ``az.loo`` is a row with its assignment summed out.
 
-    New rows are matched by column name, and may have gaps. A label that the fit has not seen counts as a gap.
+    New rows are matched by column name, and may have gaps. A label that the fit has not seen says nothing about
+    its row's cluster, and has a lower density than any label that it has seen.
     """
 
     def predict_proba(self, x: Any) -> pd.DataFrame:
@@ -74,11 +74,11 @@ class MixtureFit(ClusteredFit):
 
         return sweep(self, num_components, folds, num_particles, seed)
 
-    def _new(self, data: Any, argument: str) -> tuple[Table, Floats]:
+    def _new(self, data: Any, argument: str) -> tuple[NewRows, Floats]:
         table = read_new(data, self.model.component, self._table.columns, argument)
         return table, table.values
 
-    def _probabilities(self, table: Table, values: Floats) -> pd.DataFrame:
+    def _probabilities(self, table: NewRows, values: Floats) -> pd.DataFrame:
         found = self._clustering.probabilities(values, self._scoring_draws)
         return pd.DataFrame(found, table.rows, pd.Index([*range(found.shape[1] - 1), "new"], name="cluster"))
 
@@ -86,14 +86,17 @@ class MixtureFit(ClusteredFit):
         best = probabilities.to_numpy().argmax(1)
         return pd.Series(np.where(best == probabilities.shape[1] - 1, -1, best), probabilities.index, name="cluster")
 
-    def _log_density(self, table: Table, values: Floats) -> pd.Series:
-        return pd.Series(
-            self._predictive.thinned(self._scoring_draws).log_density(values), table.rows, name="log_density"
-        )
+    def _log_density(self, table: NewRows, values: Floats) -> pd.Series:
+        found = self._predictive.thinned(self._scoring_draws).log_density(values)
+        return pd.Series(found + self._log_chance_of_unseen(table), table.rows, name="log_density")
 
-    def _density(self, table: Table, values: Floats, interval: float | None) -> Any:
+    def _log_chance_of_unseen(self, table: NewRows) -> Floats:
+        return np.asarray(table.log_chances_of_unseen(self.model.component, self._num_rows).sum(1))
+
+    def _density(self, table: NewRows, values: Floats, interval: float | None) -> Any:
         is_line = len(table.columns) == 1 and not self._labelled_places
         index = pd.Index(table.values[:, 0], name=table.columns[0]) if is_line else table.rows
         if interval is None:
             return pd.Series(np.exp(self._log_density(table, values).to_numpy()), index, name="density")
-        return Interval(*(pd.Series(v, index, name="density") for v in self._predictive.band(values, interval).T))
+        band = self._predictive.band(values, interval).T * np.exp(self._log_chance_of_unseen(table))
+        return Interval(*(pd.Series(v, index, name="density") for v in band))

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from npbayes.datasets.tables import Table, aligned, by_position, outcome_of, read_frame, read_table
+from npbayes.datasets.tables import aligned, by_position, outcome_of, read_frame, read_table
 from npbayes.inference.intervals import Interval, central_interval, spread_evenly
 from npbayes.inference.result import SeparableData
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
-from npbayes.models.mixture.reading import read_aligned
+from npbayes.models.mixture.reading import NewRows, read_aligned
 from npbayes.models.regression.conditional import Conditional, conditionals
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import Bernoulli
@@ -97,10 +97,14 @@ class RegressionFit(ClusteredFit):
         return pd.DataFrame(found, table.rows, pd.Index(points, name=self._table.columns[-1]))
 
     def log_density(self, x: Any, y: Any = None) -> pd.Series:
-        """Return the log posterior predictive density of each y given its x. Without `y`, `x` holds its column too."""
+        """Return the log posterior predictive density of each y given its x. Without `y`, `x` holds its column too.
+
+        A class that the fit has not seen scores below all that it has. Among the inputs, such a label is a gap.
+        """
         table = self._inputs(x, outcome_of(x, y, self._table.columns[-1]))
         given = np.column_stack([table.values[:, :-1], np.full(len(table.rows), np.nan)])
         found = self._predictive.log_density(table.values) - self._predictive.log_density(given)
+        found += table.log_chances_of_unseen(self.model.component, self._num_rows)[:, -1]
         return pd.Series(found, table.rows, name="log_density")
 
     def plot(self, kind: str | None = None, columns: Any = None, ax: Any = None) -> "Figure":
@@ -133,7 +137,7 @@ class RegressionFit(ClusteredFit):
         (table,) = super()._separable_data().arguments
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
 
-    def _inputs(self, x: Any, y: Any = None) -> Table:
+    def _inputs(self, x: Any, y: Any = None) -> NewRows:
         columns = self._table.columns
         frame = read_frame(aligned(x, pd.Index(columns[:-1].tolist()), "x"), "x")[0]
         outcome = np.nan if y is None else by_position(y, frame.index, "y").array

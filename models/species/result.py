@@ -71,14 +71,17 @@ class SpeciesFit(Fit):
         return found[0] if interval is None else Interval(*found)
 
     def log_density(self, new: Any) -> pd.Series:
-        """Return the log probability that the next draw is each of the kinds in `new`, or for an unseen one, is new.
+        """Return the log probability that the next draw is each of the kinds in `new`.
 
-        Kinds are the labels of the fitted counts, or their positions if they had none.
+        Kinds are the labels of the fitted counts, or their positions if they had none. An unseen kind gets the expected
+        share of the next kind to be found, which is less than any seen kind's. All of them together have
+        ``1 - coverage()``.
         """
         kinds = pd.Index(new if pd.api.types.is_list_like(new) else [new], tupleize_cols=False)
         scale = 1 / (self._urn.concentration + self._urn.total)
         seen = self._counts.reindex(kinds) * scale.mean() - np.mean(self._urn.discount * scale)
-        return np.log(seen.fillna(np.mean(self._urn.unseen_weight * scale))).rename("log_density")
+        first_stick = (1 - self._urn.discount) / (1 + self._urn.unseen_weight)
+        return np.log(seen.fillna(np.mean(self._urn.unseen_weight * scale * first_stick))).rename("log_density")
 
     def sample(self, n: int, seed: int = 0) -> pd.Series:
         """Draw the kinds of `n` further individuals, together. Unseen kinds are called ``"new 0"``, ``"new 1"``, ..."""

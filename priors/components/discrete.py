@@ -199,6 +199,9 @@ class Categorical(Component):
             raise ValueError(f"categories is for {len(lists)} columns, but the data have {len(columns)}")
         return dict(zip(columns, lists * (len(columns) // len(lists)), strict=True))
 
+    def _concentration(self, num_categories: int) -> float:
+        return self.concentration or 2 / num_categories
+
     def _units(self) -> Units:
         """Columns with equally many categories are worked on as one array."""
         if self.categories is None:
@@ -206,7 +209,7 @@ class Categorical(Component):
         parts = []
         for size in sorted(set(map(len, self.categories))):
             places = tuple(place for place, labels in enumerate(self.categories) if len(labels) == size)
-            tally = Tally(_Codes(self.concentration or 2 / size, size), len(places))
+            tally = Tally(_Codes(self._concentration(size), size), len(places))
             parts.append((places, TallyUnits(tally, tuple(self.categories[place] for place in places))))
         return Product(tuple(parts))
 

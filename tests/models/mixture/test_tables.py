@@ -47,13 +47,14 @@ def test_the_penguins_as_they_are(fit):
 
 
 @slow
-def test_new_rows_are_matched_by_name_and_an_unseen_label_is_a_gap(fit):
+def test_new_rows_are_matched_by_name_and_an_unseen_label_scores_lowest(fit):
     rows = PENGUINS[:5]
     pd.testing.assert_series_equal(fit.log_density(rows.iloc[:, ::-1].astype({"year": str})), fit.log_density(rows))
     with pytest.warns(UserWarning, match="column 'island' holds 'Atlantis', which the fit has not seen"):
         unseen = fit.log_density(rows.assign(island="Atlantis"))
-    summed = sum(np.exp(fit.log_density(rows.assign(island=name))) for name in set(PENGUINS["island"]))
-    np.testing.assert_allclose(np.exp(unseen), summed, rtol=1e-8)
+    seen = np.array([fit.log_density(rows.assign(island=name)) for name in set(PENGUINS["island"])])
+    assert (unseen < seen.min(0)).all()
+    np.testing.assert_allclose(np.exp(fit.log_density(rows.assign(island=None))), np.exp(seen).sum(0), rtol=1e-8)
 
 
 @slow

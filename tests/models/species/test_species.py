@@ -102,7 +102,8 @@ def test_forecasts_match_the_urn(discount):
     np.testing.assert_allclose(
         fit.coverage(0.9)[1:], stats.beta(72 - 20 * discount, 3 + 20 * discount).interval(0.9), atol=0.01
     )
-    assert np.exp(fit.log_density([*COUNTS.index, "unseen"])).sum() == pytest.approx(1)
+    assert np.exp(fit.log_density(COUNTS.index)).sum() == pytest.approx(fit.coverage())
+    assert -np.inf < fit.log_density("unseen").item() < fit.log_density(COUNTS.index).min()
 
 
 def test_the_pictured_spectrum_adds_up():

@@ -15,6 +15,7 @@ from scipy import sparse
 from npbayes.datasets.corpus_files import CorpusFile, read_vocabulary
 from npbayes.datasets.documents import Block, is_matrix, read_blocks
 from npbayes.datasets.text import Tokenizer
+from npbayes.datasets.frames import from_other_library
 
 MOST_CELLS_HELD = 5_000_000
 """Past this many nonzero counts, a file or a lazy iterable is not kept in memory."""
@@ -90,8 +91,7 @@ def read_corpus(source: Any, vocabulary: Any = None, *, from_text: bool = False)
 def _normalised(source: Any, words: pd.Index | None) -> Any:
     if isinstance(source, str | PathLike):
         return CorpusFile(source, None if words is None else len(words))
-    if hasattr(source, "to_pandas"):  # Polars, Arrow and xarray
-        return source.to_pandas()
+    source = from_other_library(source)
     if isinstance(source, Mapping):
         return pd.Series(list(source.values()), pd.Index(list(source), tupleize_cols=False), object)
     if not (is_matrix(source) or pd.api.types.is_list_like(source, allow_sets=False)):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npbayes.datasets.tables import read_table
+from npbayes.datasets.leftovers import filled_rows
+from npbayes.datasets.tables import read_observations, table_of
 
 LARGEST_TOTAL = 1e12
 
@@ -16,7 +17,10 @@ def read_counts(counts: Any) -> pd.Series:
     if isinstance(counts, Mapping) and all(np.ndim(value) == 0 for value in counts.values()):
         counts = pd.Series(list(counts.values()), pd.Index(list(counts), tupleize_cols=False), object)
     try:
-        table = read_table(counts, "counts")
+        frame, flat = read_observations(counts, "counts")
+        is_named = not isinstance(frame.index, pd.RangeIndex) and frame.index.to_flat_index().notna()
+        kept = filled_rows(frame) | is_named  # a kind with a name and no count is no empty row
+        table = table_of(frame[kept] if kept.any() else frame, flat, "counts", gaps=False)
     except TypeError as error:
         raise TypeError(f"{error}. To count a list of kinds, use pandas.Series(kinds).value_counts()") from error
     if len(table.columns) > 1:

@@ -1,5 +1,6 @@
 """Columns of labels: telling them from numbers, and turning them into positions among their categories."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,18 +12,26 @@ import pandas as pd
 from numpy.typing import NDArray
 
 _NUMBER = r"[-+−]?[\d.,' ]*\d[\d.,' ]*"
+_CURRENCY = (
+    r"[A-Z]{0,3}[$¢£¤¥֏฿₠-₿＄￡￥]|(?:USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|BRL|MXN|[SND][EOK]K|PLN|Rs|Rp|kr)\.?"
+)
+_QUANTITY = re.compile(
+    rf"[-+−(]?(?P<currency>{_CURRENCY})?\s*(?P<number>[-+−]?[.,]?\d(?:[\d.,'\s]*\d)?)\s*"
+    r"(?P<unit>(?!st$|nd$|rd$|th$|[-+–.,:)])\D{1,16}?[23]?)?\)?"
+)
+_RANGE = re.compile(r"\d\D{0,4}(?:[-–]|\bto\b)\D{0,4}\d")
 _LEAST_DISTINCT_NAMES = 10
 
 
 @dataclass(frozen=True)
 class Verbatim:
-    """A label that keeps its spaces."""
+    """A label that is meant as it is written, with its spaces and its case."""
 
     text: str
 
 
 def labels_if_any(column: pd.Series, place: str) -> pd.Categorical | None:
-    """Return the labels of a categorical or text column. Text that is mostly numbers has none, however spoilt."""
+    """Return the labels of a categorical or text column. Text that is mostly numbers, bare or not, has none."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return labels_of(column, place)
     if column.dtype.kind in "biufmMc":
@@ -33,6 +42,7 @@ def labels_if_any(column: pd.Series, place: str) -> pd.Categorical | None:
     counts = pd.Series(labels).value_counts()
     text = pd.Series(counts.index.astype(str))
     numeric = (text.str.fullmatch(_NUMBER) | pd.to_numeric(text, errors="coerce").notna()).to_numpy(bool)
+    numeric = numeric | _are_quantities(text.tolist())
     if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(counts):
         return None
     if len(counts) >= _LEAST_DISTINCT_NAMES and 2 * len(counts) > counts.sum():
@@ -40,7 +50,26 @@ def labels_if_any(column: pd.Series, place: str) -> pd.Categorical | None:
             f"{place} has {len(counts):,} different labels in {counts.sum():,} rows, so it looks like an identifier, a "
             "date or free text; drop it or make it the index, or insist by giving it the dtype 'category'"
         )
+    refuse_case_variants(column, labels, place)
     return labels
+
+
+def has_unit(text: str) -> bool:
+    """Say whether text is a number with a currency or a unit, as in ``$1300``, ``13%`` and ``1300 kg``."""
+    return bool((parts := _QUANTITY.fullmatch(text.strip())) and (parts["currency"] or parts["unit"]))
+
+
+def refuse_case_variants(column: pd.Series, labels: pd.Categorical, place: str) -> None:
+    """Refuse undeclared `labels` that differ only in case. They may be one label or, like Aa and AA, several."""
+    spellings: dict[str, list[str]] = {}
+    if not isinstance(column.dtype, pd.CategoricalDtype) and not labels.categories.map(_folded).is_unique:
+        for label in dict.fromkeys(_plain(value) for value in column.unique() if isinstance(value, str)):
+            spellings.setdefault(label.casefold(), []).append(label)
+    if clashes := [" and ".join(map(repr, sorted(alike))) for alike in spellings.values() if len(alike) > 1]:
+        raise ValueError(
+            f"{place} holds labels that differ only in letter case: {'; '.join(clashes[:5])}. If they mean the same, "
+            "join them with .str.lower(); if not, insist by giving it the dtype 'category'"
+        )
 
 
 def labels_of(column: pd.Series, place: str) -> pd.Categorical:
@@ -64,6 +93,20 @@ def codes_of(labels: pd.Categorical, categories: Sequence[Any]) -> tuple[NDArray
     found = [exact.get(label, places.get(_sort_key(label), np.nan)) for label in labels.categories]
     codes = np.array([*found, np.nan], float)[labels.codes]
     return codes, labels[np.isnan(codes)].dropna().unique().tolist()
+
+
+def _are_quantities(labels: list[str]) -> NDArray[np.bool_]:
+    """Mark numbers with units. Bands (18-25), classes (1A, 1B) and scales (1 poor, 2 fair) are labels."""
+    found = np.array([has_unit(label) for label in labels], bool)
+    parts = [match for label, own in zip(labels, found, strict=True) if own and (match := _QUANTITY.fullmatch(label))]
+    numbers, units = {part["number"] for part in parts}, {(part["unit"] or "").casefold() for part in parts}
+    are_labels = len(numbers) <= len(units) or {"a", "b"} <= units
+    are_bands = not are_labels and 4 * sum(bool(_RANGE.search(label)) for label in labels) >= len(labels)
+    return found & (not (are_labels or are_bands))
+
+
+def _folded(label: Any) -> str:
+    return str(label).casefold()
 
 
 def _plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from npbayes.datasets.tables import LARGEST_VALUE, read_frame, refuse_counters, table_of
+from npbayes.datasets.tables import LARGEST_VALUE, read_observations, refuse_counters, table_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def read_matrix(data: Any, *, takes_sparse: bool = False) -> Matrix:
     if takes_sparse and sparse.issparse(data):
         matrix = _from_sparse(sparse.coo_array(data))
     else:
-        frame, flat = read_frame(data, "data")
+        frame, flat = read_observations(data)
         refuse_counters(frame, "or insist by passing data.to_numpy()")
         table = table_of(frame, flat, "data", gaps=True)
         seen = ~np.isnan(table.values)

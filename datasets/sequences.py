@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from npbayes.datasets.labels import Verbatim, labels_of
+from npbayes.datasets.frames import numpy_index
+from npbayes.datasets.labels import Verbatim, labels_of, refuse_case_variants
+from npbayes.datasets.leftovers import filled_rows
 from npbayes.datasets.tables import aligned, by_position, read_frame, take_column
 
 _TIMES = pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex
@@ -30,14 +32,19 @@ def read_sequences(data: Any, sequences: Any = None, argument: str = "data") -> 
     else:
         names, parts = None, [data]
     places = [argument] if names is None else [f"sequence {name!r} of {argument}" for name in names]
-    frames, flats = zip(*map(read_frame, parts, places), strict=True)
-    for frame, place in zip(frames, places, strict=True):
-        _check_order(frame.index, place)
+    frames, flats = zip(*map(_read_steps, parts, places), strict=True)
     steps = frames[0] if names is None else pd.concat(_alike(frames, places), keys=names)
     starts = np.zeros(len(steps), bool)
     starts[np.cumsum([0, *map(len, frames[:-1])])] = True
-    steps = _with_spaces_kept(steps)
+    steps = _with_characters_kept(steps)
     return Sequences(steps.iloc[:, 0] if all(flats) else steps, starts, names)
+
+
+def until_last_observation(filled: NDArray[np.bool_], starts: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Mark each sequence's steps up to its last `filled` one. Later steps say nothing about any parameter."""
+    places = np.arange(len(starts))
+    last = np.maximum.reduceat(np.where(filled, places, -1), np.flatnonzero(starts))
+    return np.asarray(places <= last[np.cumsum(starts) - 1])
 
 
 def continued(index: pd.Index, num_steps: int) -> pd.Index:
@@ -87,9 +94,10 @@ def _holds_sequences(data: Any, argument: str) -> bool:
 
 def _split(data: Any, sequences: Any, argument: str) -> tuple[pd.Index, list[Any]]:
     frame, flat = read_frame(data, argument)
-    labels = labels_of(by_position(sequences, frame.index, "sequences"), "sequences")
-    if labels.isna().any():
-        raise ValueError(f"sequences has no label for row {frame.index[labels.isna()].tolist()[0]!r}")
+    labels = labels_of(column := by_position(sequences, frame.index, "sequences"), "sequences")
+    refuse_case_variants(column, labels, "sequences")
+    if labels.isna().any() and (stray := labels.isna() & (filled_rows(frame) | labels.isna().all())).any():
+        raise ValueError(f"sequences has no label for row {frame.index[stray].tolist()[0]!r}")
     names, parts = zip(*(frame.iloc[:, 0] if flat else frame).groupby(labels, observed=True, sort=False), strict=True)
     return pd.Index(names, name="sequence"), list(parts)
 
@@ -104,18 +112,28 @@ def _alike(frames: tuple[pd.DataFrame, ...], places: list[str]) -> list[pd.DataF
     return [frame.set_axis(columns, axis=1) for frame in ordered]
 
 
-def _check_order(index: pd.Index, place: str) -> None:
+def _read_steps(data: Any, place: str) -> tuple[pd.DataFrame, bool]:
+    """An empty row is a gap in the sequence, unless it has no time either."""
+    frame, flat = read_frame(data, place)
+    if frame.index.nlevels == 1 and frame.index.hasnans and (kept := frame.index.notna() | filled_rows(frame)).any():
+        frame = frame[kept]
+    index = numpy_index(frame.index)
+    if isinstance(index, _TIMES) and index.hasnans:
+        raise ValueError(
+            f"the row at position {index.isna().argmax()} of {place} has no time; drop it if it is a total"
+        )
     if isinstance(index, _TIMES) and not index.is_monotonic_increasing:
         raise ValueError(f"the times of {place} are not in order; use .sort_index(), or sequences= if it holds several")
+    return frame, flat
 
 
-def _with_spaces_kept(steps: pd.DataFrame) -> pd.DataFrame:
-    """In a sequence of single characters, a space is a symbol and not a blank cell."""
+def _with_characters_kept(steps: pd.DataFrame) -> pd.DataFrame:
+    """In a sequence of single characters, a space is a symbol and not a blank cell, and a capital is no slip."""
     if steps.shape[1] > 1 or steps.dtypes.iloc[0].kind != "O":
         return steps
     symbols = steps.iloc[:, 0].dropna().unique()
-    if not all(isinstance(symbol, str) and len(symbol) == 1 for symbol in symbols) or not any(
-        map(str.isspace, symbols)
-    ):
+    if not all(isinstance(symbol, str) and len(symbol) == 1 for symbol in symbols):
         return steps
-    return steps.astype(object).map(lambda symbol: Verbatim(symbol) if str(symbol).isspace() else symbol)
+    folded = [] if isinstance(steps.dtypes.iloc[0], pd.CategoricalDtype) else [symbol.casefold() for symbol in symbols]
+    kept = {symbol: Verbatim(symbol) for symbol in symbols if symbol.isspace() or folded.count(symbol.casefold()) > 1}
+    return steps.astype(object).map(lambda symbol: kept.get(symbol, symbol)) if kept else steps

@@ -1,12 +1,16 @@
 """Tables as users have them, turned into checked arrays that remember their row and column labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from npbayes.datasets.frames import from_other_library, with_numpy_dtypes
+from npbayes.datasets.labels import has_unit
+from npbayes.datasets.leftovers import refuse_totals
 
 LARGEST_VALUE = 1e100
 _LEAST_ROWS_OF_A_COUNTER = 20
@@ -25,6 +29,33 @@ class Table:
     rows: pd.Index
     columns: pd.Index
     flat: bool
+
+    @property
+    def filled(self) -> NDArray[np.bool_]:
+        """Marks the rows that are not empty."""
+        return np.asarray(~np.isnan(self.values).all(1))
+
+    def only(self, kept: NDArray[np.bool_]) -> "Table":
+        return self if kept.all() else replace(self, values=self.values[kept], rows=self.rows[kept])
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """All the `rows` of a table, of which an engine sees only the `kept`. The others are empty."""
+
+    rows: pd.Index
+    kept: NDArray[np.bool_]
+
+    def restored(self, table: Table) -> Table:
+        """Put the empty rows back among the kept ones."""
+        if self.kept.all():
+            return table
+        values = np.full((len(self.rows), len(table.columns)), np.nan)
+        values[self.kept] = table.values
+        return replace(table, values=values, rows=self.rows)
+
+    def places(self, among_kept: NDArray[Any]) -> NDArray[np.intp]:
+        return np.asarray(np.flatnonzero(self.kept)[among_kept])
 
 
 def read_table(data: Any, argument: str = "data", *, gaps: bool = False) -> Table:
@@ -53,6 +84,13 @@ def read_frame(data: Any, argument: str) -> tuple[pd.DataFrame, bool]:
     if frame.shape[1] == 1:
         _refuse_unsplit(frame, argument)
     refuse_saved_index(frame, argument)
+    return frame, flat
+
+
+def read_observations(data: Any, argument: str = "data") -> tuple[pd.DataFrame, bool]:
+    """Read rows to fit, as `read_frame` does. Unlike rows to score, they may hold no totals."""
+    frame, flat = read_frame(data, argument)
+    refuse_totals(frame, argument)
     return frame, flat
 
 
@@ -95,9 +133,9 @@ def refuse_counters(frame: pd.DataFrame, insist: str) -> None:
 
 def refuse_saved_index(frame: pd.DataFrame, argument: str) -> None:
     """pandas and R write an index with no name. Once rows have been dropped, it would pass for a measurement."""
-    if frame.shape[1] > 1 and str(frame.columns[0]) == "Unnamed: 0" and frame.iloc[:, 0].dropna().is_unique:
+    if frame.shape[1] > 1 and str(frame.columns[0]) in ("Unnamed: 0", "") and frame.iloc[:, 0].dropna().is_unique:
         raise ValueError(
-            f"column 'Unnamed: 0' of {argument} had no name in its file, so it looks like a saved index; "
+            f"column {frame.columns[0]!r} of {argument} had no name in its file, so it looks like a saved index; "
             "read the file with index_col=0, or give the column a name"
         )
 
@@ -147,17 +185,19 @@ def _is_named(labels: pd.Index) -> bool:
 
 
 def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
+    data = from_other_library(data)
+    if isinstance(data, pd.Categorical | pd.CategoricalIndex | pd.arrays.ArrowExtensionArray):
+        data = pd.Series(data)  # NumPy would forget that the categories were declared
     if isinstance(data, pd.DataFrame | pd.Series):
-        return data
+        return with_numpy_dtypes(data)
     if data is None or isinstance(data, str | bytes | PathLike | set):
         hint = "; read a file with pandas first" if isinstance(data, str | PathLike) else ""
         raise TypeError(f"{argument} must be a table or an array, not {type(data).__name__}{hint}")
-    if hasattr(data, "to_pandas"):  # Polars, Arrow and xarray
-        return data.to_pandas()
     if hasattr(data, "toarray"):
         raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray()")
     if isinstance(data, dict):
-        return pd.DataFrame({name: np.atleast_1d(v) if np.isscalar(v) else v for name, v in data.items()})
+        columns = {name: np.atleast_1d(v) if np.isscalar(v) else from_other_library(v) for name, v in data.items()}
+        return with_numpy_dtypes(pd.DataFrame(columns))
     try:
         array = np.atleast_1d(data if isinstance(data, np.ma.MaskedArray) else np.asarray(data))
     except ValueError as error:
@@ -202,6 +242,11 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
     value = column[unreadable].iloc[0]
     if str(value).strip().replace(",", "").replace(".", "").lstrip("+-").isdigit():
         advice = "read the file with pandas' decimal= or thousands= option"
+    elif has_unit(str(value)):
+        advice = (
+            "the column has numbers held as text. Take off the units and convert it with pandas.to_numeric, or, where "
+            "labels are allowed, insist on them by giving it the dtype 'category'"
+        )
     elif numbers.notna().any() and unreadable.argmax() < numbers.notna().argmax():
         advice = "if the file has a title or a second header, read it with pandas' skiprows=, and otherwise na_values="
     elif numbers.notna().any():

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.datasets.labels import codes_of, labels_of
-from npbayes.datasets.tables import Table, by_position, numbers_of, read_table
+from npbayes.datasets.labels import codes_of, labels_of, refuse_case_variants
+from npbayes.datasets.leftovers import refuse_totals, without_empty_rows
+from npbayes.datasets.tables import Table, by_position, numbers_of, read_frame, table_of
 from npbayes.inference.groups import Groups
 from npbayes.inference.indexes import coordinate, decode_index, encode_index
 from npbayes.priors.components.units import Floats
@@ -27,8 +28,11 @@ class Data:
     def read(cls, x: Any, y: Any, *, classifies: bool) -> "Data":
         if y is None:
             raise TypeError("a Gaussian process is fitted to inputs and an outcome, as in fit(GPRegression(), x, y)")
-        table = read_table(x, "x")
-        outcome = by_position(y, table.rows, "y")
+        inputs, flat = read_frame(x, "x")
+        outcome = by_position(y, inputs.index, "y")
+        refuse_totals(both := without_empty_rows(pd.concat([inputs, outcome], axis=1)), "x and y")
+        table = table_of(both.iloc[:, :-1].set_axis(inputs.columns, axis=1), flat, "x", gaps=False)
+        outcome = both.iloc[:, -1].rename(outcome.name)
         name = outcome.name if isinstance(outcome.name, str) else "y"
         classes = _classes_of(outcome).rename(name) if classifies else None
         return cls(table, outcomes(outcome, classes), name, classes)
@@ -54,7 +58,8 @@ class Data:
 
 
 def _classes_of(outcome: pd.Series) -> pd.Index:
-    classes = labels_of(outcome, "y").remove_unused_categories().categories.tolist()
+    refuse_case_variants(outcome, labels := labels_of(outcome, "y"), "y")
+    classes = labels.remove_unused_categories().categories.tolist()
     if classes in ([0], [1]):
         classes = [type(classes[0])(0), type(classes[0])(1)]
     if len(classes) != 2:

@@ -57,7 +57,8 @@ class HDPMixture(Mixture):
     def __call__(self, data: Any = None, groups: Any = None) -> None:  # type: ignore[override]
         """Run the generative process: observe `data`, or without them draw a row for each of the `groups`."""
         data, groups = take_column(data, groups, "groups")
-        (model, values), (codes, names) = self._ready(data), read_groups(groups)
+        model, values = self._ready(data)
+        codes, names = read_groups(groups, filled=not isinstance(values, np.ndarray) or ~np.isnan(values).all(1))
         _, log_weights = Hierarchical(len(names)).sample(model._hyperparameters.sample(), int(model.truncation))
         model._observe(log_weights[codes], values, len(codes))
 
@@ -94,5 +95,5 @@ class HDPMixture(Mixture):
         self._refuse_surplus("a table and its groups", extra, unknown)
         data, groups = take_column(data, groups, "groups")
         model, table = self._read(data)
-        codes, names = read_groups(groups, table.rows)
-        return GroupedProblem(model, table, self.truncation == "auto", codes=codes, names=names)
+        codes, names = read_groups(groups, table.rows, table.filled)
+        return GroupedProblem.of(model, table, self.truncation == "auto", codes=codes, names=names)

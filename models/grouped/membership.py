@@ -11,7 +11,7 @@ import pandas as pd
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.datasets.labels import labels_of
+from npbayes.datasets.labels import labels_of, refuse_case_variants
 from npbayes.datasets.tables import by_position, read_frame
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
@@ -22,14 +22,15 @@ from npbayes.priors.components.units import Encoded, Floats, Units
 MOST_GROUPS = 2000
 
 
-def read_groups(groups: Any, rows: pd.Index | None = None) -> tuple[NDArray[np.int64], pd.Index]:
-    """Return each row's group as a position, and the groups' labels."""
+def read_groups(groups: Any, rows: pd.Index | None = None, filled: Any = True) -> tuple[NDArray[np.int64], pd.Index]:
+    """Return each row's group as a position, and the groups' labels. A row that is not `filled` may have none: −1."""
     if groups is None:
         raise TypeError("HDPMixture needs groups=: a label for each row, or the name of a column of the data")
     column = by_position(groups, read_frame(groups, "groups")[0].index if rows is None else rows, "groups")
     labels = labels_of(column, "groups").remove_unused_categories()
-    if labels.isna().any():
-        raise ValueError(f"groups has no label for row {column.index[labels.isna()].tolist()[0]!r}")
+    refuse_case_variants(column, labels, "groups")
+    if (stray := labels.isna() & filled).any():
+        raise ValueError(f"groups has no label for row {column.index[stray].tolist()[0]!r}")
     if len(labels.categories) > MOST_GROUPS:
         raise ValueError(f"groups has {len(labels.categories):,} different labels, and the limit is {MOST_GROUPS:,}")
     return labels.codes.astype(np.int64), pd.Index(labels.categories.tolist(), name="group")

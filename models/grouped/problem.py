@@ -23,7 +23,7 @@ from npbayes.priors.components.units import Floats
 
 @dataclass(frozen=True)
 class GroupedProblem(MixtureProblem):
-    """`codes` has each row's position among the groups' `names`."""
+    """`codes` has each given row's position among the groups' `names`."""
 
     codes: Any = None
     names: Any = None
@@ -38,7 +38,7 @@ class GroupedProblem(MixtureProblem):
 
     @property
     def _values(self) -> Floats:
-        return np.column_stack([self.table.values, self.codes])
+        return np.column_stack([self.table.values, self.codes[self.given.kept] if self.given else self.codes])
 
     @cached_property
     def _units(self) -> Any:

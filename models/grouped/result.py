@@ -57,7 +57,8 @@ class GroupedFit(MixtureFit):
         return self._sample(n, seed, int(self._codes(group, pd.RangeIndex(1))[0]))
 
     def _separable_data(self) -> SeparableData:
-        return SeparableData((*super()._separable_data().arguments, self._names.to_numpy()[self._row_groups]))
+        groups = pd.Categorical.from_codes(self._row_groups[self._filled], self._names)
+        return SeparableData((*super()._separable_data().arguments, groups))
 
     def _in_groups(self, data: Any, argument: str, groups: Any) -> tuple[NewRows, Floats]:
         if isinstance(groups, str) and groups in (frame := read_frame(data, argument)[0]).columns:

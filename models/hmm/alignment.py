@@ -1,15 +1,19 @@
 """The states that stand for all draws, and each draw's transitions among them."""
 
+from typing import Any
+
 import numpy as np
 
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.target import Path
 from npbayes.models.mixture.clustering import Clustering
-from npbayes.models.mixture.point_partition import by_size, point_partition
+from npbayes.models.mixture.point_partition import by_size_among, point_partition
 from npbayes.priors.components.units import Floats
 
 
-def find_states(draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path, loss: str = "vi") -> Path:
+def find_states(
+    draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path, counted: Any, loss: str
+) -> Path:
     """Partition the tracked steps, and give each other step its most probable state in the `paths` of some draws."""
     labels = np.zeros(paths.shape[1], np.int64)
     labels[tracked] = point_partition(assignments, loss)
@@ -19,7 +23,9 @@ def find_states(draws: HMMDraws, assignments: Path, tracked: Path, which: Path, 
         )
         likeliest[tracked] = labels[tracked]
         labels = likeliest
-    return by_size(labels)
+    counted = counted.copy()
+    counted[tracked] = True
+    return by_size_among(labels, counted)
 
 
 def state_probabilities(aligned: Clustering, which: Path, paths: Path) -> Floats:

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax.core import Tracer
 
+from npbayes.datasets.leftovers import refuse_totals
 from npbayes.datasets.sequences import Sequences, read_sequences
 from npbayes.datasets.tables import Table
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
@@ -97,6 +99,8 @@ class HDPHMM(ZooModel):
 
     def _read(self, data: Any, sequences: Any) -> tuple[Self, Table, Sequences]:
         found = read_sequences(data, sequences)
+        if len(later := np.flatnonzero(found.starts)[1:]):  # each sequence may end in its own totals
+            refuse_totals(pd.DataFrame(found.steps.iloc[: later[0]]), "data")
         component, table = reading.read(found.steps, self.component)
         level = FIRST_LEVEL if self.truncation == "auto" else self.truncation
         return replace(self, component=component, truncation=level), table, found
@@ -117,4 +121,4 @@ class HDPHMM(ZooModel):
     def _bind(self, data: Any = None, sequences: Any = None, *extra: Any, **unknown: Any) -> Problem:
         self._refuse_surplus("a sequence or a list of them", extra, unknown)
         model, table, found = self._read(data, sequences)
-        return HMMProblem(model, table, found.starts, found.names, automatic=self.truncation == "auto")
+        return HMMProblem.of(model, table, found.starts, found.names, self.truncation == "auto")

@@ -60,6 +60,16 @@ class HMMDraws:
             steps, _ = self._steps(values, starts)
             return np.array([hmm.draw_posterior_path(rng, steps)[0].astype(np.int16) for hmm in self.each(which)])
 
+    def continued_paths(self, rng: np.random.Generator, which: Any, stored: Starts, starts: Starts) -> Path:
+        """Return whole paths, walking on from each sequence's `stored` steps to its end."""
+        paths, rest = np.zeros((len(which), len(starts)), np.int16), np.flatnonzero(~stored)
+        paths[:, stored] = self.arrays["assignment"][which]
+        runs = np.split(rest, np.flatnonzero((np.diff(rest) > 1) | starts[rest[1:]]) + 1)
+        for hmm, path in zip(self.each(which), paths, strict=True):
+            for run in runs:
+                path[run] = hmm.walk(rng, starts[run], path[run[0] - 1])
+        return paths
+
     def simulation(self, rng: np.random.Generator, which: Any, starts: Starts, states: Any) -> Imputation:
         """Walk a path in each draw, on from its own one of `states`. The steps' values are then gaps to fill."""
         pairs = zip(self.each(which), states, strict=True)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from npbayes.datasets.tables import Table
+from npbayes.datasets.sequences import until_last_observation
+from npbayes.datasets.tables import GivenRows, Table
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
 from npbayes.inference.protocol import Ascent, Draws, Key, Problem, Sampler
@@ -39,6 +40,7 @@ _BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
 class HMMProblem(Problem):
     """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`.
 
+    `table` and `starts` lack the empty steps at the end of each sequence, which `given` and `given_starts` restore.
     The engines are imported when they are needed, since Numba loads slowly.
     """
 
@@ -47,8 +49,15 @@ class HMMProblem(Problem):
     starts: NDArray[np.bool_]
     names: pd.Index | None
     automatic: bool
+    given: GivenRows
+    given_starts: NDArray[np.bool_]
     engine: str = "gibbs"
     needs_64_bits = True
+
+    @classmethod
+    def of(cls, model: Any, table: Table, starts: NDArray[np.bool_], names: pd.Index | None, automatic: bool) -> Self:
+        kept = until_last_observation(table.filled, starts)
+        return cls(model, table.only(kept), starts[kept], names, automatic, GivenRows(table.rows, kept), starts)
 
     def choose_method(self) -> tuple[str, str]:
         if len(self.starts) > MOST_STEPS_FOR_GIBBS:
@@ -103,9 +112,10 @@ class HMMProblem(Problem):
         if self.automatic and self.engine == "gibbs":  # the NumPyro model needs a level, though the sampler did not
             needed = max(sufficient_level(draws), int(draws["num_states"].max()))
             model, mode = replace(model, truncation=min(needed, _CAPS["gibbs"])), "infinite"
-        tracked = np.sort(self._order[: draws["assignment"].shape[-1]])
-        groups = engine_groups(draws, self.table, self.starts, self.names, tracked, mode, self._log_jacobian)
-        return HMMFit(model, without_large_atoms(groups, model.component._units(), self.table.values, run.seed), run)
+        tracked = self.given.places(np.sort(self._order[: draws["assignment"].shape[-1]]))
+        table = self.given.restored(self.table)
+        groups = engine_groups(draws, table, self.given_starts, self.names, tracked, mode, self._log_jacobian)
+        return HMMFit(model, without_large_atoms(groups, model.component._units(), table.values, run.seed), run)
 
     def identity(self) -> Any:
         return encode(self.model), self.automatic, self.table.values, self.starts

@@ -13,7 +13,7 @@ from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.checks import check_ties, check_truncation
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.reading import account
-from npbayes.models.mixture.report import hyperparameter_lines, narrowed, unusual_count
+from npbayes.models.mixture.report import hyperparameter_lines, missing_values, narrowed, unusual_count
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
@@ -43,10 +43,9 @@ def checks(fit: "HMMFit") -> Iterator[Check]:
 
 def findings(fit: "HMMFit") -> tuple[str, dict[str, str], pd.DataFrame]:
     table, states, counts = fit._table, fit.emissions(), fit._draws.arrays["num_states"]
-    title = f"HDPHMM fitted to {some(len(table.rows), 'step')} × {some(len(table.columns), 'column')}"
+    title = f"HDPHMM fitted to {some(int(fit._fitted.sum()), 'step')} × {some(len(table.columns), 'column')}"
     title += "" if fit._names is None else f" in {some(len(fit._names), 'sequence')}"
-    if missing := int(np.isnan(table.values).sum()):
-        title += f", with {some(missing, 'cell')} missing"
+    title += missing_values(table, fit._fitted)
     low, high = np.quantile(counts, [0.05, 0.95], method="inverted_cdf")
     lines = {
         "Columns": account(fit.model.component, table.columns),

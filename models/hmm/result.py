@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from npbayes.datasets.sequences import continued, read_sequences
+from npbayes.datasets.frames import numpy_index
+from npbayes.datasets.sequences import continued, read_sequences, until_last_observation
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
@@ -71,9 +72,13 @@ class HMMFit(Fit):
         return pd.DataFrame(alignment.state_probabilities(self._aligned, *self._paths), self._table.rows, self._states)
 
     def emissions(self) -> pd.DataFrame:
-        """Return a row for each state in `states`: its number of steps, and its posterior mean parameters."""
+        """Return a row for each state in `states`: its number of steps, and its posterior mean parameters.
+
+        Empty rows at the end of a sequence are not counted.
+        """
         means = parameter_means(self._posterior, parameter_labels(self._draws.units, self._table.columns))
-        return pd.DataFrame({"steps": np.bincount(self._aligned.labels)} | means, self._states)
+        steps = np.bincount(self._aligned.labels[self._fitted], minlength=len(self._states))
+        return pd.DataFrame({"steps": steps} | means, self._states)
 
     def transitions(self, interval: float | None = None) -> Any:
         """Return the mean transition matrix among `states`, from row to column, given that the next state is not new.
@@ -178,6 +183,10 @@ class HMMFit(Fit):
         return np.isin(np.arange(self._bounds[-1]), self._bounds)
 
     @cached_property
+    def _fitted(self) -> np.ndarray:
+        return until_last_observation(self._table.filled, self._starts)
+
+    @cached_property
     def _names(self) -> pd.Index | None:
         text = self._groups["constant_data"].attrs.get("sequences")
         return None if text is None else decode_index(text)
@@ -191,7 +200,7 @@ class HMMFit(Fit):
 
     def _times(self, part: slice) -> pd.Index:
         rows = self._table.rows[part]
-        return rows if self._names is None else rows.droplevel(0)
+        return numpy_index(rows if self._names is None else rows.droplevel(0))
 
     @cached_property
     def _draws(self) -> HMMDraws:
@@ -209,6 +218,8 @@ class HMMFit(Fit):
         if stored.shape[1] == len(self._starts):
             return which, stored[which]
         rng = np.random.default_rng(self._run.seed)
+        if stored.shape[1] == self._fitted.sum():
+            return which, self._draws.continued_paths(rng, which, self._fitted, self._starts)
         return which, self._draws.posterior_paths(rng, which, self._table.values, self._starts)
 
     @property
@@ -217,7 +228,7 @@ class HMMFit(Fit):
         return self._draws.arrays["assignment"], self._raw["tracked_row"].values
 
     def _find_states(self, loss: str) -> np.ndarray:
-        return alignment.find_states(self._draws, *self._stored, *self._paths, loss)
+        return alignment.find_states(self._draws, *self._stored, *self._paths, self._fitted, loss)
 
     @cached_property
     def _aligned(self) -> Clustering:
@@ -268,7 +279,7 @@ class HMMFit(Fit):
         shape, table = self._raw["num_states"].shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out data with log_density()")
-            seen = ~np.isnan(table.values).all(1)
+            seen = table.filled
             values = self._draws.log_conditionals(table.values, self._starts)[:, seen].reshape(*shape, -1)
             return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
         if name == "prior":

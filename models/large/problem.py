@@ -51,7 +51,7 @@ class ScalableProblem(MixtureProblem):
     def prepare(self, engine: Engine) -> Any:
         if not self._hands_over(engine):
             return super().prepare(engine)
-        return LargeProblem(self.model, self.table, self.automatic).prepare(engine)
+        return LargeProblem(self.model, self.table, self.automatic, given=self.given).prepare(engine)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class LargeProblem(MixtureProblem):
 
     def result(self, draws: Draws, run: Run) -> ClusteredFit:
         places, first = draws.pop("anchor_places"), int(draws.pop("first_anchor"))
-        table, values, everyone = self.table, draws.pop("anchor_values"), draws["assignment"]
+        (table, places), values, everyone = self._as_given(places), draws.pop("anchor_values"), draws["assignment"]
         if self.stream:
             order = np.argsort(places)
             table, places = replace(table, values=values[order], rows=pd.Index(places[order])), np.argsort(order)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npbayes.datasets.batches import Batches, check_same_length
+from npbayes.datasets.leftovers import filled_rows, refuse_totals
 from npbayes.datasets.tables import Table, aligned, read_frame
 from npbayes.models.mixture import reading
 from npbayes.models.mixture.checks import refuse_far_rows
@@ -15,11 +16,12 @@ from npbayes.priors.components.component import Component
 from npbayes.priors.components.units import Floats
 
 _FEW_VALUES = 5
+_NUM_LAST_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Stream:
-    """`sample` is in a random order, and its index has the rows' places among all."""
+    """`sample` is in a random order, and its index has the rows' places among all. `num_rows` omits empty ones."""
 
     batches: Batches
     num_rows: int
@@ -30,7 +32,12 @@ class Stream:
         """The sample also takes in a row with each label, so that a rare one is among the categories."""
         rng, num_rows, flat = np.random.default_rng(0), 0, False
         kept, keys = pd.DataFrame(), np.empty(0)
-        for frame, flat in _frames(batches):  # noqa: B007
+        last, sums = pd.DataFrame(), pd.Series(dtype=float)
+        for batch, flat in _frames(batches):  # noqa: B007
+            if not len(frame := batch[filled_rows(batch)]):
+                continue
+            last = pd.concat([last, frame.tail(_NUM_LAST_ROWS)]).tail(_NUM_LAST_ROWS) if num_rows else frame
+            sums = sums.add(frame.sum(numeric_only=True), fill_value=0)
             own = rng.random(len(frame))
             own[_first_with_each_label(frame, kept)] *= 1e-9
             entering = own < (keys[-1] if len(keys) == sample_size else 1)
@@ -39,20 +46,23 @@ class Stream:
             kept, keys, num_rows = kept.iloc[order], keys[order], num_rows + len(frame)
         if not num_rows:
             raise ValueError("data has no batch with any rows")
+        refuse_totals(last, "data", (sums - last.sum(numeric_only=True)).dropna().to_dict())
         kept = kept.iloc[rng.permutation(len(kept))]
         return cls(batches, num_rows, kept.iloc[:, 0] if flat else kept)
 
     def tables(self, component: Component) -> Iterator[Table]:
         num_rows = 0
         for frame, _ in _frames(self.batches):
-            num_rows += len(frame)
-            yield reading.read_known(frame, component)
+            table = reading.read_known(frame, component)
+            num_rows += int(table.filled.sum())
+            yield table
         check_same_length(num_rows, self.num_rows, "rows")
 
     def values(self, component: Component) -> Iterator[Floats]:
         for table in self.tables(component):
             refuse_far_rows(table, component._units())
-            yield table.values
+            if len(values := table.only(table.filled).values):
+                yield values
 
 
 def _frames(batches: Batches) -> Iterator[tuple[pd.DataFrame, bool]]:

@@ -12,7 +12,7 @@ from jax.core import Tracer
 from numpy.typing import NDArray
 
 from npbayes.datasets.batches import batches_of
-from npbayes.datasets.tables import Table, read_table
+from npbayes.datasets.tables import Table, read_observations, table_of
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.protocol import Problem
 from npbayes.inference.zoo import ZooModel
@@ -77,10 +77,10 @@ class Mixture(ZooModel):
 
     def _read(self, data: Any, *, counters: bool = False) -> tuple[Self, Table]:
         if callable(self.component):
-            component, table = self.component, read_table(data, gaps=True)
+            component, table = self.component, table_of(*read_observations(data), "data", gaps=True)
         else:
             component, table = reading.read(data, self.component, counters=counters)
-        level = self._first_level(len(table.rows)) if self.truncation == "auto" else self.truncation
+        level = self._first_level(int(table.filled.sum())) if self.truncation == "auto" else self.truncation
         return self._with(component=component, truncation=level), table
 
     def _ready(self, data: Any) -> tuple[Self, Any]:
@@ -108,4 +108,4 @@ class Mixture(ZooModel):
         model, table = self._read(data)
         if callable(self.component):
             return coded.CodedProblem.around(model, table)
-        return ScalableProblem(model, table, automatic=self.truncation == "auto")
+        return ScalableProblem.of(model, table, self.truncation == "auto")

@@ -55,7 +55,8 @@ class ClusteredFit(Fit):
             ``"vi"`` is the variation of information, and gives the clusters that all other methods refer to.
             ``"binder"`` counts the pairs of rows put wrongly together or apart, and tends to leave doubtful rows alone.
         """
-        labels = self._clustering.labels if loss == "vi" else self._clustering.relabelled(self._values, loss)
+        found = self._clustering
+        labels = found.labels if loss == "vi" else found.relabelled(self._values, self._filled, loss)
         return pd.Series(labels, self._table.rows, name="cluster", copy=True)
 
     def uncertainty(self) -> pd.Series:
@@ -96,8 +97,11 @@ class ClusteredFit(Fit):
         return pd.DataFrame(similarity(self._assignments_of(places.to_numpy())), places.index, places.index)
 
     def clusters(self) -> pd.DataFrame:
-        """Return a row for each cluster in `labels`: its size, and its posterior mean weight and parameters."""
-        sizes = np.bincount(self._clustering.labels, minlength=self._clustering.num_clusters)
+        """Return a row for each cluster in `labels`: its size, and its posterior mean weight and parameters.
+
+        The size leaves out empty rows.
+        """
+        sizes = np.bincount(self._clustering.labels[self._filled], minlength=self._clustering.num_clusters)
         table = {"size": sizes, "weight": self._posterior["weight"].values.mean((0, 1))}
         table |= parameter_means(self._posterior, self._parameter_labels)
         return pd.DataFrame(table).rename_axis("cluster")
@@ -194,7 +198,8 @@ class ClusteredFit(Fit):
         return SeparableData((self._labelled(table.values, table.rows),))
 
     def _whole_table(self) -> Table:
-        return self._table
+        """All the rows that were fitted, and no empty ones."""
+        return self._table.only(self._filled)
 
     def _sample(self, n: int, seed: int, group: int | None) -> Any:
         check_count("n", n, 0)
@@ -231,7 +236,11 @@ class ClusteredFit(Fit):
     @property
     def _num_rows(self) -> int:
         """Those that were fitted, which may be more than the table holds."""
-        return int(self._raw.attrs.get("num_rows", len(self._table.rows)))
+        return int(self._raw.attrs.get("num_rows", self._filled.sum()))
+
+    @cached_property
+    def _filled(self) -> np.ndarray:
+        return self._table.filled
 
     @property
     def _row_groups(self) -> Any:
@@ -259,7 +268,8 @@ class ClusteredFit(Fit):
     def _clustering(self) -> Clustering:
         known = self._predictive, self._pooled("assignment"), self._raw["tracked_row"].values
         if "label" not in self._raw:  # a saved fit keeps the partition that its posterior is matched to
-            self._groups["raw"] = self._raw.assign(label=("row", Clustering.find(*known, self._values).labels))
+            found = Clustering.find(*known, self._values, self._filled)
+            self._groups["raw"] = self._raw.assign(label=("row", found.labels))
         return Clustering(*known, self._raw["label"].values, by_rows=self._row_groups is not None)
 
     def _assignments_of(self, places: np.ndarray, which: Any = slice(None)) -> np.ndarray:
@@ -311,7 +321,7 @@ class ClusteredFit(Fit):
         shape, table = self._raw["rest"].shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
-            seen = ~np.isnan(table.values).all(1)  # a row with no cells has no likelihood to leave out
+            seen = self._filled  # a row with no cells has no likelihood to leave out
             values = np.concatenate(list(self._predictive.log_densities(self._values[seen])), 1).reshape(*shape, -1)
             return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
         if name == "prior":

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from npbayes.inference.intervals import blocks, spread_evenly
 from npbayes.models.mixture.matching import Pools, matched_shares
 from npbayes.models.mixture.parts import gaussian_parts
-from npbayes.models.mixture.point_partition import Labels, by_size, overlaps, point_partition, spread_out
+from npbayes.models.mixture.point_partition import Labels, by_size, by_size_among, overlaps, point_partition, spread_out
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import atoms_of
 from npbayes.priors.components.units import Floats
@@ -37,19 +37,22 @@ class Clustering:
 
     @classmethod
     def find(
-        cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, loss: str = "vi"
+        cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, filled: Any, loss: str = "vi"
     ) -> "Clustering":
-        """Partition the tracked rows, and give each of the others its most probable cluster."""
+        """Partition the tracked rows, and give each of the others its most probable cluster. Only `filled` ones count."""
         labels: Labels = np.zeros(len(values), np.int64)
+        counted = filled.copy()
+        counted[tracked] = True
+        is_sample = len(tracked) < counted.sum()
         labels[tracked] = point_partition(assignments, loss)
         if loss == "vi":
-            in_need = np.isnan(values[tracked]).any(1) | (len(tracked) < len(values))
+            in_need = np.isnan(values[tracked]).any(1) | is_sample
             labels[tracked] = housed(assignments, labels[tracked], in_need)
         if len(tracked) < len(values):
-            likeliest = cls(predictive, assignments, tracked, labels).likeliest(values)
-            likeliest[tracked] = labels[tracked]
-            labels = likeliest
-        return cls(predictive, assignments, tracked, by_size(labels))
+            others, known = slice(None) if is_sample else ~counted, labels[tracked]
+            labels[others] = cls(predictive, assignments, tracked, labels).likeliest(values[others])
+            labels[tracked] = known
+        return cls(predictive, assignments, tracked, by_size_among(labels, counted))
 
     @property
     def num_clusters(self) -> int:
@@ -71,9 +74,9 @@ class Clustering:
     def probabilities(self, values: Floats, which: Any = slice(None)) -> Floats:
         return self.predictive.thinned(which).probabilities(values, self.atom_shares[which])
 
-    def relabelled(self, values: Floats, loss: str) -> Labels:
+    def relabelled(self, values: Floats, filled: Any, loss: str) -> Labels:
         """Return the point partition under another loss."""
-        return self.find(self.predictive, self.assignments, self.tracked, values, loss).labels
+        return self.find(self.predictive, self.assignments, self.tracked, values, filled, loss).labels
 
     def weights(self, name: str = "weight") -> Floats:
         """Return each draw's weight of each cluster: that of the atoms matched to it."""

@@ -140,7 +140,7 @@ def _outline(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
 
 def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     posterior, found = fit._pooled("num_clusters"), fit._clustering.labels.max() + 1
-    sizes = len(fit._table.rows) if fit._row_groups is None else np.bincount(fit._row_groups)
+    sizes = int(fit._filled.sum()) if fit._row_groups is None else np.bincount(fit._row_groups[fit._filled])
     most = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
     prior = prior_counts(fit.model, sizes, most, infinite=fit._truncation_mode == "infinite")
     counts = np.arange(1, most + 1)

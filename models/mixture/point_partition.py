@@ -52,6 +52,13 @@ def by_size(labels: Labels) -> Labels:
     return np.argsort(np.lexsort((first, -sizes)))[compact]
 
 
+def by_size_among(labels: Labels, counted: NDArray[np.bool_]) -> Labels:
+    """Renumber clusters by the `counted` rows alone, which must have them all."""
+    numbers = np.zeros(labels.max() + 1, np.intp)
+    numbers[labels[counted]] = by_size(labels[counted])
+    return numbers[labels]
+
+
 def overlaps(assignments: Labels, labels: Labels, num_atoms: int) -> NDArray[np.float32]:
     """Count the rows that each draw's atoms share with each cluster of `labels`: shape (draws, atoms, clusters)."""
     num_clusters = int(labels.max()) + 1

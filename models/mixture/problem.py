@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.datasets.tables import Table
+from npbayes.datasets.tables import GivenRows, Table
 from npbayes.inference.groups import Groups
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
@@ -45,13 +45,22 @@ _BYTES_FOR_A_ROW_AND_SLOT = 32  # four float32 arrays in each of two chains
 
 @dataclass(frozen=True)
 class MixtureProblem(Problem):
-    """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`."""
+    """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`.
+
+    An empty row says nothing, so `table` has none. `given` puts them back in the result, as untracked rows.
+    """
 
     model: Any
     table: Table
     automatic: bool
     engine: str = "gibbs"
+    given: GivenRows | None = None
     _advice_on_memory = "fit a sample of the rows, or give a smaller truncation"
+
+    @classmethod
+    def of(cls, model: Any, table: Table, automatic: bool, **fields: Any) -> Self:
+        given = GivenRows(table.rows, table.filled)
+        return cls(model, table.only(given.kept), automatic, given=given, **fields)
 
     def choose_method(self) -> tuple[str, str]:
         if len(self.table.values) > MOST_ROWS_FOR_GIBBS:
@@ -127,8 +136,13 @@ class MixtureProblem(Problem):
         return self.model._with(truncation=min(max(needed), levels.CAPS["gibbs"]))
 
     def _groups(self, draws: Draws, run: Run) -> Groups:
-        groups = engine_groups(draws, self.table, self._order, self._mode, self._log_jacobian)
-        return without_large_atoms(groups, self._units, self.table.values, run.seed)
+        table, order = self._as_given(self._order)
+        groups = engine_groups(draws, table, order, self._mode, self._log_jacobian)
+        return without_large_atoms(groups, self._units, table.values, run.seed)
+
+    def _as_given(self, places: NDArray[Any]) -> tuple[Table, NDArray[Any]]:
+        """Return the table with its empty rows, and these `places` of its other rows among all."""
+        return (self.given.restored(self.table), self.given.places(places)) if self.given else (self.table, places)
 
     @property
     def _mode(self) -> str:

@@ -9,8 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from npbayes.datasets.labels import codes_of, labels_if_any, labels_of
-from npbayes.datasets.tables import Table, aligned, numbers_of, read_frame, refuse_counters
+from npbayes.datasets.labels import codes_of, labels_if_any, labels_of, refuse_case_variants
+from npbayes.datasets.leftovers import filled_rows
+from npbayes.datasets.tables import (
+    GivenRows,
+    Table,
+    aligned,
+    numbers_of,
+    read_frame,
+    read_observations,
+    refuse_counters,
+)
 from npbayes.inference.serialization import has_own_code, registered
 from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.component import Component
@@ -52,7 +61,10 @@ class NewRows(Table):
 
 def read(data: Any, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
     """Return the resolved component and the table. `counters` allows columns that number the rows."""
-    frame, flat = read_frame(data, "data")
+    frame, flat = read_observations(data)
+    filled = filled_rows(frame)
+    given = GivenRows(frame.index, filled if filled.any() else ~filled)
+    frame = frame if given.kept.all() else frame[given.kept]  # empty rows have no say in the defaults
     labels: dict[Hashable, pd.Categorical] = {}
     if component is None or isinstance(component, Columns):
         left_out = frame.columns.tolist() if component is None else component._left_out(frame.columns)
@@ -64,13 +76,16 @@ def read(data: Any, component: Component | None, *, counters: bool = False) -> t
         else:
             component = Columns({**(component.families if component else {}), **defaults})
     clean = _cleaned(frame, component, "data", labels)
+    for name, declared in component._categories(frame.columns).items():
+        if declared is None and name not in labels:
+            refuse_case_variants(frame[name], clean[name].array, f"column {name!r} of data")
     component = component.resolve(clean)
     values, unseen = _coded(clean, component)
     if unseen:
         raise ValueError(f"{unseen[0]}, which is not among the categories given to Categorical")
     if np.isnan(values).all():
         raise ValueError("data has no observed cells")
-    return component, Table(values, frame.index, frame.columns, flat)
+    return component, given.restored(Table(values, frame.index, frame.columns, flat))
 
 
 def read_new(data: Any, component: Component, columns: pd.Index, argument: str) -> NewRows:

@@ -78,11 +78,14 @@ def _standards(prior: Whitening, columns: NDArray[Any]) -> tuple[Floats, Floats]
 
 def _draw_gaps(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -> Floats:
     """Draw the missing cells, row by row, given each draw's atoms and partition."""
-    draws = {f"{ATOM_PREFIX}{name}": pooled(array.values) for name, array in part.atoms(atoms_of({str(name): raw[name] for name in raw})).items()}
+    atoms = part.atoms(atoms_of({str(name): raw[name].values for name in raw}))
+    draws = {f"{ATOM_PREFIX}{name}": pooled(array) for name, array in atoms.items()}
     weights, rows = pooled(raw["weight"].values), np.isnan(values).any(1)
     predictive = Predictive(part.units, draws | {"weight": weights, "rest": np.zeros(len(weights))})
     missing, cells, start = np.isnan(values[rows]), [], 0
-    for block in predictive.filled(np.random.default_rng(seed), values[rows], pooled(raw["assignment"].values)[:, rows]):
+    for block in predictive.filled(
+        np.random.default_rng(seed), values[rows], pooled(raw["assignment"].values)[:, rows]
+    ):
         own = missing[start : (start := start + block.shape[1])]
         centres, scales = _standards(part.units, np.nonzero(own)[1])
         cells.append(((block[:, own] - centres) / scales).astype(np.float32))

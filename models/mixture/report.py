@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.datasets.tables import Table
 from npbayes.inference.display import some
 from npbayes.inference.intervals import spread_evenly
 from npbayes.models.mixture.reading import account
@@ -22,14 +23,21 @@ def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
     title = f"{type(fit.model).__name__} fitted to {some(fit._num_rows, 'row')} × {some(len(table.columns), 'column')}"
     if fit._row_groups is not None:
         title += f" in {some(fit._row_groups.max() + 1, 'group')}"
-    if (missing := int(np.isnan(table.values).sum())) and len(table.rows) == fit._num_rows:
-        title += f", with {some(missing, 'cell')} missing"
+    if fit._filled.sum() == fit._num_rows:
+        title += missing_values(table, fit._filled)
     lines = {"Columns": account(fit.model.component, table.columns), "Clusters": _clusters(fit, len(clusters))}
     if fit._has_random_count:
         chances = pd.Series(fit._pooled("num_components")).value_counts(normalize=True)[:4]
         lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."
     lines |= hyperparameter_lines(fit.model, fit._raw)
     return title, lines, narrowed(clusters, len(table.columns))
+
+
+def missing_values(table: Table, fitted: np.ndarray) -> str:
+    """Return the end of a title: the missing cells of the `fitted` rows, and how many empty rows were set aside."""
+    missing, empty = int(np.isnan(table.only(fitted).values).sum()), int(np.sum(~fitted))
+    text = f", with {some(missing, 'cell')} missing" if missing else ""
+    return text + (f", not counting {some(empty, 'empty row')}" if empty else "")
 
 
 def narrowed(parameters: pd.DataFrame, num_columns: int) -> pd.DataFrame:

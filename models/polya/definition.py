@@ -68,7 +68,7 @@ class PolyaTree(ZooModel):
         precision = self._hyperparameters.sample()["precision"]
         if data is not None:
             model = self.resolve(data)
-            evidence = model._evidence(model._unrounded(reading.read_values(data, "data")))
+            evidence = model._evidence(model._unrounded(reading.read_sample(data, "data")))
             numpyro.factor("x", evidence.log_probability(precision))
             return
         if num_rows is None or self.base is None or self.depth == "auto":
@@ -96,7 +96,7 @@ class PolyaTree(ZooModel):
 
     def resolve(self, data: Any) -> Self:
         """Return a copy with the base, the depth and the resolution set from the data."""
-        values = reading.read_values(data, "data")
+        values = reading.read_sample(data, "data")
         self._check_range(values, "data")
         depth = int(np.clip(np.ceil(np.log2(len(values) / 2)), *_AUTOMATIC_DEPTHS))
         model = replace(
@@ -115,7 +115,7 @@ class PolyaTree(ZooModel):
         It needs no fit. A base that is left out is fitted to these same data, and then taken as known.
         """
         model = self.resolve(data)
-        return model._log_marginal(model._unrounded(reading.read_values(data, "data")))
+        return model._log_marginal(model._unrounded(reading.read_sample(data, "data")))
 
     def log_bayes_factor(self, first: Any, second: Any, *, precision: Hyperparameter | None = None) -> float:
         """Return the log Bayes factor for two samples coming from one distribution, against each from its own.
@@ -127,7 +127,7 @@ class PolyaTree(ZooModel):
         both shrink to the pooled base, and no amount of data would favour one distribution. A prior here does learn it.
         """
         precision = self._hyperparameters.fixed.get("precision", 1.0) if precision is None else precision
-        samples = {"first": reading.read_values(first, "first"), "second": reading.read_values(second, "second")}
+        samples = {"first": reading.read_sample(first, "first"), "second": reading.read_sample(second, "second")}
         for argument, values in samples.items():
             self._check_range(values, argument)
         # In a fixed order, so that the spreading of ties does not depend on how the samples were given.
@@ -183,5 +183,5 @@ class PolyaTree(ZooModel):
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> PolyaProblem:
         self._refuse_surplus("one column of numbers", extra, unknown)
-        model, values = self.resolve(data), reading.read_values(data, "data")
+        model, values = self.resolve(data), reading.read_sample(data, "data")
         return PolyaProblem(model, values, model._unrounded(values))

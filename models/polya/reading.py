@@ -8,12 +8,18 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from npbayes.datasets.tables import read_table
+from npbayes.datasets.leftovers import without_empty_rows
+from npbayes.datasets.tables import read_observations, read_table
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import ends_of, quantile_of, under_base
 
 _under_base, _quantile_of = jit(under_base), jit(quantile_of)
+
+
+def read_sample(data: Any, argument: str) -> pd.Series:
+    """Read values to fit. A missing one is an empty row, and says nothing."""
+    return read_values(without_empty_rows(read_observations(data, argument)[0]), argument)
 
 
 def read_values(data: Any, argument: str) -> pd.Series:

@@ -63,7 +63,7 @@ class DPRegression(StickBreakingMixture):
 
     def _bind(self, x: Any = None, y: Any = None, *extra: Any, **unknown: Any) -> Problem:  # type: ignore[override]
         self._refuse_surplus("x and y", extra, unknown)
-        return _RegressionProblem(*self._read(joined(x, y)), automatic=self.truncation == "auto")
+        return _RegressionProblem.of(*self._read(joined(x, y)), self.truncation == "auto")
 
 
 class _RegressionProblem(MixtureProblem):

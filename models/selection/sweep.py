@@ -61,7 +61,7 @@ class Sweep:
 
 
 def sweep(fit: "MixtureFit", num_components: Any, folds: int | None, num_particles: int, seed: int) -> Sweep:
-    problem, sizes = fit._problem(), _read_sizes(num_components, len(fit._table.rows))
+    problem, sizes = fit._problem(), _read_sizes(num_components, fit._num_rows)
     name = type(fit.model).__name__
     check_count("folds", folds, 2, optional=True)
     evidence.check(problem, num_particles, seed)

@@ -41,7 +41,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _labelled(self, values: Floats, X: Any) -> pd.DataFrame:
         rows = X.index if isinstance(X, pd.DataFrame) else None
-        return pd.DataFrame(values, rows, getattr(self, "feature_names_in_", None))
+        return pd.DataFrame(values, rows, getattr(self, "feature_names_in_", None), copy=False)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:

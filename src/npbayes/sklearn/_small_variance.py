@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from npbayes.datasets.labels import codes_of, labels_of
+from npbayes.datasets.leftovers import refuse_totals
 from npbayes.datasets.tables import by_position
 from npbayes.models.grouped.membership import read_groups
 from npbayes.models.small_variance import bp_means, dp_means, hdp_means
@@ -64,6 +65,7 @@ class _Penalised(Estimator):
     def _begin(self, X: Any) -> Floats:
         self._check_parameters()
         values: Floats = self._read(X, reset=True)
+        refuse_totals(self._labelled(values, X), "X")
         self.penalty_ = float(self.penalty or self._penalty_for(values, self.rough_count))
         return values
 

@@ -121,7 +121,8 @@ def test_the_point_partition_has_the_least_expected_loss_and_its_ball_holds_the_
 def test_a_row_in_doubt_for_its_gaps_is_no_cluster_of_its_own():
     draws = np.column_stack([np.tile(np.repeat([0, 1, 2], 10), (10, 1)), [0, 0, 0, 1, 1, 1, 1, 2, 2, 2], [3] * 10])
     for gap, last_two in [(0.0, [3, 4]), (np.nan, [0, 3])]:
-        labels = Clustering.find(None, draws, np.arange(32), np.append(np.zeros(30), [gap, gap])[:, None]).labels
+        values = np.append(np.zeros(30), [gap, gap])[:, None]
+        labels = Clustering.find(None, draws, np.arange(32), values, np.ones(32, bool)).labels
         assert labels[-2:].tolist() == last_two
 
 

@@ -22,10 +22,8 @@ def with_numpy_dtypes(table: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Seri
         return _from_arrow(table) if isinstance(table.dtype, pd.ArrowDtype) else table
     if not any(isinstance(dtype, pd.ArrowDtype) for dtype in table.dtypes):
         return table
-    columns = {
-        place: with_numpy_dtypes(column.reset_index(drop=True)) for place, (_, column) in enumerate(table.items())
-    }
-    return pd.DataFrame(columns).set_axis(table.index).set_axis(table.columns, axis=1)
+    columns = (with_numpy_dtypes(column) for _, column in table.reset_index(drop=True).items())
+    return pd.concat(columns, axis=1).set_axis(table.index).set_axis(table.columns, axis=1)
 
 
 def numpy_index(index: pd.Index) -> pd.Index:

@@ -12,9 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 _NUMBER = r"[-+−]?[\d.,' ]*\d[\d.,' ]*"
-_CURRENCY = (
-    r"[A-Z]{0,3}[$¢£¤¥֏฿₠-₿＄￡￥]|(?:USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|BRL|MXN|[SND][EOK]K|PLN|Rs|Rp|kr)\.?"
-)
+_CURRENCY = r"[A-Z]{0,3}[$¢£¤¥฿₠-₿＄￥]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK|NOK|DKK|Rs|Rp|kr)\.?"
 _QUANTITY = re.compile(
     rf"[-+−(]?(?P<currency>{_CURRENCY})?\s*(?P<number>[-+−]?[.,]?\d(?:[\d.,'\s]*\d)?)\s*"
     r"(?P<unit>(?!st$|nd$|rd$|th$|[-+–.,:)])\D{1,16}?[23]?)?\)?"

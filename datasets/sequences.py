@@ -119,9 +119,7 @@ def _read_steps(data: Any, place: str) -> tuple[pd.DataFrame, bool]:
         frame = frame[kept]
     index = numpy_index(frame.index)
     if isinstance(index, _TIMES) and index.hasnans:
-        raise ValueError(
-            f"the row at position {index.isna().argmax()} of {place} has no time; drop it if it is a total"
-        )
+        raise ValueError(f"the row at position {index.isna().argmax()} of {place} has no time; drop it or give one")
     if isinstance(index, _TIMES) and not index.is_monotonic_increasing:
         raise ValueError(f"the times of {place} are not in order; use .sort_index(), or sequences= if it holds several")
     return frame, flat

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.datasets.labels import codes_of, labels_of
-from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.datasets.tables import by_position, read_frame
+from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.inference.intervals import labelled, summarised
 from npbayes.inference.result import SeparableData
 from npbayes.inference.serialization import registered

@@ -39,7 +39,7 @@ class Clustering:
     def find(
         cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, filled: Any, loss: str = "vi"
     ) -> "Clustering":
-        """Partition the tracked rows, and give each of the others its most probable cluster. Only `filled` ones count."""
+        """Partition the tracked rows, and give the others their most probable clusters. Sizes count `filled` rows."""
         labels: Labels = np.zeros(len(values), np.int64)
         counted = filled.copy()
         counted[tracked] = True

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.inference.indexes import coordinate
 from npbayes.inference.groups import Groups
+from npbayes.inference.indexes import coordinate
 from npbayes.models.mixture.clustering import Clustering
 from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
 from npbayes.priors.components.units import Floats, Units

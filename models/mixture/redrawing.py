@@ -83,9 +83,8 @@ def _draw_gaps(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -
     weights, rows = pooled(raw["weight"].values), np.isnan(values).any(1)
     predictive = Predictive(part.units, draws | {"weight": weights, "rest": np.zeros(len(weights))})
     missing, cells, start = np.isnan(values[rows]), [], 0
-    for block in predictive.filled(
-        np.random.default_rng(seed), values[rows], pooled(raw["assignment"].values)[:, rows]
-    ):
+    assignments = pooled(raw["assignment"].values)[:, rows]
+    for block in predictive.filled(np.random.default_rng(seed), values[rows], assignments):
         own = missing[start : (start := start + block.shape[1])]
         centres, scales = _standards(part.units, np.nonzero(own)[1])
         cells.append(((block[:, own] - centres) / scales).astype(np.float32))

@@ -116,5 +116,5 @@ def _likeness(value: float, total: float, terms: NDArray[np.float64]) -> _Likene
     evidence = is_far * min(int(np.count_nonzero(terms)) // _MIN_TERMS, _CONVINCING)
     # Terms of both signs add up to little, so there only the digits tell.
     if abs(value - total) <= 1e-7 * abs(total) and len(np.unique(terms)) >= _MIN_DISTINCT_TERMS:
-        evidence += 1 + int(abs(value) > largest or float(f"{value:.4g}") != value)
+        evidence += 1 + int(terms.min() * terms.max() >= 0 or float(f"{value:.4g}") != value)
     return _Likeness(True, is_mean, is_far, evidence)

@@ -1,5 +1,6 @@
 """Mixtures whose component is a user's NumPyro function. They go through the generic engines."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,14 +66,16 @@ class Atoms:
 @dataclass(frozen=True)
 class CodedProblem(GenericProblem):
     rows: Any = None
+    empty_rows: Any = None
 
     @classmethod
     def around(cls, model: Any, table: Table, *further: Any) -> "CodedProblem":
-        return cls(GenericProblem.of(model, (table.values, *further), {}).target, rows=table.rows)
+        target = GenericProblem.of(model, (table.values, *further), {}).target
+        return cls(target, rows=table.rows, empty_rows=np.flatnonzero(~table.filled).tolist())
 
     def result(self, draws: Draws, run: Run) -> "CodedMixtureFit":
         groups = make_groups(self.target, draws)
-        groups["observed_data"].attrs["rows"] = encode_index(self.rows)
+        groups["observed_data"].attrs |= {"rows": encode_index(self.rows), "empty_rows": json.dumps(self.empty_rows)}
         return CodedMixtureFit(self.target.function, groups, run, self.target.given)
 
 
@@ -82,7 +85,11 @@ class CodedMixtureFit(GenericFit):
 
     def labels(self) -> pd.Series:
         """Return each row's cluster, numbered from the largest: the partition of least variation of information."""
-        return pd.Series(point_partition(self._assignments), self._rows, name="cluster")
+        labels = np.zeros(len(self._rows), np.intp)  # an empty row has no say, and joins the largest
+        empty = json.loads(self._groups["observed_data"].attrs.get("empty_rows", "[]"))
+        filled = np.delete(np.arange(len(labels)), empty)
+        labels[filled] = point_partition(self._assignments[:, filled])
+        return pd.Series(labels, self._rows, name="cluster")
 
     def assignments(self) -> xr.DataArray:
         """Return every draw's components, with dimensions (chain, draw, row)."""

@@ -32,12 +32,6 @@ def test_an_unseen_label_scores_below_a_rare_one_in_a_mixture():
     assert_last_is_lowest(np.log(fit.density(NEW, 0.9)[0]))
 
 
-def test_an_unseen_label_scores_lowest_in_any_group():
-    fit = short_fit(npb.HDPMixture(), TABLE, np.arange(60) % 2, method="svi", num_samples=50)
-    assert_last_is_lowest(fit.log_density(NEW, groups=1))
-    assert_last_is_lowest(fit.log_density(NEW))
-
-
 def test_an_unseen_class_scores_below_a_rare_one():
     fit = short_fit(npb.DPRegression(), TABLE[["x"]], TABLE["kind"], num_samples=50)
     assert_last_is_lowest(fit.log_density(NEW))

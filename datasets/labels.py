@@ -100,7 +100,7 @@ def _are_quantities(labels: list[str]) -> NDArray[np.bool_]:
     numbers, units = {part["number"] for part in parts}, {(part["unit"] or "").casefold() for part in parts}
     are_labels = len(numbers) <= len(units) or {"a", "b"} <= units
     are_bands = not are_labels and 4 * sum(bool(_RANGE.search(label)) for label in labels) >= len(labels)
-    return found & (not (are_labels or are_bands))
+    return np.zeros_like(found) if are_labels or are_bands else found
 
 
 def _folded(label: Any) -> str:

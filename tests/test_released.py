@@ -18,7 +18,12 @@ import npbayes as npb
 from npbayes.inference import serialization
 
 FOLDER = Path(__file__).with_name("released") / "format-1"
-CORRECTED = {}  # a fit's name: its methods
+CORRECTED = {  # a fit's name: its methods
+    "mixture": ("summary", "clusters", "covariances"),
+    "grouped": ("summary", "clusters"),
+    "regression": ("summary", "clusters"),
+    "hmm": ("summary", "emissions"),
+}
 
 
 def record_of(name):

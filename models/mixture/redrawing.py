@@ -43,7 +43,8 @@ def without_large_atoms(groups: Groups, units: Units, values: Floats, seed: int)
 
 def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> dict[str, NDArray[Any]]:
     """Return the atoms that `raw` lacks, with the draws of all chains on the first axis."""
-    found, weights, assignments = {}, raw["weight"].values, raw["assignment"].values
+    found: dict[str, NDArray[Any]] = {}
+    weights, assignments = raw["weight"].values, raw["assignment"].values
     for part in gaussian_parts(units):
         mean, root, gaps = _names(part)
         if root in raw:

@@ -16,6 +16,7 @@ from npbayes.datasets.corpus_files import CorpusFile, read_vocabulary
 from npbayes.datasets.documents import Block, is_matrix, read_blocks
 from npbayes.datasets.text import Tokenizer
 from npbayes.datasets.frames import from_other_library
+from npbayes.datasets.leftovers import refuse_totals
 
 MOST_CELLS_HELD = 5_000_000
 """Past this many nonzero counts, a file or a lazy iterable is not kept in memory."""
@@ -62,6 +63,8 @@ def read_corpus(source: Any, vocabulary: Any = None, *, from_text: bool = False)
     words = None if vocabulary is None else read_vocabulary(vocabulary)
     source = _normalised(source, words)
     labels = source.index if isinstance(source, pd.Series | pd.DataFrame) else None
+    if isinstance(source, pd.DataFrame) and words is None and all(isinstance(t, np.dtype) for t in source.dtypes):
+        refuse_totals(source, "the corpus")
     blocks = partial(read_blocks, source, labels, Tokenizer(frozenset(() if words is None else words), from_text))
     is_lazy = not (is_matrix(source) or isinstance(source, Sequence | Iterator | pd.Series | np.ndarray))
     kept = _kept(blocks(), MOST_CELLS_HELD if is_lazy else np.inf)

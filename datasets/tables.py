@@ -1,5 +1,6 @@
 """Tables as users have them, turned into checked arrays that remember their row and column labels."""
 
+import re
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from npbayes.datasets.leftovers import refuse_totals
 
 LARGEST_VALUE = 1e100
 _LEAST_ROWS_OF_A_COUNTER = 20
+_LEAST_ROWS_TO_TELL_A_HEADER = 5
 
 
 class Labelled(Protocol):
@@ -78,11 +80,13 @@ def read_frame(data: Any, argument: str) -> tuple[pd.DataFrame, bool]:
     flat = isinstance(labelled, pd.Series)
     frame = labelled.to_frame() if flat else labelled
     if 0 in frame.shape:
-        raise ValueError(f"{argument} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns")
+        hint = "; if it came from a file, check sep= and index_col=" * bool(len(frame))
+        raise ValueError(f"{argument} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns{hint}")
     if frame.columns.has_duplicates:
         raise ValueError(f"{argument} has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
     if frame.shape[1] == 1:
         _refuse_unsplit(frame, argument)
+        _refuse_title(frame, argument)
     refuse_saved_index(frame, argument)
     return frame, flat
 
@@ -180,6 +184,18 @@ def _refuse_unsplit(frame: pd.DataFrame, argument: str) -> None:
         raise ValueError(f"{argument} has the one column {name!r}; read the file with sep={min(marks)!r}{decimal}")
 
 
+def _refuse_title(frame: pd.DataFrame, argument: str) -> None:
+    """Under a title of one piece, pandas takes all columns but the last as an index, with the header as a row."""
+    if frame.dtypes.iloc[0].kind != "O" or any(frame.index.names) or len(frame) < _LEAST_ROWS_TO_TELL_A_HEADER:
+        return
+    for level in map(frame.index[:_LEAST_ROWS_TO_TELL_A_HEADER].get_level_values, range(frame.index.nlevels)):
+        if isinstance(level[0], str) and pd.to_numeric(level, errors="coerce").isna().nonzero()[0].tolist() == [0]:
+            raise ValueError(
+                f"{argument} has the one column {frame.columns[0]!r}, and a header for its first row; if the file has "
+                "a title, read it with pandas' skiprows="
+            )
+
+
 def _is_named(labels: pd.Index) -> bool:
     return not labels.equals(pd.RangeIndex(len(labels)))
 
@@ -240,12 +256,12 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
     if not unreadable.any():
         return numbers
     value = column[unreadable].iloc[0]
-    if str(value).strip().replace(",", "").replace(".", "").lstrip("+-").isdigit():
+    if re.fullmatch(r"[-+]?[0-9.,]*[0-9][0-9.,]*", text := str(value).strip()):
         advice = "read the file with pandas' decimal= or thousands= option"
-    elif has_unit(str(value)):
+    elif has_unit(text) or re.fullmatch(r"[(−－]?[\d.,．' ]*\d[-)]?", text):
         advice = (
-            "the column has numbers held as text. Take off the units and convert it with pandas.to_numeric, or, where "
-            "labels are allowed, insist on them by giving it the dtype 'category'"
+            "the column has numbers held as text. Write them plainly, with no units, or, where labels are allowed, "
+            "insist on labels by giving it the dtype 'category'"
         )
     elif numbers.notna().any() and unreadable.argmax() < numbers.notna().argmax():
         advice = "if the file has a title or a second header, read it with pandas' skiprows=, and otherwise na_values="

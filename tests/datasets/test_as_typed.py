@@ -152,11 +152,18 @@ def test_totals_in_any_form_are_named(table, row):
         read(table, None)
 
 
+def test_a_title_that_hides_all_columns_but_the_last_is_named():
+    with pytest.raises(ValueError, match=r"one column 'Survey'.*skiprows="):
+        read(pd.read_csv(io.StringIO("Survey\n" + NAMED.to_csv(index=False))), None)
+
+
 def test_counts_and_point_estimates_name_their_totals():
     with pytest.raises(ValueError, match="row 'Total' of counts"):
         read_counts({"oak": 90, "ash": 4, "elm": 1, "Total": 95})
     with pytest.raises(ValueError, match="row 60 of X"):
         DPMeans().fit(with_row(TABLE, TABLE.sum()))
+    with pytest.raises(ValueError, match="row 60 of the corpus"):
+        npb.HDPLDA()._bind(with_row(TABLE.round(), TABLE.round().sum()))
     assert len(read_counts({"the": 16, "all": 8, "total": 4, "sum": 2, "mean": 1, "average": 1})) == 6
 
 

@@ -16,7 +16,7 @@ from npbayes.priors.components.units import Floats, Units
 MATCHED = {"summaries": "matched"}
 """The attributes of a posterior group whose clusters were matched. Files without them hold averages over rows."""
 
-_MOST_EXACT_NUMBERS = 250_000
+_MAX_EXACT_NUMBERS = 250_000
 _STEPS_IN_A_DEVIATION = 1024
 
 
@@ -49,7 +49,7 @@ def parameter_variables(
 
 def _rounded(draws: Floats) -> Floats:
     """Round a large array of draws to a thousandth of each posterior sd, so that a file can compress it."""
-    if draws.size <= _MOST_EXACT_NUMBERS:
+    if draws.size <= _MAX_EXACT_NUMBERS:
         return draws
     low, high = np.quantile(draws, [0.16, 0.84], 0)
     scale = np.minimum((high - low) / 2, np.abs(draws))  # a small probability keeps its digits

@@ -1,6 +1,7 @@
-"""Large covariance matrices are drawn again and not stored, which must leave the posterior and the answers alone."""
+"""Large parameters are drawn again and not stored, which must leave the posterior and the answers alone."""
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from fitting import assert_means, quiet_fit, short_fit
@@ -8,25 +9,44 @@ from sklearn.datasets import load_breast_cancer
 
 import npbayes as npb
 from npbayes.models.mixture import parameters, redrawing
+from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
 
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(80, 4)) @ RNG.normal(size=(4, 4))
 
 
-def test_the_new_draws_have_the_conjugate_moments():
-    prior = npb.Gaussian("full", np.zeros(4), 0.5, 9.0, 1.0)._units()
-    x, rng = ROWS[:6] + 2, np.random.RandomState(np.random.MT19937(0))
-    draws = [redrawing._draw(rng, prior, x, np.zeros(6, int), 2) for _ in range(3000)]
-    means, roots = map(np.array, zip(*draws, strict=True))
-    for atom, rows in enumerate([x, x[:0]]):
-        centre = rows.sum(0) / (0.5 + len(rows))
-        scale = np.eye(4) + rows.T @ rows - (0.5 + len(rows)) * np.outer(centre, centre)
-        covariances, offsets = prior.covariances({"root": roots[:, atom]}), means[:, atom] - centre
-        assert_means(np.linalg.inv(covariances)[None], (9 + len(rows)) * np.linalg.inv(scale))
-        assert_means(means[None, :, atom], centre)
-        squares = np.einsum("si,sij,sj->s", offsets, np.linalg.inv(covariances), offsets)
-        assert_means(squares[None] * (0.5 + len(rows)), 4)
+@pytest.mark.parametrize("structure", ["full", "tied", "diagonal", "spherical"])
+def test_the_new_gaussians_have_the_conjugate_moments(structure):
+    prior = npb.Gaussian(structure, np.zeros(4), 0.5, 9.0, 1.0)._units()
+    x, labels, rng = ROWS[:9] + 2, np.arange(9) // 6, np.random.RandomState(np.random.MT19937(0))
+    draws = [draw_gaussians(rng, prior, x, labels, 3) for _ in range(1500)]
+    counts, sums = np.array([6, 3, 0]), np.array([x[labels == k].sum(0) for k in range(3)])
+    centres = sums / (0.5 + counts[:, None])
+    scatters = np.array([x[labels == k].T @ x[labels == k] - np.outer(sums[k], centres[k]) for k in range(3)])
+    for k in range(3):
+        means, roots = (np.array([each[k % len(each)] for each in side]) for side in zip(*draws, strict=True))
+        precisions = np.linalg.inv(prior.covariances({"root": roots}))
+        expected = {
+            "full": (9 + counts[k]) * np.diag(np.linalg.inv(np.eye(4) + scatters[k])),
+            "tied": (9 + 9) * np.diag(np.linalg.inv(np.eye(4) + scatters.sum(0))),
+            "diagonal": (9 + counts[k]) / (1 + np.diag(scatters[k])),
+            "spherical": (9 + 4 * counts[k]) / (1 + np.trace(scatters[k])),
+        }
+        assert_means(np.einsum("sii->si", precisions)[None], expected[structure])
+        assert_means(means[None], centres[k])
+        squares = np.einsum("si,sij,sj->s", means - centres[k], precisions, means - centres[k])
+        assert_means(squares[None] * (0.5 + counts[k]), 4)
+
+
+@pytest.mark.parametrize(
+    "posterior", [dist.Gamma(0.3, 2.0), dist.Beta(0.002, 0.004), dist.Dirichlet(np.array([0.3, 2.0, 5.0]))]
+)
+def test_the_new_rates_and_probabilities_have_their_means(posterior):
+    many = type(posterior)(**{name: np.array([getattr(posterior, name)] * 4000) for name in posterior.arg_constraints})
+    draws = draw_parameters(np.random.RandomState(np.random.MT19937(0)), many)
+    assert draws.min() > 0
+    assert_means(draws[None], np.asarray(posterior.mean))
 
 
 def test_rounding_a_large_posterior_moves_no_draw_by_a_thousandth_of_its_sd():
@@ -44,10 +64,10 @@ def test_a_fit_that_redraws_agrees_with_one_that_stores(model, monkeypatch, tmp_
     if isinstance(model, npb.DPMixture):
         table = table.mask(np.arange(320).reshape(80, 4) % 23 == 0).assign(flag=ROWS[:, 0] > 0).reindex(range(82))
     stored = short_fit(model, table, num_warmup=30, num_samples=150)
-    monkeypatch.setattr(redrawing, "_MOST_BYTES_KEPT", -np.inf)
+    monkeypatch.setattr(redrawing, "_MAX_BYTES_KEPT", -np.inf)
     fit = stored.extend(1, progress_bar=False)
-    assert any(name.endswith("_root") for name in stored._raw)
-    assert not any(name.endswith("_root") for name in fit._raw)
+    assert any(name.startswith("atom_") for name in stored._raw)
+    assert not any(name.startswith("atom_") for name in fit._raw)
     found, expected = fit.summary(), stored.summary()
     assert (np.abs(found["mean"] - expected["mean"]) <= 0.35 * expected["sd"]).all()
     np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.3)

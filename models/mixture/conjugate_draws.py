@@ -1,0 +1,72 @@
+"""Clusters' parameters drawn from their conjugate posteriors, in NumPy.
+
+They come from `RandomState`, whose stream is frozen. Saved fits rely on that, so the calls must keep their order.
+"""
+
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+from numpy.typing import NDArray
+
+from npbayes.priors.components.units import Floats
+from npbayes.priors.components.whitening import Whitening
+
+DRAWN_DISTRIBUTIONS = dist.Gamma, dist.Beta, dist.Dirichlet
+
+
+def draw_gaussians(
+    rng: np.random.RandomState, prior: Whitening, x: Floats, labels: NDArray[Any], size: int
+) -> tuple[Floats, Floats]:
+    """Draw means and precisions' roots from their normal-Wishart or normal-gamma posteriors. `x` is whitened."""
+    is_matrix, counts = prior.structure in ("full", "tied"), np.bincount(labels, minlength=size)
+    precisions, centres = prior.mean_precision + counts, np.zeros((size, prior.dimension))
+    scatters = np.zeros((size, *[prior.dimension] * (1 + is_matrix)))
+    for atom in np.flatnonzero(counts):
+        rows = x[labels == atom]
+        centres[atom] = rows.sum(0) / precisions[atom]
+        rows = np.vstack([rows - centres[atom], np.sqrt(prior.mean_precision) * centres[atom]])
+        scatters[atom] = rows.T @ rows if is_matrix else np.square(rows).sum(0)
+    noise = rng.standard_normal(centres.shape) / np.sqrt(precisions)[:, None]
+    if is_matrix:
+        if prior.structure == "tied":
+            counts, scatters = counts.sum(keepdims=True), scatters.sum(0, keepdims=True)
+        roots = _wishart_roots(rng, prior.degrees_of_freedom + counts, scatters)
+        return centres + np.linalg.solve(roots.mT, noise[..., None])[..., 0], roots
+    if prior.structure == "spherical":
+        counts, scatters = counts * prior.dimension, scatters.sum(1, keepdims=True)
+    squares = rng.chisquare(prior.degrees_of_freedom + counts[:, None], scatters.shape)
+    roots = np.maximum(np.sqrt(squares / (1 + scatters)), 1e-15)
+    return centres + noise / roots, roots
+
+
+def draw_parameters(rng: np.random.RandomState, posterior: Any) -> Floats:
+    """Draw from one of `DRAWN_DISTRIBUTIONS`, keeping off the edge of its support."""
+    limits = np.finfo(float)
+    if isinstance(posterior, dist.Gamma):
+        gammas = np.exp(_log_gammas(rng, np.broadcast_to(posterior.concentration, posterior.batch_shape)))
+        return np.asarray(np.maximum(gammas / np.asarray(posterior.rate), limits.tiny))
+    is_beta = isinstance(posterior, dist.Beta)
+    pair = np.broadcast_arrays(posterior.concentration1, posterior.concentration0) if is_beta else ()
+    logs = _log_gammas(rng, np.stack(pair, -1) if is_beta else np.asarray(posterior.concentration))
+    gammas = np.exp(logs - logs.max(-1, keepdims=True))
+    shares = np.maximum(gammas / gammas.sum(-1, keepdims=True), limits.tiny)
+    return np.asarray(np.minimum(shares[..., 0], 1 - limits.eps) if is_beta else shares)
+
+
+def _log_gammas(rng: np.random.RandomState, shapes: Floats) -> Floats:
+    """A gamma of small shape underflows, so scale one of shape + 1 (Marsaglia and Tsang 2000)."""
+    return np.asarray(np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes)
+
+
+def _wishart_roots(rng: np.random.RandomState, degrees_of_freedom: Floats, scatters: Floats) -> Floats:
+    """Bartlett's decomposition, for the inverse scales I + `scatters`."""
+    dimension = scatters.shape[1]
+    identity, below = np.eye(dimension), np.tril_indices(dimension, -1)
+    # A ridge at the level of rounding error keeps a very elongated scatter positive definite.
+    scales = (identity + scatters) * (1 + 8 * np.finfo(float).eps * identity)
+    squares = rng.chisquare(degrees_of_freedom[:, None] - np.arange(dimension))
+    bartlett = np.maximum(np.sqrt(squares), 1e-15)[..., None] * identity
+    bartlett[:, *below] = rng.standard_normal((len(scales), len(below[0])))
+    # Factored in reverse order, a scale's inverse has a lower triangular root.
+    return np.tril(np.linalg.solve(np.linalg.cholesky(scales[:, ::-1, ::-1])[:, ::-1, ::-1].mT, bartlett))

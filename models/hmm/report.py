@@ -13,12 +13,20 @@ from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.checks import check_ties, check_truncation
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.reading import account
-from npbayes.models.mixture.report import hyperparameter_lines, missing_values, narrowed, unusual_count
+from npbayes.models.mixture.report import (
+    hyperparameter_lines,
+    missing_values,
+    narrowed,
+    typical_num_large,
+    unusual_count,
+)
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
 
 _MOST_SEQUENCES_CHECKED = 200
+_REGIME_SHARE = 0.02
+_MIN_REGIME_STEPS = 10
 
 
 def sufficient_level(draws: Mapping[str, Any], level: int = 0, left_out: Any = 1.0) -> int:
@@ -33,7 +41,9 @@ def checks(fit: "HMMFit") -> Iterator[Check]:
     yield check_truncation(mode, level, left_out, visits, lambda *known: sufficient_level(draws, *known), "visits")
     if places := gaussian_places(fit._draws.units):
         yield from check_ties(fit._table, places, fit._raw, "steps", "states")
-    if unusual := unusual_count(draws["num_states"], len(fit._states), "states"):
+    share = max(_REGIME_SHARE, _MIN_REGIME_STEPS / draws["assignment"].shape[1])
+    has_lost_one = typical_num_large(draws["assignment"], share) > len(fit._states)
+    if unusual := unusual_count(draws["num_states"], len(fit._states), "states", is_suspect=has_lost_one):
         yield Check("states", "notice", unusual[0].lower() + unusual[1:])
     all_times = (fit._times(part) for part in map(slice, fit._bounds[:_MOST_SEQUENCES_CHECKED], fit._bounds[1:]))
     if any(is_time(times) and not is_even(times) for times in all_times):

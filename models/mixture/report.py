@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from npbayes.models.mixture.clustered import ClusteredFit
 
 _SIZEABLE_SHARE = 0.1
-_UNUSUAL_SHARE = 0.1
+_USUAL_SHARE = 0.1
 
 
 def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
@@ -57,9 +57,12 @@ def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
     return lines
 
 
-def unusual_count(counts: np.ndarray, num_found: int, method: str) -> str:
-    """Return a sentence if few of the draws' `counts` are that of the point partition, which `method` gives."""
-    if (share := np.mean(counts == num_found)) >= _UNUSUAL_SHARE:
+def unusual_count(counts: np.ndarray, num_found: int, method: str, *, is_suspect: bool = False) -> str:
+    """Return a sentence if few of the draws' `counts` are that of the point partition, which `method` gives.
+
+    Short-lived clusters make most counts somewhat rare, so a minority is too few only if the count `is_suspect`.
+    """
+    if (share := np.mean(counts == num_found)) >= (0.5 if is_suspect else _USUAL_SHARE):
         return ""
     few = "None" if not share else "Under 1%" if share < 0.01 else f"Only {share:.0%}"
     text = f"{few} of the draws hold {num_found}, so that count is unusual"
@@ -68,9 +71,10 @@ def unusual_count(counts: np.ndarray, num_found: int, method: str) -> str:
     return f"{text}: {method}() joins those that are weak or short-lived. {method}(loss='binder') is finer."
 
 
-def _typical_num_large(assignments: np.ndarray) -> int:
+def typical_num_large(assignments: np.ndarray, share: float = _SIZEABLE_SHARE) -> int:
+    """Return how many clusters a typical draw has with this `share` of the rows."""
     draws = assignments[spread_evenly(len(assignments), 100)]
-    counts = [np.sum(np.bincount(draw) >= _SIZEABLE_SHARE * len(draw)) for draw in draws]
+    counts = [np.sum(np.bincount(draw) >= share * len(draw)) for draw in draws]
     return int(np.quantile(counts, 0.5, method="inverted_cdf"))
 
 
@@ -80,7 +84,7 @@ def _clusters(fit: "ClusteredFit", num_found: int) -> str:
     text = f"{num_found} in labels(). The draws hold {draws.mean():.1f} on average (90% interval {low} to {high})."
     if unusual := unusual_count(draws, num_found, "labels"):
         text += f" {unusual}"
-    if (large := _typical_num_large(fit._pooled("assignment"))) > num_found:
+    if (large := typical_num_large(fit._pooled("assignment"))) > num_found:
         text += (
             f" A typical draw has {large} sizeable ones, which overlap so much that labels() joins some. Densities and "
             "scores use them all; see similarity(), or labels(loss='binder')."

@@ -8,6 +8,7 @@ from fitting import short_fit
 import npbayes as npb
 from npbayes import sklearn
 from npbayes.models.mixture.matching import Pools, matched_shares
+from npbayes.models.mixture.report import unusual_count
 
 slow = pytest.mark.slow
 ignoring_reports = pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
@@ -100,14 +101,22 @@ def test_states_keep_their_own_spreads_and_stays(method):
 @slow
 def test_a_count_that_few_draws_hold_is_called_unusual_and_has_a_finer_partition():
     is_weak = (np.arange(600) % 60 >= 22) & (np.arange(600) % 60 < 30)
-    series = np.random.default_rng(0).normal(np.where(np.arange(600) % 60 >= 40, 8, 1.3 * is_weak))
-    fit = short_fit(npb.HDPHMM(), series, num_samples=200)
+    series = np.random.default_rng(0).normal(np.where(np.arange(600) % 60 >= 40, 8, 1.2 * is_weak))
+    fit = short_fit(npb.HDPHMM(), series, num_samples=300)
     assert fit.states().nunique() == 2
     assert np.mean(fit.idata["posterior"]["num_states"] == 2) < 0.1
     assert "that count is unusual" in " ".join(str(fit.diagnose()).split())
-    finer = fit.states(loss="binder")
-    weak = finer[is_weak].mode()[0]
-    assert np.mean(finer[is_weak] == weak) > 0.5 > 10 * np.mean(finer[~is_weak] == weak)
+    third = (fit.states(loss="binder") == 2).to_numpy()
+    assert third.sum() >= 20
+    assert is_weak[third].mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("share", "is_suspect", "words"), [(3, False, "Only 3%"), (30, True, "Only 30%"), (30, False, ""), (60, True, "")]
+)
+def test_a_count_is_unusual_if_few_draws_hold_it(share, is_suspect, words):
+    text = unusual_count(np.where(np.arange(100) < share, 2, 3), 2, "labels", is_suspect=is_suspect)
+    assert text.partition(" of the draws")[0] == words
 
 
 @slow

@@ -138,7 +138,7 @@ def test_every_form_is_read_as_the_clean_table(data):
 
 
 def test_labels_that_look_the_same_are_one_and_those_that_differ_in_case_are_pointed_out():
-    component, table = read({"name": ["Ad\u00e9lie", "Ade\u0301lie ", "AD\u00c9LIE"]}, None)
+    component, table = read({"name": pd.Categorical(["Ad\u00e9lie", "Ade\u0301lie ", "AD\u00c9LIE"])}, None)
     assert table.values.ravel().tolist() == [1, 1, 0]
     assert "differ only in case" in account(component, table.columns)
 

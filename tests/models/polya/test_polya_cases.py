@@ -102,7 +102,7 @@ def test_saving_loo_optional_groups_and_the_picture(tmp_path):
     [
         ({}, {"a": [1, 2], "b": [3, 4]}, "one variable"),
         ({}, pd.Series([2, 2], name="a"), "column 'a' of data has the one value 2"),
-        ({}, [1, np.nan, 2], "missing values"),
+        ({}, [np.nan, np.nan], "has no values"),
         ({}, [1, np.inf], "row 1"),
         ({}, ["1", "1,5"], "decimal"),
         ({"bounds": (0, 1)}, pd.Series([0.5, 1.5], ["p", "q"]), "1.5 in row 'q', outside"),

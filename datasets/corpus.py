@@ -14,9 +14,9 @@ from scipy import sparse
 
 from npbayes.datasets.corpus_files import CorpusFile, read_vocabulary
 from npbayes.datasets.documents import Block, is_matrix, read_blocks
-from npbayes.datasets.text import Tokenizer
 from npbayes.datasets.frames import from_other_library
 from npbayes.datasets.leftovers import refuse_totals
+from npbayes.datasets.text import Tokenizer
 
 MOST_CELLS_HELD = 5_000_000
 """Past this many nonzero counts, a file or a lazy iterable is not kept in memory."""

@@ -16,15 +16,13 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 from scipy.cluster.vq import vq
-from scipy.optimize import Bounds, minimize
 from scipy.special import logsumexp, softmax
 
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.components import Components
+from npbayes.inference.generic.lbfgs import Floats, minimize
 from npbayes.inference.generic.target import Target
-
-Floats = NDArray[np.float64]
 
 _MIN_ROWS = 2.5  # of a component, which could otherwise shrink onto a row
 _ROWS_IN_FIRST_CLUSTERS = 5
@@ -103,7 +101,9 @@ class _Run:
         if self._num_rows < 2 * _ROWS_IN_FIRST_CLUSTERS or not np.isfinite(self._first).all():
             return None
         shares = np.eye(self._size)[:, np.zeros(self._num_rows, int)]
-        vector = self._fitted(self._first, shares)
+        # Far from the data the rows' scores say nothing of the curvature, so the first steps go by the values' sizes.
+        vector = self._maximise(self._first, shares, _WEAK_PRIOR, self._magnitudes(self._first), 10 * _EVALUATIONS)
+        vector = self._fitted(vector, shares)
         candidates = [(self._score(self._table(vector), shares), vector, shares)]
         vector, shares = self._split(vector, shares)
         vector = self._fitted(vector, shares)
@@ -170,7 +170,15 @@ class _Run:
         sites = self._parts.split(vector).values()
         return np.concatenate([np.full(site.size, np.abs(site).max(initial=1.0)) for site in sites])
 
-    def _maximise(self, vector: Floats, shares: Floats, prior_share: float = 1.0) -> Floats:
+    def _maximise(
+        self,
+        vector: Floats,
+        shares: Floats,
+        prior_share: float = 1.0,
+        scales: Floats | None = None,
+        evaluations: int = _EVALUATIONS,
+    ) -> Floats:
+        scales = self._standard_errors(vector, shares) if scales is None else scales
         is_free = ~(self._parts.is_local | self._parts.is_weight)  # a value for each row would explain that row away
         is_free[self._slots[~shares.any(1)]] = False
 
@@ -178,30 +186,23 @@ class _Run:
             (value, _), gradient = self._evaluate(vector, shares, prior_share)
             return value, gradient
 
-        return self._ascend(objective, vector, self._standard_errors(vector, shares), is_free, _EVALUATIONS)
+        return self._ascend(objective, vector, scales, is_free, evaluations)
 
     def _ascend(
         self, objective: Callable[[Floats], Any], start: Floats, scales: Floats, is_free: Any, evaluations: int
     ) -> Floats:
-        """Take truncated Newton steps in units of `scales`, so that the units of the data do not matter."""
+        """Take steps in units of `scales`, so that the units of the data do not matter."""
 
         def moved(steps: Floats) -> Floats:
-            vector = start.copy()
-            vector[is_free] += steps * scales[is_free]
-            return vector
+            return np.clip(start + steps * scales * is_free, self._lowest, self._highest)
 
         def loss(steps: Floats) -> tuple[float, Floats]:
-            value, gradient = objective(moved(steps))
-            gradient = np.asarray(gradient, float)[is_free] * scales[is_free]
-            if np.isfinite(value) and np.isfinite(gradient).all():
-                return -float(value), -gradient
-            return 1e30, np.zeros_like(steps)
+            value, gradient = objective(vector := moved(steps))
+            gradient = np.asarray(gradient, float)
+            is_held = np.where(gradient < 0, vector <= self._lowest, vector >= self._highest)
+            return -float(value), np.where(is_free & ~is_held, -gradient * scales, 0)
 
-        if not is_free.any():
-            return start
-        bounds = Bounds(*(((limit - start) / scales)[is_free] for limit in (self._lowest, self._highest)))
-        options = {"maxfun": evaluations, "accuracy": 1e-6, "ftol": 1e-2, "rescale": 0}
-        return moved(minimize(loss, np.zeros(is_free.sum()), method="TNC", jac=True, bounds=bounds, options=options).x)
+        return moved(minimize(loss, len(start), evaluations))
 
     def _split(self, vector: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """From the fit of one component, deal the rows among copies of it by k-means on their score vectors."""
@@ -216,6 +217,8 @@ class _Run:
             scores.append(self._table(nudged)[: len(parameters)] - base)
         features = np.vstack(scores).T
         features = np.nan_to_num((features - features.mean(0)) / features.std(0), posinf=0, neginf=0)
+        # Kurtosis less squared skewness is 1 for two points, 3 for a normal, and 7 for the score of a scale.
+        features /= np.maximum((features**4).mean(0) - (features**3).mean(0) ** 2, 1)
         count = min(self._size, self._num_rows // _ROWS_IN_FIRST_CLUSTERS)
         labels = _k_means(self._rng, features, count)
         copies[self._slots[count:]] = self._first[self._slots[count:]]
@@ -236,7 +239,7 @@ class _Run:
         is_free = ~(self._parts.is_local | self._parts.is_read)
         vector = self._ascend(density, vector, np.ones(len(vector)), is_free, 5 * _EVALUATIONS)
         value, gradient = density(vector)
-        return vector if np.isfinite(gradient).all() and value > density(self._first)[0] else None
+        return vector if np.isfinite(value + gradient).all() else None
 
 
 def _k_means(rng: np.random.Generator, features: Floats, count: int) -> NDArray[np.int64]:

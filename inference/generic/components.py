@@ -36,7 +36,7 @@ class Components:
         self.size = sum(map(prod, self._shapes.values()))
         places = self.split(np.arange(self.size))
         scored = [site for site in self._sites.values() if site.kind == "observed"]
-        weights = target.layout.weight_sites().union(*(self._sites[name].inputs for name in piece.labels))
+        weights = target.layout.weight_sites().union([piece.name], *(self._sites[name].inputs for name in piece.labels))
         read = {name for site in scored for name in site.inputs} - weights
         self._axes = {
             name: axes[0]

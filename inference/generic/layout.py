@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import constraints
 
 from npbayes.inference.discrete import ModelStructure, Site
 from npbayes.inference.discrete.links import abstract_value
@@ -69,6 +70,7 @@ class Layout:
         self._classes = AxisClasses()
         self._roles: dict[str, Role] = {}
         self._scanned: list[str] = []
+        self._simplexes: list[str] = []
         self.shapes: dict[str, jax.ShapeDtypeStruct] = {}
         self.params: list[str] = []
         self.unsupported: list[str] = []
@@ -159,13 +161,18 @@ class Layout:
         return {name for piece in self.pieces if piece.role in MIXING_ROLES for name in self._deterministic[piece.name]}
 
     def mixtures(self) -> list[Piece]:
-        """Return a piece for each set of clusters, with one for any that a discrete site indexes without our priors."""
+        """Return a piece for each set of clusters, with one for any that has labels or a simplex but not our priors."""
         found = [piece for piece in self.pieces if piece.is_first and piece.role in MIXING_ROLES]
         for name in self._latents():
             values, support = self._axes[name].values, self._sites[name].values
             if support and values and values[0] is not None and not any(name in piece.labels for piece in found):
                 piece = self._piece(name, "shares", self._classes.find(values[0]), len(support), is_first=True)
                 found += [piece] if piece.axes and piece.labels else []
+        for name in self._simplexes:
+            if not any(name in piece.axes for piece in found):
+                found.append(
+                    self._piece(name, "shares", self._kinds(name)[0], self._sites[name].shape[0], is_first=True)
+                )
         return found
 
     def _num_terms(self, site: Site) -> int:
@@ -197,6 +204,8 @@ class Layout:
                 self._scanned.append(name)
             if site["type"] == "sample":
                 self._has_masks |= bool(list(masks_of(site["fn"])))
+                is_simplex = not site["is_observed"] and site["fn"].support is constraints.simplex
+                self._simplexes += [name] if is_simplex and len(self._sites[name].shape) == 1 else []
                 self.processes += [name] if POINTS_KEY in site else []
             if site.get(ROLE_KEY) and name in self.shapes:
                 self._roles[name] = site[ROLE_KEY]

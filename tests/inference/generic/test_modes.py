@@ -18,7 +18,7 @@ Y = 100 + 10 * SIDES[:, None] + np.random.default_rng(0).normal(size=(90, 5))
 
 
 def mixture(y, size=15, unit=1.0, form="sticks"):
-    if form == "dirichlet":
+    if "dirichlet" in form:
         log_weights = jnp.log(sample("weights", dist.Dirichlet(np.full(size, 0.5))))
     else:
         log_weights = priors.stick_breaking("weights", 1.0, size)
@@ -31,7 +31,7 @@ def mixture(y, size=15, unit=1.0, form="sticks"):
         return
     with plate("row", len(y)):
         weights = dist.Categorical(logits=log_weights)
-        if form == "summed":
+        if "summed" in form:
             sample("y", dist.MixtureSameFamily(weights, dist.Normal(loc, sigma).to_event(1)), obs=y)
         else:
             sample("y", dist.Normal(loc[sample("z", weights)], sigma).to_event(1), obs=y)
@@ -50,7 +50,10 @@ def test_every_engine_finds_two_far_clusters(method):
 
 @pytest.mark.parametrize(
     ("form", "unit"),
-    [("sticks", 1e3), *(pytest.param(form, 1e-2, marks=slow) for form in ("dirichlet", "summed", "sequence"))],
+    [
+        ("sticks", 1e3),
+        *(pytest.param(form, 1e-2, marks=slow) for form in ("dirichlet", "summed dirichlet", "sequence")),
+    ],
 )
 def test_starts_are_on_the_clusters_however_the_mixture_is_written(form, unit):
     centres = np.array([100.0, 110.0, 120.0])

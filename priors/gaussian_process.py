@@ -44,7 +44,8 @@ def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) ->
         raise TypeError(f"kernel must be a kernel such as Matern(), not {kernel!r}")
     points = as_points(x, "x")
     centres = None if basis is None else as_points(basis, "basis", points.shape[1])
-    kernel = kernel._resolved(points, list(getattr(x, "columns", range(points.shape[1]))), 1.0)
+    spread = centres if centres is not None and len(points) == 1 else points  # one new row, in a prediction
+    kernel = kernel._resolved(spread, list(getattr(x, "columns", range(points.shape[1]))), 1.0)
     priors = {key: value for key, value in kernel._parameters().items() if isinstance(value, dist.Distribution)}
     kernel = kernel._at({key: numpyro.sample(f"{name}_{key}", prior.to_event()) for key, prior in priors.items()})
     with drawn_at(points if centres is None else centres):

@@ -194,7 +194,7 @@ class _Run:
         """Take steps in units of `scales`, so that the units of the data do not matter."""
 
         def moved(steps: Floats) -> Floats:
-            return np.clip(start + steps * scales * is_free, self._lowest, self._highest)
+            return np.asarray(np.clip(start + steps * scales * is_free, self._lowest, self._highest))
 
         def loss(steps: Floats) -> tuple[float, Floats]:
             value, gradient = objective(vector := moved(steps))

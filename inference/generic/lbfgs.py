@@ -29,7 +29,7 @@ def minimize(loss: Callable[[Floats], tuple[float, Floats]], size: int, max_eval
             step = step / 4
             continue
         if -slope < _MIN_GAIN and len(history) > 1:
-            return point + step
+            return np.asarray(point + step)
         is_convex = np.sum(step * (new_gradient - gradient)) > 0
         history.extend([(step, new_gradient - gradient)] if is_convex else [])
         point, value, gradient = point + step, new_value, new_gradient

@@ -43,6 +43,11 @@ def sites_to_redraw(
             raise _forgets(unplated[0], "runs along the rows but is in no plate")
         if coupled := [name for name in _coupled(old or new) if name not in now]:
             raise _forgets(coupled[0], "ties the rows together, as in a time series")
+        if joint := [site.name for site in (old or new).layout.observed() if site.shape and not site.term_shape]:
+            raise ValueError(
+                f"site {joint[0]!r} draws its rows jointly, so new rows may depend on the old ones, which its "
+                f"distribution cannot take into account. Pass redraw=[{joint[0]!r}] for a new series that starts afresh"
+            )
     return redrawn
 
 
@@ -90,7 +95,6 @@ def _coupled(target: Target) -> Iterator[str]:
             axes[name] = found[0]
     links = Links(target.full.model, sites)
     yield from (name for name, axis in axes.items() if not links.is_elementwise(name, axis))
-    yield from (site.name for site in layout.observed() if not site.term_shape and site.shape and site.shape[0] > 1)
 
 
 def _process_points(target: Target) -> dict[str, tuple[str, Any]]:

@@ -133,6 +133,10 @@ def test_a_gaussian_process_is_kept_only_at_its_own_points(model):
     assert redrawn(model, X + 1, ["f"]) == {"f_weights"}
 
 
+def test_a_basis_carries_a_gaussian_process_to_any_points():
+    assert redrawn(on_a_basis, X + 1) == redrawn(on_a_basis, X[:1]) == set()
+
+
 def test_redraw_takes_a_priors_name():
     assert redrawn(states, X, ["top", "moves"]) == {"top_breaks", "moves_gammas"}
 

@@ -115,7 +115,7 @@ class MatrixFit(Fit):
     def _mean_of_observed_rows(self) -> NDArray[np.float64]:
         rows = np.flatnonzero(~self._empty.rows)
         parts = (self._mean_of_rows(rows[block]).sum(0) for block in blocks(len(rows), 8 * self._matrix.shape[1]))
-        return np.asarray(sum(parts)) / len(rows)
+        return np.asarray(sum(parts) / len(rows))
 
     def _mean_of_cells(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float64]:
         rows, by_row = np.unique(rows, return_inverse=True)

@@ -9,6 +9,7 @@ from fitting import assert_means
 from numpyro import handlers
 from scipy import stats
 
+from npbayes.priors.compiling import jit
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions
 
 INITIAL, MATRIX = np.array([0.5, 0.2, 0.3]), np.array([[0.7, 0.3, 0], [0.1, 0.6, 0.3], [0.25, 0.25, 0.5]])
@@ -39,7 +40,7 @@ def test_draws_have_the_chain_s_means_and_start_afresh():
 def test_a_sticky_row_has_the_stated_mean():
     top = np.array([0.6, 0.3, 0.1])
     draw = jax.vmap(lambda key: handlers.seed(sticky_transitions, key)("rows", 2.0, np.log(top), 3.0))
-    rows = np.exp(jax.jit(draw)(jax.random.split(jax.random.key(0), 4000)))
+    rows = np.exp(jit(draw)(jax.random.split(jax.random.key(0), 4000)))
     assert_means(rows[None], (2 * top + 3 * np.eye(3)) / 5)
 
 

@@ -16,6 +16,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from npbayes.inference.discrete import inspect_model
+from npbayes.priors.compiling import jit
 
 Y = np.array([-0.8, 0.3, 1.4, 0.6])
 LOC = (-1.0, 0.2, 1.1)  # Not an array, whose dtype JAX would remember when 64 bits are switched on.
@@ -132,7 +133,7 @@ class Toy:
             inside = {name: trace[name]["fn"].support(value) for name, value in state.items()}
             return {**terms, **{name: jnp.where(inside[name], terms[name], -jnp.inf) for name in state}}
 
-        return jax.tree.map(lambda term: np.asarray(term, float), jax.jit(jax.vmap(at))(self.states))
+        return jax.tree.map(lambda term: np.asarray(term, float), jit(jax.vmap(at))(self.states))
 
     @cached_property
     def log_joint(self):

@@ -12,6 +12,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from npbayes.inference.discrete import EnumeratedGibbs, EnumeratedGibbsState, gibbs_kernel, inspect_model
+from npbayes.priors.compiling import jit
 
 LEVEL = 1e-3
 
@@ -26,7 +27,7 @@ def final_states(toy, structure, num_chains=5000, num_sweeps=25):
         kwargs = {"_gibbs_sites": toy.continuous}
         return jax.lax.fori_loop(0, num_sweeps, lambda _, state: kernel.sample(state, (y,), kwargs), state).z
 
-    return jax.jit(jax.vmap(chain, (0, None)))(jax.random.split(jax.random.key(0), num_chains), toy.y)
+    return jit(jax.vmap(chain, (0, None)))(jax.random.split(jax.random.key(0), num_chains), toy.y)
 
 
 SLOW = ["change_point", "groups", "ragged", "local_continuous", "counted", "markov"]
@@ -86,8 +87,8 @@ def test_composed_kernel_starts_where_the_data_allow_and_steps_under_jit():
 
     counts = jnp.arange(60) % 6
     kernel = gibbs_kernel(model, inspect_model(model, (counts,)), warn=False, max_tree_depth=3)
-    state = jax.jit(lambda key, counts: kernel.init(key, 10, None, (counts,), {}))(jax.random.key(0), counts)
-    state = jax.jit(kernel.sample)(state, (counts,), {})
+    state = jit(lambda key, counts: kernel.init(key, 10, None, (counts,), {}))(jax.random.key(0), counts)
+    state = jit(kernel.sample)(state, (counts,), {})
     assert (state.z["z"] >= counts).all()
     assert state.block_states[0].num_faults == 0
     assert jnp.isfinite(state.block_states[1].potential_energy)

@@ -15,6 +15,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from npbayes.inference.discrete import draw_discrete, inspect_model, sum_out
+from npbayes.priors.compiling import jit
 
 QUICK = ["mixture", "features", "groups"]
 SLOW = ["two_sites", "change_point", "coupled", "ragged", "local_continuous", "counted", "markov"]
@@ -24,12 +25,12 @@ EVERY_TOY = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SL
 def check_sum(toy, tolerance):
     summed = sum_out(toy.model, toy.structure)
     ours = jax.value_and_grad(lambda values, y: log_density(summed, (y,), {}, values)[0])
-    density, gradient = jax.jit(ours)(toy.continuous, toy.y)
+    density, gradient = jit(ours)(toy.continuous, toy.y)
     np.testing.assert_allclose(density, logsumexp(toy.log_joint), rtol=tolerance)
 
     # The gradient of the log sum is the posterior mean of the gradient.
     one_state = jax.grad(lambda values, state: log_density(toy.model, (toy.y,), {}, {**values, **state})[0])
-    gradients = jax.jit(jax.vmap(one_state, (None, 0)))(toy.continuous, toy.states)["shift"]
+    gradients = jit(jax.vmap(one_state, (None, 0)))(toy.continuous, toy.states)["shift"]
     np.testing.assert_allclose(gradient["shift"], softmax(toy.log_joint) @ np.asarray(gradients), atol=10 * tolerance)
 
 
@@ -50,7 +51,7 @@ def test_joint_draws_match_brute_force(toy):
     def draw(key, y):
         return draw_discrete(key, toy.model, toy.structure, toy.continuous, (y,))
 
-    draws = jax.jit(jax.vmap(draw, (0, None)))(jax.random.split(jax.random.key(0), 20_000), toy.y)
+    draws = jit(jax.vmap(draw, (0, None)))(jax.random.split(jax.random.key(0), 20_000), toy.y)
     assert np.all(draws.valid)
     assert toy.p_value(draws.values) > 1e-3
 
@@ -60,7 +61,7 @@ def test_a_draw_from_a_nan_density_is_marked(toy):
     def valid(shift):
         return draw_discrete(jax.random.key(0), toy.model, toy.structure, {"shift": shift}, (toy.y,)).valid
 
-    assert not jax.jit(valid)(np.nan)
+    assert not jit(valid)(np.nan)
 
 
 @pytest.mark.parametrize("toy", ["mixture"], indirect=True)
@@ -94,7 +95,7 @@ DATA = np.random.default_rng(0).normal(0.5 + 2 * (np.arange(100) < 30))
 
 def test_a_subsample_scales_the_sum_and_not_its_terms():
     summed, chosen = sum_out(two_normals, inspect_model(two_normals, (DATA, 4))), np.array([3, 50, 7, 99])
-    density = jax.jit(lambda rows: log_density(summed, (DATA, 4), {}, {"shift": 0.2, "row": rows})[0])(chosen)
+    density = jit(lambda rows: log_density(summed, (DATA, 4), {}, {"shift": 0.2, "row": rows})[0])(chosen)
     np.testing.assert_allclose(density, stats.norm.logpdf(0.2) + 25 * log_rows(DATA[chosen], 0.2).sum(), rtol=1e-5)
 
 

@@ -1,9 +1,9 @@
-import jax
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
 from npbayes.inference.discrete import pointwise_log_likelihood, summed_per_row
+from npbayes.priors.compiling import jit
 
 
 def brute_force(toy, state, summed):
@@ -40,6 +40,6 @@ def test_rows_match_brute_force(toy, summed):
     assert summed_per_row(toy.structure)["y"] == summed
     state = np.argsort(toy.log_joint)[-3]
     values = {**toy.continuous, **{name: states[state] for name, states in toy.states.items()}}
-    rows = jax.jit(lambda values, y: pointwise_log_likelihood(toy.model, toy.structure, values, (y,)))(values, toy.y)
+    rows = jit(lambda values, y: pointwise_log_likelihood(toy.model, toy.structure, values, (y,)))(values, toy.y)
     assert "crowding" not in rows
     np.testing.assert_allclose(rows["y"], brute_force(toy, state, summed), rtol=1e-5, atol=1e-5)

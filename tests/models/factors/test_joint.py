@@ -1,5 +1,7 @@
 """Joint-distribution tests of the low-rank samplers, with missing cells and every hyperparameter learned."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,7 @@ from npbayes.models.factors.problem import swept
 from npbayes.models.factors.shrinkage import Scales
 from npbayes.models.matrix import cells
 from npbayes.models.matrix.definition import Product
+from npbayes.priors.compiling import jit
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
 FACTOR = {"mean": 0.0, "scale": 1.0, "truncation": 3}
@@ -44,7 +47,7 @@ def prior_of(model):
     return prior
 
 
-@jax.jit(static_argnames="moves")
+@partial(jit, static_argnames="moves")
 def moved(key, target, held, x, moves):
     logs = held.get("log_scales", jnp.zeros(3))
     scales = Scales(

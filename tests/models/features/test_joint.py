@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -11,6 +10,7 @@ from matrices import joint_verdict
 import npbayes as npb
 from npbayes.models.features import gibbs
 from npbayes.models.matrix.cells import dense_cells
+from npbayes.priors.compiling import jit
 
 PRIORS = {
     "concentration": dist.Gamma(6.0, 5.0),
@@ -44,7 +44,7 @@ def verdict(kind, truncation, moves=None):
     model = kind(scale=1.0, truncation=truncation, **PRIORS)
     sticks = replace(model, truncation=NUM_STICKS) if truncation == "auto" else model
     target = model._bind(np.where(GAPS, np.nan, 1.0))._target
-    position_of, values_of = jax.jit(target.hyperparameters.position_of), jax.jit(target.hyperparameters.values)
+    position_of, values_of = jit(target.hyperparameters.position_of), jit(target.hyperparameters.values)
 
     def prior():
         values = sticks._hyperparameters.sample()

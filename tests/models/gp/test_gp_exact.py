@@ -17,6 +17,7 @@ from npbayes.models.gp.functions import Mixture
 from npbayes.models.gp.peaks import assess
 from npbayes.models.gp.process import Process
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
+from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
@@ -69,7 +70,7 @@ def test_predictions_match_scikit_learn(ours, theirs, width, basis):
     np.testing.assert_allclose(fit.curve(new, 0.9), [mean + 1, *curve.interval(0.9)], atol=1e-5)
     np.testing.assert_allclose(fit.predict(new, 0.5), [mean + 1, *outcome.interval(0.5)], atol=1e-5)
     np.testing.assert_allclose(fit.log_density(new, Y[:5]), outcome.logpdf(Y[:5]), atol=1e-4)
-    in_float32 = jax.jit(lambda: log_density(fit.model, (x, Y), {}, {})[0])()
+    in_float32 = jit(lambda: log_density(fit.model, (x, Y), {}, {})[0])()
     assert in_float32 == pytest.approx(reference.log_marginal_likelihood_value_, abs=0.05)
 
     paths = fit.sample_curves(new, 1000).to_numpy().T - mean - 1

@@ -10,6 +10,7 @@ from npbayes.inference.team import Team
 from npbayes.models.large import passes
 from npbayes.models.large.rows import Layout, Rows
 from npbayes.models.large.scorers import Clusters
+from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
@@ -28,11 +29,11 @@ def shared_and_exact(component, values, batches=None):
     units = component.resolve(values)._units()
     family, x, _ = units.encode(values)
     family, x = jax.device_put((family, x))
-    clusters = Clusters(np.log([0.5, 0.3, 0.2]), statistics=jax.jit(lambda: family.summarise(x, LABELS, 3))())
-    weights = softmax(jax.jit(clusters.logits)(family, x), 0)
+    clusters = Clusters(np.log([0.5, 0.3, 0.2]), statistics=jit(lambda: family.summarise(x, LABELS, 3))())
+    weights = softmax(jit(clusters.logits)(family, x), 0)
     layout = Layout.of(units, Team(), np.float32, len(values))
     rows = Rows.streamed(layout, lambda: batches or np.split(values, [7, 4500]), len(values))
-    exact = jax.jit(lambda: family.expect(clusters.statistics, x, weights)[0])()
+    exact = jit(lambda: family.expect(clusters.statistics, x, weights)[0])()
     return passes.share(rows, clusters, ALL, PARTNERS), exact, weights
 
 

@@ -12,6 +12,7 @@ from scipy import sparse, stats
 
 import npbayes as npb
 from npbayes.models.matrix import problem
+from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 KINDS = [npb.IBPFeatures, npb.InfiniteFactorAnalysis, npb.ShrinkageSVD, npb.IBPFactorAnalysis]
@@ -88,7 +89,7 @@ def test_the_numpyro_model_has_the_right_shapes_and_likelihood(kind, shape, trun
     x = hidden(np.random.default_rng(0).normal(3, 2, shape))[0]
     model = kind(truncation=truncation).resolve(x)
 
-    @jax.jit
+    @jit
     def draw_and_score(key):
         drawn = {name: v[0] for name, v in Predictive(model, num_samples=1)(key, shape=shape).items()}
         site = log_density(model, (x,), {}, {name: v for name, v in drawn.items() if name != "x"})[1]["x"]

@@ -17,6 +17,7 @@ from npbayes.models.factors.scoring import conditionals, drawn_scores, mean_imag
 from npbayes.models.matrix import cells
 from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.sums import over_rows
+from npbayes.priors.compiling import jit
 
 pytestmark = pytest.mark.slow
 LOW_RANK = [npb.InfiniteFactorAnalysis, npb.ShrinkageSVD]
@@ -27,10 +28,10 @@ def test_float32_sums_over_ten_million_rows_match_float64():
     x, left = (np.random.default_rng(0).standard_normal((n, 2), np.float32) + 1) ** 2, np.full((2, n), 0.3, np.float32)
     exact, places = x.sum(0, dtype=float) * float(left[0, 0]), np.indices(x.shape, np.int32).reshape(2, -1)
     for own in (cells.Dense(x, x), cells.Sparse(x.ravel(), x.ravel(), *places, x.shape)):
-        found = jax.jit(lambda own, by_row: own.column_sums(own.values, by_row))(own, left[0])
+        found = jit(lambda own, by_row: own.column_sums(own.values, by_row))(own, left[0])
         np.testing.assert_allclose(found, exact, rtol=1e-5)
-    np.testing.assert_allclose(jax.jit(over_rows)(left, x), [exact, exact], rtol=1e-5)
-    found = jax.jit(cells.log_likelihood)(cells.Dense(x, np.ones_like(x)), Product(left, left[:, :2], np.float32(2)))
+    np.testing.assert_allclose(jit(over_rows)(left, x), [exact, exact], rtol=1e-5)
+    found = jit(cells.log_likelihood)(cells.Dense(x, np.ones_like(x)), Product(left, left[:, :2], np.float32(2)))
     assert found == pytest.approx(stats.norm(0.18, 2).logpdf(x.astype(float)).sum(), rel=1e-5)
 
 
@@ -58,7 +59,7 @@ def test_the_packed_log_likelihood_is_that_of_the_table():
         packed = factor_gibbs.packed_log_likelihood(target, factor_gibbs.draw_scores(key, target, state))
         return packed, cells.log_likelihood(whole.cells, whole.product(key, state))
 
-    differences = np.subtract(*jax.jit(jax.vmap(both))(jax.random.split(jax.random.key(0), 2000)))
+    differences = np.subtract(*jit(jax.vmap(both))(jax.random.split(jax.random.key(0), 2000)))
     assert abs(differences.mean()) < STANDARD_ERRORS * stats.sem(differences)
 
 

@@ -13,6 +13,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
+from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 ENGINES = ["gibbs", pytest.param("nuts", marks=slow), "svi"]
@@ -38,7 +39,7 @@ def test_the_model_has_finite_gradients_where_weights_underflow():
     x = np.random.default_rng(0).normal(size=200)
     model = npb.DPMixture(concentration=0.01, truncation=100).resolve(x)
 
-    @jax.jit
+    @jit
     def potential_and_gradient(key):
         draws = numpyro.handlers.trace(numpyro.handlers.seed(model, key)).get_trace(x)
         sites = {name: site["value"] for name, site in draws.items() if site["type"] == "sample" and name != "x"}

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 import npbayes as npb
 from npbayes.models.mixture.marginal import marginal_model
+from npbayes.priors.compiling import jit
 
 from . import exact
 
@@ -24,7 +25,7 @@ def test_the_density_that_nuts_sees_is_the_models(structure):
     model = npb.PitmanYorMixture(exact.component(structure, 2), truncation=3)
     problem = model._bind(exact.ROWS).prepare(npb.NUTS())
 
-    @jax.jit
+    @jit
     def both(key):
         trace = numpyro.handlers.trace(numpyro.handlers.seed(model, key)).get_trace(exact.ROWS)
         sites = {n: site["value"] for n, site in trace.items() if site["type"] == "sample" and n not in ("x", "z")}
@@ -51,7 +52,7 @@ def test_plain_nuts_gives_the_exact_posterior():
 
 def test_predictive_draws_rows_from_a_resolved_model():
     model = npb.DPMixture(concentration=2.0).resolve(exact.ROWS)
-    draws = jax.jit(lambda key: Predictive(model, num_samples=3000)(key, num_rows=2))(jax.random.key(0))
+    draws = jit(lambda key: Predictive(model, num_samples=3000)(key, num_rows=2))(jax.random.key(0))
     assert draws["x"].shape == (3000, 2, 2)
     assert_means((draws["z"][:, 0] == draws["z"][:, 1])[None], 1 / 3)
     assert_means((draws["x"][:, 0] < exact.ROWS.mean(0))[None], 0.5)

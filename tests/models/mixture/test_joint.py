@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -14,6 +13,7 @@ from npbayes import priors, testing
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.mixture import blocked, collapsed
 from npbayes.models.mixture.target import Target
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.gaussian import whitening
 from npbayes.priors.partitions import InfiniteSticks
 
@@ -55,7 +55,7 @@ def statistics(latent, observed):
     }
 
 
-@jax.jit
+@jit
 def parameters_given(key, target, labels):
     return target.family.site_values(
         "component", target.family.draw(key, target.family.summarise(target.x, labels, NUM_ROWS))

@@ -17,6 +17,7 @@ from npbayes.models.grouped.process import Hierarchical
 from npbayes.models.mixture import blocked, collapsed
 from npbayes.models.mixture.processes import Counted, first_weights
 from npbayes.models.mixture.target import Target
+from npbayes.priors.compiling import jit
 
 from .test_joint import standard_component
 
@@ -50,7 +51,7 @@ def statistics(latent, observed):
     }
 
 
-@jax.jit
+@jit
 def parameters_given(key, x, labels, like):
     return UNITS.family.site_values("component", UNITS.family.draw(key, UNITS.family.summarise(x, labels, len(like))))
 

@@ -16,6 +16,7 @@ from scipy.special import betaln, logsumexp, softmax
 
 import npbayes as npb
 from npbayes.models.polya import conjugate
+from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 UNIT = dist.Uniform(0.0, 1.0)
@@ -99,7 +100,7 @@ def test_the_bayes_factor_matches_quadrature():
 def test_the_numpyro_model_in_float32(precision):
     model = npb.PolyaTree(base=UNIT, depth=3, precision=precision)
     exact = logsumexp([recursion(X, precision, -shift) for shift in range(8)]) - np.log(8)
-    assert jax.jit(lambda: log_density(model, (X,), {}, {})[0])() == pytest.approx(exact, abs=1e-3)
+    assert jit(lambda: log_density(model, (X,), {}, {})[0])() == pytest.approx(exact, abs=1e-3)
 
 
 def test_the_pointwise_likelihood_leaves_its_row_out():
@@ -113,7 +114,7 @@ def test_the_pointwise_likelihood_leaves_its_row_out():
 @slow
 def test_the_generative_process_has_the_same_marginal_likelihood():
     model, x = npb.PolyaTree(base=UNIT, depth=3, precision=0.3), X[[0, 1, 2, 11]]
-    drawn = jax.jit(lambda key: Predictive(model, num_samples=20_000)(key, num_rows=2))(jax.random.key(0))
+    drawn = jit(lambda key: Predictive(model, num_samples=20_000)(key, num_rows=2))(jax.random.key(0))
     likelihoods = np.prod(8 * np.asarray(drawn["masses"])[:, (8 * x).astype(int)], 1)
     assert_means(likelihoods[None], np.exp(model.log_marginal_likelihood(x)))
     assert_means(np.all(drawn["x"] < 1 / 8, 1)[None], np.exp(model.log_marginal_likelihood([0.01, 0.02])) / 64)
@@ -133,7 +134,7 @@ def test_the_prior_in_a_users_model_has_the_conjugate_posterior():
 
 @slow
 def test_a_drawn_tree_is_a_distribution_even_if_its_base_has_no_quantile_function():
-    @jax.jit
+    @jit
     def draw(key, grid):
         law = handlers.seed(npb.priors.polya_tree, key)("tree", 0.5, dist.Gamma(3.0, 0.01), depth=4)
         return law.cdf(law.sample(key, (2000,))), law.log_prob(grid), law.cdf(grid)

@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import npbayes as npb
 from npbayes.models.small_variance import bp_means, dp_means, hdp_means
 from npbayes.models.small_variance.nearest import FAR, Rows
+from npbayes.priors.compiling import jit
 from npbayes.sklearn import BPMeans, DPMeans, HDPMeans
 
 
@@ -85,7 +86,7 @@ def test_the_gibbs_rule_tends_to_the_dp_means_rule():
     assert agreements[-1] > 1 - 1e-9
 
 
-@jax.jit
+@jit
 def _densities(family, atoms, x):
     return family.log_likelihood(atoms, x), family.log_new_cluster(atoms, x)
 

@@ -1,7 +1,6 @@
 import io
 from collections import Counter
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -14,6 +13,7 @@ from scipy.special import expit, gammaln, logsumexp, softmax
 import npbayes as npb
 from npbayes.datasets.counts import read_counts
 from npbayes.models.species.laws import Urn
+from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 COUNTS = pd.Series([28, 12, 7, 4, 3, 2, 2, 2, *[1] * 12], [f"kind {i}" for i in range(20)])
@@ -83,8 +83,8 @@ def test_parameters_are_recovered_from_simulated_counts(truth):
 @pytest.mark.parametrize("values", [(2.0, 0.0), (2.0, 0.5), (-0.3, 0.5)])
 def test_the_likelihood_is_the_restaurants(values):
     law = npb.priors.ChineseRestaurantProcess(values[0], 72, values[1])
-    ours = jax.jit(lambda: log_density(npb.PitmanYorSpecies(*values), (COUNTS,), {}, {})[0])()
-    np.testing.assert_allclose(ours, jax.jit(law.log_prob)(np.repeat(np.arange(20), COUNTS)), atol=2e-3)
+    ours = jit(lambda: log_density(npb.PitmanYorSpecies(*values), (COUNTS,), {}, {})[0])()
+    np.testing.assert_allclose(ours, jit(law.log_prob)(np.repeat(np.arange(20), COUNTS)), atol=2e-3)
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.5])

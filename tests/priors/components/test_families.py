@@ -14,6 +14,7 @@ from fitting import assert_means
 
 import npbayes as npb
 from npbayes.models.mixture.reading import read
+from npbayes.priors.compiling import jit
 from npbayes.priors.components.rows import Row
 
 NUM_DRAWS = 20_000
@@ -49,7 +50,7 @@ def case(request):
     units = component._units()
     with jax.enable_x64(True):
         held = units.encode(table.values[[0, 3, 5]])
-        statistics = jax.device_get(jax.jit(lambda: held.family.summarise(held.x, jnp.zeros(3, int), 1))())
+        statistics = jax.device_get(jit(lambda: held.family.summarise(held.x, jnp.zeros(3, int), 1))())
     return request.param, units, table.values, statistics
 
 
@@ -61,7 +62,7 @@ def encoded(units, values, **options):
 def many(function, *arguments):
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(0), NUM_DRAWS)
-        return jax.device_get(jax.jit(jax.vmap(lambda key: function(key, *arguments)))(keys))
+        return jax.device_get(jit(jax.vmap(lambda key: function(key, *arguments)))(keys))
 
 
 @slow
@@ -86,7 +87,7 @@ def test_the_posterior_is_prior_times_likelihood_over_the_marginal(case):
     np.testing.assert_allclose(ratios[0, ~varies], 1)
     if name in families.FAMILIES:
         with jax.enable_x64(True):
-            found = jax.jit(lambda: family.log_marginal_terms(family.summarise(x, jnp.zeros(7, int), 1))[0])()
+            found = jit(lambda: family.log_marginal_terms(family.summarise(x, jnp.zeros(7, int), 1))[0])()
         assert float(found) + units.encode(values).log_jacobian.sum() == pytest.approx(
             families.log_evidence(name, range(7))
         )
@@ -121,7 +122,7 @@ def test_the_numpyro_distribution_has_the_engines_density(case):
     _, units, values, statistics = case
     family, x, log_jacobian = encoded(units, values, fitted=True)
 
-    @jax.jit
+    @jit
     def both():
         atoms = family.draw(jax.random.key(0), statistics)
         with numpyro.handlers.substitute(data=family.site_values("c", atoms)):

@@ -32,6 +32,7 @@ from npbayes.priors.compiling import jit
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
 _PILOT_SWEEPS = 300
 _LEAST_ROWS_FOR_A_COLUMN = 10
+_LEAST_ROWS_FOR_MOMENTS = 500
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,10 @@ class FactorProblem(MatrixProblem):
     def _is_tall(self) -> bool:
         """Most rows must be complete, since each pattern of gaps needs its own algebra whenever scores are wanted."""
         is_mostly_complete = 2 * self.matrix.num_complete_rows >= self.matrix.shape[0]
-        return self.engine != "nuts" and self._has_many_complete_rows and is_mostly_complete
+        return self.engine != "nuts" and self._has_complete_rows(LEAST_TALL) and is_mostly_complete
 
-    @property
-    def _has_many_complete_rows(self) -> bool:
-        least = max(LEAST_TALL, _LEAST_ROWS_FOR_A_COLUMN * self.matrix.shape[1])
+    def _has_complete_rows(self, least: int) -> bool:
+        least = max(least, _LEAST_ROWS_FOR_A_COLUMN * self.matrix.shape[1])
         return self.matrix.density >= LEAST_DENSITY and self.matrix.num_complete_rows >= least
 
     @property
@@ -116,7 +116,7 @@ class FactorProblem(MatrixProblem):
 
     def _start(self, key: Key) -> tuple[Product, Scales]:
         rng, size = np.random.default_rng(key), self.model.truncation
-        if self._has_many_complete_rows:
+        if self._has_complete_rows(min(LEAST_TALL, max(_LEAST_ROWS_FOR_MOMENTS, self.matrix.shape[1] ** 2))):
             product, values = self._likeliest.start(rng, np.asarray(self._target.cells.values), size)
         else:
             product, values = spectral_start(rng, self._standard, size)

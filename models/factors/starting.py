@@ -37,7 +37,7 @@ class Likeliest(NamedTuple):
     """The noise variances at a rank's greatest likelihood, and the covariance's eigenpairs in units of that noise.
 
     Spare components can take over noise at no cost in likelihood. Only the prior objects, and with many rows no engine
-    moves far on its word. So a tall table starts at the rank that Schwarz's criterion picks, with the rest next to 0.
+    moves far on its word. So such a table starts at the rank that Schwarz's criterion picks, with the rest next to 0.
     """
 
     moments: Moments

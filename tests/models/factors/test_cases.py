@@ -37,6 +37,14 @@ def test_the_rank_is_found_and_noise_has_none(name, method):
 
 @slow
 @pytest.mark.parametrize("name", ["svd", "multiplicative"])
+def test_spare_components_do_not_take_over_the_noise_of_many_rows(name):
+    fit = short_fit(MODELS[name], low_rank(0, 20_000, 10, 2)[0], method="svi", num_samples=20)
+    assert likeliest_rank(fit) == 2
+    np.testing.assert_allclose(fit._posterior["noise_scale"].mean(("chain", "draw")), 1, atol=0.05)
+
+
+@slow
+@pytest.mark.parametrize("name", ["svd", "multiplicative"])
 def test_the_truncation_grows_and_intervals_cover_hidden_cells(name):
     x = low_rank(0, 150, 60, 22)[0]
     given, gaps = hidden(x, share=0.2)

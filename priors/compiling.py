@@ -1,5 +1,6 @@
 """Our ways into JAX's compiler: for functions, and for dataclasses."""
 
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache, wraps
@@ -23,7 +24,9 @@ def compiler_options(wanted: dict[str, Any]) -> dict[str, Any] | None:
     """Return the options with which to compile. XLA's come and go, so those that this release lacks are left out."""
     if jax.default_backend() != "cpu":
         return None
-    options = _OLDER_EMITTERS | _FEWER_PASSES | wanted
+    # XLA cuts a program in 32 parts to compile at once. Those beyond the cores only cost time and memory maps.
+    num_parts = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 32)
+    options = _OLDER_EMITTERS | _FEWER_PASSES | {"xla_cpu_parallel_codegen_split_count": num_parts} | wanted
     return {name: value for name, value in options.items() if _is_known(name, value)} or None
 
 

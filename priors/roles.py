@@ -26,9 +26,9 @@ class marked(Messenger):
 
 
 class drawn_at(Messenger):
-    """Note on the weights of a Gaussian process the points whose values they give. At others they mean nothing."""
+    """Note on the weights of a Gaussian process the arrays, such as its points, without which they mean nothing."""
 
-    def __init__(self, points: Any) -> None:
+    def __init__(self, points: list[Any]) -> None:
         super().__init__()
         self.points = points
 

@@ -70,8 +70,13 @@ class GenericAscent:
         self._model = self._target.written.summed
         self._starts = Starts(self._target)
         self._example = {name: self._starts.shapes.values[name] for name in self._target.continuous}
+        self._units = self._starts.plain_units()
         self._init = Program(
-            lambda key, start: self._svi(key, start, _FIRST_RATE)[1], EXAMPLE_KEY, self._example, seldom_run=True
+            lambda key, start, units: self._svi(key, start, units, _FIRST_RATE)[1],
+            EXAMPLE_KEY,
+            self._example,
+            self._units,
+            seldom_run=True,
         )
         self._stage = Program(self._run_stage, EXAMPLE_KEY, self._init.shapes, 0, 0.0)
 
@@ -92,10 +97,14 @@ class GenericAscent:
         trial_steps = int(np.clip(most_steps // (4 * _NUM_STARTS), 1, _STAGE_STEPS))
         best = _Climber(None, None, np.array([-np.inf]))
         for number, (start_key, key) in enumerate(keys[1:]):
-            start = (self._starts.clustered if number < _NUM_CLUSTERED_STARTS else self._starts.random)(start_key)
-            trial = advance(self._init(key, {name: start.values[name] for name in self._example}), trial_steps)
-            if self._reorders and np.isfinite(trial.bound):
-                trial = trial.or_better(advance(self._init(key, self._reordered(key, trial.params)), trial_steps))
+            is_clustered = number < _NUM_CLUSTERED_STARTS and bool(self._units)
+            start, units = (
+                self._starts.clustered(start_key) if is_clustered else (self._starts.random(start_key), self._units)
+            )
+            trial = advance(self._init(key, {name: start.values[name] for name in self._example}, units), trial_steps)
+            if self._reorders and not is_clustered and np.isfinite(trial.bound):
+                reordered = self._init(key, self._reordered(key, trial.params), units)
+                trial = trial.or_better(advance(reordered, trial_steps))
             best = best.or_better(trial)
             if np.isfinite(best.bound):
                 yield Foothold(best.params, best.bound, num_steps)
@@ -127,14 +136,14 @@ class GenericAscent:
         algorithm = f"SVI with {self._family.name}{summed}, from the best of {_NUM_STARTS} starts"
         return _IndependentDraws(Program(record, EXAMPLE_KEY, state), state, algorithm)
 
-    def _svi(self, key: Array, start: Any, rate: Any) -> tuple[Any, SVIState]:
+    def _svi(self, key: Array, start: Any, units: Any, rate: Any) -> tuple[Any, SVIState]:
         # A short memory lets Adam forget the huge gradients of a poor start.
-        svi = infer.SVI(self._model, self._family.build(start), optim.Adam(rate, b2=0.99), infer.Trace_ELBO())
+        svi = infer.SVI(self._model, self._family.build(start, units), optim.Adam(rate, b2=0.99), infer.Trace_ELBO())
         return svi, svi.init(key)
 
     def _ready(self, key: Array, rate: Any = _FIRST_RATE) -> Any:
         """NumPyro's SVI works only after its `init` has run. What that computes here is unused, and never compiled."""
-        return self._svi(key, {}, rate)[0]
+        return self._svi(key, {}, self._units, rate)[0]
 
     def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
         svi = self._ready(key, rate)

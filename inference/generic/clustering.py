@@ -69,12 +69,13 @@ class ClusterSearch:
                     Program(jax.value_and_grad(components.log_density), vector, discrete, seldom_run=is_small),
                 )
 
-    def __call__(self, rng: np.random.Generator, point: Values, discrete: Values) -> dict[str, Any]:
-        """Return better unconstrained values, or the same ones if the search finds none."""
+    def __call__(self, rng: np.random.Generator, point: Values, discrete: Values) -> tuple[Values, Values]:
+        """Return better unconstrained values, or the same ones if there are none, and units for the components'."""
         first = self.components.joined(point)
         with np.errstate(all="ignore"):
-            found = _Run(self, rng, first, discrete).result()
-        return self.components.split((first if found is None else found).astype(self.density.shapes[1].dtype))
+            found = _Run(self, rng, first, discrete).result() or (first, np.ones_like(first))
+        point, units = (self.components.split(each.astype(self.density.shapes[1].dtype)) for each in found)
+        return point, {name: units[name] for name in self.components.names}
 
 
 def _expected(components: Components, vector: Array, discrete: Values, shares: Array, prior_share: Array) -> Any:
@@ -97,7 +98,7 @@ class _Run:
         self._lowest = np.where(self._parts.is_weight, np.minimum(first, -_MAX_LOGIT), -np.inf)
         self._lowest[self._parts.is_scale] = first[self._parts.is_scale] - 1
 
-    def result(self) -> Floats | None:
+    def result(self) -> tuple[Floats, Floats] | None:
         if self._num_rows < 2 * _ROWS_IN_FIRST_CLUSTERS or not np.isfinite(self._first).all():
             return None
         shares = np.eye(self._size)[:, np.zeros(self._num_rows, int)]
@@ -224,14 +225,14 @@ class _Run:
         copies[self._slots[count:]] = self._first[self._slots[count:]]
         return copies, np.eye(self._size)[:, labels]
 
-    def _completed(self, vector: Floats, shares: Floats) -> Floats | None:
+    def _completed(self, vector: Floats, shares: Floats) -> tuple[Floats, Floats] | None:
         """Put the large clusters first if the prior has no other use for the order, and fit the weights to them."""
         vector, unused = vector.copy(), self._slots[~shares.any(1)]
         vector[unused] = self._first[unused]
-        ordered = vector.copy()
-        ordered[self._slots] = vector[self._slots[np.argsort(-shares.sum(1), kind="stable")]]
+        ordered, order = vector.copy(), np.argsort(-shares.sum(1), kind="stable")
+        ordered[self._slots] = vector[self._slots[order]]
         before, after = (float(self._evaluate(each, shares)[0][1][2]) for each in (vector, ordered))
-        vector = ordered if after > before - 1 else vector
+        vector, shares = (ordered, shares[order]) if after > before - 1 else (vector, shares)
 
         def density(vector: Floats) -> Any:
             return self._search.density(vector.astype(self._dtype), self._discrete)
@@ -239,7 +240,14 @@ class _Run:
         is_free = ~(self._parts.is_local | self._parts.is_read)
         vector = self._ascend(density, vector, np.ones(len(vector)), is_free, 5 * _EVALUATIONS)
         value, gradient = density(vector)
-        return vector if np.isfinite(value + gradient).all() else None
+        return (vector, self._units(vector, shares)) if np.isfinite(value + gradient).all() else None
+
+    def _units(self, vector: Floats, shares: Floats) -> Floats:
+        """Return the uncertainty that one row leaves in a component's parameter, or for an empty one its prior's."""
+        units, sizes = self._magnitudes(vector) / 3, shares.sum(1, keepdims=True)
+        of_one_row = np.where(sizes > 0, self._standard_errors(vector, shares)[self._slots] * np.sqrt(sizes), np.inf)
+        units[self._slots] = np.minimum(units[self._slots], np.maximum(of_one_row, np.finfo(np.float32).tiny))
+        return units
 
 
 def _k_means(rng: np.random.Generator, features: Floats, count: int) -> NDArray[np.int64]:

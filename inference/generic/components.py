@@ -23,8 +23,8 @@ class Components:
 
     Attributes
     ----------
-    slots
-        The places in that vector of each component's parameters, as (component, parameter).
+    names, slots
+        The sites of the components' parameters, and their places in that vector, as (component, parameter).
     is_weight, is_read, is_local, is_scale
         Which places set the weights; are otherwise read by the likelihood; belong to one row; and are bounded values,
         such as the scale of a hierarchy, that only priors read.
@@ -45,6 +45,7 @@ class Components:
         }
         self._scored = [site for site in scored if self._axes.keys() & set(site.inputs)]
         slots = [np.moveaxis(places[name], axis, 0).reshape(piece.size, -1) for name, axis in self._axes.items()]
+        self.names = list(self._axes)
         self.slots = np.hstack([np.zeros((piece.size, 0), int), *slots])
         self.is_weight, self.is_read = self._marking(weights), self._marking(read)
         self.is_local = self._marking(target.layout.row_axes().keys() - piece.axes.keys())

@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 from jax import Array
-from numpyro import handlers
+from numpyro import handlers, param
 from numpyro.infer import init_to_value
 from numpyro.infer.autoguide import AutoGuide, AutoLaplaceApproximation, AutoNormal
+from numpyro.primitives import Messenger
 
 from npbayes.inference.discrete import without_subsampling
-from npbayes.inference.discrete.terms import Values, run
+from npbayes.inference.discrete.terms import Message, Values, run
 from npbayes.inference.generic.target import Target
 
 
@@ -31,8 +32,11 @@ class Family:
     def is_automatic(self) -> bool:
         return isinstance(self._maker, type) and issubclass(self._maker, AutoGuide)
 
-    def build(self, start: Values) -> Any:
-        """Return a guide without arguments. An autoguide is centred on `start`, and serves only the present trace."""
+    def build(self, start: Values, units: Values) -> Any:
+        """Return a guide without arguments. An autoguide is centred on `start`, and serves only the present trace.
+
+        The default guide holds the parameters of some sites in `units`, since Adam's steps have one size for all.
+        """
         if self.given and not self.is_automatic:
             return self.target.usable.bind(self.given)
         if not self.target.continuous:
@@ -40,7 +44,9 @@ class Family:
         sites = self.target.written.structure.sites
         centre = {name: value for name, value in start.items() if not sites[name].subsampled}
         options = {"init_loc_fn": init_to_value(values=centre)} | getattr(self.given, "keywords", {})
-        return (self.given or AutoNormal)(self.target.written.summed, **options)
+        guide = (self.given or AutoNormal)(self.target.written.summed, **options)
+        units = {name: unit for name, unit in units.items() if not (self.given or sites[name].subsampled)}
+        return _InUnits(guide, units) if units else guide
 
     def draw(self, key: Array, guide: Any, params: Values) -> dict[str, Array]:
         """Draw the continuous sites, for all rows."""
@@ -64,7 +70,7 @@ class Family:
         return self.given.func if isinstance(self.given, partial) else self.given or AutoNormal
 
     def _check_sites(self) -> None:
-        trace, sites = run(self.build({}), {}), self.target.written.structure.sites
+        trace, sites = run(self.build({}, {}), {}), self.target.written.structure.sites
         drawn = {name: site for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]}
         for name, site in drawn.items():
             if name in self.target.discrete:
@@ -79,3 +85,24 @@ class Family:
                 raise ValueError(f"site {name!r} has shape {sites[name].shape}, but {site['value'].shape} in the guide")
         if missing := [name for name in self.target.continuous if name not in drawn]:
             raise ValueError(f"the guide does not draw the model's site {missing[0]!r}")
+
+
+class _InUnits(Messenger):
+    """Run `AutoNormal` with parameters that are multiples of some units. Those are parameters too, but never move."""
+
+    def __init__(self, guide: Any, units: Values) -> None:
+        super().__init__(guide)
+        self._first, self._units = units, dict[str, Any]()
+
+    def __call__(self) -> Any:
+        held = {name: jax.lax.stop_gradient(param(f"{name}_auto_unit", unit)) for name, unit in self._first.items()}
+        self._units = {f"{name}_auto_{part}": unit for name, unit in held.items() for part in ("loc", "scale")}
+        return super().__call__()  # type: ignore[no-untyped-call]
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "param" and msg["name"] in self._units and msg["name"].endswith("loc"):
+            msg["args"] = (msg["args"][0] / self._units[msg["name"]],)
+
+    def postprocess_message(self, msg: Message) -> None:
+        if msg["type"] == "param" and msg["name"] in self._units:  # the enclosing handlers have seen the multiple
+            msg["value"] = msg["value"] * self._units[msg["name"]]

@@ -35,8 +35,8 @@ def sites_to_redraw(
         elif not (is_same or (redraw is not None and (site in redrawn or old is None))):
             raise ValueError(
                 f"the Gaussian process {prior!r} was drawn at other points, so its draws do not give it at these. Fit "
-                f"it with fixed basis= points, which carry it to any input, or pass redraw=[{prior!r}] for a new "
-                "function that knows nothing of the fitted one"
+                f"it with fixed basis= points, which carry it to any input, and a linear kernel's origin and "
+                f"length_scale if it has one. Or pass redraw=[{prior!r}] for a new function that knows nothing of the fitted one"
             )
     if redraw is None:
         if unplated := [name for name, independent in local.items() if not independent and name not in now]:
@@ -103,11 +103,9 @@ def _process_points(target: Target) -> dict[str, tuple[str, Any]]:
 
     def visit(trace: Trace) -> None:
         for name in target.layout.processes:
-            points = trace[name][POINTS_KEY]
-            found[name] = (
-                name.removesuffix("_weights"),
-                None if isinstance(points, jax.core.Tracer) else np.array(points),
-            )
+            arrays = trace[name][POINTS_KEY]
+            is_latent = any(isinstance(array, jax.core.Tracer) for array in arrays)
+            found[name] = name.removesuffix("_weights"), None if is_latent else np.concatenate(arrays, axis=None)
 
     if target.layout.processes:
         visit_constants(target.full.model, target.full.structure.sites, visit)

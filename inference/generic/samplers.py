@@ -40,7 +40,7 @@ class _Chain(Sampler, ABC):
 
     def init(self, key: Key) -> Any:
         start_key, key = new_key(np.random.default_rng(key), 2)
-        start = self._starts.clustered(start_key)
+        start, _ = self._starts.clustered(start_key)
         state, energy, gradients = self._init(key, start)
         if not all(np.isfinite(leaf).all() for leaf in (energy, *gradients.values())):
             raise no_start(start.hopeless, gradients)

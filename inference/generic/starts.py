@@ -46,15 +46,19 @@ class Starts:
 
         self._placed = Program(placed, self.shapes, seldom_run=True) if self._searches else None
 
-    def clustered(self, key: Any) -> Start:
-        """Return a random start, with the components of its mixtures on the clusters that a search finds."""
-        start: Start = self.random(key)
-        if self._placed is None:
-            return start
+    def clustered(self, key: Any) -> tuple[Start, dict[str, Any]]:
+        """Return a start whose components are on the clusters that a search finds, and units like `plain_units`."""
+        start, units = self.random(key), self.plain_units()
         rng, discrete = np.random.default_rng(np.asarray(key)), {name: start.values[name] for name in self._discrete}
         for search in self._searches:
-            start = start._replace(unconstrained=search(rng, start.unconstrained, discrete))
-        return Start(*self._placed(start))
+            point, found = search(rng, start.unconstrained, discrete)
+            start, units = start._replace(unconstrained=point), units | dict(found)
+        return self._placed(start) if self._placed else start, units
+
+    def plain_units(self) -> dict[str, Any]:
+        """Return a 1 for each unconstrained parameter of a component."""
+        like = {name: self.shapes.unconstrained[name] for search in self._searches for name in search.components.names}
+        return {name: np.ones(array.shape, array.dtype) for name, array in like.items()}
 
 
 def find_start(key: Array, target: Target) -> Start:

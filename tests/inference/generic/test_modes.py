@@ -38,11 +38,11 @@ def mixture(y, size=15, unit=1.0, form="sticks"):
 
 
 @slow
-@pytest.mark.parametrize("method", ["gibbs", "svi", "nuts"])
-def test_every_engine_finds_two_far_clusters(method):
+@pytest.mark.parametrize(("method", "unit"), [("gibbs", 1.0), ("svi", 1e-3), ("nuts", 1.0)])
+def test_every_engine_finds_two_far_clusters(method, unit):
     lengths = {"num_warmup": 60, "num_samples": 40} if method == "nuts" else {}
-    result = short_fit(mixture, Y, 5 if method == "nuts" else 15, method=method, **lengths)
-    np.testing.assert_allclose(result.draws("sigma").mean("draw"), 1.0, atol=0.1)
+    result = short_fit(mixture, unit * Y, 5 if method == "nuts" else 15, unit, method=method, **lengths)
+    np.testing.assert_allclose(result.draws("sigma").mean("draw"), unit, rtol=0.1)
     z = result.draws("z").values
     assert ((z == z[..., :1]) == (SIDES == 0)).mean() > 0.99
     assert result.draws("weights_num_clusters").median() == 2
@@ -59,7 +59,7 @@ def test_starts_are_on_the_clusters_however_the_mixture_is_written(form, unit):
     centres = np.array([100.0, 110.0, 120.0])
     y = unit * np.random.default_rng(1).normal(np.repeat(centres, 30)[:, None], 1.0, (90, 2))
     starts = Starts(Target.of(mixture, Arguments((y, 5, unit, form), {})))
-    found = [starts.clustered(np.array([0, seed], np.uint32)).values for seed in range(2)]
+    found = [starts.clustered(np.array([0, seed], np.uint32))[0].values for seed in range(2)]
     for values in found:
         assert values["sigma"] / unit == pytest.approx(1.0, abs=0.2)
         assert np.abs(np.array(values["loc"]) / unit - centres[:, None, None]).max(-1).min(-1).max() < 1

@@ -111,6 +111,10 @@ def on_a_basis(x):
     observe(priors.gaussian_process("f", KERNEL, x, basis=np.linspace(0, 4, 8)))
 
 
+def centred_on_its_rows(x):
+    observe(priors.gaussian_process("f", KERNEL + priors.Linear(), x, basis=np.linspace(0, 4, 4)))
+
+
 def on_a_moving_basis(x):
     observe(priors.gaussian_process("f", KERNEL, x, basis=np.linspace(x.min(), x.max(), 4)))
 
@@ -124,7 +128,7 @@ def test_a_past_is_forgotten_only_on_request(model, site, new):
     assert redrawn(independent, new) == {"step"}
 
 
-@pytest.mark.parametrize("model", [process, on_a_moving_basis])
+@pytest.mark.parametrize("model", [process, on_a_moving_basis, centred_on_its_rows])
 def test_a_gaussian_process_is_kept_only_at_its_own_points(model):
     assert redrawn(model, X) == set()
     for redraw in (None, []):

@@ -35,8 +35,9 @@ def sites_to_redraw(
         elif not (is_same or (redraw is not None and (site in redrawn or old is None))):
             raise ValueError(
                 f"the Gaussian process {prior!r} was drawn at other points, so its draws do not give it at these. Fit "
-                f"it with fixed basis= points, which carry it to any input, and a linear kernel's origin and "
-                f"length_scale if it has one. Or pass redraw=[{prior!r}] for a new function that knows nothing of the fitted one"
+                "it with fixed basis= points, which carry it to any input, and a linear kernel's origin and "
+                f"length_scale if it has one. Or pass redraw=[{prior!r}] for a new function that knows nothing of "
+                "the fitted one"
             )
     if redraw is None:
         if unplated := [name for name, independent in local.items() if not independent and name not in now]:

@@ -164,11 +164,18 @@ def regimes(x, size):
 
 
 @slow
-@pytest.mark.parametrize(("size", "status"), [(20, "ok"), (2, "failure")])
-def test_a_sticky_truncation_fails_only_when_it_matters(size, status):
+def test_twenty_sticky_states_are_enough_for_the_nile():
     flow = npb.datasets.nile()["flow"].to_numpy(float)
-    checks = short_fit(regimes, flow, size, method=npb.SVI(num_steps=1600)).diagnose().checks
-    assert [check.status for check in checks if check.name.startswith("truncation")] == [status, status]
+    checks = short_fit(regimes, flow, 20, method=npb.SVI(num_steps=800)).diagnose().checks
+    assert [check.status for check in checks if check.name.startswith("truncation")] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(("entering", "status"), [(1e-4, "ok"), (1e-2, "failure")])
+def test_a_sticky_truncation_fails_only_if_the_last_state_is_entered(entering, status):
+    layout = target_of(regimes, np.zeros(100), 3).layout
+    rows = jnp.array([[0.9, 0.1 - entering, entering], [0.1 - entering, 0.9, entering], [0.05, 0.05, 0.9]])
+    mass = label_free(layout, {"weights": rows[0], "transitions": rows})["transitions_last_mass"]
+    assert check_truncation(layout.pieces[1], layout.num_rows(layout.pieces[1]), np.array([mass])).status == status
 
 
 def test_weights_without_sticks_are_judged_by_their_rarest_component():

@@ -91,7 +91,10 @@ def fit(
 
 def _checkpoint(path: Any, problem: Problem, engine: Engine, schedule: Schedule, seed: int) -> Checkpoint:
     """The number of draws is no part of a run's identity, since a call may ask for more."""
-    settings = [repr(value) for value in vars(engine).values() if not callable(value)]
+    options = dict(vars(engine))
+    if options.get("target_accept_prob", 0) is None:  # format 1's checkpoints of Gibbs have no such option
+        del options["target_accept_prob"]
+    settings = [repr(value) for value in options.values() if not callable(value)]
     lengths = schedule.num_chains, schedule.num_warmup, schedule.thinning
     identity = problem.identity(), engine.name, settings, lengths, seed, jax.enable_x64.value
     return Checkpoint(path, identity, schedule.num_draws)

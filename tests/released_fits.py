@@ -78,6 +78,13 @@ QUESTIONS = {
 }
 
 
+def checkpointed(path, num_samples):
+    """Nothing here is derived from the data by arithmetic, whose rounding would differ between machines."""
+    model = npb.DPMixture(npb.Gaussian(mean=0.0, mean_precision=0.1, degrees_of_freedom=4.0, scale=2.0))
+    lengths = {"num_chains": 2, "num_warmup": 10, "num_samples": num_samples}
+    return npb.fit(model, np.arange(20.0) % 7, checkpoint=path, progress_bar=False, **lengths)
+
+
 def described(answer):
     """Return an answer's numbers, and its labels and text, in JSON's types."""
     if isinstance(answer, xr.DataArray):
@@ -109,3 +116,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", npb.DiagnosticWarning)
     for chosen in sys.argv[2:] or FITS:
         save(Path(sys.argv[1]), chosen)
+    checkpointed(Path(sys.argv[1], "mixture.chains"), 12)

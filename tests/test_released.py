@@ -5,6 +5,7 @@
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 import recorded_draws
 import xarray as xr
-from released_fits import FITS, OWN_CODE, QUESTIONS, answer
+from released_fits import FITS, OWN_CODE, QUESTIONS, answer, checkpointed
 
 import npbayes as npb
 from npbayes.inference import serialization
@@ -73,6 +74,16 @@ def test_a_fit_of_faithful_scores_as_its_stored_log_likelihood_says():
     stored = np.exp(fit.idata["log_likelihood"]["x"]).mean(("chain", "draw"))
     np.testing.assert_allclose(fit.log_density(npb.datasets.faithful()), np.log(stored), atol=1e-4)
     assert "DPMixture fitted to 272 rows" in repr(fit)
+
+
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+def test_a_released_checkpoint_goes_on(tmp_path):
+    path = shutil.copy(FOLDER / "mixture.chains", tmp_path)
+    with np.load(path) as archive:
+        saved = archive["0/0/draws/position"].ravel()
+    concentration = checkpointed(path, 20).idata["posterior"]["concentration"]
+    assert concentration.shape == (2, 20)
+    np.testing.assert_allclose(concentration[0, :12], np.exp(saved), rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -55,8 +55,8 @@ class Program:
         lowered = self._lower()
         text = lowered.as_text()
         self._runs_alone = bool(_BATCHED_LAPACK.search(text))
-        self._digest = hashlib.sha256(text.encode()).hexdigest()
-        name = self._digest if _is_whole(text, len(inputs)) else uuid.uuid4()
+        self._digest = _digest(text.replace("[HIGHEST, HIGHEST]", "[DEFAULT, DEFAULT]"))  # the model is the same
+        name = _digest(text) if _is_whole(text, len(inputs)) else uuid.uuid4()
         self._key = f"{name} {seldom_run} {jax.default_device.value}"
         self._executable(lambda: lowered)
 
@@ -79,6 +79,10 @@ class Program:
     def identity(self) -> Any:
         """Return a pytree that differs whenever the program or the data in it do."""
         return self._digest, self._constants
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _is_whole(text: str, num_inputs: int) -> bool:

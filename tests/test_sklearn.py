@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matrices import corner_patterns, images, low_rank
+from scipy import sparse
 from sklearn import mixture
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
@@ -52,6 +53,14 @@ def test_the_point_estimators_pass_every_check(estimator):
 def test_the_wrappers_fail_only_the_listed_checks(wrapper):
     failed = failed_checks(wrapper(**SHORT))
     assert failed.keys() <= EXCEPTIONS.get(wrapper, {}).keys(), failed
+
+
+def test_a_huge_sparse_matrix_is_refused_at_once():
+    huge = sparse.coo_array(([1.0, 2.0], ([0, 1], [0, 1])), shape=(10**9, 5))
+    with pytest.raises(ValueError, match="1,000,000,000 documents"):
+        HDPLDA().fit(huge)
+    with pytest.raises(ValueError, match="1,000,000,000 × 5 would take"):
+        npb.fit(npb.ShrinkageSVD(), huge)
 
 
 def test_a_grid_search_picks_the_penalty_in_a_pipeline():

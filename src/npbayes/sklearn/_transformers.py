@@ -3,9 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from npbayes import models
+from npbayes.datasets.documents import check_size
 from npbayes.sklearn._base import Floats, Transformer, Wrapper
 
 
@@ -62,6 +64,8 @@ class HDPLDA(_LatentWrapper):
         return float(self.fit_.perplexity(counts))
 
     def _read(self, X: Any, *, reset: bool = False, **options: Any) -> Any:
+        if sparse.issparse(X) and X.ndim == 2:  # before scikit-learn makes an index of every row
+            check_size(X.shape[0], X.shape[1], X.nnz, "X")
         counts = super()._read(X, reset=reset, **options)
         check_non_negative(counts, "HDPLDA")
         return counts

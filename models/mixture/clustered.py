@@ -75,8 +75,8 @@ class ClusteredFit(Fit):
     def assignments(self) -> xr.DataArray:
         """Return every draw's partition, with dimensions (chain, draw, row).
 
-        Each draw numbers its own clusters from the largest, so only equality within a draw has a meaning. Rows that
-        were past the storage budget are assigned now, given each draw's occupied clusters.
+        Each draw numbers its own clusters from the largest, so only equality within a draw has a meaning. Empty rows,
+        and those past the storage budget, are assigned now, given each draw's occupied clusters.
         """
         shape = (*self._raw["rest"].shape, len(self._table.rows))
         check_request("the assignments", 2 * np.prod(shape, dtype=float), "use labels() or similarity(rows)")

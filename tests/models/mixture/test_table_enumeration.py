@@ -42,6 +42,14 @@ def gaussian_block(gaussian, x):
     return lambda rows: exact.log_evidence_with_gaps(gaussian, x[list(rows)], np.zeros(len(rows), int))
 
 
+def partitions_of(fit):
+    """A fit puts an empty row in an occupied cluster. The process opens a new one with the rest of the mass."""
+    labels, rest = fit.assignments().values.copy(), fit._raw["rest"].values
+    for row in np.flatnonzero(~fit._filled):
+        labels[np.random.default_rng(0).random(rest.shape) < rest, row] = labels.max() + 1
+    return labels
+
+
 @slow
 @pytest.mark.parametrize("name", families.FAMILIES)
 def test_each_family(name):
@@ -51,7 +59,7 @@ def test_each_family(name):
     log_joint = log_priors(exact.log_partition_prior, 1.5, 0.0) + log_likelihoods(
         lambda r: families.log_evidence(name, r)
     )
-    assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
+    assert_means(*exact.events_and_chances(partitions_of(fit), log_joint))
 
 
 @slow
@@ -70,11 +78,11 @@ def test_mixed_columns_with_gaps_and_an_empty_row(method):
     )
     others += log_priors(exact.log_partition_prior, 1.5, 0.0, truncation)
     log_joint = others + log_likelihoods(gaussian_block(gaussian, exact.GAPPY_ROWS))
-    assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
+    assert_means(*exact.events_and_chances(partitions_of(fit), log_joint))
     dropped = log_likelihoods(
         gaussian_block(gaussian, np.where(np.isnan(exact.GAPPY_ROWS[:, :1]), np.nan, exact.GAPPY_ROWS))
     )
-    assert worst_score(*exact.events_and_chances(fit.assignments().values, others + dropped)) > STANDARD_ERRORS
+    assert worst_score(*exact.events_and_chances(partitions_of(fit), others + dropped)) > STANDARD_ERRORS
 
     # Given the partition, a missing count has its cluster's posterior mean rate.
     visits = table["visits"]
@@ -90,7 +98,7 @@ def test_gaps_under_other_covariances(structure):
     fit = sampled(npb.DPMixture(gaussian, 1.5), exact.GAPPY_ROWS, "collapsed")
     evidence = np.array([exact.log_evidence_with_gaps(gaussian, exact.GAPPY_ROWS, z) for z in PARTITIONS])
     assert_means(
-        *exact.events_and_chances(fit.assignments().values, log_priors(exact.log_partition_prior, 1.5, 0.0) + evidence)
+        *exact.events_and_chances(partitions_of(fit), log_priors(exact.log_partition_prior, 1.5, 0.0) + evidence)
     )
 
 

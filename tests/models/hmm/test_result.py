@@ -107,7 +107,7 @@ def test_the_numpyro_model_has_the_density_that_nuts_explores():
 def test_doubt_about_the_states_does_not_shorten_their_stays():
     truth = np.arange(300) // 25 % 2
     fit = short_fit(npb.HDPHMM(), np.random.default_rng(0).normal(1.5 * truth), num_warmup=100, num_samples=100)
-    assert fit.state_probabilities().max(axis=1).mean() < 0.9
+    assert np.mean(fit.state_probabilities().max(axis=1) < 0.9) > 0.2  # a fifth of the steps are in doubt
     np.testing.assert_allclose(fit.dwell_times()["dwell"][:2], 25, rtol=0.5)
 
 

@@ -1,6 +1,6 @@
 """A matrix as its observed cells, whether it came as a table with gaps or as a sparse matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,13 @@ class Matrix:
     @cached_property
     def num_complete_rows(self) -> int:
         return int(np.count_nonzero(np.bincount(self.cell_rows) == self.shape[1]))
+
+    def without_empty_rows(self) -> "Matrix":
+        starts_row = np.append(True, self.cell_rows[1:] != self.cell_rows[:-1])
+        if starts_row.sum() == len(self.rows):
+            return self
+        cell_rows = np.cumsum(starts_row, dtype=np.int32) - 1
+        return replace(self, cell_rows=cell_rows, rows=self.rows[self.cell_rows[starts_row]])
 
     def dense(self) -> NDArray[np.float64]:
         """Return the whole matrix, with NaN in its gaps."""

@@ -72,12 +72,14 @@ class MatrixModel(ZooModel):
 
     def resolve(self, data: Any) -> Self:
         """Return a copy with the defaults that follow the data, and an integer truncation."""
-        return self._resolved(read_matrix(data, takes_sparse=self._takes_sparse))
+        return self._resolved(read_matrix(data, takes_sparse=self._takes_sparse).without_empty_rows())
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> Any:
         self._refuse_surplus("one matrix", extra, unknown)
-        matrix = read_matrix(data, takes_sparse=self._takes_sparse)
-        return self._problem(self._resolved(matrix), matrix, self.truncation == "auto")
+        given = read_matrix(data, takes_sparse=self._takes_sparse)
+        matrix = given.without_empty_rows()
+        problem = self._problem(self._resolved(matrix), matrix, self.truncation == "auto")
+        return problem if matrix is given else replace(problem, with_empty_rows=given)
 
     def _resolved(self, matrix: Matrix) -> Self:
         level = self._first_level(matrix) if self.truncation == "auto" else self.truncation

@@ -1,7 +1,7 @@
 """Rows and columns without an observed cell, which are taken to be like the others.
 
-The models give each row's and each column's vector a prior about 0, whatever the table's level. Nothing moves an empty
-one's from there, so in each draw it borrows the vector of one that was observed.
+The models give each row's and each column's vector a prior about 0, whatever the table's level. No data would move an
+empty one's from there, so in each draw it borrows the vector of one that was observed.
 """
 
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.datasets.matrices import Matrix
+from npbayes.inference.protocol import Draws
 
 
 class Empty(NamedTuple):
@@ -33,3 +34,18 @@ def borrowed(vectors: NDArray[Any], lenders: NDArray[np.bool_], seed: Any = None
         return np.asarray(vectors.mean(2, float, keepdims=True, where=lenders))
     chosen = np.resize(np.random.default_rng(seed).permutation(np.flatnonzero(lenders)), len(vectors))
     return np.take_along_axis(vectors, chosen[:, None, None], 2)
+
+
+def with_empty_rows(draws: Draws, matrix: Matrix) -> Draws:
+    """Put the empty rows back among draws of the others. Each takes other rows' coefficients, or their mean law."""
+    is_empty, rng, whole = Empty.of(matrix).rows, np.random.default_rng(0), {}
+    for name in sorted(draws.keys() & {"left", "chances", "weights"}):
+        values = draws[name]
+        whole[name] = np.empty((*values.shape[:-1], len(is_empty)), values.dtype)
+        whole[name][..., ~is_empty] = values
+        if name == "left":
+            lenders = rng.integers(values.shape[-1], size=(*values.shape[:2], 1, is_empty.sum()))
+            whole[name][..., is_empty] = np.take_along_axis(values, lenders, -1)
+        else:
+            whole[name][..., is_empty] = values.mean(-1, keepdims=True)
+    return draws | whole

@@ -12,6 +12,7 @@ from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, Engine, Gibbs, Schedule, refuse_guide_and_batches
 from npbayes.inference.protocol import Draws, Problem, Sampler
 from npbayes.inference.serialization import encode
+from npbayes.models.matrix.empty import with_empty_rows
 from npbayes.models.matrix.groups import engine_groups
 from npbayes.models.matrix.keeping import Keeping
 
@@ -26,12 +27,16 @@ _BYTES_OF_A_CELL = 48  # with its place, its standardised copy and its coordinat
 
 @dataclass(frozen=True)
 class MatrixProblem(Problem):
-    """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`."""
+    """`model` is resolved. `automatic` says that its truncation was left to us, and `engine` is set by `prepare`.
+
+    The engines see `matrix`, which has no empty row, so that those change no count or parameter.
+    """
 
     model: Any
     matrix: Matrix
     automatic: bool
     engine: str = "gibbs"
+    with_empty_rows: Matrix | None = None
 
     def choose_method(self) -> tuple[str, str]:
         if len(self.matrix.values) > MOST_CELLS_FOR_AUTO_GIBBS:
@@ -64,7 +69,12 @@ class MatrixProblem(Problem):
         return {"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)}[engine.name]
 
     def identity(self) -> Any:
-        return encode(self.model), self.automatic, self.matrix.values, self.matrix.cell_rows, self.matrix.cell_columns
+        cells = self.matrix.values, self.matrix.cell_rows, self.matrix.cell_columns
+        return encode(self.model), self.automatic, *cells, self.with_empty_rows and self.with_empty_rows.shape
+
+    @property
+    def _given(self) -> Matrix:
+        return self.with_empty_rows or self.matrix
 
     @property
     def _is_tall(self) -> bool:
@@ -81,7 +91,7 @@ class MatrixProblem(Problem):
 
     def _bytes_needed(self, num_chains: int) -> float:
         working = self._working_numbers() * (1 if self.engine == "svi" else num_chains)
-        kept = _LEAST_KEPT * num_chains * self.model.truncation * sum(self.matrix.shape[not self._keeps_left :])
+        kept = _LEAST_KEPT * num_chains * self.model.truncation * sum(self._given.shape[not self._keeps_left :])
         return float(
             _BYTES_OF_A_CELL * len(self.matrix.values) + (8 if self.needs_64_bits else 4) * (working + 2 * kept)
         )
@@ -96,7 +106,7 @@ class MatrixProblem(Problem):
             f"truncation={half}": lower._bytes_needed(num_chains),
         }
         lighter = [f"{name} (about {size / 2**30:,.1f} GiB)" for name, size in others.items() if size < 0.9 * needed]
-        what = f"{type(self.model).__name__} on {self.matrix.shape[0]:,} × {self.matrix.shape[1]:,}"
+        what = f"{type(self.model).__name__} on {self._given.shape[0]:,} × {self._given.shape[1]:,}"
         check_memory(what, needed, f"use {' or '.join([*lighter, 'fewer rows'])}")
 
     @cached_property
@@ -111,7 +121,7 @@ class MatrixProblem(Problem):
 
     @property
     def _bytes_in_draw(self) -> float:
-        return 4.0 * int(self.model.truncation) * sum(self.matrix.shape)
+        return 4.0 * int(self.model.truncation) * sum(self._given.shape)
 
     def _keeping(self, kernel: Any, schedule: Schedule, algorithm: str, **shared: Any) -> Sampler:
         self._check_memory(schedule.num_chains)
@@ -122,7 +132,9 @@ class MatrixProblem(Problem):
         """`posterior` has what the family adds to the learned hyperparameters."""
         learned = {name: draws[name] for name in sorted(self.model._hyperparameters.priors)}
         draws = draws | {"total_log_likelihood": draws["total_log_likelihood"].astype(float) + self._log_jacobian}
-        return engine_groups(draws, self.matrix, posterior | learned, truncation)
+        if self.with_empty_rows:
+            draws = with_empty_rows(draws, self._given)
+        return engine_groups(draws, self._given, posterior | learned, truncation)
 
 
 def affordable_sweeps(options: Gibbs, cost: float) -> int:

@@ -66,7 +66,6 @@ def compare(fits: Fits, *, folds: int | None = None, seed: int = 0) -> pd.DataFr
         If any `high_k` is above 0.
     """
     _check_arguments(fits, folds, seed)
-    _refuse_other_data(fits, folds is not None)
     scores = _by_leaving_one_out(fits) if folds is None else _by_folds(fits, folds, seed)
     if doubtful := {name: score.num_doubtful for name, score in scores.items() if score.num_doubtful}:
         found = ", ".join(f"{some(count, 'term')} of {name!r}" for name, count in doubtful.items())
@@ -136,6 +135,7 @@ def _refuse_other_units(units: Mapping[Hashable, tuple[str | None, int]], advice
 
 
 def _by_leaving_one_out(fits: Fits) -> dict[Hashable, Scores]:
+    _refuse_other_data(fits, in_folds=False)
     advice = _about_folds(fits)
     groups = _each(fits, lambda fit: fit._log_likelihood(), advice)
     units = {name: (fits[name]._unit_of(group), num_terms(group)) for name, group in groups.items()}
@@ -145,6 +145,8 @@ def _by_leaving_one_out(fits: Fits) -> dict[Hashable, Scores]:
 
 def _by_folds(fits: Fits, folds: int, seed: int) -> dict[Hashable, Scores]:
     data = _each(fits, lambda fit: fit._separable_data())
+    if len({own.unit for own in data.values()}) == 1:  # or else the units are the better explanation
+        _refuse_other_data(fits, in_folds=True)
     _refuse_other_units({name: (own.unit, own.size) for name, own in data.items()})
     if folds > (size := next(iter(data.values())).size):
         raise ValueError(f"folds must be at most the {size:,} rows, not {folds:,}")

@@ -125,6 +125,7 @@ def test_loo_leaves_out_the_documented_unit(fitted):
         assert az.loo(fitted.fit.idata, pointwise=True).pareto_k.size == fitted.case.terms
 
 
+@pytest.mark.slow
 def test_predictive_groups_come_on_request(fitted):
     with_prior = fitted.engine == fitted.case.engines[0]  # no engine plays a part in the prior
     idata = fitted.fit.add_groups("posterior_predictive", *["prior"] * with_prior)
@@ -207,9 +208,11 @@ def test_it_is_saved_as_one_file_that_opens_whole(fitted, tmp_path):
 
 @pytest.mark.slow
 def test_64_bits_give_the_same_answer(fitted):
+    more = {"num_chains": 8} if fitted.engine == "nuts" else {}  # whose short chains differ the most
+    in_32_bits = scores(run(fitted.case, fitted.engine, **more)[0] if more else fitted.fit, fitted.data)
     with jax.enable_x64(True):
-        other, warned = run(fitted.case, fitted.engine)
-        found = scores(other, fitted.data) - scores(fitted.fit, fitted.data)
+        other, warned = run(fitted.case, fitted.engine, **more)
+        found = scores(other, fitted.data) - in_32_bits
     assert set(warned) <= {npb.DiagnosticWarning}
     assert abs(found.mean()) / max(fitted.case.cells or 20, 1) < 0.15
 

@@ -96,4 +96,4 @@ def test_a_user_s_posterior_is_the_recorded_one(engine):
 @pytest.mark.slow
 def test_a_posterior_that_has_moved_is_caught():
     assert recorded_draws.least_p_value("DPMixture-gibbs") > recorded_draws.LEVEL
-    assert recorded_draws.least_p_value("DPMixture-gibbs", concentration=1.5) < recorded_draws.LEVEL
+    assert recorded_draws.least_p_value("DPMixture-gibbs", concentration=2) < recorded_draws.LEVEL

@@ -53,7 +53,8 @@ def _annealed(kind: Coefficients, seeds: Array, x: Array, features: Array, proba
 
         shape = len(_TEMPERATURES), len(features)
         randomness = (jnp.broadcast_to(each, shape) for each in kind.randomness(key, shape))
-        steps = _TEMPERATURES, np.diff(_TEMPERATURES, append=1), *randomness
+        heats = _TEMPERATURES.astype(features.dtype)  # JAX would reuse the precision that it first gave this array
+        steps = heats, np.diff(_TEMPERATURES, append=1), *randomness
         start = jnp.zeros(len(features), features.dtype), -seen.sum() * jnp.log(2 * jnp.pi * noise**2) / 2
         return jax.lax.scan(sweep, start, steps)[0][::-1]
 

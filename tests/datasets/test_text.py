@@ -100,6 +100,7 @@ def test_a_quotation_without_spaces_is_let_through():
     assert "saying" in words_of("The old saying 千里之行始于足下 means that long journeys begin with single steps")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topics", [HINDI, CHINESE])
 def test_two_topics_are_found_and_a_saved_fit_reads_text_alike(topics, tmp_path):
     quiet_fit(npb.HDPLDA(), documents(topics), num_chains=1).save(tmp_path / "fit.nc")

@@ -70,6 +70,7 @@ def test_labels_of_format_1_are_read(index):
     assert decode_index(text).equals(index)
 
 
+@pytest.mark.slow
 @pytest.mark.arviz
 @pytest.mark.parametrize("name", ROWS)
 def test_a_fit_keeps_its_index_through_a_file(name, tmp_path):

@@ -53,7 +53,7 @@ def test_an_extended_run_is_the_unbroken_one(model, data, method, tmp_path):
     assert_same(fitted(30, checkpoint=tmp_path / "chains"), unbroken)
     for fewer in (8, 20):  # than the checkpoint was begun with, and than it holds
         shorter = fitted(fewer, checkpoint=tmp_path / "chains")
-        xr.testing.assert_equal(shorter._groups["sample_stats"], unbroken._groups["sample_stats"].head(draw=fewer))
+        xr.testing.assert_equal(shorter._groups["sample_stats"], fitted(fewer)._groups["sample_stats"])
     assert_same(shorter.extend(10, progress_bar=False), unbroken)
 
 

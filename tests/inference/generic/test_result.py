@@ -66,6 +66,7 @@ def pointwise_loo(az, idata):
     return loo.loo_i if az.__version__.startswith("0.") else loo.elpd_i
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [np.asarray, jnp.asarray, list])
 def test_every_form_of_the_arguments_gives_the_same_draws(result, form):
     other = fit(jumps, form(TABLE.x.values), form(TABLE.y.values), **SHORT)

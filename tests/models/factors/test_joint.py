@@ -1,5 +1,6 @@
 """Joint-distribution tests of the low-rank samplers, with missing cells and every hyperparameter learned."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -89,10 +90,10 @@ def statistics(held, x):
 
 
 def verdict(name, moves=None):
-    model = MODELS[name]
+    model, matrix = MODELS[name], read_matrix(np.where(GAPS, np.nan, 1.0))
 
     def step(key, held, x):
-        return moved(key, model._target(read_matrix(np.where(GAPS, np.nan, x))), held, x, moves)
+        return moved(key, model._target(replace(matrix, values=x[~GAPS].astype(float))), held, x, moves)
 
     return joint_verdict(prior_of(model), step, statistics, GAPS.shape)
 

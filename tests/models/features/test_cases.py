@@ -33,7 +33,7 @@ def test_eight_overlapping_patterns_are_found_despite_gaps_and_on_many_rows():
     patterns = overlapping_patterns(0)
     x = images(0, patterns, 2500)[0]
     given, gaps = hidden(x)
-    fit = short_fit(npb.IBPFeatures(), given)
+    fit = short_fit(npb.IBPFeatures(), given, num_chains=6, num_warmup=60, num_samples=30)  # half start in a poor mode
     assert finds(fit, patterns)
     _, lower, upper = fit.impute(0.9)
     assert 0.87 <= ((lower <= x) & (x <= upper)).to_numpy()[gaps].mean() <= 0.93

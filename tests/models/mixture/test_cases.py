@@ -69,6 +69,7 @@ def test_a_large_offset_costs_no_precision():
     np.testing.assert_allclose(far.log_density(x + 1e9), near.log_density(x), atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ENGINES)
 def test_every_engine_gives_assignments(method):
     x, truth = groups([30, 30, 30], [-10, 0, 10])

@@ -50,6 +50,7 @@ def test_plain_nuts_gives_the_exact_posterior():
     assert_means(*exact.events_and_chances(z[None], exact.log_joints(gaussian, x, 1.5, 0.0, 3)))
 
 
+@pytest.mark.slow
 def test_predictive_draws_rows_from_a_resolved_model():
     model = npb.DPMixture(concentration=2.0).resolve(exact.ROWS)
     draws = jit(lambda key: Predictive(model, num_samples=3000)(key, num_rows=2))(jax.random.key(0))

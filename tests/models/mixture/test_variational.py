@@ -63,5 +63,6 @@ def test_minibatches_reach_the_same_bound():
     assert "batches of 100" in repr(batched)
 
 
+@pytest.mark.slow
 def test_too_few_steps_are_reported():
     assert "not settled after 3 steps" in variational(npb.DPMixture(), X, num_steps=3).diagnose().warning

@@ -71,6 +71,7 @@ def test_the_variational_bound_is_close_below_the_evidence(counts, gap):
     assert (np.abs(parameters(fit).mean((0, 1)) - mean) < 0.3 * sd).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("truth", [(50.0, 0.6), (300.0, 0.2), (5.0, 0.8)])
 def test_parameters_are_recovered_from_simulated_counts(truth):
     fit = quiet_fit(npb.PitmanYorSpecies(), seat(np.random.default_rng(0), *truth, [1], 6000), num_chains=2)

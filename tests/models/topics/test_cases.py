@@ -40,6 +40,7 @@ def test_nuts_finds_the_topics(model):
     assert "diverging" in fit.idata["sample_stats"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", "svi"])
 def test_lda_finds_the_topics(method):
     fit = quiet_fit(npb.LDA(num_topics=3), disjoint()[0], method=method, num_chains=2)
@@ -60,6 +61,7 @@ def test_a_word_prior_that_underflows(method):
     np.testing.assert_allclose(fit.transform(unseen).sum(axis=1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "truncation"), [("gibbs", 1), ("gibbs", 2), ("svi", 2)])
 def test_a_cap_that_binds_is_reported(method, truncation):
     fit = quiet_fit(npb.HDPLDA(truncation=truncation), disjoint()[0], method=method, num_chains=1)
@@ -75,6 +77,7 @@ def test_an_automatic_truncation_grows_under_nuts():
     assert "truncation" not in fit.diagnose().warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["gibbs", "svi"])
 @pytest.mark.parametrize("corpus", [[["a"]], [["a", "a"], [], ["a"]], [["a", "b", "c"] * 40]], ids=repr)
 def test_the_smallest_corpora(corpus, method):

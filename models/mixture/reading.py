@@ -1,6 +1,5 @@
 """How a mixture reads a table: which family takes each column, and the way between labels and numbers."""
 
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +19,7 @@ from npbayes.datasets.tables import (
     read_observations,
     refuse_counters,
 )
+from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import has_own_code, registered
 from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.component import Component
@@ -106,7 +106,7 @@ def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat:
     values, unseen = _coded(clean := _checked(frame, component, argument), component)
     if unseen:
         effect = "It tells nothing about the row's other cells, and scores below every label that the fit has seen"
-        warnings.warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen. {effect}", None, 4)
+        warn(f"in {argument}, {'; '.join(unseen)}, which the fit has not seen. {effect}")
     return NewRows(values, frame.index, frame.columns, flat, np.isnan(values) & clean.notna().to_numpy())
 
 

@@ -13,7 +13,7 @@ import npbayes as npb
 from benchmarks.figures import Figure, compared_scores, verdict
 from benchmarks.harness import Inputs, Timed, peer, timed, timed_fit
 
-MOST_RIVAL_ROWS = 1000
+MAX_RIVAL_ROWS = 1000
 
 
 def cross_validate(name: str, x: np.ndarray) -> Figure:
@@ -53,7 +53,7 @@ def fit_rival(x: np.ndarray, y: np.ndarray) -> Timed:
     else:
         rival = process.GaussianProcessRegressor(kernel + process.kernels.WhiteKernel(), normalize_y=True)
     pipeline = peer("sklearn.pipeline").make_pipeline(peer("sklearn.preprocessing").StandardScaler(), rival)
-    return timed(pipeline.fit, x[:MOST_RIVAL_ROWS], y[:MOST_RIVAL_ROWS])
+    return timed(pipeline.fit, x[:MAX_RIVAL_ROWS], y[:MAX_RIVAL_ROWS])
 
 
 def race(name: str, x: np.ndarray, y: np.ndarray, test: np.ndarray) -> Iterator[Figure]:

@@ -96,7 +96,7 @@ def mixing(inputs: Inputs) -> Iterator[Figure]:
     for x in (rows, np.random.default_rng(0).multivariate_normal(rows.mean(0), np.cov(rows.T), 10 * len(rows))):
         timed_fit(model, x, num_chains=1, num_warmup=0, num_samples=1)
         fit, seconds, _ = timed_fit(model, x, num_chains=1, num_warmup=500, num_samples=2000)
-        draws, entries = fit._pooled("covariance"), np.triu_indices(x.shape[1])
+        draws, entries = fit.pooled("covariance"), np.triu_indices(x.shape[1])
         taken, numbers = rival(["covariances", NUM_FACTORS, 2500], x)
         ours = bulk_ess(draws[None, :, *entries]) / seconds
         theirs = bulk_ess(numbers.reshape(1, -1, *draws.shape[1:])[..., *entries]) / taken

@@ -12,7 +12,7 @@ from benchmarks.figures import Figure, at_most
 from benchmarks.harness import Inputs, gigabytes, timed_fit
 
 NUM_FITS = 300
-MOST_GROWTH = 1.1
+MAX_GROWTH = 1.1
 
 
 def line(x, y):
@@ -35,7 +35,7 @@ def shapes(_: Inputs) -> Iterator[Figure]:
         held.append((Path("/proc/self/maps").read_bytes().count(b"\n"), gigabytes("VmRSS")))
     maps, memory = np.reshape(held, (3, -1, 2)).max(1).T
     for what, peaks, form in (("Memory maps", maps, "{:,.0f}"), ("Resident memory, in GB", memory, "{:.2f}")):
-        growth = at_most(peaks[2] / peaks[1], MOST_GROWTH, "the last × {:.2f} the second")
+        growth = at_most(peaks[2] / peaks[1], MAX_GROWTH, "the last × {:.2f} the second")
         yield Figure(what, "; ".join(map(form.format, peaks)), "", growth)
 
 

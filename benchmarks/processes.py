@@ -12,7 +12,7 @@ import numpy as np
 import npbayes as npb
 from benchmarks.figures import Figure
 from benchmarks.harness import Inputs, gigabytes, timed, timed_fit
-from npbayes.inference import team
+from npbayes.inference import process_group
 from npbayes.inference.options import Schedule
 
 NUM_ROWS, NUM_SWEEPS = 4_000_000, 20
@@ -30,10 +30,10 @@ def own_rows(size: int, rank: int) -> np.ndarray:
 def work(address: str, size: int, rank: int) -> list[Figure]:
     if size > 1:
         jax.distributed.initialize(address, size, rank, coordinator_bind_address=address)
-    x, sent, gather = own_rows(size, rank), [], team.process_allgather
-    team.process_allgather = lambda packed: sent.append(packed.nbytes) or gather(packed)
+    x, sent, gather = own_rows(size, rank), [], process_group.process_allgather
+    process_group.process_allgather = lambda packed: sent.append(packed.nbytes) or gather(packed)
     run = timed_fit(npb.DPMixture(), x, method=npb.SVI(sharded=True))
-    found = f"{len(run.value.clusters())} clusters, bound a row {run.value._run.bounds[-1] / NUM_ROWS:.5f}"
+    found = f"{len(run.value.clusters())} clusters, bound a row {run.value.run.bounds[-1] / NUM_ROWS:.5f}"
     held = f"{x.nbytes / 1e9:.2f} GB of rows, peak {gigabytes():.2f} GB"
     share = Figure(f"Process {rank + 1} of {size}", f"{held}; {found}")
     if size == 1:
@@ -49,7 +49,7 @@ def work(address: str, size: int, rank: int) -> list[Figure]:
         for key in keys.reshape(-1, 2):
             state = sampler.step(key, state)
         in_sweep, exchanges = sum(sent) / NUM_SWEEPS, len(sent) / NUM_SWEEPS
-        wait = np.median([timed(problem.team.gather, np.zeros(in_pass, np.uint8)).seconds for _ in range(30)])
+        wait = np.median([timed(problem.process_group.gather, np.zeros(in_pass, np.uint8)).seconds for _ in range(30)])
     traffic = [
         Figure("Sent by each in an SVI pass", f"{in_pass:,} bytes, in one exchange of {1e3 * wait:.1f} ms"),
         Figure("Sent in a Gibbs sweep", f"{in_sweep:,.0f} bytes, in {exchanges:.1f} exchanges on average"),

@@ -25,7 +25,7 @@ def run(path: Path | None, num_samples: int = 400) -> tuple:
 def be_killed(folder: str) -> None:
     jax.config.update("jax_compilation_cache_dir", str(Path(folder, "compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    checkpoint._LEAST_SECONDS_APART, checkpoint._MOST_SHARE_OF_TIME = 0.0, 1.0
+    checkpoint._MIN_SECONDS_APART, checkpoint._MAX_SHARE_OF_TIME = 0.0, 1.0
     run(None, 10)
     print("starting", flush=True)
     run(Path(folder, "chains"))
@@ -45,7 +45,7 @@ def kills(_: Inputs) -> Iterator[Figure]:
                 time.sleep(rng.uniform(0, unbroken.seconds))
                 victim.kill()
             saved, writing = saved + path.exists(), writing + any(Path(folder).glob(".*.tmp"))
-            same += run(path).value._raw.identical(unbroken.value._raw)
+            same += run(path).value.raw.identical(unbroken.value.raw)
     found = f"{saved} had a checkpoint, and {writing} were writing one"
     yield Figure("Resumed to the draws of the unbroken run", found, "", at_least(same, NUM_KILLS, "{}"))
 

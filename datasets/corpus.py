@@ -18,7 +18,7 @@ from npbayes.datasets.frames import from_other_library
 from npbayes.datasets.leftovers import refuse_totals
 from npbayes.datasets.text import Tokenizer
 
-MOST_CELLS_HELD = 5_000_000
+MAX_CELLS_HELD = 5_000_000
 """Past this many nonzero counts, a file or a lazy iterable is not kept in memory."""
 
 
@@ -67,7 +67,7 @@ def read_corpus(source: Any, vocabulary: Any = None, *, from_text: bool = False)
         refuse_totals(source, "the corpus")
     blocks = partial(read_blocks, source, labels, Tokenizer(frozenset(() if words is None else words), from_text))
     is_lazy = not (is_matrix(source) or isinstance(source, Sequence | Iterator | pd.Series | np.ndarray))
-    kept = _kept(blocks(), MOST_CELLS_HELD if is_lazy else np.inf)
+    kept = _kept(blocks(), MAX_CELLS_HELD if is_lazy else np.inf)
     if words is None:
         words, from_text = _vocabulary_of(blocks() if kept is None else iter(kept), getattr(source, "num_words", None))
 

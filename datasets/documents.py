@@ -13,7 +13,7 @@ from scipy import sparse
 from npbayes.datasets.tables import read_table, refuse_saved_index
 from npbayes.datasets.text import Tokenizer
 
-MOST_WORDS = 10_000_000
+MAX_WORDS = 10_000_000
 MAX_DOCUMENTS = 100_000_000
 MAX_EMPTY_DOCUMENTS = 1_000_000
 LARGEST_COUNT = 1e9
@@ -92,7 +92,7 @@ def _from_documents(documents: list[Any], name: Namer, tokenizer: Tokenizer) -> 
         for key, count in _bag(document, tokenizer, place, name):
             if not (isinstance(count, Real) and (isinstance(key, str) or _is_id(key))):
                 raise ValueError(
-                    f"{name(place)} holds {(key, count)!r}, which is not a word, or an id from 0 to {MOST_WORDS:,}, "
+                    f"{name(place)} holds {(key, count)!r}, which is not a word, or an id from 0 to {MAX_WORDS:,}, "
                     "with its count"
                 )
             rows.append(place)
@@ -114,7 +114,7 @@ _BARE_NUMBERS = (
 
 
 def _is_id(key: Any) -> bool:
-    return isinstance(key, Real) and 0 <= float(key) < MOST_WORDS and float(key).is_integer()
+    return isinstance(key, Real) and 0 <= float(key) < MAX_WORDS and float(key).is_integer()
 
 
 def _is_row_of_numbers(document: Any) -> bool:
@@ -153,8 +153,8 @@ def _refuse_unsplit(documents: list[Any], tokenizer: Tokenizer, name: Namer) -> 
 
 def check_size(num_documents: int, num_words: int, num_entries: int, source: str) -> None:
     """Refuse a stated size before anything is made for each of its documents or words."""
-    if num_words > MOST_WORDS:
-        raise ValueError(f"{source} has {num_words:,} words, and the limit is {MOST_WORDS:,}")
+    if num_words > MAX_WORDS:
+        raise ValueError(f"{source} has {num_words:,} words, and the limit is {MAX_WORDS:,}")
     if num_documents > MAX_DOCUMENTS:
         raise ValueError(f"{source} has {num_documents:,} documents, and the limit is {MAX_DOCUMENTS:,}")
     if num_documents - num_entries > MAX_EMPTY_DOCUMENTS:

@@ -18,7 +18,7 @@ _QUANTITY = re.compile(
     r"(?P<unit>(?!st$|nd$|rd$|th$|[-+–.,:)])\D{1,16}?[23]?)?\)?"
 )
 _RANGE = re.compile(r"\d\D{0,4}(?:[-–]|\bto\b)\D{0,4}\d")
-_LEAST_DISTINCT_NAMES = 10
+_MIN_DISTINCT_NAMES = 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def labels_if_any(column: pd.Series, place: str) -> pd.Categorical | None:
     numeric = numeric | _are_quantities(text.tolist())
     if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(counts):
         return None
-    if len(counts) >= _LEAST_DISTINCT_NAMES and 2 * len(counts) > counts.sum():
+    if len(counts) >= _MIN_DISTINCT_NAMES and 2 * len(counts) > counts.sum():
         raise ValueError(
             f"{place} has {len(counts):,} different labels in {counts.sum():,} rows, so it looks like an identifier, a "
             "date or free text; drop it or make it the index, or insist by giving it the dtype 'category'"

@@ -14,8 +14,8 @@ from npbayes.datasets.labels import has_unit
 from npbayes.datasets.leftovers import refuse_totals
 
 LARGEST_VALUE = 1e100
-_LEAST_ROWS_OF_A_COUNTER = 20
-_LEAST_ROWS_TO_TELL_A_HEADER = 5
+_MIN_ROWS_OF_A_COUNTER = 20
+_MIN_ROWS_TO_TELL_A_HEADER = 5
 
 
 class Labelled(Protocol):
@@ -126,7 +126,7 @@ def refuse_counters(frame: pd.DataFrame, insist: str) -> None:
     """Refuse a named column of integers that numbers the rows, as a saved index does. Empty rows do not hide one."""
     for name, column in frame.items():
         is_whole = column.dtype.kind in "iu" or (column.dtype.kind == "f" and column.hasnans)
-        if is_whole and isinstance(name, str) and column.count() >= _LEAST_ROWS_OF_A_COUNTER:
+        if is_whole and isinstance(name, str) and column.count() >= _MIN_ROWS_OF_A_COUNTER:
             ordered = np.sort(column.dropna().to_numpy(float))
             if (np.diff(ordered) == 1).all():
                 raise ValueError(
@@ -186,9 +186,9 @@ def _refuse_unsplit(frame: pd.DataFrame, argument: str) -> None:
 
 def _refuse_title(frame: pd.DataFrame, argument: str) -> None:
     """Under a title of one piece, pandas takes all columns but the last as an index, with the header as a row."""
-    if frame.dtypes.iloc[0].kind != "O" or any(frame.index.names) or len(frame) < _LEAST_ROWS_TO_TELL_A_HEADER:
+    if frame.dtypes.iloc[0].kind != "O" or any(frame.index.names) or len(frame) < _MIN_ROWS_TO_TELL_A_HEADER:
         return
-    for level in map(frame.index[:_LEAST_ROWS_TO_TELL_A_HEADER].get_level_values, range(frame.index.nlevels)):
+    for level in map(frame.index[:_MIN_ROWS_TO_TELL_A_HEADER].get_level_values, range(frame.index.nlevels)):
         if isinstance(level[0], str) and pd.to_numeric(level, errors="coerce").isna().nonzero()[0].tolist() == [0]:
             raise ValueError(
                 f"{argument} has the one column {frame.columns[0]!r}, and a header for its first row; if the file has "

@@ -18,7 +18,7 @@ from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import Schedule
 from npbayes.inference.progress import Progress, stack_padded
-from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.runtime import Pool
 
 # Chains take turns this long, so that all have draws when the user interrupts.
@@ -32,7 +32,7 @@ class Runner:
     Each step has its own key, so the draws do not depend on when a chain pauses, or on how long the run is to be.
     """
 
-    sampler: Sampler
+    sampler: MarkovKernel
     seeds: list[np.random.SeedSequence]
     in_order: bool = False
 
@@ -78,7 +78,7 @@ def _on_host(arrays: Mapping[str, Any]) -> Draws:
 
 @dataclass(frozen=True)
 class _Chain:
-    sampler: Sampler
+    sampler: MarkovKernel
     schedule: Schedule
     keys: NDArray[Any]
     stop: threading.Event

@@ -15,8 +15,8 @@ from npbayes.inference.progress import Progress, stack_padded
 from npbayes.inference.runtime import warn
 
 _VERSION = 1
-_LEAST_SECONDS_APART = 10.0
-_MOST_SHARE_OF_TIME = 0.05
+_MIN_SECONDS_APART = 10.0
+_MAX_SHARE_OF_TIME = 0.05
 
 
 class Checkpoint:
@@ -30,7 +30,7 @@ class Checkpoint:
         self._fingerprint = _fingerprint(identity)
         self._arrays = self._read() if self._path.exists() else {}
         self.first_num_draws = int(self._arrays.setdefault("first_num_draws", np.array(num_draws)))
-        self._due = time.monotonic() + _LEAST_SECONDS_APART
+        self._due = time.monotonic() + _MIN_SECONDS_APART
         self.stage = 0
 
     def is_due(self) -> bool:
@@ -63,7 +63,7 @@ class Checkpoint:
                 np.savez(file, version=_VERSION, fingerprint=self._fingerprint, **self._arrays)
         except OSError as error:  # a full disk should not cost the run that is in memory
             warn(f"checkpoint {str(self._path)!r} was not brought up to date: {error.strerror}")
-        self._due = time.monotonic() + max(_LEAST_SECONDS_APART, (time.monotonic() - began) / _MOST_SHARE_OF_TIME)
+        self._due = time.monotonic() + max(_MIN_SECONDS_APART, (time.monotonic() - began) / _MAX_SHARE_OF_TIME)
 
     def _under(self, prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): value for name, value in self._arrays.items() if name.startswith(prefix)}

@@ -144,7 +144,7 @@ def _by_leaving_one_out(fits: Fits) -> dict[Hashable, Scores]:
 
 
 def _by_folds(fits: Fits, folds: int, seed: int) -> dict[Hashable, Scores]:
-    data = _each(fits, lambda fit: fit._separable_data())
+    data = _each(fits, lambda fit: fit.separable_data())
     if len({own.unit for own in data.values()}) == 1:  # or else the units are the better explanation
         _refuse_other_data(fits, in_folds=True)
     _refuse_other_units({name: (own.unit, own.size) for name, own in data.items()})
@@ -156,7 +156,7 @@ def _by_folds(fits: Fits, folds: int, seed: int) -> dict[Hashable, Scores]:
 
 def _about_folds(fits: Fits) -> str:
     try:
-        _each(fits, lambda fit: fit._separable_data())
+        _each(fits, lambda fit: fit.separable_data())
     except ValueError as error:
         return f"K-fold scores cannot stand in, since {error}."
     return "Pass folds=10 for K-fold scores, which refit each model to score whole rows."

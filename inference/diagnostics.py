@@ -12,9 +12,9 @@ import xarray as xr
 
 from npbayes.inference import mixing
 
-MOST_R_HAT = 1.01
-LEAST_ESS = 400
-LEAST_DRAWS = 8
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+MIN_DRAWS = 8
 
 _MARKS = {"ok": ("ok", "#2e8540"), "notice": ("note", "#b07800"), "failure": ("FAIL", "#d03030")}
 
@@ -73,7 +73,7 @@ class Report:
 def check_mixing(traces: Mapping[str, np.ndarray], advice: str) -> Iterator[Check]:
     """Judge label-free traces of shape (chain, draw, ...). `advice` says what to do if the chains mix poorly."""
     num_chains, num_draws = next(iter(traces.values())).shape[:2]
-    if num_draws < LEAST_DRAWS:
+    if num_draws < MIN_DRAWS:
         yield Check("chains", "failure", f"{num_draws} draws a chain are too few to judge. Raise num_samples.")
         return
     if num_chains == 1:
@@ -95,9 +95,9 @@ def _check_trace(name: str, trace: np.ndarray, advice: str) -> Check:
         return Check(name, "failure", f"each chain is stuck at its own value ({values}). {advice}")
     r_hat, ess = mixing.r_hat(trace[..., varies]).max(), mixing.bulk_ess(trace[..., varies]).min()
     found = f"R-hat {r_hat:.3f}, bulk ESS {ess:.0f}" + (f" (worst of {varies.sum()})" if varies.sum() > 1 else "")
-    if r_hat < MOST_R_HAT and ess > LEAST_ESS:
+    if r_hat < MAX_R_HAT and ess > MIN_ESS:
         return Check(name, "ok", f"{found}.")
-    return Check(name, "failure", f"{found}; wanted below {MOST_R_HAT} and above {LEAST_ESS}. {advice}")
+    return Check(name, "failure", f"{found}; wanted below {MAX_R_HAT} and above {MIN_ESS}. {advice}")
 
 
 def check_divergences(statistics: Mapping[Any, Any], method: str) -> Check:
@@ -120,7 +120,7 @@ def summarise(posterior: xr.Dataset, *, with_mixing: bool) -> pd.DataFrame:
     posterior = posterior.astype(float)
     columns: dict[str, Any] = {"mean": posterior.mean(over), "sd": posterior.std(over)}
     columns |= {f"{level:.0%}": posterior.quantile(level, over) for level in (0.05, 0.95)}
-    if with_mixing and posterior.sizes["draw"] >= LEAST_DRAWS:
+    if with_mixing and posterior.sizes["draw"] >= MIN_DRAWS:
         for title, statistic in (("r_hat", mixing.r_hat), ("ess_bulk", mixing.bulk_ess)):
             columns[title] = {name: statistic(draws.values) for name, draws in posterior.items()}
     labels = [label for name in posterior for label in _element_labels(posterior[name].isel(chain=0, draw=0))]

@@ -10,9 +10,9 @@ from npbayes.inference.generic import GenericProblem
 from npbayes.inference.job import Job
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.protocol import Problem
 from npbayes.inference.runtime import entry_point
-from npbayes.inference.team import Team
 from npbayes.inference.zoo import ZooModel
 from npbayes.priors.checks import check_count
 
@@ -113,7 +113,7 @@ def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
 def _check_sharding(engine: Engine, problem: Problem, checkpoint: Any) -> None:
     if engine.sharded and not problem.can_shard:
         raise ValueError("this model cannot be sharded under this engine; leave out sharded=True")
-    if checkpoint is not None and Team(engine.sharded).size > 1:
+    if checkpoint is not None and ProcessGroup(engine.sharded).size > 1:
         raise ValueError("a fit across several processes cannot keep a checkpoint; leave out checkpoint=")
 
 

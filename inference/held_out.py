@@ -13,7 +13,7 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.groups import draws_dataset
 from npbayes.inference.result import Fit
 
-_LEAST_DRAWS = 25
+_MIN_DRAWS = 25
 
 
 class Scores(NamedTuple):
@@ -31,24 +31,24 @@ def num_terms(log_likelihood: xr.Dataset) -> int:
 
 def leave_one_out(fit: Fit, log_likelihood: xr.Dataset) -> Scores:
     shape = log_likelihood.sizes["chain"], log_likelihood.sizes["draw"]
-    if (size := shape[0] * shape[1]) < _LEAST_DRAWS:
-        raise ValueError(f"PSIS-LOO needs at least {_LEAST_DRAWS} draws, and a fit has {size}")
+    if (size := shape[0] * shape[1]) < _MIN_DRAWS:
+        raise ValueError(f"PSIS-LOO needs at least {_MIN_DRAWS} draws, and a fit has {size}")
     terms = np.hstack([site.values.reshape(size, -1) for site in log_likelihood.values()], dtype=float)
     held_out, num_doubtful = np.log(size) - logsumexp(-terms, 0), 0
     # Where the largest weights are all alike, as when nothing is uncertain, there is no tail to smooth.
     has_tail = np.partition(terms, tail := int(np.sqrt(size)), 0)[tail] > terms.min(0)
     if has_tail.any():
         group = draws_dataset({"x": (("term",), terms[:, has_tail].reshape(*shape, -1))})
-        held_out[has_tail], num_doubtful = arviz_bridge.pointwise_loo(fit._posterior, group)
+        held_out[has_tail], num_doubtful = arviz_bridge.pointwise_loo(fit.posterior, group)
     return Scores(held_out, float(np.sum(logsumexp(terms, 0) - np.log(size))), num_doubtful, fit.diagnose().ok)
 
 
 def k_fold(fit: Fit, fold_of_row: NDArray[np.int64]) -> Scores:
-    data, scored = fit._separable_data(), fit.log_density  # type: ignore[attr-defined]
+    data, scored = fit.separable_data(), fit.log_density  # type: ignore[attr-defined]
     held_out, converged = np.empty(data.size), True
     for fold in np.unique(fold_of_row):
         held = fold_of_row == fold
-        partial = refit(fit, fit._model_as_given(), *data.rows(~held))
+        partial = refit(fit, fit.model_as_given(), *data.rows(~held))
         held_out[held] = partial.log_density(*data.rows(held))
         converged &= partial.diagnose().ok
     return Scores(held_out, float(scored(*data.arguments).sum()), 0, converged)
@@ -56,7 +56,7 @@ def k_fold(fit: Fit, fold_of_row: NDArray[np.int64]) -> Scores:
 
 def refit(like: Fit, model: Any, *arguments: Any) -> Any:
     """Fit a model with the engine, length and seed of another fit. The caller reads the report."""
-    run = like._run
+    run = like.run
     lengths = {"num_warmup": run.num_warmup, "num_samples": run.num_draws * run.thinning, "thinning": run.thinning}
     options: dict[str, Any] = {"method": run.method, "num_chains": run.num_chains, "seed": run.seed} | lengths
     with warnings.catch_warnings():

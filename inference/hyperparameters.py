@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import Distribution, biject_to
 
+from npbayes.arrays import Key
 from npbayes.inference.slice import slice_step
 from npbayes.priors.compiling import pytree
 from npbayes.priors.sticks import check_pitman_yor
@@ -100,12 +101,12 @@ class Hyperparameters:
             total += prior.log_prob(value) + biject_to(prior.support).log_abs_det_jacobian(position[i], value)
         return total
 
-    def update(self, key: Array, position: Array, log_likelihood: Callable[[Values], Array]) -> Array:
+    def update(self, key: Key, position: Array, log_likelihood: Callable[[Values], Array]) -> Array:
         """Take exact steps on their posterior. One step moves a pair by little, so more of them get more steps."""
         if not self.priors:
             return position
 
-        def step(start: Array, key: Array) -> tuple[Array, None]:
+        def step(start: Array, key: Key) -> tuple[Array, None]:
             return slice_step(key, lambda at: self.log_prior(at) + log_likelihood(self.values(at)), start), None
 
         return jax.lax.scan(step, position, jax.random.split(key, len(self.priors) ** 2))[0]

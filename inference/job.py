@@ -16,12 +16,12 @@ from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import NUTS, SVI, Engine, Schedule
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.progress import Progress
 from npbayes.inference.protocol import Draws, Problem
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.runtime import warn
 from npbayes.inference.svi import Summit, ascend
-from npbayes.inference.team import Team
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Job:
             sampler = problem.nuts(self.engine, schedule)
         else:
             sampler = problem.gibbs(self.engine, schedule)
-        runner = Runner(sampler, chain_seed.spawn(schedule.num_chains), Team(self.engine.sharded).size > 1)
+        runner = Runner(sampler, chain_seed.spawn(schedule.num_chains), ProcessGroup(self.engine.sharded).size > 1)
         # Draws from an interrupted optimisation are not an unbroken run's.
         checkpoint = None if summit and summit.interrupted else self.checkpoint
         return _Stage(problem, runner, runner.restore(checkpoint), summit, bool(jax.enable_x64.value), checkpoint)

@@ -8,8 +8,8 @@ from jax.tree_util import Partial
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
+from npbayes.arrays import Key
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key
 from npbayes.priors.compiling import jit, pytree
 
 Sites = dict[str, Array]

@@ -7,17 +7,15 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.result import Fit, Run
-
-Key = Any
-"""A raw JAX key: two uint32, which a step outside JAX can use as its seed."""
 
 Draws = dict[str, NDArray[Any]]
 """Arrays of shape (chain, draw, ...), then any of shape (chain, ...) that the chains conclude with."""
 
 
-class Sampler(Protocol):
+class MarkovKernel(Protocol):
     """A Markov chain as pure functions of a key and a state, which is a pytree of arrays.
 
     The runner calls these from Python, so each compiles what it needs, in JAX or Numba, and a state may change shape.
@@ -55,7 +53,7 @@ class Ascent(Protocol):
     def climb(self, key: Key, most_steps: int) -> Iterator["Foothold"]:
         """Yield the best approximation so far, again and again, and end when the bound has settled."""
 
-    def sampler(self, state: Any, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Any, schedule: Schedule) -> MarkovKernel:
         """Return a sampler of draws from the approximation."""
 
 
@@ -90,9 +88,9 @@ class Problem(Protocol):
     def default_length(self, engine: Engine) -> tuple[int, int]:
         """Return the warm-up steps and draws of a chain."""
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler: ...
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel: ...
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler: ...
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel: ...
 
     def svi(self, options: SVI) -> Ascent: ...
 

@@ -73,8 +73,8 @@ class Fit(ABC):
     def __init__(self, model: Any, groups: Groups, run: Run) -> None:
         self.model = model
         self.method = run.method
-        self._groups = groups
-        self._run = run
+        self.stored = groups
+        self.run = run
         self._go_on: Callable[[int, bool], Fit] | None = None
         self._derived: xr.Dataset | None = None  # the log-likelihood, as `idata` worked it out unasked
 
@@ -87,7 +87,7 @@ class Fit(ABC):
     @cached_property
     def idata(self) -> Any:
         """The draws for ArviZ: an ``InferenceData`` under ArviZ 0.x, and an ``xarray.DataTree`` under 1.x."""
-        groups = {"posterior": self._posterior} | self._groups
+        groups = {"posterior": self.posterior} | self.stored
         if "log_likelihood" not in groups and self._log_likelihood_bytes() <= STORAGE_BUDGET:
             groups |= self._make_groups("log_likelihood", 0)
             self._derived = groups["log_likelihood"].copy()
@@ -116,7 +116,7 @@ class Fit(ABC):
 
     def summary(self) -> pd.DataFrame:
         """Return the posterior's means, standard deviations and 90% intervals, with R-hat and ESS unless from SVI."""
-        return summarise(self._posterior, with_mixing=self.method != "svi")
+        return summarise(self.posterior, with_mixing=self.method != "svi")
 
     def diagnose(self) -> Report:
         """Say whether to trust the fit, and what to do if not. Only quantities free of labels are judged."""
@@ -143,7 +143,7 @@ class Fit(ABC):
 
         A fit that was loaded or unpickled has no chains. To extend a run in a later session, give it a ``checkpoint``.
         """
-        check_count("num_samples", num_samples, self._run.thinning)
+        check_count("num_samples", num_samples, self.run.thinning)
         if self._go_on is None:
             raise ValueError(
                 "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make "
@@ -156,7 +156,7 @@ class Fit(ABC):
         header = {
             "result": serialization.name_of(type(self)),
             "model": serialization.encode(self.model),
-            "run": asdict(self._run),
+            "run": asdict(self.run),
         }
         storage.write(path, header, self._groups_to_save())
 
@@ -164,7 +164,7 @@ class Fit(ABC):
         """Return `idata`'s groups, without a large log-likelihood that loading will work out again."""
         is_large = self._log_likelihood_bytes() > FILE_BUDGET
         if is_large and "idata" not in vars(self):
-            return {"posterior": self._posterior} | self._groups
+            return {"posterior": self.posterior} | self.stored
         groups = arviz_bridge.groups_of(self.idata)
         if is_large and self._derived is not None and self._derived.equals(groups.get("log_likelihood", xr.Dataset())):
             del groups["log_likelihood"]
@@ -177,36 +177,36 @@ class Fit(ABC):
         return display.as_html(*self._contents())
 
     def _contents(self) -> tuple[str, dict[str, str], pd.DataFrame, Report]:
-        run = self._run
+        run = self.run
         method = run.algorithm + (f". Chosen because {run.reason}." if run.reason else ".")
         if self.method == "svi":
             length = f"{run.num_chains * run.num_draws:,} from the approximation, after {run.steps[-1]:,} steps."
         else:
             length = f"{run.num_chains} × {run.num_draws:,}, after {run.num_warmup:,} warm-up steps."
         # `model` has a level even if the sampler used none.
-        shown = self._model_as_given() if self._truncation_mode == "infinite" else self.model
+        shown = self.model_as_given() if self.truncation_mode == "infinite" else self.model
         model = serialization.spell(serialization.encode(shown))
         title, findings, table = self._findings()
         return title, {"Model": model, "Method": method, "Draws": length} | findings, table, self.diagnose()
 
     @cached_property
-    def _posterior(self) -> xr.Dataset:
-        return self._groups["posterior"] if "posterior" in self._groups else self._make_posterior()
+    def posterior(self) -> xr.Dataset:
+        return self.stored["posterior"] if "posterior" in self.stored else self._make_posterior()
 
     @property
-    def _raw(self) -> xr.Dataset:
+    def raw(self) -> xr.Dataset:
         """The draws that have labels to switch, which the posterior leaves out."""
-        return self._groups["raw"]
+        return self.stored["raw"]
 
-    def _pooled(self, name: str) -> np.ndarray:
-        return pooled(self._raw[name].values)
+    def pooled(self, name: str) -> np.ndarray:
+        return pooled(self.raw[name].values)
 
     @cached_property
     def _report(self) -> Report:
         return Report((*self._engine_checks(), *self._model_checks()))
 
     def _engine_checks(self) -> Iterator[Check]:
-        run = self._run
+        run = self.run
         if run.interrupted:
             yield Check("run", "notice", f"interrupted; it keeps {run.num_draws:,} draws a chain.")
         if self.method != "svi":
@@ -217,8 +217,8 @@ class Fit(ABC):
             yield Check("bound", "failure", f"not settled after {run.steps[-1]:,} steps. Raise SVI(num_steps=).")
         if self.method == "svi":
             yield Check("approximation", "notice", "variational intervals tend to be too narrow.")
-        if "diverging" in self._groups.get("sample_stats", ()):
-            yield check_divergences(self._groups["sample_stats"], self.method)
+        if "diverging" in self.stored.get("sample_stats", ()):
+            yield check_divergences(self.stored["sample_stats"], self.method)
 
     def _chain_checks(self) -> Iterator[Check]:
         return check_mixing(self._judged(), self._mixing_advice())
@@ -226,10 +226,10 @@ class Fit(ABC):
     def _judged(self) -> Mapping[str, np.ndarray]:
         """Return the label-free traces whose mixing decides the report."""
         traces = {name: draws.values for name, draws in self._label_free().items()}
-        return traces | {"log-likelihood": self._groups["sample_stats"]["total_log_likelihood"].values}
+        return traces | {"log-likelihood": self.stored["sample_stats"]["total_log_likelihood"].values}
 
     def _label_free(self) -> Mapping[Any, xr.DataArray]:
-        return self._posterior
+        return self.posterior
 
     def _mixing_advice(self) -> str:
         if self.method == "nuts" and self._gibbs_mixes_better:
@@ -247,7 +247,7 @@ class Fit(ABC):
 
     def _observed(self, in_folds: bool = False) -> np.ndarray:
         """Return the numbers that are scored, in order, by which `compare` knows the data."""
-        arrays = [np.ravel(site) for site in self._groups.get("observed_data", xr.Dataset()).values()]
+        arrays = [np.ravel(site) for site in self.stored.get("observed_data", xr.Dataset()).values()]
         values = np.concatenate(arrays) if arrays else np.zeros(0)
         return np.asarray(values[pd.notna(values)])
 
@@ -259,18 +259,18 @@ class Fit(ABC):
         """Name what LOO leaves out, if that is known. Fits compare only if their terms' dimensions have one name."""
         return " and ".join(str(dim) for dim in log_likelihood.dims if dim not in ("chain", "draw"))
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         """Return the data for K-fold scores, in a family whose rows can be held out and given to ``log_density``."""
         raise ValueError("its model has no way to hold out some rows, refit, and score them")
 
     @property
-    def _truncation_mode(self) -> str:
+    def truncation_mode(self) -> str:
         """Whether the level was "given", was picked by the engine ("automatic"), or played no part ("infinite")."""
-        return str(self._groups.get("raw", xr.Dataset()).attrs.get("truncation", "given"))
+        return str(self.stored.get("raw", xr.Dataset()).attrs.get("truncation", "given"))
 
-    def _model_as_given(self) -> Any:
+    def model_as_given(self) -> Any:
         """Return `model` with its truncation automatic again, if it was."""
-        is_automatic = self._truncation_mode != "given" and "truncation" in vars(self.model)
+        is_automatic = self.truncation_mode != "given" and "truncation" in vars(self.model)
         return replace(self.model, truncation="auto") if is_automatic else self.model
 
     def _make_posterior(self) -> xr.Dataset:

@@ -12,10 +12,11 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters, Values
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
-from npbayes.inference.protocol import Foothold, Key, Problem, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel, Problem
 from npbayes.priors.compiling import jit
 
 _QUADRATURE_POINTS = 15
@@ -34,13 +35,13 @@ class ScalarProblem(Problem):
         return "gibbs", "it is exact, and needs no tuning"
 
     def prepare(self, engine: Engine) -> Self:
-        if not (isinstance(engine, Gibbs) or self.model._hyperparameters.priors):
-            fixed = " and ".join(self.model._hyperparameters.fixed)
+        if not (isinstance(engine, Gibbs) or self.model.hyperparameters.priors):
+            fixed = " and ".join(self.model.hyperparameters.fixed)
             raise ValueError(f"with the {fixed} fixed, {engine.name} has nothing to learn; use method='gibbs'")
         refuse_guide_and_batches(engine, self.model)
         return self
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         return ScalarNUTS(self._target, options, schedule.num_warmup)
 
     def svi(self, options: SVI) -> "NormalAscent":
@@ -83,7 +84,7 @@ def _describe(target: Target, position: Array) -> Values:
 
 
 @dataclass(frozen=True)
-class SliceGibbs(Sampler):
+class SliceGibbs(MarkovKernel):
     target: Target
     sweeps_per_draw: int
     algorithm: str
@@ -106,7 +107,7 @@ def _describe_sites(target: Target, key: Key, sites: Values) -> Values:
     return target.describe(target.hyperparameters.fixed | sites)
 
 
-class ScalarNUTS(Sampler):
+class ScalarNUTS(MarkovKernel):
     algorithm = "NUTS"
 
     def __init__(self, target: Target, options: NUTS, num_warmup: int) -> None:
@@ -154,7 +155,7 @@ class NormalAscent:
             rate /= 2
             yield Foothold(best, float(bound), step)
 
-    def sampler(self, state: Normal, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Normal, schedule: Schedule) -> MarkovKernel:
         return _NormalDraws(self.target, state)
 
 
@@ -181,7 +182,7 @@ def _integrals(target: Target, normal: Normal) -> Any:
 
 
 @dataclass(frozen=True)
-class _NormalDraws(Sampler):
+class _NormalDraws(MarkovKernel):
     target: Target
     normal: Normal
     algorithm = "Natural-gradient variational inference with a full-rank normal"

@@ -6,16 +6,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
+
 _WIDTH = 6.0
-_MOST_TRIES = 40
+_MAX_TRIES = 40
 
 
-def slice_step(key: Array, log_density: Callable[[Array], Array], position: Array) -> Array:
+def slice_step(key: Key, log_density: Callable[[Array], Array], position: Array) -> Array:
     """Move an unconstrained vector by shrinking a box around it (Neal 2003, section 5.1).
 
     Staying put after the last try keeps the step reversible.
     """
-    uniforms = jax.random.uniform(key, (_MOST_TRIES + 2, len(position)))
+    uniforms = jax.random.uniform(key, (_MAX_TRIES + 2, len(position)))
     level = log_density(position) + jnp.log(uniforms[0, 0])
     lower = position - _WIDTH * uniforms[1]
 

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
+from npbayes.arrays import Key
 from npbayes.priors.checks import check_count, check_finite
 from npbayes.priors.counts import expected_num_features, num_features_pmf
 
@@ -88,7 +89,7 @@ class IndianBuffetProcess(Distribution):
             raise ValueError(f"max_features must be at least {needed} to hold a draw of this process, not {width}")
 
 
-def draw_dishes(key: Array, shape: tuple[int, ...]) -> Array:
+def draw_dishes(key: Key, shape: tuple[int, ...]) -> Array:
     """Draw independent columns, each the history of one dish that somebody takes."""
     first_key, popularity_key, taken_key = jax.random.split(key, 3)
     *batch, n, width = shape

@@ -17,6 +17,7 @@ from jax.scipy.special import digamma, gammaln
 from numpy.typing import NDArray
 from scipy import special
 
+from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
 from npbayes.priors.logspace import draw_categorical, log_multichoose
 from npbayes.priors.partitions import InfiniteSticks, Weights
@@ -42,12 +43,12 @@ class RandomCount:
     def log_likelihood(self, counts: Array) -> Array:
         return log_multichoose(self.concentration, counts).sum() + jax.nn.logsumexp(self._log_odds_of_count(counts))
 
-    def draw_weights(self, key: Array, counts: Array) -> Weights:
+    def draw_weights(self, key: Key, counts: Array) -> Weights:
         count_key, key = jax.random.split(key)
         count, sticks = self._draw_count(count_key, counts)
         return self.with_count(sticks.draw_weights(key, counts), count)
 
-    def draw_open_slots(self, key: Array, counts: Array) -> tuple[Array, Array]:
+    def draw_open_slots(self, key: Key, counts: Array) -> tuple[Array, Array]:
         count_key, key = jax.random.split(key)
         return self._draw_count(count_key, counts)[1].draw_open_slots(key, counts)
 
@@ -66,7 +67,7 @@ class RandomCount:
         odds = self.log_prior + choices - log_multichoose(sizes * self.concentration, counts.sum())
         return jnp.where(sizes >= used, odds, -jnp.inf)
 
-    def _draw_count(self, key: Array, counts: Array) -> tuple[Array, InfiniteSticks]:
+    def _draw_count(self, key: Key, counts: Array) -> tuple[Array, InfiniteSticks]:
         count = 1 + draw_categorical(key, self._log_odds_of_count(counts))
         return count, InfiniteSticks(count * self.concentration, self.discount)
 

@@ -9,10 +9,11 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from npbayes.arrays import Key
 from npbayes.priors.logspace import log1m_exp_neg_exp, log_softplus
 
 
-def draw_log_exponential(key: Array, shape: tuple[int, ...]) -> Array:
+def draw_log_exponential(key: Key, shape: tuple[int, ...]) -> Array:
     """Draw log E for E ~ Exponential(1), resolving E down to 1e-14 where one float32 uniform stops at 1e-7."""
     return -jax.random.gumbel(key, shape, mode="high")
 

@@ -10,6 +10,8 @@ from jax.scipy.special import betaln
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
+
 # Below this, exp(x) is under float32's resolution next to 1, so the first-order forms are exact.
 _NEGLIGIBLE_LOG = -20.0
 
@@ -34,7 +36,7 @@ def log_multichoose(a: ArrayLike, n: ArrayLike) -> Array:
     return jnp.where(jnp.equal(n, 0), 0.0, -jnp.log(jnp.add(a, n)) - betaln(a, jnp.add(n, 1.0)))
 
 
-def draw_log_gamma(key: Array, shape: Array) -> Array:
+def draw_log_gamma(key: Key, shape: Array) -> Array:
     """Draw the logarithm of a Gamma(shape, 1) variate for each element, by Marsaglia and Tsang's method.
 
     Rejecting over the whole array at once is several times faster than `jax.random.loggamma`, and quicker to compile.
@@ -66,12 +68,12 @@ def draw_log_gamma_on_host(rng: np.random.Generator, shape: NDArray[Any]) -> NDA
     return np.asarray(np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape)
 
 
-def draw_log_dirichlet(key: Array, concentration: Array) -> Array:
+def draw_log_dirichlet(key: Key, concentration: Array) -> Array:
     """Draw the logarithm of a Dirichlet vector along the last axis."""
     return jax.nn.log_softmax(draw_log_gamma(key, jnp.maximum(concentration, 1e-30)))
 
 
-def draw_categorical(key: Array, logits: Array, axis: int = -1) -> Array:
+def draw_categorical(key: Key, logits: Array, axis: int = -1) -> Array:
     """Draw indices along `axis` by inverting the distribution function: one uniform for a draw, not one for a logit."""
     cumulative = jnp.cumsum(jnp.exp(logits - logits.max(axis, keepdims=True)), axis)
     total = jax.lax.index_in_dim(cumulative, cumulative.shape[axis] - 1, axis)

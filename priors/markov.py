@@ -11,6 +11,7 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from npbayes.arrays import Key
 from npbayes.priors.checks import check_count, check_finite
 from npbayes.priors.dependent import check_log_weights, draw_shares
 from npbayes.priors.logspace import draw_categorical
@@ -110,7 +111,7 @@ class HiddenMarkovModel(Distribution):
     def _starts(self) -> Any:
         return np.isin(np.arange(sum(self.lengths)), np.cumsum((0, *self.lengths)))
 
-    def _sample_one(self, key: Array) -> Array:
+    def _sample_one(self, key: Key) -> Array:
         def advance(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
             state_key, value_key = jax.random.split(step[0])
             state = draw_categorical(state_key, jnp.where(step[1], self.log_initial, self.log_transitions[state]))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import betaln, digamma, gammaln
 
+from npbayes.arrays import Key
 from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose
 from npbayes.priors.sticks import break_parameters, log_weights_from_breaks
 
@@ -45,13 +46,13 @@ class InfiniteSticks(NamedTuple):
         sizes = log_multichoose(1 - self.discount, jnp.maximum(counts - 1, 0))
         return jnp.sum(sizes + self._log_openings(counts)) - log_multichoose(self.concentration + 1, counts.sum() - 1)
 
-    def draw_weights(self, key: Array, counts: Array) -> Weights:
+    def draw_weights(self, key: Key, counts: Array) -> Weights:
         occupied = counts > 0
         rest = self.concentration + occupied.sum() * self.discount
         drawn = draw_log_dirichlet(key, jnp.append(jnp.where(occupied, counts - self.discount, 0.0), rest))
         return Weights(jnp.where(occupied, drawn[:-1], -jnp.inf), drawn[-1], jnp.zeros(()))
 
-    def draw_open_slots(self, key: Array, counts: Array) -> tuple[Array, Array]:
+    def draw_open_slots(self, key: Key, counts: Array) -> tuple[Array, Array]:
         """Draw the slots of the first len(counts) / 2 sticks, and all log weights. At most half may be occupied.
 
         The sticks are the atoms in size-biased order, which is the order in which exponential clocks ring. Which
@@ -93,7 +94,7 @@ class TruncatedSticks(NamedTuple):
         terms = log_multichoose(jnp.stack([a, b, a + b]), jnp.stack([here, later, here + later]))
         return jnp.sum(terms[0] + terms[1] - terms[2])
 
-    def draw_weights(self, key: Array, counts: Array) -> Weights:
+    def draw_weights(self, key: Key, counts: Array) -> Weights:
         return self.split_weights(self.draw_open_slots(key, counts)[1], counts)
 
     def split_weights(self, log_weights: Array, counts: Array) -> Weights:
@@ -103,11 +104,11 @@ class TruncatedSticks(NamedTuple):
         log_rest = jax.nn.logsumexp(jnp.where(counts > 0, -jnp.inf, log_weights))
         return Weights(jnp.where(counts > 0, log_weights, -jnp.inf), log_rest, left_out)
 
-    def draw_open_slots(self, key: Array, counts: Array) -> tuple[Array, Array]:
+    def draw_open_slots(self, key: Key, counts: Array) -> tuple[Array, Array]:
         """Return every slot, with a draw of its log weight."""
         return jnp.arange(len(counts)), log_weights_from_breaks(*_draw_breaks(key, *self._breaks(counts)))
 
-    def draw_order(self, key: Array, counts: Array) -> Array:
+    def draw_order(self, key: Key, counts: Array) -> Array:
         """Return which old slot each slot takes over, after Metropolis swaps of neighbouring sticks."""
         slots = jnp.arange(len(counts))
 
@@ -140,6 +141,6 @@ def _rows_from(counts: Array) -> Array:
     return jax.lax.cumsum(counts, reverse=True)
 
 
-def _draw_breaks(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
+def _draw_breaks(key: Key, a: Array, b: Array) -> tuple[Array, Array]:
     log_taken, log_left = jax.nn.log_softmax(draw_log_gamma(key, jnp.maximum(jnp.stack([a, b]), 1e-30)), axis=0)
     return log_taken, log_left

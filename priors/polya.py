@@ -18,7 +18,7 @@ from numpyro.distributions import Distribution, biject_to
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.latents import StandardisedGamma
 
-MOST_DEPTH = 12
+MAX_DEPTH = 12
 _BISECTIONS = 64
 
 
@@ -76,8 +76,8 @@ def check_base(base: Any) -> None:
 
 def check_depth(depth: Any) -> None:
     check_count("depth", depth, 1)
-    if depth > MOST_DEPTH:
-        raise ValueError(f"depth must be at most {MOST_DEPTH}, not {depth}")
+    if depth > MAX_DEPTH:
+        raise ValueError(f"depth must be at most {MAX_DEPTH}, not {depth}")
 
 
 def _levels(depth: int) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
+from npbayes.arrays import Key
 from npbayes.priors.checks import check_count, check_finite
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import log_multichoose
@@ -94,7 +95,7 @@ class ChineseRestaurantProcess(Distribution):
 
 
 @partial(jit, static_argnums=0)
-def _seat(n: int, key: Array, concentration: Array, discount: Array) -> Array:
+def _seat(n: int, key: Key, concentration: Array, discount: Array) -> Array:
     """Seat n customers. Only the choice to open a table is sequential, so the time is nearly linear in n."""
     open_key, follow_key = jax.random.split(key)
     opens = _who_opens(jax.random.uniform(open_key, (n,)), concentration, discount)
@@ -113,7 +114,7 @@ def _who_opens(uniforms: Array, concentration: Array, discount: Array) -> Array:
     return jax.lax.scan(arrive, jnp.array(0), (jnp.arange(len(uniforms)), uniforms))[1]
 
 
-def _whom_they_follow(key: Array, opens: Array, discount: Array) -> Array:
+def _whom_they_follow(key: Key, opens: Array, discount: Array) -> Array:
     """Pick an earlier customer to sit with. A founder weighs 1 − d and any other 1, so a table weighs n_k − d."""
     kind_key, rank_key = jax.random.split(key)
     seated, founders = jnp.arange(len(opens)), jnp.cumsum(opens) - opens

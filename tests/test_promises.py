@@ -173,7 +173,7 @@ def test_a_checkpoint_and_a_progress_bar_change_no_draw(fitted, tmp_path, monkey
     monkeypatch.setattr(Checkpoint, "save", save)
     for progress_bar in (True, False):  # the first writes the checkpoint, and the second reads it
         other = run(fitted.case, fitted.engine, progress_bar=progress_bar, checkpoint=tmp_path / "chains")[0]
-        xr.testing.assert_equal(other._posterior, fitted.fit._posterior)
+        xr.testing.assert_equal(other.posterior, fitted.fit.posterior)
     with pytest.raises(ValueError, match="other settings"):
         run(fitted.case, fitted.engine, seed=1, checkpoint=tmp_path / "chains")
 

@@ -17,10 +17,10 @@ from npbayes.inference.runtime import entry_point
 from npbayes.priors.checks import check_count
 from npbayes.priors.logspace import new_key
 
-_MOST_RANKED_DRAWS = 50
+_MAX_RANKED_DRAWS = 50
 _LENGTH = {"num_chains": 1, "num_warmup": 300, "num_samples": 500}
 
-Sampler = Callable[[Any, Sites], Mapping[str, Any]]
+MarkovKernel = Callable[[Any, Sites], Mapping[str, Any]]
 
 
 @entry_point
@@ -29,7 +29,7 @@ def simulation_based_calibration(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
-    method: str | Engine | Sampler = "auto",
+    method: str | Engine | MarkovKernel = "auto",
     statistics: Statistics | None = None,
     num_simulations: int = 200,
     seed: int = 0,
@@ -81,5 +81,5 @@ def _spread_out(draws: Mapping[str, Any], names: list[str]) -> list[Sites]:
     if absent := [name for name in names if name not in draws]:
         raise ValueError(f"the sampler returned no draws of site {absent[0]!r}")
     arrays, num_draws = {name: np.asarray(draws[name]) for name in names}, len(draws[names[0]])
-    places = np.linspace(0, num_draws - 1, min(num_draws, _MOST_RANKED_DRAWS)).astype(int)
+    places = np.linspace(0, num_draws - 1, min(num_draws, _MAX_RANKED_DRAWS)).astype(int)
     return [{name: values[place] for name, values in arrays.items()} for place in places]

@@ -14,7 +14,7 @@ from npbayes.priors.compiling import jit
 Sites = dict[str, Any]
 Statistics = Callable[[Sites, Sites], Mapping[str, Any]]
 
-_MOST_ELEMENTS = 5
+_MAX_ELEMENTS = 5
 
 
 class Simulator:
@@ -44,7 +44,7 @@ class Simulator:
         sites = self._sample_sites(handlers.substitute(self._model, latent | observed))
         statistics = {"log_likelihood": sum(sites[name]["fn"].log_prob(observed[name]).sum() for name in observed)}
         for name, value in latent.items():
-            places = list(np.ndindex(jnp.shape(value)))[:_MOST_ELEMENTS]
+            places = list(np.ndindex(jnp.shape(value)))[:_MAX_ELEMENTS]
             statistics |= {f"{name}{list(place) if place else ''}": value[place] for place in places}
         return statistics
 

@@ -12,6 +12,7 @@ from numpyro.infer import NUTS, Gibbs
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG, conditioned, prototype_trace
 from numpyro.infer.mcmc import MCMCKernel
 
+from npbayes.arrays import Key
 from npbayes.inference.discrete.structure import ModelStructure, inspect_model, subsampling_reasons
 from npbayes.inference.discrete.sweep import sweep
 from npbayes.inference.discrete.tables import checked_terms
@@ -163,7 +164,7 @@ def _owned_sites(structure: ModelStructure, fixed: Values, assigned: Values | No
 
 
 def _find_possible(
-    key: Array, model: Callable[[], Any], structure: ModelStructure, z: dict[str, Array], fixed: Values
+    key: Key, model: Callable[[], Any], structure: ModelStructure, z: dict[str, Array], fixed: Values
 ) -> dict[str, Array]:
     """Sweep while the data rule the values out, since a NUTS block cannot start from there."""
 

@@ -11,6 +11,7 @@ from jax import Array
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from npbayes.arrays import Key
 from npbayes.inference.discrete.plan import CannotSumOut, Plan, make_plan
 from npbayes.inference.discrete.sites import Site
 from npbayes.inference.discrete.structure import ModelStructure
@@ -60,7 +61,7 @@ def sum_out(model: Model, structure: ModelStructure) -> Model:
 
 
 def draw_discrete(
-    key: Array,
+    key: Key,
     model: Model,
     structure: ModelStructure,
     values: Values,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.discrete.compact import call_compactly
 from npbayes.inference.discrete.plan import Dim, Plan
 from npbayes.inference.discrete.sites import Site
@@ -137,7 +138,7 @@ def _log_sum_exp(array: Array, axes: tuple[int, ...]) -> Array:
     return jnp.where(possible, total, -jnp.inf).squeeze(axes)
 
 
-def draw_possible(key: Array, logits: Array) -> Array:
+def draw_possible(key: Key, logits: Array) -> Array:
     """Draw indices along the first axis. Rounding in a cumulative sum never selects one whose logit is −inf."""
     drawn = draw_categorical(key, logits, axis=0)
     possible = jnp.take_along_axis(logits, drawn[None], 0)[0] > -jnp.inf

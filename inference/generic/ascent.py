@@ -14,13 +14,14 @@ from numpyro import handlers, infer, optim
 from numpyro.infer.svi import SVIState
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
+from npbayes.arrays import Key
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.guides import Family
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
 from npbayes.inference.generic.starts import EXAMPLE_KEY, Starts, no_start
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.priors.logspace import new_key
 
 _NUM_STARTS = 8
@@ -29,9 +30,9 @@ _STAGE_STEPS = 500
 _FIRST_RATE = 0.05
 _RATE_FACTOR = 3.0
 _NUM_PARTICLES = 100
-_LEAST_GAIN = 0.02
+_MIN_GAIN = 0.02
 _NUM_STALLS = 3
-_MOST_SKIPPED = 0.02
+_MAX_SKIPPED = 0.02
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class _Climber:
         if not np.isfinite([self.bound, other.bound]).all():
             return self.bound > other.bound
         gains = self.estimates - other.estimates
-        return bool(gains.mean() > _LEAST_GAIN + 2 * gains.std() / np.sqrt(len(gains)))
+        return bool(gains.mean() > _MIN_GAIN + 2 * gains.std() / np.sqrt(len(gains)))
 
 
 class GenericAscent:
@@ -125,10 +126,10 @@ class GenericAscent:
             best = best.or_better(current)
             yield Foothold(best.params, best.bound, num_steps)
 
-    def sampler(self, state: Any, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Any, schedule: Schedule) -> MarkovKernel:
         recorder = Recorder.within_budget(self._target, schedule)
 
-        def record(key: Array, params: Any) -> dict[str, Array]:
+        def record(key: Key, params: Any) -> dict[str, Array]:
             draw_key, key = jax.random.split(key)
             return recorder(key, self._draw(draw_key, params), {})
 
@@ -136,16 +137,16 @@ class GenericAscent:
         algorithm = f"SVI with {self._family.name}{summed}, from the best of {_NUM_STARTS} starts"
         return _IndependentDraws(Program(record, EXAMPLE_KEY, state), state, algorithm)
 
-    def _svi(self, key: Array, start: Any, units: Any, rate: Any) -> tuple[Any, SVIState]:
+    def _svi(self, key: Key, start: Any, units: Any, rate: Any) -> tuple[Any, SVIState]:
         # A short memory lets Adam forget the huge gradients of a poor start.
         svi = infer.SVI(self._model, self._family.build(start, units), optim.Adam(rate, b2=0.99), infer.Trace_ELBO())
         return svi, svi.init(key)
 
-    def _ready(self, key: Array, rate: Any = _FIRST_RATE) -> Any:
+    def _ready(self, key: Key, rate: Any = _FIRST_RATE) -> Any:
         """NumPyro's SVI works only after its `init` has run. What that computes here is unused, and never compiled."""
         return self._svi(key, {}, self._units, rate)[0]
 
-    def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
+    def _run_stage(self, key: Key, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
         svi = self._ready(key, rate)
 
         def step(number: Array, carry: tuple[SVIState, Any, Array]) -> tuple[SVIState, Any, Array]:
@@ -159,9 +160,9 @@ class GenericAscent:
         params, keys = svi.constrain_fn(mean), jax.random.split(key, _NUM_PARTICLES)
         estimates = jax.lax.map(lambda key: -svi.loss.loss(key, params, svi.model, svi.guide), keys)
         # An optimiser that cannot move would look settled.
-        return state, params, jnp.where(skipped > _MOST_SKIPPED, jnp.nan, estimates)
+        return state, params, jnp.where(skipped > _MAX_SKIPPED, jnp.nan, estimates)
 
-    def _draw(self, key: Array, params: Any) -> dict[str, Array]:
+    def _draw(self, key: Key, params: Any) -> dict[str, Array]:
         drawn = self._family.draw(key, self._ready(key).guide, params)
         return drawn | {name: params[name] for name in self._target.layout.params}
 
@@ -174,13 +175,13 @@ class GenericAscent:
         """From parameters to a start with the large clusters first, since gradients cannot reorder sticks."""
         pieces = ordered_pieces(self._target.layout)
 
-        def reordered(key: Array, params: Any) -> Any:
+        def reordered(key: Key, params: Any) -> Any:
             values = self._draw(key, params)
             model = handlers.substitute(
                 self._target.full.summed, {k: values.pop(k) for k in self._target.layout.params}
             )
 
-            def sweep(point: Any, key: Array) -> tuple[Any, None]:
+            def sweep(point: Any, key: Key) -> tuple[Any, None]:
                 return relabel(key, pieces, lambda each: potential_energy(model, (), {}, each), point), None
 
             keys = jax.random.split(key, max(piece.size for piece in pieces))
@@ -190,7 +191,7 @@ class GenericAscent:
 
 
 @dataclass(frozen=True)
-class _IndependentDraws(Sampler):
+class _IndependentDraws(MarkovKernel):
     draw: Program
     params: Any
     algorithm: str

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 
 from npbayes.priors.compiling import compiler_options
 
-_MOST_KEPT = 32
+_MAX_KEPT = 32
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _executables: OrderedDict[str, Any] = OrderedDict()
 _changing_executables = threading.Lock()
@@ -72,7 +72,7 @@ class Program:
         with _changing_executables:
             _executables[self._key] = executable
             _executables.move_to_end(self._key)
-            if len(_executables) > _MOST_KEPT:
+            if len(_executables) > _MAX_KEPT:
                 _executables.popitem(last=False)
         return executable
 

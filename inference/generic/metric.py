@@ -20,8 +20,8 @@ ACCEPT_PROB = 0.95
 """The posterior's shape changes with the discrete sites, so steps tuned to its average must leave a margin."""
 
 _NUM_TERMS = 3
-_MOST_RATIO = 20.0
-_LEAST_COEFFICIENT = 1e-20
+_MAX_RATIO = 20.0
+_MIN_COEFFICIENT = 1e-20
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Metric:
         learned = {}
         for name, old in coefficients.items():
             terms, axis = self._terms(name, old, point), self.sites[name][1] + 1
-            ratios = jnp.fmin(jnp.square(gradients[name]) / terms.sum(0), _MOST_RATIO)
+            ratios = jnp.fmin(jnp.square(gradients[name]) / terms.sum(0), _MAX_RATIO)
             shares = terms / terms.sum(0)
             excess = (shares * (ratios - 1)).sum(axis, keepdims=True) / (shares.sum(axis, keepdims=True) + 1e-3)
-            learned[name] = jnp.maximum(old * (1 + rate * excess), _LEAST_COEFFICIENT)
+            learned[name] = jnp.maximum(old * (1 + rate * excess), _MIN_COEFFICIENT)
         return learned
 
     def applied(self, coefficients: Values, point: Values, state: HMCState) -> HMCState:

@@ -13,15 +13,15 @@ from matplotlib.ticker import MaxNLocator
 
 from npbayes.inference.result import Run
 
-_MOST_OBSERVED = 2
-_MOST_PANELS = 9
-_MOST_ELEMENTS = 40
-_MOST_BINS = 40
+_MAX_OBSERVED = 2
+_MAX_PANELS = 9
+_MAX_ELEMENTS = 40
+_MAX_BINS = 40
 
 
 def plot(shown: xr.Dataset, log_likelihood: np.ndarray, data: xr.Dataset, replicates: xr.Dataset, run: Run) -> Figure:
     panels: list[Callable[[Axes], None]] = [
-        partial(_replicates, data[name], replicates) for name in list(data)[:_MOST_OBSERVED]
+        partial(_replicates, data[name], replicates) for name in list(data)[:_MAX_OBSERVED]
     ]
     if run.method == "svi":
         panels.append(partial(_bound, run))
@@ -29,7 +29,7 @@ def plot(shown: xr.Dataset, log_likelihood: np.ndarray, data: xr.Dataset, replic
         panels.append(partial(_trace, log_likelihood))
     sites = sorted(shown.values(), key=lambda draws: draws.ndim > 2)
     panels += [partial(_histogram if draws.ndim == 2 else _intervals, draws) for draws in sites if draws.size]
-    panels = panels[:_MOST_PANELS]
+    panels = panels[:_MAX_PANELS]
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure = plt.figure(figsize=(3.5 * columns, 2.8 * rows), layout="constrained")
@@ -45,9 +45,9 @@ def _edges(values: np.ndarray) -> np.ndarray:
     values = values[np.isfinite(values)].astype(float)
     low, high = np.quantile(values, [0.002, 0.998], method="nearest") if values.size else (0.0, 0.0)
     if (values == values.round()).all():
-        width = np.ceil((high - low + 1) / _MOST_BINS)
+        width = np.ceil((high - low + 1) / _MAX_BINS)
         return np.asarray(np.arange(low - 0.5, high + width, width))
-    return np.histogram_bin_edges([low, high], int(np.clip(2 * np.sqrt(values.size), 8, _MOST_BINS)))
+    return np.histogram_bin_edges([low, high], int(np.clip(2 * np.sqrt(values.size), 8, _MAX_BINS)))
 
 
 def _replicates(observed: xr.DataArray, replicates: xr.Dataset, ax: Axes) -> None:
@@ -89,7 +89,7 @@ def _histogram(draws: xr.DataArray, ax: Axes) -> None:
 
 def _intervals(draws: xr.DataArray, ax: Axes) -> None:
     elements: Any = draws.values.reshape(draws.sizes["chain"] * draws.sizes["draw"], -1).astype(float)
-    low, middle, high = np.quantile(elements[:, :_MOST_ELEMENTS], [0.05, 0.5, 0.95], axis=0)
+    low, middle, high = np.quantile(elements[:, :_MAX_ELEMENTS], [0.05, 0.5, 0.95], axis=0)
     ax.errorbar(np.arange(len(middle)), middle, [middle - low, high - middle], fmt="o", markersize=3)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     cut = f" (first {len(middle)} of {elements.shape[1]:,})" if elements.shape[1] > len(middle) else ""

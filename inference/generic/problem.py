@@ -18,10 +18,10 @@ from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.generic.samplers import GenericGibbs, SummedNUTS
 from npbayes.inference.generic.target import Target
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Problem, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel, Problem
 from npbayes.inference.result import Run
 
-_MOST_SWEEPS = 10
+_MAX_SWEEPS = 10
 _ELEMENTS_PER_DRAW = 5_000
 
 
@@ -66,11 +66,11 @@ class GenericProblem(Problem):
             return 0, 250
         return max(1000 // self._num_sweeps(engine), 200) if isinstance(engine, Gibbs) else 500, 1000
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         recorder = Recorder.within_budget(self.target, schedule)
         return GenericGibbs(recorder, self._num_sweeps(options), schedule.num_warmup, options.target_accept_prob)
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         return SummedNUTS(Recorder.within_budget(self.target, schedule), options, schedule.num_warmup)
 
     def svi(self, options: SVI) -> GenericAscent:
@@ -90,4 +90,4 @@ class GenericProblem(Problem):
     def _num_sweeps(self, options: Gibbs) -> int:
         """Discrete and continuous sites hold each other back, so small models get more sweeps between draws."""
         size = sum(prod(self.target.layout.shapes[name].shape) for name in self.target.discrete)
-        return options.sweeps_per_draw or (max(min(_ELEMENTS_PER_DRAW // size, _MOST_SWEEPS), 1) if size else 1)
+        return options.sweeps_per_draw or (max(min(_ELEMENTS_PER_DRAW // size, _MAX_SWEEPS), 1) if size else 1)

@@ -11,7 +11,7 @@ from npbayes.inference.diagnostics import Check
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.layout import Layout, Piece
 
-_FEWEST_ROWS = 10  # that a model of clusters or features is taken to have
+_MIN_ROWS = 10  # that a model of clusters or features is taken to have
 
 
 class _Tail(NamedTuple):
@@ -40,9 +40,9 @@ def _least_mass(weights: Array) -> Array:
 
 
 _LAST_MASS = _Tail("last_mass", lambda w: w[..., -1], 0.1, True, "the last stick holds {} of the mass")
-_LEAST_MASS = _Tail("least_mass", _least_mass, 0.1, True, "the rarest component holds {} of the mass")
+_MIN_MASS = _Tail("least_mass", _least_mass, 0.1, True, "the rarest component holds {} of the mass")
 _UNORDERED_TAILS = {
-    "shares": _LEAST_MASS,
+    "shares": _MIN_MASS,
     "transitions": _Tail(
         "least_mass", lambda p: _least_mass(_entering(p)), 0.1, True, "the rarest state is entered with a chance of {}"
     ),
@@ -107,7 +107,7 @@ def check_truncation(piece: Piece, num_rows: int | None, draws: np.ndarray) -> C
     """Judge a truncation by the posterior mean of its piece's tail."""
     tail, mean = _tail(piece), float(draws.mean())
     found = f"at level {piece.size}, " + tail.finding.format(f"{100 * mean:.2g}%" if mean < 0.1 else f"{mean:.0%}")
-    used = mean * (_FEWEST_ROWS if num_rows is None else num_rows) if tail.per_row else mean
+    used = mean * (_MIN_ROWS if num_rows is None else num_rows) if tail.per_row else mean
     if tail.per_row and num_rows is None and used <= tail.most:
         found += f". That is too much beyond {tail.most / max(mean, 1e-30):.2g} rows"
         why = "cannot tell, since the likelihood is one factor; give it a term for each row, in a plate."

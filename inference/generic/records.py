@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference import memory
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.quantities import label_free
@@ -41,7 +42,7 @@ class Recorder:
         fits = _pointwise_bytes(target, num_draws) <= memory.STORAGE_BUDGET
         return cls(target, tuple(name for name in shapes if name in stored), fits)
 
-    def __call__(self, key: Array, values: Values, statistics: Values) -> dict[str, Array]:
+    def __call__(self, key: Key, values: Values, statistics: Values) -> dict[str, Array]:
         target = self.target
         values, faults = target.with_discrete(key, values)
         sites, terms, pointwise = target.sites(values), target.terms(values), target.pointwise(values)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.layout import Layout, Piece
 from npbayes.priors.logspace import log1m_exp_neg_exp, log_softplus
@@ -26,7 +27,7 @@ def ordered_pieces(layout: Layout) -> list[Piece]:
     ]
 
 
-def relabel(key: Array, pieces: Sequence[Piece], potential: Callable[[Any], Array], point: Values) -> Values:
+def relabel(key: Key, pieces: Sequence[Piece], potential: Callable[[Any], Array], point: Values) -> Values:
     """Offer each pair of neighbours an exchange, from the last pair to the first.
 
     `point` holds unconstrained continuous sites and any discrete ones, and `potential` is its negative log density.
@@ -36,7 +37,7 @@ def relabel(key: Array, pieces: Sequence[Piece], potential: Callable[[Any], Arra
     return point
 
 
-def _sweep(key: Array, piece: Piece, potential: Callable[[Any], Array], point: Values) -> Values:
+def _sweep(key: Key, piece: Piece, potential: Callable[[Any], Array], point: Values) -> Values:
     def offer(carry: tuple[Values, Array], turn: tuple[Array, Array]) -> tuple[tuple[Values, Array], None]:
         (current, energy), (first, threshold) = carry, turn
         proposal, log_jacobian = exchanged(piece, current, first)

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.diagnostics import Check, summarise
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.arguments import Arguments
@@ -59,11 +60,11 @@ class GenericFit(Fit):
 
         Discrete sites that were not stored are drawn given each draw's continuous sites, the same way at every call.
         """
-        if public(name) in self._posterior.data_vars:
-            return self._posterior[public(name)].copy()
+        if public(name) in self.posterior.data_vars:
+            return self.posterior[public(name)].copy()
         if public(name) not in self._notes["unstored"]:
             raise ValueError(
-                f"name must be among {[*self._posterior.data_vars, *self._notes['unstored']]}, not {name!r}"
+                f"name must be among {[*self.posterior.data_vars, *self._notes['unstored']]}, not {name!r}"
             )
         target = self._target()
         site = next(site for site in target.layout.shapes if public(site) == public(name))
@@ -111,39 +112,39 @@ class GenericFit(Fit):
         """Draw the data beside their replicates, and the posterior of what is free of labels, chain by chain."""
         from npbayes.inference.generic.plots import plot  # Matplotlib loads slowly
 
-        statistics, data = self._groups["sample_stats"], self._groups.get("observed_data", xr.Dataset())
+        statistics, data = self.stored["sample_stats"], self.stored.get("observed_data", xr.Dataset())
         try:
             stride = max(self._shape[0] * self._shape[1] // _NUM_PLOTTED_DRAWS, 1)
             replicates = self._replicates(0, stride) if data else xr.Dataset()
         except ValueError as error:
             warn(f"the plot has no replicates: {error}")
             replicates = xr.Dataset()
-        return plot(self._shown, statistics["total_log_likelihood"].values, data, replicates, self._run)
+        return plot(self._shown, statistics["total_log_likelihood"].values, data, replicates, self.run)
 
     @property
     def _shape(self) -> tuple[int, int]:
-        return self._posterior.sizes["chain"], self._posterior.sizes["draw"]
+        return self.posterior.sizes["chain"], self.posterior.sizes["draw"]
 
     @property
     def _shown(self) -> xr.Dataset:
         names = [*self._notes["judged"], *self._notes["params"]]
-        return self._posterior[names] if names else self._posterior
+        return self.posterior[names] if names else self.posterior
 
     @property
     def _inputs(self) -> Draws:
         """The stored draws of the sites whose values determine all others."""
-        stored = [name for name in self._notes["inputs"] if public(name) in self._posterior.data_vars]
-        return {name: self._posterior[public(name)].values for name in stored}
+        stored = [name for name in self._notes["inputs"] if public(name) in self.posterior.data_vars]
+        return {name: self.posterior[public(name)].values for name in stored}
 
     @cached_property
     def _coords(self) -> dict[str, Any]:
         return {
-            str(dim): labels.values for dim, labels in self._groups.get("observed_data", xr.Dataset()).coords.items()
+            str(dim): labels.values for dim, labels in self.stored.get("observed_data", xr.Dataset()).coords.items()
         }
 
     def _target(self) -> Target:
         """Trace the model on its old arguments, and make sure that it is still the one that was fitted."""
-        arguments = self._arguments or unpack(self._notes["arguments"], self._groups.get("constant_data", xr.Dataset()))
+        arguments = self._arguments or unpack(self._notes["arguments"], self.stored.get("constant_data", xr.Dataset()))
         target, inputs, before = Target.of(self.model, arguments), self._inputs, self._notes["fingerprint"]
         shapes = {name: like.shape for name, like in target.layout.shapes.items()}
         changed = sorted(before.keys() ^ target.full.structure.sites.keys())
@@ -162,7 +163,7 @@ class GenericFit(Fit):
     def _replay(self, target: Target, function: ForDraw, seed: int, what: str, stride: int = 1) -> xr.Dataset:
         """Apply a function to the inputs of every `stride`-th draw, all of them present."""
 
-        def completed(key: Array, values: Values) -> Mapping[str, Array]:
+        def completed(key: Key, values: Values) -> Mapping[str, Array]:
             discrete_key, key = jax.random.split(key)
             return function(key, target.with_discrete(discrete_key, values)[0])
 
@@ -183,8 +184,8 @@ class GenericFit(Fit):
             raise ValueError(f"the model has no observed site, and so no {name}")
         if name == "posterior_predictive":
             return {name: self._replicates(seed)}
-        if name in self._groups:
-            return {name: self._groups[name]}
+        if name in self.stored:
+            return {name: self.stored[name]}
         target = self._target()
         terms = self._replay(target, lambda _, values: target.pointwise(values), 0, "the log-likelihood")
         return {name: without_masked(target, terms)}
@@ -193,7 +194,7 @@ class GenericFit(Fit):
         target, observed = self._target(), self._notes["observed"]
         params = {name: self._inputs[name][0, 0] for name in target.layout.params}
 
-        def draw(key: Array, _: Values) -> dict[str, Array]:
+        def draw(key: Key, _: Values) -> dict[str, Array]:
             sites = simulate(key, target, params, target.layout.shapes)
             return sites | label_free(target.layout, sites)
 
@@ -222,7 +223,7 @@ class GenericFit(Fit):
         """Return the arrays among the arguments if a factor alone scores some data, which are then not known."""
         if not any(factor == owner for factor, owner in self._notes.get("factors", {}).items()):
             return None
-        return [array.values for array in self._groups.get("constant_data", xr.Dataset()).values()]
+        return [array.values for array in self.stored.get("constant_data", xr.Dataset()).values()]
 
     def _unit_of(self, log_likelihood: xr.Dataset) -> None:
         """A user's plates may have any names."""
@@ -231,14 +232,14 @@ class GenericFit(Fit):
         return np.inf  # one that fits the budget was recorded with the draws
 
     def _judged(self) -> Mapping[str, np.ndarray]:
-        statistics = self._groups["sample_stats"]
-        traces = {name: self._posterior[name].values for name in self._notes["judged"] if self._posterior[name].size}
+        statistics = self.stored["sample_stats"]
+        traces = {name: self.posterior[name].values for name in self._notes["judged"] if self.posterior[name].size}
         if statistics["total_log_likelihood"].any():
             traces["log-likelihood"] = statistics["total_log_likelihood"].values
         return traces if self._notes["has_labels"] else traces | {"log density": statistics["lp"].values}
 
     def _model_checks(self) -> Iterator[Check]:
-        if self._groups["sample_stats"]["faults"].any():
+        if self.stored["sample_stats"]["faults"].any():
             found = "some were NaN or infinite, or left a discrete site no possible value, so the draws may be wrong."
             yield Check("densities", "failure", f"{found} Check the model at every value of its discrete sites.")
         yield from (Check(*check) for check in self._notes["checks"])
@@ -249,7 +250,7 @@ class GenericFit(Fit):
             yield Check("not judged", "notice", f"{names}. These are discrete arrays, or depend on arbitrary labels.")
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
-        data = self._groups.get("observed_data", xr.Dataset())
+        data = self.stored.get("observed_data", xr.Dataset())
         observed = ", ".join(f"{name} ({_size(values)})" for name, values in data.items())
         observed = observed or ", ".join(f"the factor {name}" for name in self._notes.get("factors", ()))
         unstored = ", ".join(self._notes["unstored"])

@@ -12,6 +12,7 @@ from numpyro.infer.gibbs import with_conditioning
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from npbayes.arrays import Key
 from npbayes.inference.discrete import gibbs_kernel
 from npbayes.inference.discrete.sweep import sweep
 from npbayes.inference.discrete.terms import Values
@@ -22,11 +23,11 @@ from npbayes.inference.generic.relabel import ordered_pieces, relabel
 from npbayes.inference.generic.starts import EXAMPLE_KEY, Start, Starts, no_start
 from npbayes.inference.nuts import statistics
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.priors.logspace import new_key
 
 
-class _Chain(Sampler, ABC):
+class _Chain(MarkovKernel, ABC):
     """Compiles a chain's functions at once, because NumPyro's handlers cannot be traced in two threads."""
 
     def __init__(self, recorder: Recorder, algorithm: str) -> None:
@@ -53,14 +54,14 @@ class _Chain(Sampler, ABC):
         return self._record(key, state)
 
     @abstractmethod
-    def _begin(self, key: Array, start: Start) -> tuple[Any, Array, Values]:
+    def _begin(self, key: Key, start: Start) -> tuple[Any, Array, Values]:
         """Return the first state, with its potential energy and the gradients of that."""
 
     @abstractmethod
-    def _advance(self, key: Array, state: Any) -> Any: ...
+    def _advance(self, key: Key, state: Any) -> Any: ...
 
     @abstractmethod
-    def _describe(self, key: Array, state: Any) -> dict[str, Array]: ...
+    def _describe(self, key: Key, state: Any) -> dict[str, Array]: ...
 
 
 class SummedNUTS(_Chain):
@@ -72,18 +73,18 @@ class SummedNUTS(_Chain):
         summed = ", ".join(recorder.target.discrete)
         super().__init__(recorder, f"NUTS with {summed} summed out" if summed else "NUTS")
 
-    def _begin(self, key: Array, start: Start) -> tuple[HMCState, Array, Values]:
+    def _begin(self, key: Key, start: Start) -> tuple[HMCState, Array, Values]:
         state = self._kernel.init(key, self._num_warmup, start.unconstrained, (), {})
         return state, state.potential_energy, state.z_grad
 
-    def _advance(self, key: Array, state: HMCState) -> Any:
+    def _advance(self, key: Key, state: HMCState) -> Any:
         relabel_key, key = jax.random.split(key)
         if self._pieces:
             point = relabel(relabel_key, self._pieces, self._kernel.get_potential_fn(), state.z)
             state = self._kernel.refresh(state._replace(z=point), (), {})
         return self._kernel.sample(state._replace(rng_key=key), (), {})
 
-    def _describe(self, key: Array, state: HMCState) -> dict[str, Array]:
+    def _describe(self, key: Key, state: HMCState) -> dict[str, Array]:
         return self._recorder(key, constrain_fn(self._model, (), {}, state.z), statistics(state))
 
 
@@ -116,14 +117,14 @@ class GenericGibbs(_Chain):
         blocks += ["NUTS for the continuous sites"] if target.continuous else []
         super().__init__(recorder, " and ".join(blocks))
 
-    def _begin(self, key: Array, start: Start) -> tuple[_GibbsState, Array, Values]:
+    def _begin(self, key: Key, start: Start) -> tuple[_GibbsState, Array, Values]:
         target, (sweep_key, key) = self._target, jax.random.split(key)
         discrete, _ = sweep(sweep_key, target.full.model, target.full.structure.sites, target.discrete, start.values)
         inner = self._kernel.init(key, self._warmup_sweeps, discrete | start.unconstrained, (), {})
         state = _GibbsState(inner, self._metric.start(inner.z), jnp.int32(0), jnp.array(False))
         return state, self._potential(inner.z), inner.block_states[0].z_grad if target.continuous else {}
 
-    def _advance(self, key: Array, state: _GibbsState) -> _GibbsState:
+    def _advance(self, key: Key, state: _GibbsState) -> _GibbsState:
         relabel_key, *keys = jax.random.split(key, 1 + len(state.inner.block_states))
         point = relabel(relabel_key, self._pieces, self._potential, state.inner.z)
         blocks = [
@@ -152,7 +153,7 @@ class GenericGibbs(_Chain):
         diverging |= inner.block_states[0].diverging if self._target.continuous else False
         return _GibbsState(inner, coefficients, num_sweeps + 1, diverging)
 
-    def _describe(self, key: Array, state: _GibbsState) -> dict[str, Array]:
+    def _describe(self, key: Key, state: _GibbsState) -> dict[str, Array]:
         model, position = self._split(state.inner.z)
         blocks, found = state.inner.block_states, dict[str, Array]()
         if self._target.continuous:

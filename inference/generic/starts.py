@@ -20,7 +20,7 @@ from npbayes.inference.generic.target import Target
 from npbayes.priors.compiling import jit
 
 EXAMPLE_KEY = np.zeros(2, np.uint32)
-_MOST_CANDIDATES = 32
+_MAX_CANDIDATES = 32
 
 
 class Start(NamedTuple):
@@ -73,7 +73,7 @@ def find_start(key: Array, target: Target) -> Start:
 
     def unfinished(carry: Any) -> Any:
         number, (_, faults, _) = carry
-        return (number < 2) | ((faults > 0) & (number < _MOST_CANDIDATES))
+        return (number < 2) | ((faults > 0) & (number < _MAX_CANDIDATES))
 
     def keep_better(carry: Any) -> Any:
         number, best = carry
@@ -117,7 +117,7 @@ def no_start(hopeless: Mapping[str, Any], gradients: Mapping[str, Any]) -> Value
         if np.any(wrong):
             return ValueError(
                 f"site {name!r} has no finite density{position(tuple(np.argwhere(wrong)[0]))} at any of "
-                f"{_MOST_CANDIDATES} starting points; look for NaN, infinite or impossible values in what it reads"
+                f"{_MAX_CANDIDATES} starting points; look for NaN, infinite or impossible values in what it reads"
             )
     names = [name for name, gradient in gradients.items() if not np.isfinite(gradient).all()]
     return ValueError(

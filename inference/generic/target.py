@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.discrete import (
     ModelStructure,
     draw_discrete,
@@ -92,7 +93,7 @@ class Target:
     def is_summable(self) -> bool:
         return self.full.structure.refusals["svi"] is None
 
-    def with_discrete(self, key: Array, values: Values) -> tuple[dict[str, Array], Array]:
+    def with_discrete(self, key: Key, values: Values) -> tuple[dict[str, Array], Array]:
         """Draw the discrete sites if `values` lacks them, and count a fault if they have no valid law."""
         if all(name in values for name in self.discrete):
             return dict(values), jnp.zeros((), jnp.int32)

@@ -95,7 +95,7 @@ class ShrinkageSVD(OneScaleModel):
 
     def _target(self, standard: Matrix, condense: bool = False) -> SVDTarget:
         cells = dense_cells(*condensed(standard.dense())) if condense else cells_of(standard)
-        return SVDTarget(cells, *floats((self._hyperparameters, self.scale)))
+        return SVDTarget(cells, *floats((self.hyperparameters, self.scale)))
 
 
 @registered("InfiniteFactorAnalysis")
@@ -205,7 +205,7 @@ class InfiniteFactorAnalysis(MatrixModel):
         return {name: by_column(name, value, size).copy() for name, value in chosen.items()}
 
     def _target(self, standard: Matrix, condense: bool = False) -> FactorTarget:
-        table, law = standard.dense(), _LAWS[self.shrinkage][0](floats(self._hyperparameters))
+        table, law = standard.dense(), _LAWS[self.shrinkage][0](floats(self.hyperparameters))
         rows = PackedRows.of(table, int(self.truncation))
         if condense:  # both forms start with the incomplete rows
             return FactorTarget(dense_cells(*condensed(table)), replace(rows, table_gaps=rows.gaps), law)

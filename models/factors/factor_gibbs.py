@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import lu_factor, lu_solve, solve_triangular
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.factors import rank
 from npbayes.models.factors.rows import PackedRows
@@ -21,7 +22,7 @@ from npbayes.priors.logspace import draw_log_gamma
 LOCAL_FREEDOM = 3.0
 NOISE_SHAPE = 2.0
 _NUM_OFFERS = 4
-_MOST_COLUMNS_TO_RECORD = 50
+_MAX_COLUMNS_TO_RECORD = 50
 
 
 class State(NamedTuple):
@@ -66,7 +67,7 @@ class FactorTarget:
         given_scores = draw_loadings, draw_noise, draw_gaps, shear_scores, trade_lengths
         return draw_local, draw_scales, refresh_scales, draw_scores, *given_scores
 
-    def noise_given(self, key: Array | None, scales: Scales, counts: Any, squares: Array) -> tuple[Array, Scales]:
+    def noise_given(self, key: Key | None, scales: Scales, counts: Any, squares: Array) -> tuple[Array, Scales]:
         """Draw each column's precision, and their common level with those integrated out. Without a key, take modes."""
         keys, shapes = (None, None) if key is None else jax.random.split(key), NOISE_SHAPE + counts / 2
 
@@ -87,20 +88,20 @@ class FactorTarget:
             loadings, jnp.ones_like(loadings), scores, jnp.broadcast_to(product.noise**-2, size), fills, scales
         )
 
-    def product(self, key: Array, state: State) -> Product:
+    def product(self, key: Key, state: State) -> Product:
         """The scores of the table's own rows are drawn here, since the sweep has only those of the packed rows."""
         x, scaled = self.cells.values.at[self.rows.table_gaps].set(state.fills), state.scaled
         scores = _scores(state, x - scaled[0], jax.random.normal(key, (len(scaled) - 1, len(x))))
         return Product(scores, scaled[1:], jax.lax.rsqrt(state.precisions), scaled[0])
 
-    def sites(self, key: Array, state: State) -> dict[str, Array]:
+    def sites(self, key: Key, state: State) -> dict[str, Array]:
         scores, loadings, noise, means = self.product(key, state)
         own = {"standard_loadings": state.loadings[1:]} if self.has_local else {"loadings_columns": loadings}
         return own | {"scores": scores, "means": means, "noise_variances": noise**2} | self.law.sites(state.scales)
 
     def describe(self, product: Product) -> dict[str, Array]:
         found = rank.of_covariance(product, num_observed(self.cells))
-        if len(product.noise) <= _MOST_COLUMNS_TO_RECORD:  # on a long table, few draws' matrices can be kept
+        if len(product.noise) <= _MAX_COLUMNS_TO_RECORD:  # on a long table, few draws' matrices can be kept
             found["covariance"] = product.right.T @ product.right + jnp.diag(product.noise**2)
         return found | {"column_noise": product.noise}
 
@@ -112,7 +113,7 @@ def packed_log_likelihood(target: FactorTarget, state: State) -> Array:
     return jnp.sum(counts * jnp.log(state.precisions / (2 * jnp.pi)) - state.precisions * squares) / 2
 
 
-def draw_local(key: Array, target: FactorTarget, state: State) -> State:
+def draw_local(key: Key, target: FactorTarget, state: State) -> State:
     if not target.has_local:
         return state
     # With three degrees of freedom the shape is 2, and two uniforms make the gamma variate.
@@ -120,19 +121,19 @@ def draw_local(key: Array, target: FactorTarget, state: State) -> State:
     return state._replace(local=state.local.at[1:].set(2 * gammas / (LOCAL_FREEDOM + state.loadings[1:] ** 2)))
 
 
-def draw_scales(key: Array, target: FactorTarget, state: State) -> State:
+def draw_scales(key: Key, target: FactorTarget, state: State) -> State:
     squares = jnp.sum(state.local * state.loadings**2, 1)[1:]
     moved = state._replace(scales=target.law.updated(key, state.scales, squares, state.loadings.shape[1]))
     return moved._replace(loadings=state.loadings * jnp.exp(state.logs - moved.logs)[:, None])
 
 
-def draw_scores(key: Array, target: FactorTarget, state: State) -> State:
+def draw_scores(key: Key, target: FactorTarget, state: State) -> State:
     rows = target.rows
     scores = _scores(state, _centred(target, state), rows.standard_scores(key, len(state.scales.logs)))
     return state._replace(scores=jnp.vstack([rows.constant, scores]))
 
 
-def draw_loadings(key: Array, target: FactorTarget, state: State) -> State:
+def draw_loadings(key: Key, target: FactorTarget, state: State) -> State:
     """Draw each factor's loadings on all columns at once, given the other factors'."""
     scores = state.scores * jnp.exp(state.logs)[:, None]
     gram, pulls = scores @ scores.T, scores @ target.rows.filled(state.fills)
@@ -145,7 +146,7 @@ def draw_loadings(key: Array, target: FactorTarget, state: State) -> State:
     return state._replace(loadings=jax.lax.fori_loop(0, len(gram), draw_one, state.loadings))
 
 
-def refresh_scales(key: Array, target: FactorTarget, state: State) -> State:
+def refresh_scales(key: Key, target: FactorTarget, state: State) -> State:
     """Offer new scales with the scores integrated out, so `draw_scores` must come next.
 
     The covariance Σ changes by a low-rank term, and the likelihood ratio needs only the loadings' products with Σ⁻¹.
@@ -165,19 +166,19 @@ def refresh_scales(key: Array, target: FactorTarget, state: State) -> State:
     return state._replace(scales=refreshed(key, target.law, state.scales, gain, _NUM_OFFERS))
 
 
-def draw_noise(key: Array, target: FactorTarget, state: State) -> State:
+def draw_noise(key: Key, target: FactorTarget, state: State) -> State:
     squares = jnp.sum(_residuals(target, state) ** 2, 0)
     precisions, scales = target.noise_given(key, state.scales, target.rows.num_rows, squares)
     return state._replace(precisions=precisions, scales=scales)
 
 
-def draw_gaps(key: Array, target: FactorTarget, state: State) -> State:
+def draw_gaps(key: Key, target: FactorTarget, state: State) -> State:
     gaps = target.rows.gaps
     errors = jax.random.normal(key, state.fills.shape) * jax.lax.rsqrt(state.precisions)[gaps[1]]
     return state._replace(fills=(state.scores.T @ state.scaled)[gaps] + errors)
 
 
-def shear_scores(key: Array, target: FactorTarget, state: State) -> State:
+def shear_scores(key: Key, target: FactorTarget, state: State) -> State:
     """Add to each factor's scores a combination of the earlier ones, and take it out of their loadings.
 
     The product stays as it is, so only the normal priors decide, and the combination has a normal conditional. Without
@@ -208,7 +209,7 @@ def shear_scores(key: Array, target: FactorTarget, state: State) -> State:
     return state._replace(scores=mixing @ state.scores, loadings=loadings)
 
 
-def trade_lengths(key: Array, target: FactorTarget, state: State) -> State:
+def trade_lengths(key: Key, target: FactorTarget, state: State) -> State:
     scales, factors = traded(key, target.law, state.scales, jnp.sum(state.scores[1:] ** 2, 1), target.rows.num_rows)
     return state._replace(scores=state.scores.at[1:].multiply(factors[:, None]), scales=scales)
 

@@ -38,7 +38,7 @@ def _spectrum(fit: "LowRankFit", ax: Axes) -> None:
         np.ones(1),
         "strength, relative to the noise",
     )
-    if "edge" in (statistics := fit._groups["sample_stats"]):
+    if "edge" in (statistics := fit.stored["sample_stats"]):
         edge, label = statistics["edge"].values.reshape(-1, 1) * fit.model.scale, "singular value"
     (lower, middle, upper), places = np.quantile(draws * edge, [0.05, 0.5, 0.95], 0), np.arange(draws.shape[1])
     ax.errorbar(places, middle, [middle - lower, upper - middle], fmt="o", ms=4, color=COLOURS[0], label="90% interval")
@@ -53,5 +53,5 @@ def _spectrum(fit: "LowRankFit", ax: Axes) -> None:
 
 def _loadings(fit: "LowRankFit", ax: Axes) -> None:
     # An SVD has one scale for all columns, so its loadings are not correlations and may pass 1.
-    what = "Loadings ÷ scale" if "edge" in fit._groups["sample_stats"] else "Standardised loadings"
+    what = "Loadings ÷ scale" if "edge" in fit.stored["sample_stats"] else "Standardised loadings"
     heat_map(ax, fit._loadings(None, 1.0), f"{what}, after varimax", "factor", "column")

@@ -12,9 +12,10 @@ from jax import Array
 from jax.tree_util import Partial
 from numpyro import handlers
 
+from npbayes.arrays import Key
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run
 from npbayes.models.factors.condensing import Moments
 from npbayes.models.factors.factor_gibbs import FactorTarget, packed_log_likelihood
@@ -23,21 +24,21 @@ from npbayes.models.factors.shrinkage import Scales, scales_at
 from npbayes.models.factors.starting import Likeliest, spectral_start
 from npbayes.models.factors.svd_gibbs import SVDTarget
 from npbayes.models.factors.variational import Approximation, FactorAscent, Target, drawn_product
-from npbayes.models.matrix.cells import LEAST_DENSITY, column_totals, floats, log_likelihood, row_weights
+from npbayes.models.matrix.cells import MIN_DENSITY, column_totals, floats, log_likelihood, row_weights
 from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.keeping import Steps, independent_steps, nuts_steps
-from npbayes.models.matrix.problem import LEAST_TALL, MatrixProblem, affordable_sweeps
+from npbayes.models.matrix.problem import MIN_TALL, MatrixProblem, affordable_sweeps
 from npbayes.priors.compiling import jit
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
 _PILOT_SWEEPS = 300
-_LEAST_ROWS_FOR_A_COLUMN = 10
-_LEAST_ROWS_FOR_MOMENTS = 500
+_MIN_ROWS_FOR_A_COLUMN = 10
+_MIN_ROWS_FOR_MOMENTS = 500
 
 
 @dataclass(frozen=True)
 class FactorProblem(MatrixProblem):
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         self._check_memory(schedule.num_chains)
         target = self._target
         num_cells = target.cells.values.size if isinstance(target, SVDTarget) else target.rows.x.size
@@ -46,11 +47,11 @@ class FactorProblem(MatrixProblem):
         steps = Steps(self._first_state, partial(_swept, target=target, num_sweeps=num_sweeps), draw)
         return self._keeping(steps, schedule, "Conjugate Gibbs, with moves of scale between the two sides")
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         target, model = self._target, self.model
 
         def joint(target: Target) -> tuple[Product, dict[str, Any]]:
-            values = model._hyperparameters.sample()
+            values = model.hyperparameters.sample()
             product = model._sample(*target.cells.shape, values)[0]
             numpyro.factor("x", log_likelihood(target.cells, product))
             return product, values
@@ -65,7 +66,7 @@ class FactorProblem(MatrixProblem):
         return self._keeping(nuts_steps(kernel, start), schedule, "Non-centred NUTS")
 
     def svi(self, options: SVI) -> FactorAscent:
-        def sampler(state: Approximation, schedule: Schedule) -> Sampler:
+        def sampler(state: Approximation, schedule: Schedule) -> MarkovKernel:
             draw = _condensed_draw if self._condenses else _variational_draw
             steps = independent_steps(partial(draw, self._target, state))
             return self._keeping(steps, schedule, "Mean-field coordinate ascent")
@@ -89,11 +90,11 @@ class FactorProblem(MatrixProblem):
     def _is_tall(self) -> bool:
         """Most rows must be complete, since each pattern of gaps needs its own algebra whenever scores are wanted."""
         is_mostly_complete = 2 * self.matrix.num_complete_rows >= self.matrix.shape[0]
-        return self.engine != "nuts" and self._has_complete_rows(LEAST_TALL) and is_mostly_complete
+        return self.engine != "nuts" and self._has_complete_rows(MIN_TALL) and is_mostly_complete
 
     def _has_complete_rows(self, least: int) -> bool:
-        least = max(least, _LEAST_ROWS_FOR_A_COLUMN * self.matrix.shape[1])
-        return self.matrix.density >= LEAST_DENSITY and self.matrix.num_complete_rows >= least
+        least = max(least, _MIN_ROWS_FOR_A_COLUMN * self.matrix.shape[1])
+        return self.matrix.density >= MIN_DENSITY and self.matrix.num_complete_rows >= least
 
     @property
     def _condenses(self) -> bool:
@@ -103,7 +104,7 @@ class FactorProblem(MatrixProblem):
         matrix, (num_rows, num_columns) = self.matrix, self.matrix.shape
         if self._condenses:
             num_rows += 2 * num_columns - matrix.num_complete_rows
-        is_listed = self.model._takes_sparse and matrix.density < LEAST_DENSITY
+        is_listed = self.model._takes_sparse and matrix.density < MIN_DENSITY
         num_cells = len(matrix.values) if is_listed else num_rows * num_columns
         return float(6 * num_cells + 8 * self.model.truncation * (num_rows + num_columns))
 
@@ -116,13 +117,13 @@ class FactorProblem(MatrixProblem):
 
     def _start(self, key: Key) -> tuple[Product, Scales]:
         rng, size = np.random.default_rng(key), self.model.truncation
-        if self._has_complete_rows(min(LEAST_TALL, max(_LEAST_ROWS_FOR_MOMENTS, self.matrix.shape[1] ** 2))):
+        if self._has_complete_rows(min(MIN_TALL, max(_MIN_ROWS_FOR_MOMENTS, self.matrix.shape[1] ** 2))):
             product, values = self._likeliest.start(rng, np.asarray(self._target.cells.values), size)
         else:
             product, values = spectral_start(rng, self._standard, size)
         noise = float(np.mean(np.asarray(product.noise)))
         given = {"noise_scale": noise * np.mean(self.model.scale), "relative_noise": noise, "concentration": size / 2}
-        return floats(product), scales_at(floats(np.log(values)), self.model._hyperparameters.position_near(**given))
+        return floats(product), scales_at(floats(np.log(values)), self.model.hyperparameters.position_near(**given))
 
     @cached_property
     def _likeliest(self) -> Likeliest:

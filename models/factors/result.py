@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_SCORING_DRAWS = 400
-_MOST_SHARE_BINDING = 0.1
+_MAX_SCORING_DRAWS = 400
+_MAX_SHARE_BINDING = 0.1
 
 
 def binds(weakest: NDArray[Any]) -> bool:
-    return bool(np.mean(weakest > 1) > _MOST_SHARE_BINDING)
+    return bool(np.mean(weakest > 1) > _MAX_SHARE_BINDING)
 
 
 class LowRankFit(MatrixFit):
@@ -48,7 +48,7 @@ class LowRankFit(MatrixFit):
 
     @property
     def _rank(self) -> int:
-        return int(np.bincount(self._posterior["rank"].values.ravel()).argmax())
+        return int(np.bincount(self.posterior["rank"].values.ravel()).argmax())
 
     @property
     def _factors(self) -> pd.Index:
@@ -56,14 +56,14 @@ class LowRankFit(MatrixFit):
 
     @property
     def _scoring_draws(self) -> NDArray[np.int64]:
-        return spread_evenly(len(self._pooled("noise")), _MOST_SCORING_DRAWS)
+        return spread_evenly(len(self.pooled("noise")), _MAX_SCORING_DRAWS)
 
     @cached_property
     def _rotations(self) -> NDArray[np.float64]:
-        return rotations(self._pooled("right"), self._pooled("noise"), self._rank)
+        return rotations(self.pooled("right"), self.pooled("noise"), self._rank)
 
     def _loadings(self, interval: float | None, scale: Any) -> Any:
-        right, turns = self._pooled("right"), self._rotations
+        right, turns = self.pooled("right"), self._rotations
         arrays = summarised(
             lambda block: (turns @ right[..., block]).swapaxes(1, 2), right.shape[2], right[..., 0].size, interval
         )
@@ -71,11 +71,11 @@ class LowRankFit(MatrixFit):
 
     def _spectrum(self) -> NDArray[Any]:
         """Return the draws of each direction's strength, in units of the largest that noise alone would have."""
-        strengths = self._groups["sample_stats"]["strengths"].values
+        strengths = self.stored["sample_stats"]["strengths"].values
         return strengths.reshape(-1, strengths.shape[-1])
 
     def _parameters(self, draws: Any = slice(None)) -> list[NDArray[Any]]:
-        return [self._pooled(name)[draws] for name in ("right", "noise", "offset")]
+        return [self.pooled(name)[draws] for name in ("right", "noise", "offset")]
 
     @cached_property
     def _table(self) -> NDArray[np.float64]:
@@ -89,17 +89,17 @@ class LowRankFit(MatrixFit):
         return np.asarray(mean_images(self._table[rows], right, right, noise, offset) + offset.mean(0, dtype=float))
 
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
-        return rng.normal(size=(num_rows, self._pooled("right").shape[1]))
+        return rng.normal(size=(num_rows, self.pooled("right").shape[1]))
 
     def _model_checks(self) -> Iterator[Check]:
-        level, statistics = self.model.truncation, self._groups["sample_stats"]
+        level, statistics = self.model.truncation, self.stored["sample_stats"]
         found = (
             f"the weakest of {level} directions has {100 * float(statistics['left_out'].mean()):.2g}% of the variance"
         )
         if level >= min(self._matrix.shape):
             yield Check("truncation", "ok", f"level {level} allows every rank that the data can have.")
         elif binds(statistics["weakest"].values):
-            cap = " at this engine's cap" if self._truncation_mode == "automatic" else ""
+            cap = " at this engine's cap" if self.truncation_mode == "automatic" else ""
             advice = f"Try truncation={min(2 * level, *self._matrix.shape)}."
             yield Check("truncation", "failure", f"it binds{cap}: {found}, so others may lie beyond. {advice}")
         else:
@@ -117,7 +117,7 @@ class SVDFit(LowRankFit):
 
     def singular_values(self, interval: float | None = None) -> Any:
         """Return the singular values of each draw's reconstruction, without any centre, averaged over the draws."""
-        values = self._spectrum() * self._groups["sample_stats"]["edge"].values.reshape(-1, 1) * self.model.scale
+        values = self._spectrum() * self.stored["sample_stats"]["edge"].values.reshape(-1, 1) * self.model.scale
         arrays = summarised(lambda block: values[:, block], values.shape[1], len(values), interval)
         return labelled(arrays, pd.RangeIndex(values.shape[1], name="component"))
 
@@ -158,7 +158,7 @@ class FactorFit(LowRankFit):
     def transform(self, x: Any = None) -> pd.DataFrame:
         """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones."""
         if x is None and not self._is_tall:
-            scores = np.tensordot(self._rotations.astype(np.float32), self._pooled("left"), ((0, 2), (0, 1)))
+            scores = np.tensordot(self._rotations.astype(np.float32), self.pooled("left"), ((0, 2), (0, 1)))
             return pd.DataFrame(scores.T / len(self._rotations), self._matrix.rows, self._factors, float)
         values, rows = (self._table, self._matrix.rows) if x is None else self._read(x, "x")
         turns = self._rotations[self._scoring_draws].swapaxes(1, 2)
@@ -167,8 +167,8 @@ class FactorFit(LowRankFit):
     def _second_moments(self, interval: float | None, columns: Any, as_correlation: bool) -> Any:
         places = positions_of(columns, self._matrix.columns)
         check_request("the matrix", 32.0 * len(places) ** 2, "choose some with columns=")
-        if "covariance" in self._raw:
-            draws = self._pooled("covariance")[:, places[:, None], places]
+        if "covariance" in self.raw:
+            draws = self.pooled("covariance")[:, places[:, None], places]
             if as_correlation:
                 spreads = np.sqrt(np.diagonal(draws, 0, 1, 2))
                 draws = draws / spreads[:, None] / spreads[..., None]
@@ -179,7 +179,7 @@ class FactorFit(LowRankFit):
         return labelled([array * np.outer(units, units) for array in arrays], labels, labels)
 
     def _moments_from_loadings(self, places: NDArray[Any], interval: float | None, as_correlation: bool) -> list[Any]:
-        right, noise = self._pooled("right")[..., places], self._pooled("noise")[:, places]
+        right, noise = self.pooled("right")[..., places], self.pooled("noise")[:, places]
         spreads = np.sqrt(np.sum(right**2, 1) + noise**2) if as_correlation else np.ones_like(noise)
         right, noise = right / spreads[:, None], noise / spreads
 
@@ -201,7 +201,7 @@ class FactorFit(LowRankFit):
         )
 
     def _log_likelihood_bytes(self) -> float:
-        return 8.0 * len(self._pooled("noise")) * self._matrix.shape[0]
+        return 8.0 * len(self.pooled("noise")) * self._matrix.shape[0]
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name != "log_likelihood":
@@ -210,4 +210,4 @@ class FactorFit(LowRankFit):
         rows = np.unique(self._matrix.cell_rows)
         x = (self._matrix.dense()[rows] - self._centre) / self._scale
         values = self._in_units(np.array([density for density, _ in conditionals(x, *self._parameters())]), x)
-        return {name: kept_group(self._raw, values, "row", coordinate(self._matrix.rows)[rows])}
+        return {name: kept_group(self.raw, values, "row", coordinate(self._matrix.rows)[rows])}

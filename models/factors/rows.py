@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.models.matrix.cells import floats
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.triangular import WishartRoot
@@ -55,7 +56,7 @@ class PackedRows:
     def filled(self, values: Array) -> Array:
         return self.x.at[self.gaps].set(values)
 
-    def standard_scores(self, key: Array, num_factors: int) -> Array:
+    def standard_scores(self, key: Key, num_factors: int) -> Array:
         """Draw what independent standard normal scores become, as (factor, row)."""
         if not self.num_zeros:
             return jax.random.normal(key, (num_factors, len(self.x)))

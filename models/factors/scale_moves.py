@@ -6,16 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.models.factors.shrinkage import Law, Scales
 from npbayes.priors.logspace import draw_log_gamma
 
 
-def refreshed(
-    key: Array, law: Law, scales: Scales, log_likelihood: Callable[[Array], Array], num_offers: int
-) -> Scales:
+def refreshed(key: Key, law: Law, scales: Scales, log_likelihood: Callable[[Array], Array], num_offers: int) -> Scales:
     """Offer scales from the prior. `log_likelihood` takes their logs, and is 0 at the start."""
 
-    def attempt(carry: tuple[Scales, Array], key: Array) -> tuple[tuple[Scales, Array], None]:
+    def attempt(carry: tuple[Scales, Array], key: Key) -> tuple[tuple[Scales, Array], None]:
         proposal_key, accept_key = jax.random.split(key)
         proposal = law.proposed(proposal_key, carry[0])
         height = log_likelihood(proposal.logs)
@@ -25,7 +24,7 @@ def refreshed(
     return jax.lax.scan(attempt, (scales, jnp.zeros(())), jax.random.split(key, num_offers))[0][0]
 
 
-def traded(key: Array, law: Law, scales: Scales, squares: Array, size: int) -> tuple[Scales, Array]:
+def traded(key: Key, law: Law, scales: Scales, squares: Array, size: int) -> tuple[Scales, Array]:
     """Trade length between the scales and one side, whose components are `size` standard normals with these `squares`.
 
     The product stays as it is. New lengths come from that side's prior, so the scales' prior alone decides. Return the

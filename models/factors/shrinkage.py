@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import betaln, gammaln
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import pytree
 from npbayes.priors.latents import StandardisedGamma
@@ -46,7 +47,7 @@ class Multiplicative:
 
     hyperparameters: Hyperparameters
 
-    def updated(self, key: Array | None, scales: Scales, squares: Array, size: int) -> Scales:
+    def updated(self, key: Key | None, scales: Scales, squares: Array, size: int) -> Scales:
         """Draw the scales given their entries, or without a key take their modes.
 
         `squares` sums each component's `size` standardised entries, squared.
@@ -64,7 +65,7 @@ class Multiplicative:
         scales = scales._replace(logs=scales.logs - jnp.log(jax.lax.scan(next_ratio, jnp.ones(()), terms)[1]) / 2)
         return self._with_shapes(keys[1], scales, len(squares))
 
-    def proposed(self, key: Array, scales: Scales) -> Scales:
+    def proposed(self, key: Key, scales: Scales) -> Scales:
         """Draw the shapes and the δ from a random place on, given only the earlier δ. This keeps the prior."""
         cut_key, shape_key, delta_key = jax.random.split(key, 3)
         cut = jax.random.randint(cut_key, (), 0, len(scales.logs))
@@ -84,7 +85,7 @@ class Multiplicative:
         values = self.hyperparameters.values(scales.position)
         return jnp.where(jnp.arange(len(scales.logs)) == 0, values["first_shape"], values["later_shape"])
 
-    def _with_shapes(self, key: Array | None, scales: Scales, num_seen: Any) -> Scales:
+    def _with_shapes(self, key: Key | None, scales: Scales, num_seen: Any) -> Scales:
         places, log_deltas, position = jnp.arange(len(scales.logs)), _log_deltas(scales), scales.position
         for number, (name, own) in enumerate({"first_shape": places == 0, "later_shape": places > 0}.items()):
 
@@ -104,7 +105,7 @@ class Cumulative:
 
     hyperparameters: Hyperparameters
 
-    def updated(self, key: Array | None, scales: Scales, squares: Array, size: int) -> Scales:
+    def updated(self, key: Key | None, scales: Scales, squares: Array, size: int) -> Scales:
         """As for `Multiplicative`. Activity is drawn with the variances summed out, and then the sticks."""
         squares, logs = squares * jnp.exp(2 * scales.logs), scales.log_slab_chances
         column = SpikeAndSlab(size, logs - jax.nn.log1mexp(-logs), *map(jnp.asarray, SLAB.values()))
@@ -117,7 +118,7 @@ class Cumulative:
         slab = (jnp.log(_SCALE + squares / 2) - log_gammas) / 2
         return self._with_sticks(stick_key, scales._replace(logs=jnp.where(active, slab, _LOG_SPIKE), active=active))
 
-    def proposed(self, key: Array, scales: Scales) -> Scales:
+    def proposed(self, key: Key, scales: Scales) -> Scales:
         """Draw one component's activity and scale from the prior."""
         place_key, active_key, gamma_key = jax.random.split(key, 3)
         k = jax.random.randint(place_key, (), 0, len(scales.logs))
@@ -135,7 +136,7 @@ class Cumulative:
         concentration = self.hyperparameters.values(scales.position)["concentration"]
         return {"loadings_slab_breaks": jnp.log(concentration * _breaks(scales))}
 
-    def _with_sticks(self, key: Array | None, scales: Scales) -> Scales:
+    def _with_sticks(self, key: Key | None, scales: Scales) -> Scales:
         """An inactive component fails at one stick, having passed those before. Given where, the sticks are Beta."""
         size, logs = len(scales.logs), scales.log_slab_chances
         reaches = jnp.tri(size, dtype=bool)

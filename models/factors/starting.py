@@ -8,19 +8,19 @@ from scipy import sparse
 
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.factors.condensing import Moments
-from npbayes.models.matrix.cells import LEAST_DENSITY
-from npbayes.models.matrix.definition import LEAST_NOISE, Product
+from npbayes.models.matrix.cells import MIN_DENSITY
+from npbayes.models.matrix.definition import MIN_NOISE, Product
 
 _POWER_STEPS = 3
-_MOST_ROUNDS = 500
+_MAX_ROUNDS = 500
 _SETTLED_GAIN = 0.01
-_LEAST_SIGNAL = 1e-6  # of a spare component, relative to the noise's variance
+_MIN_SIGNAL = 1e-6  # of a spare component, relative to the noise's variance
 
 
 def spectral_start(rng: np.random.Generator, matrix: Matrix, size: int) -> tuple[Product, NDArray[Any]]:
     """Take a randomised SVD with the gaps at 0. The noise starts somewhat below what half of it leaves."""
     x = sparse.csr_array((matrix.values / matrix.density, (matrix.cell_rows, matrix.cell_columns)), matrix.shape)
-    x, basis = x.toarray() if matrix.density >= LEAST_DENSITY else x, rng.normal(size=(matrix.shape[1], size))
+    x, basis = x.toarray() if matrix.density >= MIN_DENSITY else x, rng.normal(size=(matrix.shape[1], size))
     for _ in range(_POWER_STEPS):
         basis = x.T @ (span := np.linalg.qr(x @ basis)[0])
     v, values, turn = np.linalg.svd(basis, full_matrices=False)
@@ -67,7 +67,7 @@ class Likeliest(NamedTuple):
         """Draw the scores of the rows `x`. A spare component gets what it has beyond the reach of noise."""
         edge, places = (1 + np.sqrt(len(self.values) / self.moments.num_rows)) ** 2, np.arange(size)
         directions, noise = self.vectors.T[places % len(self.values)], np.sqrt(self.variances)
-        signals = np.pad(np.maximum(self._signals, self.values - edge), (0, size))[:size, None] + _LEAST_SIGNAL
+        signals = np.pad(np.maximum(self._signals, self.values - edge), (0, size))[:size, None] + _MIN_SIGNAL
         right = np.sqrt(signals) * directions * noise
         left = (right / self.variances) @ (x - self.moments.mean).T / (1 + signals)
         left += rng.standard_normal(left.shape) / np.sqrt(1 + signals)
@@ -79,13 +79,13 @@ class Likeliest(NamedTuple):
 
     @classmethod
     def _given(cls, moments: Moments, rank: int, variances: NDArray[Any], one_noise: bool) -> "Likeliest":
-        variances = np.maximum(np.full_like(variances, variances.mean()) if one_noise else variances, LEAST_NOISE**2)
+        variances = np.maximum(np.full_like(variances, variances.mean()) if one_noise else variances, MIN_NOISE**2)
         values, vectors = np.linalg.eigh(moments.covariance / np.sqrt(np.outer(variances, variances)))
         return cls(moments, rank, variances, values[::-1], vectors[:, ::-1])
 
     def _settled(self, one_noise: bool) -> "Likeliest":
         """Give the noise what the components leave of each column's variance, and fit them again, in turn."""
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             rest = np.diag(self.moments.covariance) - self.variances * (self.vectors**2 @ self._signals)
             before, self = self.height, self._given(self.moments, self.rank, rest, one_noise)
             if self.height - before < _SETTLED_GAIN:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.factors import rank
 from npbayes.models.factors.scale_moves import refreshed, traded
@@ -49,7 +50,7 @@ class SVDTarget:
     def noise(self, position: Array) -> Array:
         return self.hyperparameters.values(position)["noise_scale"] / self.unit
 
-    def with_noise(self, key: Array | None, scales: Scales, squares: Array) -> Scales:
+    def with_noise(self, key: Key | None, scales: Scales, squares: Array) -> Scales:
         def height(noise_scale: Array) -> Array:
             return scale_log_likelihood(num_observed(self.cells), squares, noise_scale / self.unit)
 
@@ -62,17 +63,17 @@ class SVDTarget:
         right = product.right * jnp.exp(-scales.logs)[:, None]
         return State(product.left, right, jnp.ones(len(right)), scales)
 
-    def product(self, key: Array, state: State) -> Product:
+    def product(self, key: Key, state: State) -> Product:
         return Product(state.left, state.values[:, None] * state.right, self.noise(state.scales.position))
 
-    def sites(self, key: Array, state: State) -> dict[str, Array]:
+    def sites(self, key: Key, state: State) -> dict[str, Array]:
         return {"u": state.left, "v": state.right, "standard_values": state.weights} | self.law.sites(state.scales)
 
     def describe(self, product: Product) -> dict[str, Array]:
         return rank.of_matrix(product, row_weights(self.cells).sum(), num_observed(self.cells))
 
 
-def draw_components(key: Array, target: SVDTarget, state: State) -> State:
+def draw_components(key: Key, target: SVDTarget, state: State) -> State:
     """Draw u, v and λ of each component in turn, given all the others."""
     cells, precision = target.cells, target.noise(state.scales.position) ** -2
     old = state.left, state.right, state.weights
@@ -92,16 +93,16 @@ def draw_components(key: Array, target: SVDTarget, state: State) -> State:
     return State(*new, state.scales)
 
 
-def draw_noise(key: Array, target: SVDTarget, state: State) -> State:
+def draw_noise(key: Key, target: SVDTarget, state: State) -> State:
     return state._replace(scales=target.with_noise(key, state.scales, jnp.sum(target.residuals(state) ** 2)))
 
 
-def draw_scales(key: Array, target: SVDTarget, state: State) -> State:
+def draw_scales(key: Key, target: SVDTarget, state: State) -> State:
     scales = target.law.updated(key, state.scales, state.weights**2, 1)
     return state._replace(weights=state.weights * jnp.exp(state.scales.logs - scales.logs), scales=scales)
 
 
-def refresh_scales(key: Array, target: SVDTarget, state: State) -> State:
+def refresh_scales(key: Key, target: SVDTarget, state: State) -> State:
     residuals, precision = target.residuals(state), target.noise(state.scales.position) ** -2
 
     def gain(logs: Array) -> Array:
@@ -112,7 +113,7 @@ def refresh_scales(key: Array, target: SVDTarget, state: State) -> State:
     return state._replace(scales=refreshed(key, target.law, state.scales, gain, 2))
 
 
-def trade_lengths(key: Array, target: SVDTarget, state: State) -> State:
+def trade_lengths(key: Key, target: SVDTarget, state: State) -> State:
     scales, sides = state.scales, []
     for side, side_key in zip((state.left, state.right), jax.random.split(key), strict=True):
         scales, factors = traded(side_key, target.law, scales, jnp.sum(side**2, 1), side.shape[1])

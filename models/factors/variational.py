@@ -14,8 +14,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.models.factors.factor_gibbs import LOCAL_FREEDOM, NOISE_SHAPE, FactorTarget
 from npbayes.models.factors.shrinkage import Scales
 from npbayes.models.factors.svd_gibbs import SVDTarget
@@ -38,7 +39,7 @@ class Normals(NamedTuple):
     def squares(self) -> Array:
         return self.mean**2 + self.variance
 
-    def draw(self, key: Array) -> Array:
+    def draw(self, key: Key) -> Array:
         return self.mean + jnp.sqrt(self.variance) * jax.random.normal(key, self.mean.shape)
 
     def bound(self, prior: dist.Distribution, weights: Any = 1.0) -> Array:
@@ -67,7 +68,7 @@ class Approximation(NamedTuple):
 class FactorAscent:
     target: Target
     start: Callable[[Key], tuple[Product, Scales]]
-    make_sampler: Callable[[Approximation, Schedule], Sampler]
+    make_sampler: Callable[[Approximation, Schedule], MarkovKernel]
     log_jacobian: float
     num_cells: int
     most_steps = 2000
@@ -87,11 +88,11 @@ class FactorAscent:
         """Steps on condensed rows cost little, so they go on for as long as float32 can tell a gain."""
         return max(_SETTLED_GAIN * np.count_nonzero(self.target.cells.mask), _RESOLUTION * self.num_cells)
 
-    def sampler(self, state: Approximation, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
         return self.make_sampler(state, schedule)
 
 
-def drawn_product(key: Array, target: Target, q: Approximation) -> Product:
+def drawn_product(key: Key, target: Target, q: Approximation) -> Product:
     left_key, right_key, offset_key = jax.random.split(key, 3)
     noise = jax.lax.rsqrt(q.precisions[0] if isinstance(target, SVDTarget) else q.precisions)
     return Product(

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-_LEAST_COSINE = 0.5
-_LEAST_AGREEMENT = 0.9
-_LEAST_PRESENCE = 0.5
-_MOST_SPREADS_BELOW = 5.0
+_MIN_COSINE = 0.5
+_MIN_AGREEMENT = 0.9
+_MIN_PRESENCE = 0.5
+_MAX_SPREADS_BELOW = 5.0
 
 
 class Alignment(NamedTuple):
@@ -28,7 +28,7 @@ class Alignment(NamedTuple):
         draws do.
         """
         best_chain = int(scores.mean(1).argmax())
-        rivals = scores.mean(1) >= scores[best_chain].mean() - _MOST_SPREADS_BELOW * scores[best_chain].std()
+        rivals = scores.mean(1) >= scores[best_chain].mean() - _MAX_SPREADS_BELOW * scores[best_chain].std()
         shape, counts = probabilities.shape[:2], np.count_nonzero(probabilities[best_chain], axis=1)
         flat, chances = features.reshape(-1, *features.shape[2:]), probabilities.reshape(-1, probabilities.shape[2])
         typical = np.flatnonzero(counts == np.sort(counts)[len(counts) // 2])[-1]
@@ -43,9 +43,9 @@ class Alignment(NamedTuple):
         shares = np.take_along_axis(chances, slots, 1) * (cosines != 0)
         importance = shares[own].mean(0) * np.sum(reference**2, 1)
         fits = (np.abs(cosines) @ importance).reshape(shape).mean(1)
-        agreeing = rivals & (fits >= _LEAST_AGREEMENT * fits[best_chain])
+        agreeing = rivals & (fits >= _MIN_AGREEMENT * fits[best_chain])
         used = np.repeat(agreeing, shape[1])
-        kept = np.flatnonzero(np.mean(cosines[used] != 0, 0) >= _LEAST_PRESENCE)
+        kept = np.flatnonzero(np.mean(cosines[used] != 0, 0) >= _MIN_PRESENCE)
         kept = kept[np.argsort(-shares[used].mean(0)[kept], kind="stable")]
         upright = np.where(np.sum(reference**3, 1) < 0, -1, 1) if signed else 1
         return cls(slots[:, kept], (np.sign(cosines) * used[:, None] * upright)[:, kept].astype(np.float32), agreeing)
@@ -61,4 +61,4 @@ def _matched(reference: NDArray[Any], draws: NDArray[Any], signed: bool) -> tupl
     cosines = reference @ draws.swapaxes(1, 2) / np.maximum(lengths, 1e-30)
     likeness = np.abs(cosines) if signed else cosines
     slots = np.array([linear_sum_assignment(each, maximize=True)[1] for each in likeness], int)
-    return slots, np.take_along_axis(cosines * (likeness >= _LEAST_COSINE), slots[..., None], 2)[..., 0]
+    return slots, np.take_along_axis(cosines * (likeness >= _MIN_COSINE), slots[..., None], 2)[..., 0]

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import betaln, digamma, gammaln
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.features import log_odds
 from npbayes.priors.logspace import draw_log_gamma
@@ -32,7 +33,7 @@ class Infinite:
 
     num_rows: int
 
-    def proposed(self, key: Array, counts: Array, concentration: Array) -> Array:
+    def proposed(self, key: Key, counts: Array, concentration: Array) -> Array:
         """Draw the log odds of each feature given its count."""
         counts = jnp.maximum(counts, 1)
         return jnp.subtract(*draw_log_gamma(key, jnp.stack([counts, self.num_rows - counts + 1])))
@@ -45,7 +46,7 @@ class Infinite:
             + gammaln(len(counts) - used + 1.0)
         )
 
-    def updated(self, key: Array, priors: Hyperparameters, position: Array, counts: Array, logits: Array) -> Any:
+    def updated(self, key: Key, priors: Hyperparameters, position: Array, counts: Array, logits: Array) -> Any:
         """Draw the concentration and the log odds."""
         keys = jax.random.split(key)
         position = self.with_concentration(keys[0], priors, position, jnp.sum(counts > 0))
@@ -63,7 +64,7 @@ class Truncated:
 
     num_rows: int
 
-    def proposed(self, key: Array, counts: Array, concentration: Array) -> Array:
+    def proposed(self, key: Key, counts: Array, concentration: Array) -> Array:
         used_key, empty_key = jax.random.split(key)
         empty = log_odds(-self._reach(counts, concentration) * jax.random.exponential(empty_key, counts.shape))
         return jnp.where(counts > 0, Infinite(self.num_rows).proposed(used_key, counts, concentration), empty)
@@ -73,7 +74,7 @@ class Truncated:
         empty = self.num_rows * jax.nn.log_sigmoid(-logits) - logs / reach + jnp.log(reach)
         return jnp.where(counts > 0, log_histories(counts, self.num_rows), empty).sum() + concentration * logs.min()
 
-    def updated(self, key: Array, priors: Hyperparameters, position: Array, counts: Array, logits: Array) -> Any:
+    def updated(self, key: Key, priors: Hyperparameters, position: Array, counts: Array, logits: Array) -> Any:
         """Offer each slot a new probability. Then draw α twice: given the sticks, and with the empty ones moving."""
         keys, concentration = jax.random.split(key, 4), priors.values(position)["concentration"]
         offers, levels = (

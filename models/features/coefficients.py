@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import logit
 
+from npbayes.arrays import Key
+
 _REFINEMENTS = 3
 
 
@@ -31,7 +33,7 @@ class Coefficients:
             return Slab(pull - square / 2, 1.0, 0.0)
         return Slab((pull**2 / (1 + square) - jnp.log1p(square)) / 2, pull / (1 + square), 1 / (1 + square))
 
-    def randomness(self, key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    def randomness(self, key: Key, shape: tuple[int, ...]) -> tuple[Array, Array]:
         logistic_key, normal_key = jax.random.split(key)
         normals = (
             jax.random.normal(normal_key, shape) if self.weighted else jnp.zeros((shape[0], *[1] * (len(shape) - 1)))
@@ -41,7 +43,7 @@ class Coefficients:
     def drawn(self, slab: Slab, log_odds: Array, logistic: Array, normal: Array) -> Array:
         return jnp.where(logistic < log_odds + slab.gain, slab.mean + jnp.sqrt(slab.variance) * normal, 0.0)
 
-    def offered(self, key: Array, residuals: Array, noise: Array, feature_scale: Array) -> tuple[Array, Array, Array]:
+    def offered(self, key: Key, residuals: Array, noise: Array, feature_scale: Array) -> tuple[Array, Array, Array]:
         """Guess a feature from one row's residual, refine it on all rows, and return its pulls, square and log odds."""
         lengths = jnp.sum(residuals**2, 1)
         feature = residuals[jax.random.choice(key, len(lengths), p=lengths / lengths.sum())] / 2

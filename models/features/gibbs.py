@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npbayes.inference.protocol import Key
+from npbayes.arrays import Key
 from npbayes.models.features.buffets import harmonic, log_histories
 from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
@@ -36,7 +36,7 @@ class State(NamedTuple):
         return jnp.sum(self.left != 0, 1, dtype=self.logits.dtype)
 
 
-def draw_rows(key: Array, target: Target, state: State) -> State:
+def draw_rows(key: Key, target: Target, state: State) -> State:
     """Visit the features in a random order. A draw that would leave one with no rows is refused."""
     order_key, row_key = jax.random.split(key)
     kind, used, white = target.coefficients, state.counts > 0, state.right / target.values(state.position).noise ** 2
@@ -50,7 +50,7 @@ def draw_rows(key: Array, target: Target, state: State) -> State:
     return state._replace(left=jax.lax.fori_loop(0, used.sum(), draw_one, state.left))
 
 
-def birth_or_death(key: Array, target: Target, state: State) -> State:
+def birth_or_death(key: Key, target: Target, state: State) -> State:
     """Add a feature or remove one, with that feature integrated out.
 
     Its rows come from the prior, which suits rare or faint features, or from a guess at what the residuals hold.
@@ -93,7 +93,7 @@ def birth_or_death(key: Array, target: Target, state: State) -> State:
     )
 
 
-def flip_by_another(key: Array, target: Target, state: State) -> State:
+def flip_by_another(key: Key, target: Target, state: State) -> State:
     """Flip one feature in the rows that hold another, or in all rows, with all features integrated out.
 
     That undoes a sum, a difference or a complement of the true features, which one row at a time never could.
@@ -112,7 +112,7 @@ def flip_by_another(key: Array, target: Target, state: State) -> State:
     return _accepted(keys[4], log_ratio, moved._replace(right=new.draw(keys[3])), state)
 
 
-def rotate_pair(key: Array, target: Target, state: State) -> State:
+def rotate_pair(key: Key, target: Target, state: State) -> State:
     """Rotate two weighted features into each other, with every row's two coefficients integrated out."""
     keys, used, noise = jax.random.split(key, 6), state.counts > 0, target.values(state.position).noise
     pair = _shuffled_first(keys[0], used)[jnp.minimum(jnp.arange(2), len(used) - 1)]
@@ -144,7 +144,7 @@ def rotate_pair(key: Array, target: Target, state: State) -> State:
     return _accepted(keys[5], jnp.where((used.sum() > 1) & jnp.any(left != 0, 1).all(), gain, -jnp.inf), moved, state)
 
 
-def trade_lengths(key: Array, target: Target, state: State) -> State:
+def trade_lengths(key: Key, target: Target, state: State) -> State:
     """Stretch each feature's weights and shrink the feature alike, by a Metropolis step."""
     step_key, accept_key = jax.random.split(key)
     counts, size, scale = state.counts, state.right.shape[1], target.values(state.position).feature_scale
@@ -157,11 +157,11 @@ def trade_lengths(key: Array, target: Target, state: State) -> State:
     return state._replace(left=state.left * factors, right=state.right / factors)
 
 
-def draw_features(key: Array, target: Target, state: State) -> State:
+def draw_features(key: Key, target: Target, state: State) -> State:
     return state._replace(right=_features(target, state).draw(key))
 
 
-def draw_hyperparameters(key: Array, target: Target, state: State) -> State:
+def draw_hyperparameters(key: Key, target: Target, state: State) -> State:
     """Draw the scales, the buffet's own parameters and, since the noise was drawn without them, the missing cells."""
     keys, counts, fitted = jax.random.split(key, 4), state.counts, state.left.T @ state.right
     errors = jnp.sum((target.cells.mask * (state.x - fitted)) ** 2)
@@ -244,18 +244,18 @@ def _features(target: Target, state: State) -> Features:
     return features_given(state.left @ state.left.T, state.left @ state.x, target.values(state.position))
 
 
-def _shuffled_first(key: Array, chosen: Array) -> Array:
+def _shuffled_first(key: Key, chosen: Array) -> Array:
     """Return the slots in a random order, with the chosen ones first."""
     return jnp.argsort(jax.random.uniform(key, chosen.shape) - 2 * chosen)
 
 
-def _with_new_odds(key: Array, target: Target, old: State, new: State, k: Array) -> tuple[State, Array]:
+def _with_new_odds(key: Key, target: Target, old: State, new: State, k: Array) -> tuple[State, Array]:
     buffet, concentration = target.buffet, target.values(old.position).concentration
     new = new._replace(logits=new.logits.at[k].set(buffet.proposed(key, new.counts, concentration)[k]))
     return new, jnp.subtract(*(buffet.log_weight(each.counts, each.logits, concentration) for each in (new, old)))
 
 
-def _accepted(key: Array, log_ratio: Array, new: State, old: State) -> State:
+def _accepted(key: Key, log_ratio: Array, new: State, old: State) -> State:
     accepted = jnp.log(jax.random.uniform(key)) < log_ratio
     return old._replace(
         **{name: jnp.where(accepted, getattr(new, name), getattr(old, name)) for name in ("left", "right", "logits")}

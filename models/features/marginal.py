@@ -9,6 +9,7 @@ import numpyro
 from jax import Array
 from numpyro import handlers
 
+from npbayes.arrays import Key
 from npbayes.models.features.gibbs import State
 from npbayes.models.features.target import Target
 from npbayes.priors.compiling import jit
@@ -18,7 +19,7 @@ from npbayes.priors.logspace import draw_categorical
 
 def marginal_model(model: Any, target: Target) -> tuple[Array, ...]:
     """Run the model's own continuous sites. Return the log joint of each row and subset, and the parameters."""
-    cells, values = target.cells, model._hyperparameters.sample()
+    cells, values = target.cells, model.hyperparameters.sample()
     log_probabilities, features, weights = model._sample_continuous(*cells.shape, values)
     logits, noise, subsets = log_odds(log_probabilities), values["noise_scale"] / target.unit, _subsets(len(features))
     pulls = weights * (features @ cells.values.T)
@@ -30,7 +31,7 @@ def marginal_model(model: Any, target: Target) -> tuple[Array, ...]:
     return joints, weights, features, logits
 
 
-def describe(model: Any, target: Target, key: Array, sites: dict[str, Array]) -> dict[str, Array]:
+def describe(model: Any, target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Array]:
     joints, weights, features, logits = handlers.substitute(marginal_model, sites)(model, target)
     left = weights * jnp.asarray(_subsets(len(features)))[draw_categorical(key, joints, 0)].T
     learned = {name: sites[name] for name in target.hyperparameters.priors}
@@ -38,7 +39,7 @@ def describe(model: Any, target: Target, key: Array, sites: dict[str, Array]) ->
 
 
 @jit
-def sites_at(key: Array, target: Target, state: State) -> dict[str, Array]:
+def sites_at(key: Key, target: Target, state: State) -> dict[str, Array]:
     order, values = jnp.argsort(-state.logits), target.values(state.position)
     breaks = jnp.maximum(-jnp.diff(jax.nn.log_sigmoid(state.logits[order]), prepend=0.0), 1e-6)
     left, features = state.left[order], state.right[order]

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from npbayes.models.features.result import FeatureFit
 
 _KINDS = ("features", "activations")
-_MOST_IMAGES = 40
-_MOST_ROWS = 300
+_MAX_IMAGES = 40
+_MAX_ROWS = 300
 
 
 def plot(fit: "FeatureFit", kind: str | None, shape: tuple[int, int] | None, ax: Axes | None) -> Figure:
@@ -42,14 +42,14 @@ def _features(fit: "FeatureFit", ax: Axes) -> None:
 def _activations(fit: "FeatureFit", ax: Axes) -> None:
     """Sort the rows by which features they hold, so that common combinations show as blocks."""
     table = fit.activations()
-    table = table.iloc[:: -(-len(table) // _MOST_ROWS)]
+    table = table.iloc[:: -(-len(table) // _MAX_ROWS)]
     order = np.lexsort(table.to_numpy().T[::-1] < 0.5) if table.shape[1] else slice(None)
     title = "Chance of holding each feature" + f" ({len(table)} of the rows)" * (len(table) < fit._matrix.shape[0])
     heat_map(ax, table.iloc[order].T, title, "rows, sorted", "feature", signed=False)
 
 
 def _images(fit: "FeatureFit", shape: tuple[int, int], part: Any) -> None:
-    features, shares = fit.features()[:_MOST_IMAGES], fit.activations().mean()
+    features, shares = fit.features()[:_MAX_IMAGES], fit.activations().mean()
     num_rows, limit = max(round(np.sqrt(len(features) / 1.5)), 1), np.abs(features.to_numpy()).max()
     axes = part.subplots(
         num_rows, -(-len(features) // num_rows), squeeze=False, subplot_kw={"xticks": [], "yticks": []}

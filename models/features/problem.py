@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from jax.tree_util import Partial
 
+from npbayes.arrays import Key
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run
 from npbayes.models.features import marginal
 from npbayes.models.features.gibbs import FeatureGibbs, State
@@ -19,12 +20,12 @@ from npbayes.models.features.target import Target
 from npbayes.models.features.variational import Approximation, Summary, drawn_state
 from npbayes.models.matrix.cells import dense_cells, floats
 from npbayes.models.matrix.keeping import independent_steps, nuts_steps
-from npbayes.models.matrix.problem import LEAST_TALL, MatrixProblem, affordable_sweeps
+from npbayes.models.matrix.problem import MIN_TALL, MatrixProblem, affordable_sweeps
 from npbayes.priors.compiling import jit
 
-MOST_FOR_NUTS, FIRST_FOR_NUTS = 10, 6
-MOST_SUBSETS_FOR_NUTS = 2**22
-MOST_AUTOMATIC_SLOTS = 256
+MAX_FOR_NUTS, FIRST_FOR_NUTS = 10, 6
+MAX_SUBSETS_FOR_NUTS = 2**22
+MAX_AUTOMATIC_SLOTS = 256
 _SPARE_STICKS = 10
 _PILOT_SWEEPS = 100
 
@@ -43,13 +44,13 @@ class FeatureProblem(MatrixProblem):
             )
         return problem
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         self._check_memory(schedule.num_chains)
         num_sweeps = affordable_sweeps(options, FIRST_SLOTS * self._target.cells.values.size)
         kernel = FeatureGibbs(self._target, self._first_state, num_sweeps)
         return self._keeping(kernel, schedule, "Gibbs over all rows at once, with births, deaths and untangling moves")
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         target, pilot = self._target, FeatureGibbs(self._target, None, _PILOT_SWEEPS)
         joint = Partial(partial(marginal.marginal_model, self.model), target)
         kernel = NUTSKernel(
@@ -59,7 +60,7 @@ class FeatureProblem(MatrixProblem):
         return self._keeping(steps, schedule, "NUTS with each row's features summed out")
 
     def svi(self, options: SVI) -> FeatureAscent:
-        def sampler(state: Approximation, schedule: Schedule) -> Sampler:
+        def sampler(state: Approximation, schedule: Schedule) -> MarkovKernel:
             algorithm, target = "Mean-field coordinate ascent, with a search from several starts", self._target
             if self._keeps_left:
                 return self._keeping(independent_steps(partial(_variational_draw, target, state)), schedule, algorithm)
@@ -83,13 +84,13 @@ class FeatureProblem(MatrixProblem):
         model, mode = self.model, "automatic" if self.automatic else "given"
         if self._infinite:  # the NumPyro model still needs a level
             level = int(draws["num_features"].max()) + _SPARE_STICKS
-            model = replace(model, truncation=level if self.engine == "gibbs" else min(level, MOST_AUTOMATIC_SLOTS))
+            model = replace(model, truncation=level if self.engine == "gibbs" else min(level, MAX_AUTOMATIC_SLOTS))
             mode = "infinite" if self.engine == "gibbs" else mode
         return FeatureFit(model, self._groups(draws, {"num_features": draws["num_features"]}, mode), run)
 
     @property
     def _is_tall(self) -> bool:
-        return self.matrix.shape[0] >= LEAST_TALL
+        return self.matrix.shape[0] >= MIN_TALL
 
     @property
     def _keeps_left(self) -> bool:
@@ -106,20 +107,20 @@ class FeatureProblem(MatrixProblem):
 
     @property
     def _most_for_nuts(self) -> int:
-        return min(MOST_FOR_NUTS, int(np.log2(MOST_SUBSETS_FOR_NUTS / self.matrix.shape[0])))
+        return min(MAX_FOR_NUTS, int(np.log2(MAX_SUBSETS_FOR_NUTS / self.matrix.shape[0])))
 
     @cached_property
     def _target(self) -> Target:
-        priors, unit = floats((self.model._hyperparameters, self.model.scale))
+        priors, unit = floats((self.model.hyperparameters, self.model.scale))
         cells = dense_cells(self._standard.dense())
         return Target(cells, priors, unit, self.model._weighted, self._infinite, self.matrix.density < 1)
 
     @cached_property
     def _search(self) -> Search:
-        position = self.model._hyperparameters.position_near(
+        position = self.model.hyperparameters.position_near(
             noise_scale=self.model.scale / 2, feature_scale=self.model.scale / 2
         )
-        slots = (FIRST_SLOTS, MOST_AUTOMATIC_SLOTS) if self._infinite else (self.model.truncation,) * 2
+        slots = (FIRST_SLOTS, MAX_AUTOMATIC_SLOTS) if self._infinite else (self.model.truncation,) * 2
         return Search(replace(self._target, infinite=True), position, *slots)
 
     def _first_state(self, key: Key) -> State:

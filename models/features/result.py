@@ -20,11 +20,11 @@ from npbayes.models.matrix.result import MatrixFit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_SHARE_FULL = 0.05
+_MAX_SHARE_FULL = 0.05
 
 
 def binds(num_features: NDArray[Any], level: int) -> bool:
-    return bool(np.mean(num_features >= level) > _MOST_SHARE_FULL)
+    return bool(np.mean(num_features >= level) > _MAX_SHARE_FULL)
 
 
 @registered("FeatureFit")
@@ -38,7 +38,7 @@ class FeatureFit(MatrixFit):
 
     def features(self, interval: float | None = None) -> Any:
         """Return the features in the data's units, as (feature, column)."""
-        alignment, right = self._alignment, self._pooled("right")
+        alignment, right = self._alignment, self.pooled("right")
         arrays = np.zeros((1 if interval is None else 3, len(self._index), right.shape[2]))
         for k, (slots, signs) in enumerate(zip(alignment.slots.T, alignment.signs.T, strict=True)):
             draws = (right[np.arange(len(right)), slots] * signs[:, None])[signs != 0]
@@ -48,7 +48,7 @@ class FeatureFit(MatrixFit):
     def activations(self) -> pd.DataFrame:
         """Return the probability that each fitted row holds each feature."""
         if self._is_tall:
-            return self._mean_by_slot(self._raw["chances"].values, np.abs(self._alignment.signs))
+            return self._mean_by_slot(self.raw["chances"].values, np.abs(self._alignment.signs))
         return self._mean_by_row(lambda left: left != 0)
 
     def transform(self, x: Any = None) -> pd.DataFrame:
@@ -95,21 +95,21 @@ class FeatureFit(MatrixFit):
 
     @cached_property
     def _alignment(self) -> Alignment:
-        raw, likelihoods = self._raw, self._groups["sample_stats"]["total_log_likelihood"].values
+        raw, likelihoods = self.raw, self.stored["sample_stats"]["total_log_likelihood"].values
         chances, likelihoods = raw["probabilities"].values, likelihoods[:, raw["kept"].values]
         scores = likelihoods - self._matrix.shape[0] * (entr(chances) + entr(np.maximum(1 - chances, 0))).sum(2)
         return Alignment.of(raw["right"].values, chances, scores, self.model._weighted)
 
     @property
     def _used(self) -> NDArray[np.bool_]:
-        return np.repeat(self._alignment.agreeing, self._raw.sizes["kept"])
+        return np.repeat(self._alignment.agreeing, self.raw.sizes["kept"])
 
     @property
     def _index(self) -> pd.Index:
         return pd.RangeIndex(self._alignment.slots.shape[1], name="feature")
 
     def _mean_by_row(self, quantity: Any) -> pd.DataFrame:
-        left, draws = self._pooled("left"), np.flatnonzero(self._used)[:, None]
+        left, draws = self.pooled("left"), np.flatnonzero(self._used)[:, None]
         total = sum(quantity(self._alignment.ordered(left[draw], draw))[0].astype(float) for draw in draws)
         return pd.DataFrame(np.transpose(total) / len(draws), self._matrix.rows, self._index)
 
@@ -119,14 +119,14 @@ class FeatureFit(MatrixFit):
         return pd.DataFrame((shares @ by_slot).T, self._matrix.rows, self._index)
 
     def _mean_left(self, rows: Any) -> NDArray[Any]:
-        raw = self._raw
+        raw = self.raw
         return np.asarray(raw["chances"].values[:, rows] * (raw["weights"].values[:, rows] if "weights" in raw else 1))
 
     def _mean_signal(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(self._mean_left(rows).T @ self._pooled("right").mean(0, dtype=float))
+        return np.asarray(self._mean_left(rows).T @ self.pooled("right").mean(0, dtype=float))
 
     def _drawn_left(self, rng: np.random.Generator, rows: NDArray[Any]) -> NDArray[Any]:
-        raw, shape = self._raw, (*self._pooled("right").shape[:2], len(rows))
+        raw, shape = self.raw, (*self.pooled("right").shape[:2], len(rows))
         held = rng.random(shape) < raw["chances"].values[:, rows]
         if "weights" not in raw:
             return np.asarray(held)
@@ -134,30 +134,30 @@ class FeatureFit(MatrixFit):
         return np.asarray(held * (raw["weights"].values[:, rows] + spreads * rng.standard_normal(shape)))
 
     def _scoring_draws(self, among: NDArray[np.int64]) -> NDArray[np.int64]:
-        wanted = int(np.clip(1000 / self._pooled("right").shape[1], 20, 200)) // 4 * 4
+        wanted = int(np.clip(1000 / self.pooled("right").shape[1], 20, 200)) // 4 * 4
         return np.resize(among[spread_evenly(len(among), wanted)], wanted)
 
     def _annealed(self, x: NDArray[Any], draws: NDArray[np.int64]) -> Any:
-        features, probabilities, noise = (self._pooled(name)[draws] for name in ("right", "probabilities", "noise"))
+        features, probabilities, noise = (self.pooled(name)[draws] for name in ("right", "probabilities", "noise"))
         return annealed(Coefficients(self.model._weighted), x, features, probabilities, noise[:, 0])
 
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> NDArray[Any]:
-        probabilities = self._pooled("probabilities")[draw]
+        probabilities = self.pooled("probabilities")[draw]
         held = rng.random((num_rows, len(probabilities))) < probabilities
         return np.asarray(held * (rng.normal(size=held.shape) if self.model._weighted else 1.0))
 
     def _model_checks(self) -> Iterator[Check]:
         mode, level, counts = (
-            self._truncation_mode,
+            self.truncation_mode,
             self.model.truncation,
-            self._posterior["num_features"].values,
+            self.posterior["num_features"].values,
         )
         if mode == "infinite":
             yield Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
         elif binds(counts, level):
             cap, mass = (
                 " at this engine's cap" * (mode == "automatic"),
-                float(self._groups["sample_stats"]["left_out"].mean()),
+                float(self.stored["sample_stats"]["left_out"].mean()),
             )
             found = f"{np.mean(counts >= level):.0%} of the draws use all {level} features; a row lacks {mass:.2g}"
             advice = f"Try truncation={2 * level}, or method='gibbs' with truncation='auto', which needs none."

@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.models.features import variational
 from npbayes.models.features.gibbs import doubled, rotated
 from npbayes.models.features.target import Features, Target
 from npbayes.models.features.variational import Approximation, relaxed, with_features
-from npbayes.models.matrix.problem import LEAST_TALL
+from npbayes.models.matrix.problem import MIN_TALL
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 
@@ -29,9 +30,9 @@ _SPARE_SLOTS = 3
 _SAMPLE_ROWS = 2000
 _TRIALS_AT_ONCE = 20
 _ROUNDS = 5
-_MOST_FAILED_BIRTHS = 3
-_MOST_TRIALS = 4000
-_MOST_MULTIPLICATIONS = 2e10  # in one round of each of a search's trials
+_MAX_FAILED_BIRTHS = 3
+_MAX_TRIALS = 4000
+_MAX_MULTIPLICATIONS = 2e10  # in one round of each of a search's trials
 _WORTHWHILE_GAIN = 2e-5  # for each cell
 _RESOLUTION = 1e-6  # of the bound, for each cell
 
@@ -45,7 +46,7 @@ class Search:
     num_slots: int
     most_slots: int
 
-    def from_sample(self, rng: np.random.Generator, most_trials: int = _MOST_TRIALS) -> tuple[Approximation, int]:
+    def from_sample(self, rng: np.random.Generator, most_trials: int = _MAX_TRIALS) -> tuple[Approximation, int]:
         """Search on some of the rows, and then fit all rows to the features found. Return the trials made too."""
         target, num_rows = self.target, self.target.cells.shape[0]
         if num_rows > _SAMPLE_ROWS:
@@ -56,7 +57,7 @@ class Search:
             q, num_trials = found, num_trials + _TRIALS_AT_ONCE
             if num_trials >= most_trials:
                 break
-        if num_rows >= LEAST_TALL and self.most_slots > self.num_slots:
+        if num_rows >= MIN_TALL and self.most_slots > self.num_slots:
             q = _with_few_slots(q)
         return (
             _relaxed(self.target, _extended(self.target, q), 2 * _ROUNDS) if num_rows > _SAMPLE_ROWS else q
@@ -70,7 +71,7 @@ class Search:
             if count + 2 > len(q.chances) and 2 * len(q.chances) <= self.most_slots:
                 q = _with_more_slots(q)
             cost = len(q.chances) * len(q.x) * (len(q.chances) + q.x.shape[1])
-            if fruitless >= thoroughness * min(100 + 6 * count**2, max(_MOST_MULTIPLICATIONS / 20 / cost, 40)):
+            if fruitless >= thoroughness * min(100 + 6 * count**2, max(_MAX_MULTIPLICATIONS / 20 / cost, 40)):
                 return
             before, q = float(q.bound), _tried(new_key(rng), self.target, q)
             fruitless = 0 if float(q.bound) > before + worthwhile else fruitless + _TRIALS_AT_ONCE
@@ -79,7 +80,7 @@ class Search:
     def polished(self, rng: np.random.Generator, q: Approximation) -> Iterator[Approximation]:
         """Yield the best after each trial on a tall table, whose rows beyond the samples may hold rare features."""
         failures, worthwhile = 0, 1 + _WORTHWHILE_GAIN * q.x.size
-        while failures < _MOST_FAILED_BIRTHS:
+        while failures < _MAX_FAILED_BIRTHS:
             if np.asarray(q.chances).any(1).all() and 2 * len(q.chances) <= self.most_slots:
                 q = _with_more_slots(q)
             before, key = float(q.bound), new_key(rng)
@@ -96,28 +97,28 @@ class FeatureAscent:
     """Several searches, and then a shorter one from the best on all rows. A step is one trial."""
 
     search: Search
-    make_sampler: Callable[[Approximation, Schedule], Sampler]
+    make_sampler: Callable[[Approximation, Schedule], MarkovKernel]
     log_jacobian: float
-    most_steps = (_NUM_STARTS + 1) * _MOST_TRIALS
+    most_steps = (_NUM_STARTS + 1) * _MAX_TRIALS
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
         rng, best, done = np.random.default_rng(key), None, 0
         for _ in range(_NUM_STARTS):
-            q, num_trials = self.search.from_sample(rng, min(most_steps - done, _MOST_TRIALS))
+            q, num_trials = self.search.from_sample(rng, min(most_steps - done, _MAX_TRIALS))
             best, done = q if best is None or q.bound > best.bound else best, done + num_trials
             yield Foothold(best, float(best.bound) + self.log_jacobian, done)
         assert best is not None
-        is_tall = len(best.x) >= LEAST_TALL
+        is_tall = len(best.x) >= MIN_TALL
         onwards = self.search.polished(rng, best) if is_tall else self.search.onwards(rng, best, thoroughness=0.02)
         del best, q  # each holds a number for every row and slot
         for q in onwards:
             yield Foothold(q, float(q.bound) + self.log_jacobian, done := done + (1 if is_tall else _TRIALS_AT_ONCE))
 
-    def sampler(self, state: Approximation, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
         return self.make_sampler(state, schedule)
 
 
-def _add(key: Array, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
+def _add(key: Key, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
     """Put a guess from the residuals in an empty slot, or in place of feature k if none is empty."""
     k, values = jnp.where(q.counts.min() > 0, k, q.counts.argmin()), target.values(q.position)
     residuals = q.x - q.means.at[k].set(0).T @ q.features.mean
@@ -127,11 +128,11 @@ def _add(key: Array, target: Target, q: Approximation, k: Array, other: Array) -
     return _with_slot(q, k, chances, chances * slab.mean)._replace(variances=q.variances.at[k].set(slab.variance))
 
 
-def _remove(key: Array, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
+def _remove(key: Key, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
     return _with_slot(q, k, 0, 0)
 
 
-def _untangle(key: Array, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
+def _untangle(key: Key, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
     """Rotate two weighted features. Flip a plain one where another is held, or join the two, or take its complement."""
     if target.weighted:
         pair = jnp.array([k, other])
@@ -143,7 +144,7 @@ def _untangle(key: Array, target: Target, q: Approximation, k: Array, other: Arr
     return _with_slot(q, k, chances, chances)
 
 
-def _recentre(key: Array, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
+def _recentre(key: Key, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
     """Remove feature k, and take the complements of those that add up to the intercept which the rows then need.
 
     Several features can be upside down at once, with a spare one making up the constant. No single change mends that.

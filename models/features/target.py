@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.features.buffets import Buffet, Infinite, Truncated
 from npbayes.models.features.coefficients import Coefficients
@@ -31,7 +32,7 @@ class Features(NamedTuple):
     mean: Array
     root: Array
 
-    def draw(self, key: Array) -> Array:
+    def draw(self, key: Key) -> Array:
         return self.mean + self.root @ jax.random.normal(key, self.mean.shape)
 
 
@@ -45,7 +46,7 @@ class Target:
     unit: Array
     weighted: bool = field(metadata={"static": True})
     infinite: bool = field(metadata={"static": True})
-    has_gaps: bool = field(metadata={"static": True})
+    has_missing: bool = field(metadata={"static": True})
 
     @property
     def buffet(self) -> Buffet:
@@ -60,7 +61,7 @@ class Target:
         return Values(found["concentration"], found["noise_scale"] / self.unit, found["feature_scale"] / self.unit)
 
     def filled(self, guesses: Array) -> Array:
-        return jnp.where(self.cells.mask > 0, self.cells.values, guesses) if self.has_gaps else self.cells.values
+        return jnp.where(self.cells.mask > 0, self.cells.values, guesses) if self.has_missing else self.cells.values
 
     def with_scale(self, key: Array | None, position: Array, name: str, count: Any, squares: Array) -> Array:
         return self.hyperparameters.move_one(

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma, entr
 
+from npbayes.arrays import Key
 from npbayes.models.features.buffets import Infinite, harmonic, log_histories
 from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.gibbs import State
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
 from npbayes.models.matrix.sums import over_rows
 
-_LEAST_COUNT = 0.5
+_MIN_COUNT = 0.5
 
 
 class Approximation(NamedTuple):
@@ -66,7 +67,7 @@ def with_rows(target: Target, q: Approximation) -> Approximation:
     def improve_one(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         slab = kind.slab(*pull_on(k := order[turn], carry[1], pulls, gram))
         chances = jax.nn.sigmoid(logits[k] + slab.gain)
-        chances *= chances.sum() > _LEAST_COUNT
+        chances *= chances.sum() > _MIN_COUNT
         return carry[0].at[k].set(chances), carry[1].at[k].set(chances * slab.mean)
 
     chances, means = jax.lax.fori_loop(0, jnp.sum(counts > 0), improve_one, (q.chances, q.means))
@@ -136,7 +137,7 @@ def relaxed(target: Target, q: Approximation, num_rounds: Any) -> Approximation:
     return q._replace(bound=total + target.hyperparameters.log_prior(q.position))
 
 
-def drawn_state(key: Array, target: Target, q: Approximation) -> State:
+def drawn_state(key: Key, target: Target, q: Approximation) -> State:
     keys, values = jax.random.split(key, 4), target.values(q.position)
     weights = (
         q.weights + jnp.sqrt(q.variances)[:, None] * jax.random.normal(keys[0], q.means.shape)
@@ -165,7 +166,7 @@ class Summary(NamedTuple):
         slopes = gram @ q.features.mean - over_rows(q.means, q.x)
         return cls(q.counts, gram, slopes, _errors(q), target.cells.mask.sum(), q.features, q.position)
 
-    def draw(self, key: Array, target: Target) -> dict[str, Array]:
+    def draw(self, key: Key, target: Target) -> dict[str, Array]:
         """Draw the features and their probabilities. The log-likelihood is averaged over the rows' coefficients."""
         (odds_key, feature_key), values = jax.random.split(key), target.values(self.position)
         right, logits = (

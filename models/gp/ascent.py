@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import expm
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.models.gp.engines import Normal, NormalDraws
 from npbayes.models.gp.peaks import assess
-from npbayes.priors.components.units import Floats
 
-_LEAST_POINT_PAIRS = 8
+_MIN_POINT_PAIRS = 8
 _SETTLED_GAIN = 0.01
-_LEAST_RATE = 1e-3
+_MIN_RATE = 1e-3
 
 
 class _Slopes(NamedTuple):
@@ -46,14 +46,14 @@ class ProcessAscent:
             trial = _stepped(best, slopes, rate)
             sites = [now if now is None else now + rate * (to - now) for now, to in slopes.sites]
             found = _slopes(trial, points, sites)
-            if abs(found.bound - slopes.bound) < rate * _SETTLED_GAIN or rate < _LEAST_RATE:
+            if abs(found.bound - slopes.bound) < rate * _SETTLED_GAIN or rate < _MIN_RATE:
                 return
             if found.bound > slopes.bound:
                 best, slopes, rate = trial, found, min(1.5 * rate, 1)
             else:
                 rate /= 2
 
-    def sampler(self, state: Normal, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Normal, schedule: Schedule) -> MarkovKernel:
         return NormalDraws(state, "Natural-gradient variational inference with a full-rank normal")
 
 
@@ -61,7 +61,7 @@ def _balanced_points(rng: np.random.Generator, size: int) -> Floats:
     """Return normal points whose mean is exactly 0, and whose covariance is exactly the identity."""
     if not size:
         return np.zeros((1, 0))
-    num_pairs = max(_LEAST_POINT_PAIRS, size + 4)
+    num_pairs = max(_MIN_POINT_PAIRS, size + 4)
     half = np.linalg.qr(rng.normal(size=(num_pairs, size)))[0] * np.sqrt(num_pairs)
     return np.concatenate([half, -half])
 

@@ -12,6 +12,7 @@ from numpyro.infer import Predictive
 from scipy.special import expit
 from scipy.stats import norm
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table, by_position, outcome_of, read_like
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import some
@@ -25,15 +26,14 @@ from npbayes.models.gp.functions import Functions, Mixture, hyperparameter_group
 from npbayes.models.gp.reading import Data, outcomes
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.checks import check_count
-from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_JOINT_POINTS = 5000
+_MAX_JOINT_POINTS = 5000
 _NUM_PRIOR_DRAWS = 500
 _NUM_RESIDUAL_DRAWS = 10
-_MOST_UNASKED_COST = 1e11
+_MAX_UNASKED_COST = 1e11
 
 
 class ProcessFit(Fit):
@@ -51,8 +51,8 @@ class ProcessFit(Fit):
         check_count("n", n, 1)
         check_count("seed", seed)
         table, rng = self._inputs(x), np.random.default_rng(seed)
-        if len(table.rows) > _MOST_JOINT_POINTS:
-            raise ValueError(f"x has {len(table.rows):,} rows, and curves are drawn at {_MOST_JOINT_POINTS:,} at most")
+        if len(table.rows) > _MAX_JOINT_POINTS:
+            raise ValueError(f"x has {len(table.rows):,} rows, and curves are drawn at {_MAX_JOINT_POINTS:,} at most")
         check_request(f"{n:,} curves", 16.0 * n * len(table.rows), "draw them in parts")
         paths = self._functions.paths(rng, rng.integers(self._functions.num_draws, size=n), table.values)
         return pd.DataFrame(paths.T, table.rows, pd.RangeIndex(n, name="curve"))
@@ -84,11 +84,11 @@ class ProcessFit(Fit):
 
     @cached_property
     def _data(self) -> Data:
-        return Data.of_groups(self._groups)
+        return Data.of_groups(self.stored)
 
     @cached_property
     def _functions(self) -> Functions:
-        group = self._posterior.assign(self._groups.get("latent", {}))
+        group = self.posterior.assign(self.stored.get("latent", {}))
         draws = {str(name): array.values for name, array in group.items()}
         return Functions.of(with_basis(self.model._target(self._data), self.model.basis), draws)
 
@@ -112,15 +112,15 @@ class ProcessFit(Fit):
         return Interval(*series) if levels else series[0]
 
     def _label_free(self) -> Mapping[Any, xr.DataArray]:
-        return self._posterior[list(self.model._process.priors)]
+        return self.posterior[list(self.model._process.priors)]
 
     def _chain_checks(self) -> Iterator[Check]:
-        if "sample_stats" in self._groups:
+        if "sample_stats" in self.stored:
             return super()._chain_checks()
         return iter([Check("chains", "ok", "none are needed, since every hyperparameter is fixed.")])
 
     def _model_checks(self) -> Iterator[Check]:
-        if peak := self._posterior.attrs["missed_peak"]:
+        if peak := self.posterior.attrs["missed_peak"]:
             advice = "Give priors that choose between them."
             yield Check("peaks", "failure", f"the draws miss a rival peak of the posterior, at {peak}. {advice}")
         if not self._is_exact:
@@ -143,18 +143,18 @@ class ProcessFit(Fit):
     def _unit_of(self, log_likelihood: xr.Dataset) -> str:
         return "observation given the others"
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         x, y, classes = self._data.x, self._data.y, self._data.classes
         outcomes = pd.Series(y if classes is None else classes[y.astype(int)], x.rows, name=self._data.name)
         return SeparableData((pd.DataFrame(x.values, x.rows, x.columns), outcomes), "outcome given its inputs")
 
     def _log_likelihood_bytes(self) -> float:
         """One that would take long to compute waits for a request, like one that is too large."""
-        is_quick = self._functions.num_draws * self._functions.target.cost <= _MOST_UNASKED_COST
+        is_quick = self._functions.num_draws * self._functions.target.cost <= _MAX_UNASKED_COST
         return 8.0 * self._functions.num_draws * len(self._data.y) if is_quick else np.inf
 
     def _make_groups(self, name: str, seed: int) -> Groups:
-        functions, shape = self._functions, (self._posterior.sizes["chain"], self._posterior.sizes["draw"])
+        functions, shape = self._functions, (self.posterior.sizes["chain"], self.posterior.sizes["draw"])
         num_draws = _NUM_PRIOR_DRAWS if name == "prior" else functions.num_draws
         check_request(
             f"the group {name}", 16.0 * num_draws * len(self._data.y), "fit to fewer rows or with fewer draws"
@@ -175,5 +175,5 @@ class ProcessFit(Fit):
         return groups | ({"prior": hyperparameter_group(process, drawn, (1, num_draws), x.columns)} if drawn else {})
 
     def _by_row(self, values: Floats, shape: tuple[int, int]) -> Any:
-        rows = self._groups["observed_data"]["row"].values
+        rows = self.stored["observed_data"]["row"].values
         return draws_dataset({"y": (("row",), values.reshape(*shape, -1))}, row=rows)

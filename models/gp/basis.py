@@ -9,25 +9,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from npbayes.arrays import Floats
 from npbayes.models.gp.peaks import Peak, find_peaks, starts_for, unpack
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 from npbayes.priors.gaussian_process import jitter_for
 
-MOST_EXACT_ROWS = 5000
-MOST_CENTRES = 2000
-MOST_ENTRIES = 2**25
+MAX_EXACT_ROWS = 5000
+MAX_CENTRES = 2000
+MAX_ENTRIES = 2**25
 """The limit on rows × centres. A gradient holds about ten matrices of that size."""
 
 _SIZES = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-_SMALL_REGRESSION, _SMALL_CLASSIFIER, _MOST_AUTOMATIC_EXACT = 200, 100, 2000
+_SMALL_REGRESSION, _SMALL_CLASSIFIER, _MAX_AUTOMATIC_EXACT = 200, 100, 2000
 _PILOT_ROWS, _NUM_CLUMPS = 200, 8
 _AIMED_SHARE = 0.05
 _SHORTENING = 0.8  # a margin for the posterior's shorter length scales
-_MOST_REVISIONS = 4
+_MAX_REVISIONS = 4
 
 _covariance, _variance = jit(Process.covariance), jit(Process.variance)
 
@@ -43,19 +43,19 @@ class Survey(NamedTuple):
 def check_size(num_rows: int, basis: Any) -> None:
     """Refuse at once what would not fit in memory."""
     if isinstance(basis, str) and basis == "exact":
-        if num_rows > MOST_EXACT_ROWS:
-            raise ValueError(f"basis='exact' takes at most {MOST_EXACT_ROWS:,} rows, not {num_rows:,}; use 'auto'")
+        if num_rows > MAX_EXACT_ROWS:
+            raise ValueError(f"basis='exact' takes at most {MAX_EXACT_ROWS:,} rows, not {num_rows:,}; use 'auto'")
         return
     size = 2 * _SIZES[0] if isinstance(basis, str) else basis if isinstance(basis, int) else len(basis)
-    if size > MOST_CENTRES or size * num_rows > MOST_ENTRIES:
+    if size > MAX_CENTRES or size * num_rows > MAX_ENTRIES:
         raise ValueError(
-            f"a basis of {size:,} functions on {num_rows:,} rows is past the limit of {MOST_CENTRES:,} functions and "
-            f"{MOST_ENTRIES:,} for the product; use a smaller basis or fewer rows"
+            f"a basis of {size:,} functions on {num_rows:,} rows is past the limit of {MAX_CENTRES:,} functions and "
+            f"{MAX_ENTRIES:,} for the product; use a smaller basis or fewer rows"
         )
 
 
 def largest_automatic(num_rows: int) -> int:
-    return max(size for size in _SIZES if size * num_rows <= MOST_ENTRIES)
+    return max(size for size in _SIZES if size * num_rows <= MAX_ENTRIES)
 
 
 def is_small(target: Target) -> bool:
@@ -107,10 +107,10 @@ def _moved(target: Target, basis: Any, found: Survey) -> Survey:
 
 def _grown(target: Target, found: Survey, least: int) -> Survey:
     rows, size = len(target.x), 0
-    for _ in range(_MOST_REVISIONS):
+    for _ in range(_MAX_REVISIONS):
         sizes = [each for each in _SIZES if max(least, size) <= each <= largest_automatic(rows)]
         centres = _centres(target, found, sizes or [largest_automatic(rows)])
-        if rows <= _MOST_AUTOMATIC_EXACT and (2 * len(centres) > rows or len(centres) == _SIZES[-1] or not sizes):
+        if rows <= _MAX_AUTOMATIC_EXACT and (2 * len(centres) > rows or len(centres) == _SIZES[-1] or not sizes):
             return _moved(target, "exact", found)
         if len(centres) <= size:
             break

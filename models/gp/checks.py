@@ -5,30 +5,30 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from npbayes.arrays import Floats
 from npbayes.inference.diagnostics import Check
-from npbayes.models.gp.basis import MOST_EXACT_ROWS, standardised
+from npbayes.models.gp.basis import MAX_EXACT_ROWS, standardised
 from npbayes.models.gp.functions import Functions
 from npbayes.models.gp.process import Process
-from npbayes.priors.components.units import Floats
 
-MOST_LEFT_OUT = 0.1
+MAX_LEFT_OUT = 0.1
 """A share of the variance, at which the intervals' width is in doubt by a twentieth."""
 
 _WEIGHTY_GAP = 3.0
 _NEARLY_THERE = 0.8
-_MOST_NEIGHBOURS = 20_000
-_MOST_STANDARD_ERRORS = 4.5
-_LEAST_CORRELATION = 0.03
+_MAX_NEIGHBOURS = 20_000
+_MAX_STANDARD_ERRORS = 4.5
+_MIN_CORRELATION = 0.03
 
 
 def check_basis(functions: Functions) -> Check:
     size, share = len(functions.target.centres), functions.left_out_share()
     text = f"{size:,} functions leave out {share:.1%} of the curve's posterior variance"
-    if share <= MOST_LEFT_OUT:
+    if share <= MAX_LEFT_OUT:
         return Check("basis", "ok", f"{text}.")
-    exact = " or basis='exact'" * (len(functions.target.x) <= MOST_EXACT_ROWS)
+    exact = " or basis='exact'" * (len(functions.target.x) <= MAX_EXACT_ROWS)
     advice = f"Try basis={2 * size}{exact}, or a smoother kernel."
-    return Check("basis", "failure", f"{text}; wanted at most {MOST_LEFT_OUT:.0%}. {advice}")
+    return Check("basis", "failure", f"{text}; wanted at most {MAX_LEFT_OUT:.0%}. {advice}")
 
 
 def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
@@ -36,7 +36,7 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
 
     With a basis that is a failure: the basis may be what hides the detail, and its own check could not tell.
     """
-    points, rows = standardised(x), np.arange(0, len(x), -(-len(x) // _MOST_NEIGHBOURS))
+    points, rows = standardised(x), np.arange(0, len(x), -(-len(x) // _MAX_NEIGHBOURS))
     # Noise far below any real distance breaks ties, which would give repeated rows all the same neighbour.
     points += np.random.default_rng(0).normal(0, 1e-9, points.shape)
     nearest = KDTree(points).query(points[rows], 2, eps=1.0)[1][:, 1]
@@ -44,7 +44,7 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
     products, tiny = first * second, np.finfo(float).tiny
     correlation = products.sum() / max(np.linalg.norm(first) * np.linalg.norm(second), tiny)
     text = f"those of neighbouring rows have correlation {correlation:.2f}."
-    if products.sum() <= _MOST_STANDARD_ERRORS * np.linalg.norm(products) or correlation < _LEAST_CORRELATION:
+    if products.sum() <= _MAX_STANDARD_ERRORS * np.linalg.norm(products) or correlation < _MIN_CORRELATION:
         return Check("residuals", "ok", text)
     advice = "The curve misses fine detail, so its intervals are too narrow. Add a kernel with a short length_scale."
     return Check("residuals", "notice" if is_exact else "failure", f"{text} {advice}")

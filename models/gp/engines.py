@@ -12,14 +12,14 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.tree_util import Partial
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.nuts import NUTSKernel, Sites
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.gp.peaks import Peak, unpack
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 
 _START_SPREAD = 1.5
 _REFINEMENTS = 3
@@ -82,7 +82,7 @@ def _finished(function: Callable[..., Any], *args: Any) -> Any:
     return jax.block_until_ready(function(*args))
 
 
-class ProcessNUTS(Sampler):
+class ProcessNUTS(MarkovKernel):
     def __init__(self, normal: Normal, peaks: list[Peak], options: NUTS, num_warmup: int) -> None:
         self._normal, self._peaks, held = normal, peaks, jax.device_put(normal)
         self._kernel = NUTSKernel(Partial(_model, held), Partial(_describe, held), options, num_warmup)
@@ -108,7 +108,7 @@ class ProcessNUTS(Sampler):
 
 
 @dataclass(frozen=True)
-class NormalDraws(Sampler):
+class NormalDraws(MarkovKernel):
     """Independent draws from a `Normal`. A regression's need no pass over the data."""
 
     normal: Normal

@@ -16,6 +16,7 @@ import xarray as xr
 from jax import Array
 from scipy.special import expit, logsumexp, ndtr, ndtri
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.groups import draws_dataset, pooled
 from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import blocks, spread_evenly
@@ -23,11 +24,10 @@ from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
 
 _PREDICTION_COST = 1e10
-_FEWEST_DRAWS, _MOST_DRAWS = 50, 500
+_MIN_DRAWS, _MAX_DRAWS = 50, 500
 _NUM_CHECKED_DRAWS = 20
 _BISECTIONS = 24
 _WIDEST_FOR_HERMITE = 1.5
@@ -86,11 +86,11 @@ def _moments(target: Target, weights: Any, x: Array) -> Array:
     return jnp.stack([mean, jnp.sqrt(variance + 1e-300)])
 
 
-def _path(target: Target, weights: Any, x: Array, key: Array) -> Array:
+def _path(target: Target, weights: Any, x: Array, key: Key) -> Array:
     return target.conditional(weights).draw(key, x)
 
 
-def _path_at_rows(target: Target, weights: Any, key: Array) -> Array:
+def _path_at_rows(target: Target, weights: Any, key: Key) -> Array:
     return target.conditional(weights).draw(key, target.x, within_basis=target.centres is not None)
 
 
@@ -111,10 +111,10 @@ class Functions:
         scales = self.draws.get("noise_scale", self.target.process.noise_scale)
         return np.asarray(np.broadcast_to(scales, self.num_draws)[draws, None])
 
-    def marginals(self, x: Floats, *, noisy: bool = False, most: int = _MOST_DRAWS) -> Iterator[tuple[slice, Mixture]]:
+    def marginals(self, x: Floats, *, noisy: bool = False, most: int = _MAX_DRAWS) -> Iterator[tuple[slice, Mixture]]:
         """Yield the law of the function, or of a `noisy` outcome, at one block of points after another."""
-        affordable = _MOST_DRAWS if "weights" in self.draws else _PREDICTION_COST / self.target.cost
-        draws = self._spread(min(most, int(np.clip(affordable, _FEWEST_DRAWS, _MOST_DRAWS))))
+        affordable = _MAX_DRAWS if "weights" in self.draws else _PREDICTION_COST / self.target.cost
+        draws = self._spread(min(most, int(np.clip(affordable, _MIN_DRAWS, _MAX_DRAWS))))
         width = len(self.target.x if self.target.centres is None else self.target.centres)
         for block in blocks(len(x), max(len(draws), width)):
             means, scales = self._each(_moments, draws, x[block]).swapaxes(0, 1)

@@ -8,21 +8,21 @@ from jax import Array
 from numpyro import handlers
 from scipy.optimize import minimize
 
+from npbayes.arrays import Floats
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 
 _NUM_RANDOM_STARTS = 3
-_MOST_ROUNDS = 6
-_MOST_SITE_STEPS = 30
-_LEAST_GAIN = 0.01
+_MAX_ROUNDS = 6
+_MAX_SITE_STEPS = 30
+_MIN_GAIN = 0.01
 _DISTINCT_DISTANCE = 0.5
 _RIVAL_GAP = 5.0
-_MOST_PEAKS = 3
+_MAX_PEAKS = 3
 _DIFFERENCE_STEP = 1e-3
-_LEAST_CURVATURE = 0.25
+_MIN_CURVATURE = 0.25
 
 
 class Peak(NamedTuple):
@@ -75,17 +75,17 @@ def find_peaks(target: Target, starts: list[Floats]) -> list[Peak]:
         is_new = all(np.linalg.norm(peak.position - other.position) > _DISTINCT_DISTANCE for other in peaks)
         if is_new and peak.height > found[0].height - _RIVAL_GAP:
             peaks.append(peak)
-    return peaks[:_MOST_PEAKS]
+    return peaks[:_MAX_PEAKS]
 
 
 def _climb(target: Target, position: Floats) -> Peak:
     if not target.process.classifies:
         return _climb_hyperparameters(target, position)
     peak = Peak(-np.inf, position, np.stack([target.y - 0.5, np.full(len(target.y), 0.25)]))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         before = peak.height
         peak = _climb_hyperparameters(target._replace(sites=_fit_sites(target, peak)), peak.position)
-        if not peak.height > before + _LEAST_GAIN:
+        if not peak.height > before + _MIN_GAIN:
             break
     return peak
 
@@ -93,10 +93,10 @@ def _climb(target: Target, position: Floats) -> Peak:
 def _fit_sites(target: Target, peak: Peak) -> Any:
     sites, rate = peak.sites, 1.0
     height, _, better = assess(target._replace(sites=sites), peak.position)
-    for _ in range(_MOST_SITE_STEPS):
+    for _ in range(_MAX_SITE_STEPS):
         trial = sites + rate * (better - sites)
         reached, _, further = assess(target._replace(sites=trial), peak.position)
-        if not np.isfinite(height) or abs(reached - height) < _LEAST_GAIN * rate:
+        if not np.isfinite(height) or abs(reached - height) < _MIN_GAIN * rate:
             break
         sites, height, better, rate = (
             (trial, reached, further, rate) if reached > height else (sites, height, better, rate / 2)
@@ -124,4 +124,4 @@ def spread_at(target: Target, position: Floats) -> Floats:
     changes = [assess(target, position - step)[1] - assess(target, position + step)[1] for step in steps]
     curvature = np.reshape(changes, steps.shape) / (2 * _DIFFERENCE_STEP)
     sizes, directions = np.linalg.eigh((curvature + curvature.T) / 2)
-    return np.asarray(directions / np.sqrt(np.maximum(sizes, _LEAST_CURVATURE)) @ directions.T)
+    return np.asarray(directions / np.sqrt(np.maximum(sizes, _MIN_CURVATURE)) @ directions.T)

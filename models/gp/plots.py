@@ -7,16 +7,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.style import COLOURS, column_name, finish
-from npbayes.priors.components.units import Floats
 
-_MOST_PANELS, _PANELS_ACROSS = 6, 3
-_MOST_DOTS = 5000
+_MAX_PANELS, _PANELS_ACROSS = 6, 3
+_MAX_DOTS = 5000
 
 
 def plot(fit: Any, columns: Any, ax: Axes | None) -> Figure:
-    places = positions_of(columns, fit._data.x.columns)[: _MOST_PANELS if columns is None else None]
+    places = positions_of(columns, fit._data.x.columns)[: _MAX_PANELS if columns is None else None]
     if not len(places) or (ax is not None and len(places) > 1):
         raise ValueError("columns must name at least one input, and just one if ax is given")
     axes = _panels(len(places)) if ax is None else [ax]
@@ -41,7 +41,7 @@ def _panel(fit: Any, place: int, ax: Axes) -> None:
     data, x = fit._data, fit._data.x.values[:, place]
     rows = np.tile(np.median(data.x.values, 0), (600 if len(data.x.columns) == 1 else 100, 1))
     rows[:, place] = grid = np.linspace(x.min(), x.max(), len(rows))
-    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
+    shown = np.random.default_rng(0).permutation(len(x))[:_MAX_DOTS]
     if data.classes is None:
         _band(ax, grid, fit.predict(rows, 0.9), 0.15, "90% of new rows")
         found, outcome = fit.curve(rows, 0.9), data.name

@@ -10,19 +10,19 @@ import numpy as np
 from npbayes.inference.groups import draws_dataset, pooled
 from npbayes.inference.nuts import STATISTICS
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
-from npbayes.inference.protocol import Draws, Problem, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.models.gp.ascent import ProcessAscent
 from npbayes.models.gp.basis import Survey, largest_automatic, survey
-from npbayes.models.gp.checks import MOST_LEFT_OUT, missed_peak
+from npbayes.models.gp.checks import MAX_LEFT_OUT, missed_peak
 from npbayes.models.gp.engines import Normal, NormalDraws, ProcessNUTS
 from npbayes.models.gp.functions import Functions, hyperparameter_group
 from npbayes.models.gp.peaks import spread_at, unpack
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.result import GPClassificationFit, GPRegressionFit
 
-_MOST_NUTS_COST = 8e6
+_MAX_NUTS_COST = 8e6
 _CLASSIFIER_STEPS = 3  # under either engine, its draws take about this many times the evaluations
 _SVI_DRAWS_COST = 2e9
 
@@ -35,7 +35,7 @@ class ProcessProblem(Problem):
     needs_64_bits = True  # a smooth kernel's matrix is too close to singular for float32
 
     def choose_method(self) -> tuple[str, str]:
-        if self._draw_cost <= _MOST_NUTS_COST:
+        if self._draw_cost <= _MAX_NUTS_COST:
             return "nuts", "the data are few enough for it"
         return "svi", "NUTS would be slow at this size"
 
@@ -51,10 +51,10 @@ class ProcessProblem(Problem):
             return 200, 500
         return 0, int(np.clip(_SVI_DRAWS_COST / self._draw_cost, 50, 250))
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         raise TypeError("prepare() refuses Gibbs")
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         process = self.model._process
         if not (process.priors or process.classifies):
             return NormalDraws(self._normal(), "The posterior in closed form, since every hyperparameter is fixed")
@@ -71,7 +71,7 @@ class ProcessProblem(Problem):
         if size >= largest_automatic(len(self.data.y)):
             return None
         functions = Functions.of(self._survey.target, draws)
-        return replace(self, least_centres=2 * size) if functions.left_out_share() > MOST_LEFT_OUT else None
+        return replace(self, least_centres=2 * size) if functions.left_out_share() > MAX_LEFT_OUT else None
 
     def result(self, draws: Draws, run: Run) -> GPRegressionFit | GPClassificationFit:
         model = replace(self.model, basis=self._survey.basis)

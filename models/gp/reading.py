@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.datasets.labels import codes_of, labels_of, refuse_case_variants
 from npbayes.datasets.leftovers import refuse_totals, without_empty_rows
 from npbayes.datasets.tables import Table, by_position, numbers_of, read_frame, table_of
 from npbayes.inference.groups import Groups
 from npbayes.inference.indexes import coordinate, decode_index, encode_index
-from npbayes.priors.components.units import Floats
 
 
 @dataclass(frozen=True)

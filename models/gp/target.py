@@ -15,6 +15,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.stats import norm
 
+from npbayes.arrays import Key
 from npbayes.models.gp.process import Process
 from npbayes.priors.gaussian_process import basis_functions, jitter_for, root_of
 
@@ -46,7 +47,7 @@ class Conditional(NamedTuple):
         mean, known, unsure = self.parts(x)
         return mean, jnp.maximum(self.process.variance(x) - jnp.sum(known**2, 0), 0) + jnp.sum(unsure**2, 0)
 
-    def draw(self, key: Array, x: Any, *, within_basis: bool = False) -> Array:
+    def draw(self, key: Key, x: Any, *, within_basis: bool = False) -> Array:
         """Draw the function at all of `x` together. `within_basis` leaves out the part that costs rows³."""
         mean, known, unsure = self.parts(x)
         noise = jax.random.normal(key, (len(unsure) + len(x),))

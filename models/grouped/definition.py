@@ -59,7 +59,7 @@ class HDPMixture(Mixture):
         data, groups = take_column(data, groups, "groups")
         model, values = self._ready(data)
         codes, names = read_groups(groups, filled=not isinstance(values, np.ndarray) or ~np.isnan(values).all(1))
-        _, log_weights = Hierarchical(len(names)).sample(model._hyperparameters.sample(), int(model.truncation))
+        _, log_weights = Hierarchical(len(names)).sample(model.hyperparameters.sample(), int(model.truncation))
         model._observe(log_weights[codes], values, len(codes))
 
     def __post_init__(self) -> None:
@@ -73,7 +73,7 @@ class HDPMixture(Mixture):
         return self._read(take_column(data, groups, "groups")[0])[0]
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(concentration=self.concentration, top_concentration=self.top_concentration)
 
     def _first_level(self, num_rows: int) -> int:

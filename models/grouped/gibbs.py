@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.special import betaln, gammaln
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key
+from npbayes.arrays import Key
 from npbayes.models.grouped.membership import sizes_by_group
 from npbayes.models.grouped.process import with_group_weights
 from npbayes.models.mixture.blocked import NUM_SPLIT_MERGES, BlockedGibbs, State, described, move_among, reordered
@@ -20,7 +20,7 @@ from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose
 
 
-def draw_tables(key: Array, target: Target, state: State) -> Array:
+def draw_tables(key: Key, target: Target, state: State) -> Array:
     """Count the tables that serve each slot. The r-th row of a group in a slot opens one with odds α·β : r − 1."""
     labels, sizes = state.partition.labels, sizes_by_group(state.partition.statistics).astype(int)
     # Only the counts matter, so the rows may be taken as if they were sorted by slot and group.
@@ -32,7 +32,7 @@ def draw_tables(key: Array, target: Target, state: State) -> Array:
     return jax.ops.segment_sum(opens.astype(float), slots, len(sizes))
 
 
-def redraw_all(key: Array, target: Target, state: State) -> State:
+def redraw_all(key: Key, target: Target, state: State) -> State:
     """Draw the tables, both concentrations with β integrated out, the leading sticks, the groups' weights, the rows."""
     table_key, hyper_key, order_key, top_key, group_key, row_key = jax.random.split(key, 6)
     tables, totals = draw_tables(table_key, target, state), sizes_by_group(state.partition.statistics).sum(0)
@@ -58,13 +58,13 @@ def redraw_all(key: Array, target: Target, state: State) -> State:
     )
 
 
-def split_and_merge(key: Array, target: Target, state: State) -> State:
+def split_and_merge(key: Key, target: Target, state: State) -> State:
     """A split also divides its cluster's β, in a proportion u. The top level favours it by γ / (u·(1 − u))."""
     if target.truncation or len(target.x) == 1:
         return state
     alpha, gamma = _concentration(target, state), target.law(state.position).concentration
 
-    def attempt(state: State, key: Array) -> tuple[State, None]:
+    def attempt(state: State, key: Key) -> tuple[State, None]:
         proposal_key, share_key, judging_key = jax.random.split(key, 3)
         proposal = propose(proposal_key, target, state.partition)
         sizes, log_pair = sizes_by_group(proposal.both)[0, proposal.slots], state.log_top[proposal.slots]

@@ -11,15 +11,16 @@ import pandas as pd
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Key
 from npbayes.datasets.labels import labels_of, refuse_case_variants
 from npbayes.datasets.tables import by_position, read_frame
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.tally import Tally, Totals
-from npbayes.priors.components.units import Encoded, Floats, Units
+from npbayes.priors.components.units import Encoded, Units
 
-MOST_GROUPS = 2000
+MAX_GROUPS = 2000
 
 
 def read_groups(groups: Any, rows: pd.Index | None = None, filled: Any = True) -> tuple[NDArray[np.int64], pd.Index]:
@@ -31,8 +32,8 @@ def read_groups(groups: Any, rows: pd.Index | None = None, filled: Any = True) -
     refuse_case_variants(column, labels, "groups")
     if (stray := labels.isna() & filled).any():
         raise ValueError(f"groups has no label for row {column.index[stray].tolist()[0]!r}")
-    if len(labels.categories) > MOST_GROUPS:
-        raise ValueError(f"groups has {len(labels.categories):,} different labels, and the limit is {MOST_GROUPS:,}")
+    if len(labels.categories) > MAX_GROUPS:
+        raise ValueError(f"groups has {len(labels.categories):,} different labels, and the limit is {MAX_GROUPS:,}")
     return labels.codes.astype(np.int64), pd.Index(labels.categories.tolist(), name="group")
 
 
@@ -79,16 +80,16 @@ class _Membership(Tally):
 
     log_new_cluster, log_predictive = log_likelihood, expected_log_likelihood
 
-    def draw(self, key: Array, statistics: Totals) -> Atoms:
+    def draw(self, key: Key, statistics: Totals) -> Atoms:
         return {}
 
     def sample_atoms(self, name: str, size: int) -> Atoms:
         return {}
 
-    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         return jnp.zeros((len(new), 1))
 
-    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+    def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
         return x
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.indexes import encode_index
 from npbayes.inference.options import Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run
 from npbayes.models.grouped.gibbs import GroupedGibbs
 from npbayes.models.grouped.membership import with_groups
@@ -18,7 +19,6 @@ from npbayes.models.grouped.process import Hierarchical
 from npbayes.models.grouped.result import GroupedFit
 from npbayes.models.mixture.definition import DPMixture
 from npbayes.models.mixture.problem import MixtureProblem
-from npbayes.priors.components.units import Floats
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class GroupedProblem(MixtureProblem):
     codes: Any = None
     names: Any = None
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         num_sweeps = options.sweeps_per_draw or self._affordable_sweeps(5)
         return GroupedGibbs(self._target(), self._pilot, num_sweeps, self._num_tracked(schedule))
 
@@ -42,7 +42,7 @@ class GroupedProblem(MixtureProblem):
 
     @cached_property
     def _units(self) -> Any:
-        return with_groups(self.model.component._units(), len(self.names))
+        return with_groups(self.model.component.make_units(), len(self.names))
 
     @cached_property
     def _pooled(self) -> MixtureProblem:
@@ -55,4 +55,4 @@ class GroupedProblem(MixtureProblem):
         return "does not take groups"
 
     def _pilot(self, key: Key) -> tuple[NDArray[Any], Any]:
-        return self._pooled._pilot(key)[0], self.model._hyperparameters.start(np.random.default_rng(key))
+        return self._pooled._pilot(key)[0], self.model.hyperparameters.start(np.random.default_rng(key))

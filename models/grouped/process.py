@@ -9,6 +9,7 @@ import numpyro
 from jax import Array
 from jax.scipy.special import digamma, gammaln, xlogy
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Values
 from npbayes.models.grouped.membership import sizes_by_group
 from npbayes.models.mixture.processes import Sticks
@@ -21,7 +22,7 @@ from npbayes.priors.partitions import TruncatedSticks, Weights
 from npbayes.priors.sticks import BetaBreak, log_weights_from_breaks, stick_breaking
 
 _ROUNDS = 5
-_LEAST_PARAMETER = 1e-10
+_MIN_PARAMETER = 1e-10
 
 
 @pytree
@@ -42,7 +43,7 @@ class Hierarchical(Sticks):
     def log_marginal(self, log_weights: Any, log_densities: Array, x: Array) -> Array:
         return jax.nn.logsumexp(self.by_row(log_weights[1].T, x) + log_densities, 0).sum()
 
-    def assign(self, key: Array, values: Values, log_weights: Any, log_densities: Array, x: Array) -> tuple[Array, Any]:
+    def assign(self, key: Key, values: Values, log_weights: Any, log_densities: Array, x: Array) -> tuple[Array, Any]:
         log_top, by_group = log_weights[0], jnp.exp(log_weights[1].T)
         labels = draw_categorical(key, self.by_row(log_weights[1].T, x) + log_densities, axis=0)
         counts = jnp.bincount(labels, length=len(log_top))
@@ -96,7 +97,7 @@ class ExpectedTables(NamedTuple):
         """Return them up to a constant for each group."""
         return digamma(self._parameters(self._settled(sizes)[0]) + sizes)
 
-    def draw_weights(self, key: Array, sizes: Array) -> Weights:
+    def draw_weights(self, key: Key, sizes: Array) -> Weights:
         top_key, group_key = jax.random.split(key)
         top = self.top.draw_weights(top_key, self._padded(self._settled(sizes)[1]))
         return with_group_weights(group_key, self.concentration, top, sizes)
@@ -113,13 +114,13 @@ class ExpectedTables(NamedTuple):
         return shares_of(tables), tables
 
     def _parameters(self, shares: Array) -> Array:
-        return jnp.maximum(self.concentration * shares, _LEAST_PARAMETER)[:, None]
+        return jnp.maximum(self.concentration * shares, _MIN_PARAMETER)[:, None]
 
     def _padded(self, tables: Array) -> Array:
         return jnp.pad(tables, (0, self.level - len(tables)))
 
 
-def with_group_weights(key: Array, concentration: Array, top: Weights, sizes: Array) -> Weights:
+def with_group_weights(key: Key, concentration: Array, top: Weights, sizes: Array) -> Weights:
     """Draw each group's weights of the occupied slots, and of all other atoms together."""
     shares = jnp.exp(jnp.append(top.log_occupied[: len(sizes)], top.log_rest))
     drawn = jnp.exp(draw_log_dirichlet(key, concentration * shares + jnp.pad(sizes, [(0, 1), (0, 0)]).T)).T

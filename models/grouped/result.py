@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.datasets.labels import codes_of, labels_of
 from npbayes.datasets.tables import by_position, read_frame
 from npbayes.inference.indexes import coordinate, decode_index
@@ -16,7 +17,6 @@ from npbayes.inference.serialization import registered
 from npbayes.models.grouped.membership import with_groups
 from npbayes.models.mixture.reading import NewRows
 from npbayes.models.mixture.result import MixtureFit
-from npbayes.priors.components.units import Floats
 
 
 @registered("GroupedFit")
@@ -32,7 +32,7 @@ class GroupedFit(MixtureFit):
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper).
         """
-        draws = np.dstack([self._clustering.weights("group_weight"), self._pooled("group_rest")])
+        draws = np.dstack([self._clustering.weights("group_weight"), self.pooled("group_rest")])
         arrays = summarised(lambda block: draws[:, block], draws.shape[1], draws[:, 0].size, interval)
         return labelled(arrays, self._names, pd.Index([*range(draws.shape[2] - 1), "new"], name="cluster"))
 
@@ -56,9 +56,9 @@ class GroupedFit(MixtureFit):
         """Draw `n` independent rows from the posterior predictive of one `group`, or each from a new group."""
         return self._sample(n, seed, int(self._codes(group, pd.RangeIndex(1))[0]))
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         groups = pd.Categorical.from_codes(self._row_groups[self._filled], self._names)
-        return SeparableData((*super()._separable_data().arguments, groups))
+        return SeparableData((*super().separable_data().arguments, groups))
 
     def _in_groups(self, data: Any, argument: str, groups: Any) -> tuple[NewRows, Floats]:
         if isinstance(groups, str) and groups in (frame := read_frame(data, argument)[0]).columns:
@@ -76,11 +76,11 @@ class GroupedFit(MixtureFit):
 
     @cached_property
     def _names(self) -> pd.Index:
-        return decode_index(self._groups["constant_data"].attrs["groups"])
+        return decode_index(self.stored["constant_data"].attrs["groups"])
 
     @property
     def _row_groups(self) -> Any:
-        return self._groups["constant_data"]["group_of_row"].values
+        return self.stored["constant_data"]["group_of_row"].values
 
     @cached_property
     def _values(self) -> Floats:
@@ -88,9 +88,9 @@ class GroupedFit(MixtureFit):
 
     @cached_property
     def _units(self) -> Any:
-        return with_groups(self.model.component._units(), len(self._names))
+        return with_groups(self.model.component.make_units(), len(self._names))
 
     def _make_posterior(self) -> xr.Dataset:
         weights = self._clustering.weights("group_weight")
-        by_group = ("chain", "draw", "group", "cluster"), weights.reshape(*self._raw["rest"].shape, *weights.shape[1:])
+        by_group = ("chain", "draw", "group", "cluster"), weights.reshape(*self.raw["rest"].shape, *weights.shape[1:])
         return super()._make_posterior().assign(group_weight=by_group).assign_coords(group=coordinate(self._names))

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from npbayes.arrays import Floats
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.target import Path
 from npbayes.models.mixture.clustering import Clustering
 from npbayes.models.mixture.point_partition import by_size_among, point_partition
-from npbayes.priors.components.units import Floats
 
 
 def find_states(

@@ -67,7 +67,7 @@ class HDPHMM(ZooModel):
     def __call__(self, data: Any = None, sequences: Any = None, *, lengths: Any = None) -> None:
         """Run the generative process with the path summed out: observe `data`, or draw sequences of these `lengths`."""
         model, values, lengths = self._ready(data, sequences, lengths)
-        learned, level = model._hyperparameters.sample(), int(model.truncation)
+        learned, level = model.hyperparameters.sample(), int(model.truncation)
         log_top = stick_breaking("weights", learned["top_concentration"], level)
         log_rows = sticky_transitions("transitions", learned["concentration"], log_top, learned["stickiness"])
         emissions = model.component.base_measure("component", level)[jnp.arange(level)]
@@ -92,7 +92,7 @@ class HDPHMM(ZooModel):
         return self._read(data, sequences)[0]
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(
             stickiness=self.stickiness, concentration=self.concentration, top_concentration=self.top_concentration
         )

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats
 from npbayes.models.hmm.target import Path, Steps
 from npbayes.models.mixture.imputation import Imputation
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import is_by_cluster
-from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.units import Units
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.finite import FiniteHMM

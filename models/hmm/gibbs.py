@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, FiniteHMM, among
 from npbayes.models.hmm.split_merge import num_attempts, split_and_merge
@@ -19,12 +20,11 @@ from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.target import scattered_start
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms, Family, Statistics
-from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
 from npbayes.priors.partitions import InfiniteSticks, TruncatedSticks
 
-_FEWEST_SLOTS = 64
-_LEAST_OPEN_WEIGHT = 1e-4
+_MIN_SLOTS = 64
+_MIN_OPEN_WEIGHT = 1e-4
 
 
 class Parameters(NamedTuple):
@@ -99,7 +99,7 @@ SWEEP = (split_and_merge, update_hyperparameters, redraw_path)
 
 
 @dataclass(frozen=True)
-class PathGibbs(Sampler):
+class PathGibbs(MarkovKernel):
     """For the infinite process, the slots double whenever the states come near to filling half of them."""
 
     target: Target
@@ -132,7 +132,7 @@ class PathGibbs(Sampler):
 
     def _slots_for(self, num_states: int) -> int:
         needed = num_states + max(num_attempts(self.target) + 1, num_states // 4)
-        return max(_FEWEST_SLOTS, 2 << (needed - 1).bit_length())
+        return max(_MIN_SLOTS, 2 << (needed - 1).bit_length())
 
     def _with_room(self, state: State) -> State:
         missing = self._slots_for(int(np.count_nonzero(state.counts.any(0)))) - len(state.top)
@@ -152,7 +152,7 @@ def _reordered(state: State, order: NDArray[Any]) -> State:
 
 
 def _least_open_weight(state: State) -> float:
-    return min(_LEAST_OPEN_WEIGHT, 1 / len(state.path))
+    return min(_MIN_OPEN_WEIGHT, 1 / len(state.path))
 
 
 def _cut(state: State, top: Floats) -> float:
@@ -169,7 +169,7 @@ def _draw_top(rng: np.random.Generator, target: Target, state: State, tables: Fl
 
 @partial(jit, static_argnames="truncated")
 def _update_top_level(
-    key: Array, hyperparameters: Hyperparameters, position: Array, tables: Array, truncated: bool
+    key: Key, hyperparameters: Hyperparameters, position: Array, tables: Array, truncated: bool
 ) -> tuple[Array, dict[str, Array], Any]:
     def law_at(concentration: Array) -> Any:
         return (TruncatedSticks if truncated else InfiniteSticks)(concentration, jnp.zeros(()))
@@ -183,6 +183,6 @@ def _update_top_level(
 
 
 @jit
-def _draw_atoms(key: Array, family: Family, statistics: Statistics, x: Array, allowed: Array) -> tuple[Atoms, Emitted]:
+def _draw_atoms(key: Key, family: Family, statistics: Statistics, x: Array, allowed: Array) -> tuple[Atoms, Emitted]:
     atoms = family.draw(key, statistics)
     return atoms, Emitted.of(family.log_likelihood(atoms, x), allowed)

@@ -47,6 +47,6 @@ def prior_groups(model: Any, table: Table, starts: NDArray[np.bool_], seed: int)
     forwards, rng = Predictive(model, num_samples=_NUM_PRIOR_DRAWS), np.random.default_rng(seed)
     draws = jax.device_get(forwards(jax.random.key(seed), lengths=np.diff(np.flatnonzero([*starts, True]))))
     chains = map(Markov, np.hstack([draws["transitions"], draws["weights"][:, None]], dtype=float))
-    prior = {name: draws[name][None] for name in sorted(model._hyperparameters.priors)}
+    prior = {name: draws[name][None] for name in sorted(model.hyperparameters.priors)}
     prior["num_states"] = np.array([[len(np.unique(chain.walk(rng, starts))) for chain in chains]])
     return {"prior": draws_dataset(prior), "prior_predictive": replicates_group(draws["x"][None], table)}

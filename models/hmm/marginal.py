@@ -14,10 +14,11 @@ from jax.tree_util import Partial
 from numpyro import handlers
 from numpyro.infer.hmc import HMCState
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.gibbs import mass_left_out
@@ -63,7 +64,7 @@ def _sites_near(
 
 
 @dataclass(frozen=True)
-class ForwardNUTS(Sampler):
+class ForwardNUTS(MarkovKernel):
     """It starts from a `pilot` run, since from a random start NUTS seldom finds the states."""
 
     target: Target
@@ -85,7 +86,7 @@ class ForwardNUTS(Sampler):
         draw, rng = jax.device_get(self._kernel.record(key, state)), np.random.default_rng(key)
         hmm, values = FiniteHMM(draw.pop("rows"), draw.pop("atoms")), draw.pop("values")
         path, draw["total_log_likelihood"] = hmm.draw_posterior_path(rng, self.target.steps)
-        top = np.maximum(hmm.rows[-1], transitions.LEAST_WEIGHT)
+        top = np.maximum(hmm.rows[-1], transitions.MIN_WEIGHT)
         draw["num_tables"] = transitions.expected_tables(self.target.count(path, len(top)), top, values).sum()
         draw["left_out"] = mass_left_out(top[-1], values)
         return dict(draw | values | hmm.as_draw(path, self.target.tracked))

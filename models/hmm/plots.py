@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
 
 _USUAL_COLUMNS = 3
-_MOST_POINTS = 20_000
-_MOST_LABELS = 30
-_MOST_WRITTEN_STATES = 8
+_MAX_POINTS = 20_000
+_MAX_LABELS = 30
+_MAX_WRITTEN_STATES = 8
 _OTHERS = "0.7"
 
 
@@ -59,17 +59,17 @@ def _times(fit: "HMMFit", part: slice) -> tuple[Any, Any]:
 
 
 def _series(fit: "HMMFit", part: slice, times: Any, place: int, ax: Axes) -> None:
-    shown = spread_evenly(len(times), _MOST_POINTS)
+    shown = spread_evenly(len(times), _MAX_POINTS)
     values, states = fit._table.values[part, place][shown], fit._aligned.labels[part][shown]
-    labels = fit.model.component._categories(fit._table.columns).get(fit._table.columns[place])
+    labels = fit.model.component.column_categories(fit._table.columns).get(fit._table.columns[place])
     if labels is None:
         ax.plot(times[shown], values, color="0.85", linewidth=0.6, zorder=1)
-    elif len(labels) <= _MOST_LABELS:
+    elif len(labels) <= _MAX_LABELS:
         ax.set_yticks(range(len(labels)), map(str, labels), parse_math=False, fontsize=min(10, 170 / len(labels)))
         ax.set_ylim(-0.5, len(labels) - 0.5)
     colours = np.array([*COLOURS, _OTHERS])[np.minimum(states, len(COLOURS))]
     ax.scatter(times[shown], values, np.clip(6000 / len(shown), 2, 22), colours, linewidths=0, zorder=2)
-    for start in times[fit._starts[part]][1:_MOST_LABELS]:
+    for start in times[fit._starts[part]][1:_MAX_LABELS]:
         ax.axvline(start, color="0.4", linewidth=0.8, linestyle=":")
 
 
@@ -83,7 +83,7 @@ def _legend(num_states: int, ax: Axes) -> None:
 
 
 def _changes(fit: "HMMFit", part: slice, times: Any, name: Any, ax: Axes) -> None:
-    firsts = spread_evenly(len(times), _MOST_POINTS)
+    firsts = spread_evenly(len(times), _MAX_POINTS)
     peaks = np.maximum.reduceat(fit.change_probability().to_numpy()[part], firsts)
     ax.vlines(times[firsts], 0, peaks, color="0.25", linewidth=np.clip(400 / len(firsts), 0.6, 3))
     ax.set_ylim(0, 1.02)
@@ -95,7 +95,7 @@ def _changes(fit: "HMMFit", part: slice, times: Any, name: Any, ax: Axes) -> Non
 
 def _transitions(matrix: np.ndarray, ax: Axes) -> None:
     image = ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    if len(matrix) > _MOST_WRITTEN_STATES:
+    if len(matrix) > _MAX_WRITTEN_STATES:
         ax.figure.colorbar(image, ax=ax)
     else:
         write_shares(ax, matrix)

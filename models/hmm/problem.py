@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.datasets.sequences import until_last_observation
 from npbayes.datasets.tables import GivenRows, Table
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_guide_and_batches
-from npbayes.inference.protocol import Ascent, Draws, Key, Problem, Sampler
+from npbayes.inference.protocol import Ascent, Draws, MarkovKernel, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.models.hmm.groups import engine_groups
@@ -27,8 +28,8 @@ from npbayes.priors.components.units import Encoded
 from npbayes.priors.logspace import new_key
 
 FIRST_LEVEL = 10
-MOST_STEPS = 5_000_000
-MOST_STEPS_FOR_GIBBS = 100_000
+MAX_STEPS = 5_000_000
+MAX_STEPS_FOR_GIBBS = 100_000
 _CAPS = {"gibbs": 500, "nuts": 40, "svi": 500}
 _SVI_LEVEL = 100
 _PILOT_SWEEPS = 150
@@ -60,19 +61,19 @@ class HMMProblem(Problem):
         return cls(model, table.only(kept), starts[kept], names, automatic, GivenRows(table.rows, kept), starts)
 
     def choose_method(self) -> tuple[str, str]:
-        if len(self.starts) > MOST_STEPS_FOR_GIBBS:
-            return "svi", f"Gibbs is slow beyond {MOST_STEPS_FOR_GIBBS:,} steps"
+        if len(self.starts) > MAX_STEPS_FOR_GIBBS:
+            return "svi", f"Gibbs is slow beyond {MAX_STEPS_FOR_GIBBS:,} steps"
         return "gibbs", "it is exact, and fast at this size"
 
     def prepare(self, engine: Engine) -> Self:
-        if len(self.starts) > MOST_STEPS:
-            raise ValueError(f"data has {len(self.starts):,} steps, and the limit is {MOST_STEPS:,}; fit a part of it")
+        if len(self.starts) > MAX_STEPS:
+            raise ValueError(f"data has {len(self.starts):,} steps, and the limit is {MAX_STEPS:,}; fit a part of it")
         if self.model.truncation > _CAPS["gibbs"]:
             raise ValueError(f"truncation is at most {_CAPS['gibbs']}; for more, use truncation='auto' with Gibbs")
         refuse_guide_and_batches(engine, self.model)
         if isinstance(engine, Gibbs) and engine.collapsed:
             raise ValueError("HDPHMM draws whole paths, and has no collapsed sampler; use Gibbs()")
-        refuse_far_rows(self.table, self.model.component._units())
+        refuse_far_rows(self.table, self.model.component.make_units())
         states = _USUAL_STATES if self.automatic else self.model.truncation
         num_bytes = _BYTES_FOR_A_STEP_AND_STATE * len(self.starts) * states
         check_memory(f"{len(self.starts):,} steps × {states} states", num_bytes, "fit a part of the series")
@@ -82,14 +83,14 @@ class HMMProblem(Problem):
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return (5, 250) if isinstance(engine, SVI) else (300, 1000 if isinstance(engine, Gibbs) else 500)
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         from npbayes.models.hmm.gibbs import SWEEP, PathGibbs
 
         num_sweeps = options.sweeps_per_draw or int(np.clip(6_000 // len(self.starts), 1, 3))
         level = None if self.automatic else self.model.truncation
         return PathGibbs(self._target(level, self._tracked(schedule)), SWEEP + SWEEP[-1:] * (num_sweeps - 1))
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         from npbayes.models.hmm.marginal import ForwardNUTS
 
         target = self._target(self.model.truncation, self._tracked(schedule))
@@ -115,14 +116,14 @@ class HMMProblem(Problem):
         tracked = self.given.places(np.sort(self._order[: draws["assignment"].shape[-1]]))
         table = self.given.restored(self.table)
         groups = engine_groups(draws, table, self.given_starts, self.names, tracked, mode, self._log_jacobian)
-        return HMMFit(model, without_large_atoms(groups, model.component._units(), table.values, run.seed), run)
+        return HMMFit(model, without_large_atoms(groups, model.component.make_units(), table.values, run.seed), run)
 
     def identity(self) -> Any:
         return encode(self.model), self.automatic, self.table.values, self.starts
 
     @cached_property
     def _encoded(self) -> Encoded:
-        return Encoded(*self.model.component._units().encode(self.table.values, fitted=True))
+        return Encoded(*self.model.component.make_units().encode(self.table.values, fitted=True))
 
     @property
     def _log_jacobian(self) -> float:
@@ -138,7 +139,7 @@ class HMMProblem(Problem):
 
     def _target(self, truncation: int | None, tracked: Any = ()) -> Target:
         steps = Steps.on_device(self._encoded.x, self._encoded.family, self.starts)
-        return Target(steps, self.model._hyperparameters, truncation, tracked)
+        return Target(steps, self.model.hyperparameters, truncation, tracked)
 
     def _pilot(self, key: Key) -> State:
         """Return a state within the truncation, with the states in order of size, from a short Gibbs run."""

@@ -24,7 +24,7 @@ from npbayes.models.mixture.report import (
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit
 
-_MOST_SEQUENCES_CHECKED = 200
+_MAX_SEQUENCES_CHECKED = 200
 _REGIME_SHARE = 0.02
 _MIN_REGIME_STEPS = 10
 
@@ -36,16 +36,16 @@ def sufficient_level(draws: Mapping[str, Any], level: int = 0, left_out: Any = 1
 
 
 def checks(fit: "HMMFit") -> Iterator[Check]:
-    draws, left_out = fit._draws.arrays, fit._groups["sample_stats"]["left_out"].values.ravel()
-    mode, level, visits = fit._truncation_mode, fit.model.truncation, draws["num_tables"].mean()
+    draws, left_out = fit._draws.arrays, fit.stored["sample_stats"]["left_out"].values.ravel()
+    mode, level, visits = fit.truncation_mode, fit.model.truncation, draws["num_tables"].mean()
     yield check_truncation(mode, level, left_out, visits, lambda *known: sufficient_level(draws, *known), "visits")
     if places := gaussian_places(fit._draws.units):
-        yield from check_ties(fit._table, places, fit._raw, "steps", "states")
+        yield from check_ties(fit._table, places, fit.raw, "steps", "states")
     share = max(_REGIME_SHARE, _MIN_REGIME_STEPS / draws["assignment"].shape[1])
     has_lost_one = typical_num_large(draws["assignment"], share) > len(fit._states)
     if unusual := unusual_count(draws["num_states"], len(fit._states), "states", is_suspect=has_lost_one):
         yield Check("states", "notice", unusual[0].lower() + unusual[1:])
-    all_times = (fit._times(part) for part in map(slice, fit._bounds[:_MOST_SEQUENCES_CHECKED], fit._bounds[1:]))
+    all_times = (fit._times(part) for part in map(slice, fit._bounds[:_MAX_SEQUENCES_CHECKED], fit._bounds[1:]))
     if any(is_time(times) and not is_even(times) for times in all_times):
         advice = "Each row counts as one step, so keep missing times as rows of NaN, as .asfreq() does."
         yield Check("times", "notice", f"the index is unevenly spaced. {advice}")
@@ -63,4 +63,4 @@ def findings(fit: "HMMFit") -> tuple[str, dict[str, str], pd.DataFrame]:
         f"{high}), short-lived ones included.",
     }
     states.insert(1, "dwell", fit.dwell_times()["dwell"])
-    return title, lines | hyperparameter_lines(fit.model, fit._raw), narrowed(states, len(table.columns))
+    return title, lines | hyperparameter_lines(fit.model, fit.raw), narrowed(states, len(table.columns))

@@ -76,7 +76,7 @@ class HMMFit(Fit):
 
         Empty rows at the end of a sequence are not counted.
         """
-        means = parameter_means(self._posterior, parameter_labels(self._draws.units, self._table.columns))
+        means = parameter_means(self.posterior, parameter_labels(self._draws.units, self._table.columns))
         steps = np.bincount(self._aligned.labels[self._fitted], minlength=len(self._states))
         return pd.DataFrame({"steps": steps} | means, self._states)
 
@@ -85,7 +85,7 @@ class HMMFit(Fit):
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper).
         """
-        draws = self._posterior["transition"].values.reshape(-1, len(self._states), len(self._states))
+        draws = self.posterior["transition"].values.reshape(-1, len(self._states), len(self._states))
         arrays = summarised(lambda block: draws[:, block], draws.shape[1], draws[:, 0].size, interval)
         return labelled(arrays, self._states, self._states.rename("next_state"))
 
@@ -172,11 +172,11 @@ class HMMFit(Fit):
 
     @cached_property
     def _table(self) -> Table:
-        return groups.table_of(self._groups)
+        return groups.table_of(self.stored)
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        return np.cumsum([0, *self._groups["constant_data"]["length"].values])
+        return np.cumsum([0, *self.stored["constant_data"]["length"].values])
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -188,7 +188,7 @@ class HMMFit(Fit):
 
     @cached_property
     def _names(self) -> pd.Index | None:
-        text = self._groups["constant_data"].attrs.get("sequences")
+        text = self.stored["constant_data"].attrs.get("sequences")
         return None if text is None else decode_index(text)
 
     def _part(self, sequence: Any) -> slice:
@@ -204,9 +204,9 @@ class HMMFit(Fit):
 
     @cached_property
     def _draws(self) -> HMMDraws:
-        arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self._raw.items() if "draw" in a.dims}
-        units = self.model.component._units()
-        return HMMDraws(units, arrays | missing_atoms(self._raw, units, self._table.values, self._run.seed))
+        arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self.raw.items() if "draw" in a.dims}
+        units = self.model.component.make_units()
+        return HMMDraws(units, arrays | missing_atoms(self.raw, units, self._table.values, self.run.seed))
 
     def _affordable(self, num_steps: int) -> np.ndarray:
         return spread_evenly(len(self._draws), max(_STEPS_TO_SPEND // num_steps, 100))
@@ -217,7 +217,7 @@ class HMMFit(Fit):
         which, stored = self._affordable(len(self._starts)), self._draws.arrays["assignment"]
         if stored.shape[1] == len(self._starts):
             return which, stored[which]
-        rng = np.random.default_rng(self._run.seed)
+        rng = np.random.default_rng(self.run.seed)
         if stored.shape[1] == self._fitted.sum():
             return which, self._draws.continued_paths(rng, which, self._fitted, self._starts)
         return which, self._draws.posterior_paths(rng, which, self._table.values, self._starts)
@@ -225,16 +225,16 @@ class HMMFit(Fit):
     @property
     def _stored(self) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's states of the tracked steps, and those steps."""
-        return self._draws.arrays["assignment"], self._raw["tracked_row"].values
+        return self._draws.arrays["assignment"], self.raw["tracked_row"].values
 
     def _find_states(self, loss: str) -> np.ndarray:
         return alignment.find_states(self._draws, *self._stored, *self._paths, self._fitted, loss)
 
     @cached_property
     def _aligned(self) -> Clustering:
-        if "label" not in self._raw:  # a saved fit keeps the states that its posterior is matched to
-            self._groups["raw"] = self._raw.assign(label=("row", self._find_states("vi")))
-        return Clustering(self._draws.emissions, *self._stored, self._raw["label"].values, by_rows=True)
+        if "label" not in self.raw:  # a saved fit keeps the states that its posterior is matched to
+            self.stored["raw"] = self.raw.assign(label=("row", self._find_states("vi")))
+        return Clustering(self._draws.emissions, *self._stored, self.raw["label"].values, by_rows=True)
 
     @property
     def _states(self) -> pd.Index:
@@ -246,7 +246,7 @@ class HMMFit(Fit):
 
     @property
     def _scalars(self) -> dict[str, Any]:
-        return {name: self._raw[name].values for name in ["num_states", *sorted(self.model._hyperparameters.priors)]}
+        return {name: self.raw[name].values for name in ["num_states", *sorted(self.model.hyperparameters.priors)]}
 
     def _summarised(self, gaps: Imputation, rng: np.random.Generator, interval: float | None, rows: pd.Index) -> Any:
         arrays = gaps.summaries(rng, interval, reading.labelled_places(self.model.component, self._table.columns))
@@ -254,14 +254,14 @@ class HMMFit(Fit):
         return tables[0] if interval is None else Interval(*tables)
 
     def _make_posterior(self) -> xr.Dataset:
-        shape, states = self._raw["num_states"].shape, self._states.to_numpy()
+        shape, states = self.raw["num_states"].shape, self._states.to_numpy()
         chances = self._transitions / self._transitions.sum(2, keepdims=True)
         variables, coords = parameter_variables(self._aligned, self._table.columns, shape, "state")
         variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
         return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords).assign_attrs(MATCHED)
 
     def _label_free(self) -> Mapping[Any, xr.DataArray]:
-        return self._raw[list(self._scalars)]
+        return self.raw[list(self._scalars)]
 
     def _model_checks(self) -> Iterator[Check]:
         return report.checks(self)
@@ -276,7 +276,7 @@ class HMMFit(Fit):
         return 8.0 * len(self._draws) * len(self._starts)
 
     def _make_groups(self, name: str, seed: int) -> Groups:
-        shape, table = self._raw["num_states"].shape, self._table
+        shape, table = self.raw["num_states"].shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out data with log_density()")
             seen = table.filled

@@ -13,12 +13,12 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import betaln
 
+from npbayes.arrays import Floats
 from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
-from npbayes.priors.components.units import Floats
 
 Pair = NDArray[np.intp]
 
@@ -47,7 +47,7 @@ def _split(rng: np.random.Generator, target: Target, whole: State, anchors: Pair
     path, counts, sides, log_chance = _allocate(rng, target, whole, pair, anchors, None)
     statistics = replaced(whole.statistics, pair, sides)
     shares = rng.dirichlet(_share_parameters(counts, pair, whole))
-    top = replaced(whole.top, pair, np.maximum(whole.top[pair[0]] * shares, transitions.LEAST_WEIGHT))
+    top = replaced(whole.top, pair, np.maximum(whole.top[pair[0]] * shares, transitions.MIN_WEIGHT))
     split = whole._replace(path=path, counts=counts, statistics=statistics, top=top)
     return split if np.log(rng.random()) < _log_odds(target, split, whole, pair) - log_chance else whole
 
@@ -88,7 +88,7 @@ def _log_odds(target: Target, split: State, whole: State, pair: Pair) -> float:
 
 def _share_parameters(counts: Floats, pair: Pair, whole: State) -> Floats:
     """Return the tables that each side would have if β were halved. Given those, u would be Dirichlet."""
-    top = np.maximum(replaced(whole.top, pair, whole.top[pair[0]] / 2), transitions.LEAST_WEIGHT)
+    top = np.maximum(replaced(whole.top, pair, whole.top[pair[0]] / 2), transitions.MIN_WEIGHT)
     used = np.flatnonzero(counts.any(0))
     tables = transitions.expected_tables(counts[[*used, -1]][:, used], top[used], whole.values)
     return np.asarray(tables[np.searchsorted(used, pair)])

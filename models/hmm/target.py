@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
-from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
 
 Path = NDArray[np.integer[Any]]
@@ -66,12 +66,12 @@ class Target:
 
     def state_at(self, path: Path, top: Floats, position: Any) -> State:
         blank = State(path, top, None, top, position, on_host(_values(self.hyperparameters, position)), None)
-        return self.moved(blank, path, self.steps.x if self.steps.family.has_gaps else None)
+        return self.moved(blank, path, self.steps.x if self.steps.family.has_missing else None)
 
     def filled(self, rng: np.random.Generator, atoms: dict[str, Any], path: Path) -> Array | None:
         """Return the steps with a new draw in their gaps, if the statistics need one."""
         x, family, _ = self.steps
-        return _augment(new_key(rng), family, atoms, path, x) if family.has_gaps else None
+        return _augment(new_key(rng), family, atoms, path, x) if family.has_missing else None
 
     def moved(self, state: State, path: Path, filled: Array | None) -> State:
         x, family, _ = self.steps
@@ -95,5 +95,5 @@ def _summarise(family: Family, x: Array, path: Array, num_slots: int) -> Statist
 
 
 @jit
-def _augment(key: Array, family: Family, atoms: dict[str, Array], path: Array, x: Array) -> Array:
+def _augment(key: Key, family: Family, atoms: dict[str, Array], path: Array, x: Array) -> Array:
     return family.augment(key, atoms, path, x)

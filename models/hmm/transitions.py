@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from npbayes.arrays import Floats
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import draw_log_gamma_on_host
 
-LEAST_WEIGHT = 1e-200
+MIN_WEIGHT = 1e-200
 _ROUNDS = 2
 
 
@@ -95,18 +95,18 @@ def draw_infinite_top(rng: np.random.Generator, tables: Floats, concentration: f
         fresh.append(np.append(rest, left[:-1]) - left)
         rest = left[-1]
     top[~occupied] = np.sort(np.concatenate(fresh))[::-1][: np.count_nonzero(~occupied)]
-    return np.maximum(top, LEAST_WEIGHT)
+    return np.maximum(top, MIN_WEIGHT)
 
 
 def draw_truncated_top(rng: np.random.Generator, tables: Floats, concentration: float) -> Floats:
     later = tables.sum() - np.cumsum(tables)
     taken, left = _draw_dirichlet(rng, np.column_stack([1 + tables, concentration + later])[:-1]).T
-    return np.asarray(np.maximum(np.append(taken, 1) * np.append(1, np.cumprod(left)), LEAST_WEIGHT))
+    return np.asarray(np.maximum(np.append(taken, 1) * np.append(1, np.cumprod(left)), MIN_WEIGHT))
 
 
 def draw_rows(rng: np.random.Generator, counts: Floats, top: Floats, values: Mapping[str, Any]) -> Floats:
     """Draw the transition matrix among some slots, whose rows fall short of 1 by the chance of all other states."""
-    others = np.full(len(top), values["concentration"] * max(1 - top.sum(), LEAST_WEIGHT))
+    others = np.full(len(top), values["concentration"] * max(1 - top.sum(), MIN_WEIGHT))
     return _draw_dirichlet(rng, np.column_stack([row_priors(top, values) + counts, others]))[:, :-1]
 
 

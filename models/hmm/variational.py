@@ -14,16 +14,16 @@ import numpy as np
 from jax import Array
 from scipy.special import digamma, xlogy
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, Markov, among
 from npbayes.models.hmm.gibbs import described, draw_parameters, update_hyperparameters
 from npbayes.models.hmm.target import State, Target, on_host
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
-from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import new_key
 
 _NEGLIGIBLE_COUNT = 0.05
@@ -65,7 +65,7 @@ def step(target: Target, factors: Factors) -> Factors:
         [markov.rows[:-1] * (filtered[:-1].T @ arriving[1:])[:size, :size], weights[starts, :size].sum(0)]
     )
     statistics, entropy = on_host(_summarise(family, factors.statistics, x, weights, likelihood))
-    entropy = entropy + log_total - xlogy(counts, np.maximum(markov.rows, transitions.LEAST_WEIGHT)).sum()
+    entropy = entropy + log_total - xlogy(counts, np.maximum(markov.rows, transitions.MIN_WEIGHT)).sum()
     sizes = counts.sum(0)
     kept = np.argsort(-sizes)[: max(np.count_nonzero(sizes > _NEGLIGIBLE_COUNT), 1)]
     return _fitted_to(target, factors._replace(statistics=statistics, counts=counts).among(kept, len(x)), entropy)
@@ -113,14 +113,14 @@ class PathAscent:
                     return
                 trial, tries_left = best.among(np.delete(np.arange(size), -spared), length), _STEPS_IN_A_TRIAL
 
-    def sampler(self, state: Factors, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Factors, schedule: Schedule) -> MarkovKernel:
         target = Target(self.target.steps, self.target.hyperparameters, self.target.truncation, self.tracked(schedule))
         markov, (likelihood, _) = state.path_factor(target)
         return _PathDraws(target, state, markov, markov.filter(likelihood, target.steps.starts)[0])
 
 
 @dataclass(frozen=True)
-class _PathDraws(Sampler):
+class _PathDraws(MarkovKernel):
     """Each draw takes a path from its factor, and then the parameters given that path."""
 
     target: Target
@@ -132,13 +132,13 @@ class _PathDraws(Sampler):
     def init(self, key: Key) -> State:
         rng, spare = np.random.default_rng(key), (self.target.truncation or 0) - len(self.factors.top)
         path = self.markov.draw_path(rng, self.filtered, self.target.steps.starts)
-        top = np.pad(self.factors.top, (0, spare), constant_values=transitions.LEAST_WEIGHT)
+        top = np.pad(self.factors.top, (0, spare), constant_values=transitions.MIN_WEIGHT)
         return self.target.state_at(path, top, self.factors.position)
 
     def step(self, key: Key, state: State) -> State:
         rng, (_, family, starts), filled = np.random.default_rng(key), self.target.steps, None
         path = self.markov.draw_path(rng, self.filtered, starts)
-        if family.has_gaps:
+        if family.has_missing:
             filled = self.target.filled(rng, _draw(new_key(rng), family, self.factors.statistics), path)
         return update_hyperparameters(rng, self.target, self.target.moved(state, path, filled), swapping=False)
 
@@ -147,7 +147,7 @@ class _PathDraws(Sampler):
 
 
 @jit
-def _draw(key: Array, family: Family, statistics: Statistics) -> dict[str, Array]:
+def _draw(key: Key, family: Family, statistics: Statistics) -> dict[str, Array]:
     return family.draw(key, statistics)
 
 

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from npbayes.inference.protocol import Draws, Key, Sampler
-from npbayes.inference.team import Team
+from npbayes.arrays import Floats, Key
+from npbayes.inference.process_group import ProcessGroup
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.models.large import clusters
 from npbayes.models.large.passes import Labels
 from npbayes.models.large.proposals import Sample
 from npbayes.models.mixture import variational
 from npbayes.models.mixture.target import Target
-from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from npbayes.models.large.ascent import Point
@@ -23,21 +23,23 @@ _FAIR_ROWS = 3000
 _ROWS_OF_A_CLUSTER = 20
 
 
-def choose_anchors(labels: Labels, team: Team) -> Labels:
+def choose_anchors(labels: Labels, process_group: ProcessGroup) -> Labels:
     """From rows in a random order take the first, and enough further ones that no small cluster goes unseen."""
     rank_in_cluster = pd.Series(labels).groupby(labels).cumcount().to_numpy()
-    return np.flatnonzero((np.arange(len(labels)) < _FAIR_ROWS // team.size) | (rank_in_cluster < _ROWS_OF_A_CLUSTER))
+    return np.flatnonzero(
+        (np.arange(len(labels)) < _FAIR_ROWS // process_group.size) | (rank_in_cluster < _ROWS_OF_A_CLUSTER)
+    )
 
 
-def about_anchors(draws: Draws, team: Team, places: Labels, values: Floats, dtype: Any) -> Draws:
+def about_anchors(draws: Draws, process_group: ProcessGroup, places: Labels, values: Floats, dtype: Any) -> Draws:
     """Add this process's anchors, and where they begin among those of all. Store the atoms as `dtype`."""
-    first = sum(team.gather(len(places))[: team.rank])
+    first = sum(process_group.gather(len(places))[: process_group.rank])
     stored = {name: a.astype(dtype) for name, a in draws.items() if name.startswith(("atom_", "weight", "rest"))}
     return draws | stored | {"anchor_places": places, "anchor_values": values, "first_anchor": np.array(first)}
 
 
 @dataclass(frozen=True)
-class AnchoredDraws(Sampler):
+class AnchoredDraws(MarkovKernel):
     """Draws from the approximation. Every process makes the same ones."""
 
     inner: variational.VariationalDraws
@@ -47,10 +49,12 @@ class AnchoredDraws(Sampler):
     algorithm = "Variational inference in passes over blocks of rows, with merge, split and birth moves"
 
     @classmethod
-    def of(cls, target: Target, point: "Point", pool: Sample, chosen: Labels, weights: Floats, dtype: Any) -> Sampler:
+    def of(
+        cls, target: Target, point: "Point", pool: Sample, chosen: Labels, weights: Floats, dtype: Any
+    ) -> MarkovKernel:
         level = target.truncation or 0
         width = min(clusters.width_for(len(weights)), level)
-        weights = clusters.padded(pool.team.joined(weights.T).T, width)
+        weights = clusters.padded(pool.process_group.joined(weights.T).T, width)
         statistics, cumulative = clusters.padded(point.statistics, width), np.cumsum(weights, 0)
         others = clusters.padded(np.round(np.maximum(statistics.count - weights.sum(1), 0)), level)
         parts = target, (statistics, point.position, point.bound), cumulative / cumulative[-1], others
@@ -71,4 +75,4 @@ class AnchoredDraws(Sampler):
 
     def complete(self, draws: Draws) -> Draws:
         pool = self.pool
-        return about_anchors(draws, pool.team, pool.places[self.chosen], pool.values[self.chosen], self.dtype)
+        return about_anchors(draws, pool.process_group, pool.places[self.chosen], pool.values[self.chosen], self.dtype)

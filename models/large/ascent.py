@@ -12,12 +12,13 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
+from npbayes.arrays import Key
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.models.large import clusters, passes
 from npbayes.models.large.anchors import AnchoredDraws, choose_anchors
 from npbayes.models.large.passes import Misfit
-from npbayes.models.large.proposals import MOST_BIRTHS, Sample
+from npbayes.models.large.proposals import MAX_BIRTHS, Sample
 from npbayes.models.large.rows import Rows
 from npbayes.models.large.scorers import CLOSED, Clusters
 from npbayes.models.mixture import variational
@@ -28,11 +29,11 @@ from npbayes.priors.components.family import Statistics
 _SETTLED_GAIN_FOR_A_ROW = 5e-5
 _TRIAL_PASSES_ON_THE_SAMPLE = 10
 _TRIAL_PASSES_ON_ALL = 3
-_MOST_LOSS_OF_A_MERGE = 0.02
+_MAX_LOSS_OF_A_MERGE = 0.02
 _SETTLED_MOVE = 1.0  # of the sizes, in their standard errors
 _LONGEST_LEAP = 100
 _PASSES_TO_CATCH_UP = 10
-_FEWEST_SLOTS = 64
+_MIN_SLOTS = 64
 
 
 class Point(NamedTuple):
@@ -77,13 +78,13 @@ class LargeAscent:
         *_, (_, last) = zip(range(self.most_steps), self.climb(key, self.most_steps), strict=False)
         return Point(*last.state)
 
-    def sampler(self, state: Point, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Point, schedule: Schedule) -> MarkovKernel:
         """The rows that seeded clusters join the sample, since it may have no other rows of those."""
         born = [place for place in self._born if place not in self.sample.places]
         values = np.vstack([self.sample.values, *(self._born[place] for place in born)])
         pool = replace(self.sample, values=values, places=np.append(self.sample.places, born).astype(int))
         logits = pool.logits(*self.clusters(state))
-        chosen = choose_anchors(logits.argmax(0), self.sample.team)
+        chosen = choose_anchors(logits.argmax(0), self.sample.process_group)
         weights = softmax(logits[:, chosen].astype(float), 0)
         return AnchoredDraws.of(self.target, state, pool, chosen, weights, self.rows.layout.dtype)
 
@@ -106,7 +107,7 @@ class LargeAscent:
             gains = clusters.merge_gains(family, statistics, np.column_stack([own, partners]))
             gains += shared.joint_entropies[own] - shared.entropies[own] - shared.entropies[partners]
             fewer = clusters.merged(family, statistics, partners, gains)
-            rates = gains / (statistics.count + statistics.count[partners] + 1e-9) + _MOST_LOSS_OF_A_MERGE
+            rates = gains / (statistics.count + statistics.count[partners] + 1e-9) + _MAX_LOSS_OF_A_MERGE
             nearly = clusters.merged(family, statistics, partners, np.where(own == rates.argmax(), rates, 0))
         entropy = shared.entropies.sum() + shared.gap_entropy
         best = jax.device_get(_best_state(self.target, self._in_slots(statistics), entropy, point.position))
@@ -179,7 +180,7 @@ class LargeAscent:
 
     def _with_births(self, point: Point, rows: Rows) -> Statistics | None:
         """Give a cluster to each row that fits none."""
-        worst = sorted(point.misfits, key=lambda misfit: misfit.log_density)[:MOST_BIRTHS]
+        worst = sorted(point.misfits, key=lambda misfit: misfit.log_density)[:MAX_BIRTHS]
         born = self.sample.births(point.statistics, worst, self._level - len(point.statistics.count))
         if len(born.count) and rows is self.rows:
             self._born |= {misfit.place: misfit.values for misfit in worst}
@@ -197,7 +198,7 @@ class LargeAscent:
         return clusters.joined([whole, halves]) if len(cut) else None
 
     def _in_slots(self, statistics: Statistics) -> Statistics:
-        slots = max(_FEWEST_SLOTS, 1 << (len(statistics.count) - 1).bit_length())
+        slots = max(_MIN_SLOTS, 1 << (len(statistics.count) - 1).bit_length())
         return clusters.padded(statistics, min(slots, self.target.truncation or 0))
 
 

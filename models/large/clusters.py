@@ -10,13 +10,13 @@ from jax import Array
 from scipy.spatial.distance import cdist
 from scipy.special import betaln
 
+from npbayes.arrays import Floats
 from npbayes.models.large.passes import Labels, merge
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.normal import Moments
 from npbayes.priors.components.normal_matrix import TiedNormal
 from npbayes.priors.components.product import Joined, ProductFamily
-from npbayes.priors.components.units import Floats
 
 _GROUPS_AT_ONCE = 16
 _ROWS_AT_ONCE = 2048

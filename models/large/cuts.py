@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import entr
 
+from npbayes.arrays import Floats
 from npbayes.models.large.passes import Labels
-from npbayes.priors.components.units import Floats
 
 _ROUNDS = 4
 _ROWS_AT_ONCE = 8192

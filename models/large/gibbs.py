@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.arrays import Key
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.models.large import clusters, passes
 from npbayes.models.large.anchors import about_anchors, choose_anchors
 from npbayes.models.large.ascent import LargeAscent
@@ -23,7 +24,7 @@ from npbayes.priors.components.family import Statistics
 from npbayes.priors.logspace import new_key
 
 _SPARE_COLUMNS = 3
-_FEWEST_SLOTS = 64
+_MIN_SLOTS = 64
 
 
 def reassign_rows(rng: np.random.Generator, data: Data, state: State) -> State:
@@ -50,7 +51,7 @@ SWEEP = (split_or_merge, reassign_rows)
 
 
 @dataclass(frozen=True)
-class LargeGibbs(Sampler):
+class LargeGibbs(MarkovKernel):
     """Each chain starts from a variational search of its own."""
 
     data: Data
@@ -61,7 +62,7 @@ class LargeGibbs(Sampler):
     @cached_property
     def anchors(self) -> Labels:
         order = np.random.default_rng(0).permutation(len(self.data.values))
-        return np.sort(order[choose_anchors(self.init(np.zeros(2, np.uint32)).labels[order], self.data.team)])
+        return np.sort(order[choose_anchors(self.init(np.zeros(2, np.uint32)).labels[order], self.data.process_group)])
 
     def init(self, key: Key) -> State:
         point = self.ascent.summit(key)
@@ -79,17 +80,17 @@ class LargeGibbs(Sampler):
 
     def record(self, key: Key, state: State) -> dict[str, Any]:
         draw = _describe(key, self.data.target, state.statistics, state.position)
-        labels = self.data.team.joined(state.labels[self.anchors])
+        labels = self.data.process_group.joined(state.labels[self.anchors])
         return trimmed(draw, labels, len(labels)) | {"total_log_likelihood": state.log_likelihood}
 
     def complete(self, draws: Draws) -> Draws:
         data = self.data
-        return about_anchors(draws, data.team, self.anchors, data.values[self.anchors], data.rows.layout.dtype)
+        return about_anchors(draws, data.process_group, self.anchors, data.values[self.anchors], data.rows.layout.dtype)
 
     def _with_room(self, state: State) -> State:
         """Keep columns to spare for new clusters, and for the infinite process twice as many slots. Neither shrinks."""
         width = max(int(state.width), _columns_for(np.count_nonzero(state.statistics.count)))
-        num_slots = self.data.target.truncation or max(_FEWEST_SLOTS, 2 << (width - 1).bit_length())
+        num_slots = self.data.target.truncation or max(_MIN_SLOTS, 2 << (width - 1).bit_length())
         if num_slots > len(state.statistics.count):
             state = state._replace(statistics=clusters.padded(state.statistics, num_slots))
         return state._replace(width=min(width, num_slots))

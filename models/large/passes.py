@@ -11,13 +11,12 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key
-from npbayes.inference.team import ROWS
+from npbayes.arrays import Floats, Key
+from npbayes.inference.process_group import ROWS
 from npbayes.models.large.rows import Block, Rows
 from npbayes.models.large.scorers import Clusters, Scorer
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
-from npbayes.priors.components.units import Floats
 
 Labels = NDArray[np.integer[Any]]
 
@@ -59,7 +58,9 @@ def draw(key: Key, rows: Rows, clusters: Clusters, occupied: Any, columns: Label
     run, totals, (layout, drawn) = _runner(rows, clusters, occupied, _draw_chunk), _Totals(rows), (rows.layout, [])
 
     def on_block(block: Block) -> Any:
-        seeds = np.random.SeedSequence([*key, layout.team.rank, block.start]).generate_state(2 * layout.shape[0])
+        seeds = np.random.SeedSequence([*key, layout.process_group.rank, block.start]).generate_state(
+            2 * layout.shape[0]
+        )
         own = np.resize(columns[block.start :][: layout.size], layout.shape)
         return run(block, (), (seeds.reshape(-1, 2), own))
 
@@ -83,13 +84,13 @@ class _Totals:
         self._total: Any = None
 
     def add(self, by_device: Any, block: Block) -> None:
-        for device in range(self._layout.team.mesh.size):
+        for device in range(self._layout.process_group.mesh.size):
             statistics, sums = jax.tree.map(lambda values, device=device: values[device], by_device)
             own = statistics, sums, 0.0 if device else block.log_jacobian
             self._total = own if self._total is None else self._sum(self._total, own)
 
     def of_all(self) -> Any:
-        return jax.tree.map(np.asarray, reduce(self._sum, self._layout.team.gather(self._total)))
+        return jax.tree.map(np.asarray, reduce(self._sum, self._layout.process_group.gather(self._total)))
 
     def _sum(self, first: Any, second: Any) -> Any:
         return merge(self._family, first[0], second[0]), *jax.tree.map(np.add, first[1:], second[1:])
@@ -97,10 +98,12 @@ class _Totals:
 
 def _runner(rows: Rows, clusters: Clusters, occupied: Any, on_chunk: Any) -> Callable[[Block, Any, Any], Any]:
     layout = rows.layout
-    quickest, general = layout.team.copied((clusters.quickest(layout.units.family, layout.dtype, occupied), clusters))
+    quickest, general = layout.process_group.copied(
+        (clusters.quickest(layout.units.family, layout.dtype, occupied), clusters)
+    )
 
     def run(block: Block, common: Any, by_chunk: Any) -> Any:
-        scorer, kernel = general if block.family.has_gaps else quickest, _kernel(layout.team.mesh, on_chunk)
+        scorer, kernel = general if block.family.has_missing else quickest, _kernel(layout.process_group.mesh, on_chunk)
         return jax.tree.map(np.asarray, kernel(scorer, block.family, common, (block.x, block.real, *by_chunk)))
 
     return run

@@ -12,10 +12,10 @@ import pandas as pd
 
 from npbayes.datasets.batches import Batches
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.process_group import ProcessGroup
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import decode, encode
-from npbayes.inference.team import Team
 from npbayes.models.large.ascent import LargeAscent
 from npbayes.models.large.gibbs import SWEEP, LargeGibbs
 from npbayes.models.large.proposals import Sample
@@ -28,7 +28,7 @@ from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.groups import engine_groups
 from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.result import MixtureFit
-from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, Target
+from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS, Target
 
 _SAMPLE_ROWS = 65_536
 _SEARCH_LEVEL = 256
@@ -46,7 +46,7 @@ class ScalableProblem(MixtureProblem):
                 raise ValueError("sharded Gibbs is blocked, and takes no missing numbers; use SVI(sharded=True)")
             return False
         in_passes = not isinstance(engine, NUTS) and not getattr(engine, "batch_size", None)
-        return engine.sharded or (in_passes and self._num_rows > MOST_ROWS_FOR_GIBBS)
+        return engine.sharded or (in_passes and self._num_rows > MAX_ROWS_FOR_GIBBS)
 
     def prepare(self, engine: Engine) -> Any:
         if not self._hands_over(engine):
@@ -59,7 +59,7 @@ class LargeProblem(MixtureProblem):
     """`table` has this process's rows or, with a `stream`, a sample of them. Only the passes may run in `dtype`."""
 
     stream: Stream | None = None
-    team: Any = None
+    process_group: Any = None
     dtype: Any = None
     needs_64_bits = True
     can_shard = True
@@ -82,24 +82,28 @@ class LargeProblem(MixtureProblem):
         """Return the problem with the first process's prior, which all must have."""
         if isinstance(engine, SVI) and engine.batch_size:
             raise ValueError("batched or sharded rows are fitted in whole passes; leave out batch_size")
-        team, model, table = Team(engine.sharded), self.model, self.table
-        if team.size > 1:
-            model = decode(json.loads(team.first_text(json.dumps(encode(model)))), model)
+        process_group, model, table = ProcessGroup(engine.sharded), self.model, self.table
+        if process_group.size > 1:
+            model = decode(json.loads(process_group.first_text(json.dumps(encode(model)))), model)
             frame = pd.DataFrame(reading.labelled(table.values, self.model.component, table, table.rows))
             table = replace(reading.read_known(frame, model.component), flat=table.flat)
-            if team.first_text(names := repr(table.columns.tolist())) != names:
-                raise ValueError(f"process {team.rank} has the columns {names}, which are not the first process's")
+            if process_group.first_text(names := repr(table.columns.tolist())) != names:
+                raise ValueError(
+                    f"process {process_group.rank} has the columns {names}, which are not the first process's"
+                )
         if self.automatic and isinstance(engine, SVI):
             model = model._with(truncation=max(model.truncation, _SEARCH_LEVEL))
-        is_wide = jax.enable_x64.value or model.component._units().family.needs_64_bits
-        return replace(self, model=model, table=table, team=team, dtype=np.float64 if is_wide else np.float32)
+        is_wide = jax.enable_x64.value or model.component.make_units().family.needs_64_bits
+        return replace(
+            self, model=model, table=table, process_group=process_group, dtype=np.float64 if is_wide else np.float32
+        )
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         """So many rows leave little doubt about the parameters, and a draw of wide matrices is large."""
         is_wide = self._has_large_draws
         return (5, 25 if is_wide else 100) if isinstance(engine, SVI) else (100, 150 if is_wide else 500)
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         data = Data(self._target(), self._rows, self.table.values)
         sampler = LargeGibbs(data, self.svi(SVI()), SWEEP * (options.sweeps_per_draw or 1))
         sampler.anchors  # noqa: B018  found before the chains run side by side
@@ -110,8 +114,8 @@ class LargeProblem(MixtureProblem):
         size = min(len(values), _SAMPLE_ROWS - _SAMPLE_ROWS % layout.size or _SAMPLE_ROWS)  # whole blocks, if it can be
         places = np.random.default_rng(0).choice(len(values), size, replace=False)
         own = self.table.rows.to_numpy()[places] if self.stream else places
-        sample = Sample(values[places], own, self._units, self.team, self.dtype)
-        is_all = self._rows.total <= 2 * self.team.total(size)
+        sample = Sample(values[places], own, self._units, self.process_group, self.dtype)
+        is_all = self._rows.total <= 2 * self.process_group.total(size)
         level = _SEARCH_LEVEL if self._infinite else self.model.truncation
         return LargeAscent(
             self._target_of(level), self._rows, sample, self._rows if is_all else Rows.held(layout, sample.values)
@@ -126,7 +130,7 @@ class LargeProblem(MixtureProblem):
         own = draws | {"assignment": everyone[..., first : first + len(places)]}
         groups, model = engine_groups(own, table, places, self._mode, 0.0), self._final_model(draws)
         groups["raw"].attrs["num_rows"] = self._num_rows
-        if not self.stream and self.team.size == 1:
+        if not self.stream and self.process_group.size == 1:
             return MixtureFit(model, groups, run)
         groups["raw"]["anchor_assignment"] = ("chain", "draw", "anchor"), everyone
         groups["raw"].attrs["streamed"] = int(bool(self.stream))
@@ -143,7 +147,7 @@ class LargeProblem(MixtureProblem):
     @cached_property
     def _rows(self) -> Rows:
         num_rows = self.stream.num_rows if self.stream else len(self.table.values)
-        layout = Layout.of(self._units, self.team, self.dtype, num_rows)
+        layout = Layout.of(self._units, self.process_group, self.dtype, num_rows)
         if not self.stream:
             return Rows.held(layout, self.table.values)
         stream = self.stream

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from npbayes.inference.team import Team
+from npbayes.arrays import Floats
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.models.large import clusters, cuts
 from npbayes.models.large.passes import Labels, Misfit
 from npbayes.models.large.scorers import Clusters, Scorer
@@ -16,15 +17,15 @@ from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import scattered_start
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
-from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.units import Units
 
-_MOST_SEEDS = 128
+_MAX_SEEDS = 128
 _ROWS_FOR_SEEDS = 10_000
 _ROWS_AT_ONCE = 2048
-MOST_BIRTHS = 8
+MAX_BIRTHS = 8
 # Cutting one Gaussian in two loses 0.19 a row, and a cut that loses much more than that cannot recover.
-_MOST_LOSS_OF_A_CUT = 0.25
-_MOST_LOSS_OF_A_BIRTH = 5.0
+_MAX_LOSS_OF_A_CUT = 0.25
+_MAX_LOSS_OF_A_BIRTH = 5.0
 
 
 @dataclass(frozen=True)
@@ -34,23 +35,27 @@ class Sample:
     values: Floats
     places: Labels
     units: Units
-    team: Team
+    process_group: ProcessGroup
     dtype: Any
 
     def seeds(self, rng: np.random.Generator, most: int) -> Statistics:
         """Cut the rows into many small clusters by k-means, and merge those. A merge is easier to find than a split."""
         features = self._features
         few = features[:_ROWS_FOR_SEEDS]
-        start = scattered_start(rng, few, min(_MOST_SEEDS, 1 + len(few) // 4))
+        start = scattered_start(rng, few, min(_MAX_SEEDS, 1 + len(few) // 4))
         labels = cuts.k_means(few, start, features)
         own = clusters.joined([self._summarise(np.flatnonzero(labels == k)) for k in np.unique(labels)])
         own = clusters.agglomerated(self.units.family, own, most)
-        return own if self.team.size == 1 else clusters.agglomerated(self.units.family, self.team.joined(own), most)
+        return (
+            own
+            if self.process_group.size == 1
+            else clusters.agglomerated(self.units.family, self.process_group.joined(own), most)
+        )
 
     def logits(self, current: Clusters, occupied: Any) -> Floats:
         """Return them as (cluster, row)."""
         family, x = self._encoded
-        scorer = self.team.copied(current.quickest(family, self.dtype, occupied))
+        scorer = self.process_group.copied(current.quickest(family, self.dtype, occupied))
         chunks = (
             np.resize(x[i:][:_ROWS_AT_ONCE], (_ROWS_AT_ONCE, x.shape[1])) for i in range(0, len(x), _ROWS_AT_ONCE)
         )
@@ -59,7 +64,7 @@ class Sample:
     def halves(self, statistics: Statistics, labels: Labels, most: int) -> tuple[Labels, Statistics]:
         """Return the clusters worth cutting, and their halves, each from the process that has most of its rows."""
         own = [self._cut(np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
-        offers = self.team.gather(clusters.joined(own))
+        offers = self.process_group.gather(clusters.joined(own))
         best = np.argmax([offer.count.reshape(-1, 2).sum(1) for offer in offers], 0)
         halves = clusters.joined([clusters.picked(offers[by], [2 * k, 2 * k + 1]) for k, by in enumerate(best)])
         sizes, pairs = halves.count.reshape(-1, 2).sum(1), np.arange(2 * len(best)).reshape(-1, 2)
@@ -67,18 +72,20 @@ class Sample:
             _reweight(self.units.family, halves, np.repeat(statistics.count / np.maximum(sizes, 1), 2))
         )
         losses = np.where(sizes > 0, clusters.merge_gains(self.units.family, halves, pairs) / statistics.count, np.inf)
-        chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MOST_LOSS_OF_A_CUT), most)]
+        chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MAX_LOSS_OF_A_CUT), most)]
         return chosen, clusters.picked(halves, pairs[chosen].ravel())
 
     def births(self, statistics: Statistics, worst: list[Misfit], most: int) -> Statistics:
         """Return clusters of one row each, for the rows that no cluster explains much better than the prior does."""
         family, x, _ = self.units.encode(np.array([misfit.values for misfit in worst]))
-        lone = self.team.joined(clusters.joined([clusters.summarise(family, x, np.array([i])) for i in range(len(x))]))
+        lone = self.process_group.joined(
+            clusters.joined([clusters.summarise(family, x, np.array([i])) for i in range(len(x))])
+        )
         near = clusters.nearest(lone, statistics)
         pairs = np.column_stack([near.ravel(), len(statistics.count) + np.arange(len(near)).repeat(near.shape[1])])
         gains = clusters.merge_gains(self.units.family, clusters.joined([statistics, lone]), pairs)
         losses = gains.reshape(near.shape).max(1)
-        num_kept = min(np.count_nonzero(losses < _MOST_LOSS_OF_A_BIRTH), most, MOST_BIRTHS)
+        num_kept = min(np.count_nonzero(losses < _MAX_LOSS_OF_A_BIRTH), most, MAX_BIRTHS)
         return clusters.picked(lone, np.argsort(losses)[:num_kept])
 
     @cached_property

@@ -35,7 +35,7 @@ class PartialFit(MixtureFit):
         """Return the most probable cluster of each of this process's rows."""
         if loss != "vi":
             raise ValueError(f"a fit to batches or across processes has only the loss 'vi', not {loss!r}")
-        if not self._raw.attrs["streamed"]:
+        if not self.raw.attrs["streamed"]:
             return super().labels()
         if self._stream is None:
             raise ValueError("a saved fit does not hold the batches that it was fitted to; call predict on each")
@@ -49,20 +49,20 @@ class PartialFit(MixtureFit):
 
     def impute(self, interval: float | None = None, *, num_tables: int | None = None, seed: int = 0) -> Any:
         """Fill the gaps in this process's rows, as for any mixture. Batches are refused, since they are not held."""
-        if self._raw.attrs["streamed"]:
+        if self.raw.attrs["streamed"]:
             raise ValueError("a fit to batches does not hold their rows; to impute, fit them in memory")
         return super().impute(interval, num_tables=num_tables, seed=seed)
 
     @cached_property
     def _clustering(self) -> Clustering:
-        assignments = self._pooled("anchor_assignment")
-        if "label" not in self._raw:
+        assignments = self.pooled("anchor_assignment")
+        if "label" not in self.raw:
             anchored = housed(assignments, point_partition(assignments), True)
             places = np.arange(len(anchored))
             labels = Clustering(self._predictive, assignments, places, anchored).likeliest(self._values)
-            self._groups["raw"] = self._raw.assign(label=("row", labels), anchor_label=("anchor", anchored))
-        labels, anchored = self._raw["label"].values, self._raw["anchor_label"].values
-        return Clustering(self._predictive, assignments, self._raw["tracked_row"].values, labels, anchored)
+            self.stored["raw"] = self.raw.assign(label=("row", labels), anchor_label=("anchor", anchored))
+        labels, anchored = self.raw["label"].values, self.raw["anchor_label"].values
+        return Clustering(self._predictive, assignments, self.raw["tracked_row"].values, labels, anchored)
 
     def _whole_table(self) -> Table:
         raise ValueError(_ONLY_A_PART)

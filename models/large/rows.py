@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from npbayes.arrays import Floats
 from npbayes.inference.allowance import num_cores
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.runtime import Pool
-from npbayes.inference.team import Team
 from npbayes.models.large.scorers import cost_of_a_row
 from npbayes.priors.components.family import Family
-from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.units import Units
 
 T = TypeVar("T")
 
@@ -39,18 +40,18 @@ class Layout:
     """How values become blocks. The rows are kept as `dtype`, and everything else in 64 bits."""
 
     units: Units
-    team: Team
+    process_group: ProcessGroup
     dtype: Any
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, units: Units, team: Team, dtype: Any, num_rows: int) -> "Layout":
+    def of(cls, units: Units, process_group: ProcessGroup, dtype: Any, num_rows: int) -> "Layout":
         longest = _NUMBERS_IN_A_CHUNK // cost_of_a_row(units.family, units.dimension)
-        on_device, longest = ceil(num_rows / team.mesh.size), int(np.clip(longest, 256, 2048))
+        on_device, longest = ceil(num_rows / process_group.mesh.size), int(np.clip(longest, 256, 2048))
         # Blocks are equal, so that the last has little padding, and come in pairs for two cores.
         in_block = ceil(on_device / (1 if on_device <= longest else 2 * ceil(on_device / (2 * _ROWS_ON_A_DEVICE))))
         length = min(1 << longest.bit_length() - 1, in_block)
-        return cls(units, team, dtype, (team.mesh.size * ceil(in_block / length), length))
+        return cls(units, process_group, dtype, (process_group.mesh.size * ceil(in_block / length), length))
 
     @property
     def size(self) -> int:
@@ -60,8 +61,15 @@ class Layout:
         family, x, log_jacobian = self.units.encode(values)
         x = np.resize(x.astype(np.float64 if family.needs_64_bits else self.dtype), (*self.shape, x.shape[1]))
         real = (np.arange(self.size) < len(values)).reshape(self.shape)
-        family = self.team.copied(jax.tree.map(lambda leaf: np.asarray(leaf, float), family))
-        return Block(start, values, family, self.team.spread(x), self.team.spread(real), float(log_jacobian.sum()))
+        family = self.process_group.copied(jax.tree.map(lambda leaf: np.asarray(leaf, float), family))
+        return Block(
+            start,
+            values,
+            family,
+            self.process_group.spread(x),
+            self.process_group.spread(real),
+            float(log_jacobian.sum()),
+        )
 
     def blocks(self, batches: Iterable[Floats]) -> Iterator[Block]:
         """Cut batches of any lengths into full blocks and a last one."""
@@ -86,7 +94,7 @@ class Rows:
 
     @classmethod
     def streamed(cls, layout: Layout, batches: Callable[[], Iterable[Floats]], num_rows: int) -> "Rows":
-        return cls(layout, lambda: layout.blocks(batches()), int(layout.team.total(num_rows)))
+        return cls(layout, lambda: layout.blocks(batches()), int(layout.process_group.total(num_rows)))
 
     @classmethod
     def held(cls, layout: Layout, values: Floats) -> "Rows":

@@ -78,16 +78,16 @@ def _merge(rng: np.random.Generator, data: Data, state: State, anchors: _Anchors
 
 def _anchors(rng: np.random.Generator, data: Data, state: State) -> _Anchors | None:
     """Pick two rows in one process, and tell the others."""
-    owner = rng.integers(data.team.size)
+    owner = rng.integers(data.process_group.size)
     rows = neighbours(np.random.default_rng(new_key(rng)), data.x)
     sides = clusters.joined([clusters.summarise(data.target.family, data.x, row[None]) for row in rows])
-    is_pair, slots, sides = data.team.gather((len(data.x) > 1, state.labels[rows], sides))[owner]
-    return _Anchors(rows[: 2 * (owner == data.team.rank)], slots, sides) if is_pair else None
+    is_pair, slots, sides = data.process_group.gather((len(data.x) > 1, state.labels[rows], sides))[owner]
+    return _Anchors(rows[: 2 * (owner == data.process_group.rank)], slots, sides) if is_pair else None
 
 
 def _allocate(rng: np.random.Generator, data: Data, state: State, anchors: _Anchors, given: Any) -> _Allocation:
     """Send each member to a side, at random or by whether it is in the slot `given`, and total the log probability."""
-    own_rng, family = np.random.default_rng([*new_key(rng), data.team.rank]), data.target.family
+    own_rng, family = np.random.default_rng([*new_key(rng), data.process_group.rank]), data.target.family
     members = (state.labels == anchors.slots[0]) | (state.labels == anchors.slots[1])
     members[anchors.rows] = False
     queue = own_rng.permutation(np.flatnonzero(members))
@@ -108,7 +108,7 @@ def _allocate(rng: np.random.Generator, data: Data, state: State, anchors: _Anch
             learned, second, more = _allocate_batch(family, sides, learned, x, thresholds, len(rows))
             on_second.append(rows[np.asarray(second)[: len(rows)]])
             found += float(more)
-        parts, chances = zip(*data.team.gather((learned, found)), strict=True)
+        parts, chances = zip(*data.process_group.gather((learned, found)), strict=True)
         sides = reduce(lambda *two: merge(family, *two), parts, sides)
         log_chance, start = log_chance + sum(chances), end
     return _Allocation(np.concatenate(on_second), sides, log_chance)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npbayes.inference.team import Team
+from npbayes.arrays import Floats
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.models.large.passes import Labels
 from npbayes.models.large.rows import Rows
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.family import Statistics
-from npbayes.priors.components.units import Floats
 
 
 class State(NamedTuple):
@@ -33,8 +33,8 @@ class Data:
     values: Floats
 
     @property
-    def team(self) -> Team:
-        return self.rows.layout.team
+    def process_group(self) -> ProcessGroup:
+        return self.rows.layout.process_group
 
     @cached_property
     def x(self) -> Floats:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from npbayes.arrays import Floats
 from npbayes.datasets.batches import Batches, check_same_length
 from npbayes.datasets.leftovers import filled_rows, refuse_totals
 from npbayes.datasets.tables import Table, aligned, read_frame
 from npbayes.models.mixture import reading
 from npbayes.models.mixture.checks import refuse_far_rows
 from npbayes.priors.components.component import Component
-from npbayes.priors.components.units import Floats
 
 _FEW_VALUES = 5
 _NUM_LAST_ROWS = 1000
@@ -60,7 +60,7 @@ class Stream:
 
     def values(self, component: Component) -> Iterator[Floats]:
         for table in self.tables(component):
-            refuse_far_rows(table, component._units())
+            refuse_far_rows(table, component.make_units())
             if len(values := table.only(table.filled).values):
                 yield values
 

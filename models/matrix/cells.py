@@ -14,7 +14,7 @@ from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.sums import by_group, over_rows
 from npbayes.priors.compiling import pytree
 
-LEAST_DENSITY = 0.15
+MIN_DENSITY = 0.15
 
 
 @pytree
@@ -77,7 +77,7 @@ Cells = Dense | Sparse
 
 
 def cells_of(matrix: Matrix) -> Cells:
-    if matrix.density >= LEAST_DENSITY:
+    if matrix.density >= MIN_DENSITY:
         return dense_cells(matrix.dense())
     places = jax.device_put((matrix.cell_rows, matrix.cell_columns))
     return Sparse(floats(matrix.values), floats(np.ones(len(matrix.values))), *places, matrix.shape)  # type: ignore[call-arg]

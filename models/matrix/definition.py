@@ -17,7 +17,7 @@ from npbayes.inference.zoo import ZooModel
 from npbayes.priors.checks import check_finite, check_numbers
 
 FIRST_LEVEL = 20
-LEAST_NOISE = 1e-4
+MIN_NOISE = 1e-4
 """The lower end of the default prior on the noise, as a share of the data's scale."""
 
 _EXTREME_SCALE = 1e25
@@ -48,7 +48,7 @@ class MatrixModel(ZooModel):
             raise TypeError("give the data, or a shape to draw from the prior")
         if not model._is_resolved:
             raise ValueError("this model takes its defaults from the data; call .resolve(data) first")
-        left, right, noise, offset = model._sample(*shape, model._hyperparameters.sample())[0]
+        left, right, noise, offset = model._sample(*shape, model.hyperparameters.sample())[0]
         centre, noise = model._centre(shape[1]) + model.scale * offset, model.scale * noise
         if matrix is not None and sparse.issparse(data):
             products = (left[:, matrix.cell_rows] * right[:, matrix.cell_columns]).sum(0)
@@ -93,7 +93,7 @@ class MatrixModel(ZooModel):
         return np.asarray((values - self._centre(num_columns)[columns]) / scale[columns])
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(**{name: getattr(self, name) for name in self._hyperparameter_names})
 
     @property
@@ -143,7 +143,7 @@ class OneScaleModel(MatrixModel):
             if scale <= 1e-14 * np.abs(matrix.values).max():
                 raise ValueError("data has nothing to explain: every cell is 0, or equals its column's centre")
         check_scale(scale, "data")
-        noise = dist.LogUniform(LEAST_NOISE * scale, 10 * scale) if self.noise_scale is None else self.noise_scale
+        noise = dist.LogUniform(MIN_NOISE * scale, 10 * scale) if self.noise_scale is None else self.noise_scale
         return {"center": center, "scale": scale, "noise_scale": noise}
 
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 
 KEPT = {
     "left": ("component", "row"),
@@ -40,7 +41,7 @@ class Kept(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Keeping(Sampler):
+class Keeping(MarkovKernel):
     """Keeps the matrices of every `stride`-th draw. A step writes only to its own place, so it is safe to repeat."""
 
     kernel: Kernel

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from npbayes.inference.style import finish
 
-_MOST_LABELS = 40
+_MAX_LABELS = 40
 
 
 def heat_map(ax: Axes, table: pd.DataFrame, title: str, xlabel: str, ylabel: str, *, signed: bool = True) -> None:
@@ -24,7 +24,7 @@ def heat_map(ax: Axes, table: pd.DataFrame, title: str, xlabel: str, ylabel: str
     image = ax.imshow(table.to_numpy(), aspect="auto", interpolation="nearest", **style)
     ax.figure.colorbar(image, ax=ax, shrink=0.8)
     for axis, labels in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
-        if len(labels) > _MOST_LABELS:
+        if len(labels) > _MAX_LABELS:
             axis.set_major_locator(MaxNLocator(integer=True))
             continue
         names = [str(label) for label in labels]

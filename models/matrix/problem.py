@@ -10,18 +10,18 @@ from npbayes.datasets.matrices import Matrix
 from npbayes.inference.groups import Groups
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, Engine, Gibbs, Schedule, refuse_guide_and_batches
-from npbayes.inference.protocol import Draws, Problem, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel, Problem
 from npbayes.inference.serialization import encode
 from npbayes.models.matrix.empty import with_empty_rows
 from npbayes.models.matrix.groups import engine_groups
 from npbayes.models.matrix.keeping import Keeping
 
-MOST_COMPONENTS = 512
-MOST_CELLS_FOR_AUTO_GIBBS = 2_000_000
-MOST_CELLS_FOR_NUTS = 100_000
-MOST_ROWS_IN_32_BITS = 200_000
-LEAST_TALL = 50_000
-_LEAST_KEPT = 10
+MAX_COMPONENTS = 512
+MAX_CELLS_FOR_AUTO_GIBBS = 2_000_000
+MAX_CELLS_FOR_NUTS = 100_000
+MAX_ROWS_IN_32_BITS = 200_000
+MIN_TALL = 50_000
+_MIN_KEPT = 10
 _BYTES_OF_A_CELL = 48  # with its place, its standardised copy and its coordinate in the result
 
 
@@ -39,23 +39,21 @@ class MatrixProblem(Problem):
     with_empty_rows: Matrix | None = None
 
     def choose_method(self) -> tuple[str, str]:
-        if len(self.matrix.values) > MOST_CELLS_FOR_AUTO_GIBBS:
-            return "svi", f"Gibbs is slow beyond {MOST_CELLS_FOR_AUTO_GIBBS:,} cells"
+        if len(self.matrix.values) > MAX_CELLS_FOR_AUTO_GIBBS:
+            return "svi", f"Gibbs is slow beyond {MAX_CELLS_FOR_AUTO_GIBBS:,} cells"
         if self._is_tall:
-            return "svi", f"Gibbs mixes slowly beyond {LEAST_TALL:,} rows"
+            return "svi", f"Gibbs mixes slowly beyond {MIN_TALL:,} rows"
         return "gibbs", "it is exact, and fast at this size"
 
     def prepare(self, engine: Engine) -> Self:
         name, num_cells = type(self.model).__name__, len(self.matrix.values)
-        if self.model.truncation > MOST_COMPONENTS:
-            raise ValueError(f"truncation is at most {MOST_COMPONENTS}, not {self.model.truncation:,}")
+        if self.model.truncation > MAX_COMPONENTS:
+            raise ValueError(f"truncation is at most {MAX_COMPONENTS}, not {self.model.truncation:,}")
         refuse_guide_and_batches(engine, self.model)
         if isinstance(engine, Gibbs) and engine.collapsed:
             raise ValueError(f"{name} has no collapsed sampler; leave collapsed out")
-        if isinstance(engine, NUTS) and num_cells > MOST_CELLS_FOR_NUTS:
-            raise ValueError(
-                f"NUTS takes {MOST_CELLS_FOR_NUTS:,} cells, and data has {num_cells:,}; use method='gibbs'"
-            )
+        if isinstance(engine, NUTS) and num_cells > MAX_CELLS_FOR_NUTS:
+            raise ValueError(f"NUTS takes {MAX_CELLS_FOR_NUTS:,} cells, and data has {num_cells:,}; use method='gibbs'")
         problem = replace(self, engine=engine.name)
         problem._check_memory(num_chains=1)
         return problem
@@ -63,7 +61,7 @@ class MatrixProblem(Problem):
     @property
     def needs_64_bits(self) -> bool:
         """An acceptance ratio is a difference of terms that grow with the rows, and float32 keeps 7 digits of each."""
-        return self.engine == "gibbs" and self.matrix.shape[0] > MOST_ROWS_IN_32_BITS
+        return self.engine == "gibbs" and self.matrix.shape[0] > MAX_ROWS_IN_32_BITS
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)}[engine.name]
@@ -91,7 +89,7 @@ class MatrixProblem(Problem):
 
     def _bytes_needed(self, num_chains: int) -> float:
         working = self._working_numbers() * (1 if self.engine == "svi" else num_chains)
-        kept = _LEAST_KEPT * num_chains * self.model.truncation * sum(self._given.shape[not self._keeps_left :])
+        kept = _MIN_KEPT * num_chains * self.model.truncation * sum(self._given.shape[not self._keeps_left :])
         return float(
             _BYTES_OF_A_CELL * len(self.matrix.values) + (8 if self.needs_64_bits else 4) * (working + 2 * kept)
         )
@@ -123,14 +121,14 @@ class MatrixProblem(Problem):
     def _bytes_in_draw(self) -> float:
         return 4.0 * int(self.model.truncation) * sum(self._given.shape)
 
-    def _keeping(self, kernel: Any, schedule: Schedule, algorithm: str, **shared: Any) -> Sampler:
+    def _keeping(self, kernel: Any, schedule: Schedule, algorithm: str, **shared: Any) -> MarkovKernel:
         self._check_memory(schedule.num_chains)
-        most = max(int(STORAGE_BUDGET / 2 / self._bytes_in_draw / schedule.num_chains), _LEAST_KEPT)
+        most = max(int(STORAGE_BUDGET / 2 / self._bytes_in_draw / schedule.num_chains), _MIN_KEPT)
         return Keeping(kernel, schedule, -(-schedule.num_draws // most), algorithm, shared)
 
     def _groups(self, draws: Draws, posterior: dict[str, Any], truncation: str) -> Groups:
         """`posterior` has what the family adds to the learned hyperparameters."""
-        learned = {name: draws[name] for name in sorted(self.model._hyperparameters.priors)}
+        learned = {name: draws[name] for name in sorted(self.model.hyperparameters.priors)}
         draws = draws | {"total_log_likelihood": draws["total_log_likelihood"].astype(float) + self._log_jacobian}
         if self.with_empty_rows:
             draws = with_empty_rows(draws, self._given)

@@ -20,13 +20,13 @@ from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.intervals import blocks, labelled, summarised
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Fit, SeparableData
-from npbayes.models.matrix.definition import LEAST_NOISE
+from npbayes.models.matrix.definition import MIN_NOISE
 from npbayes.models.matrix.empty import Empty, borrowed
 from npbayes.models.matrix.groups import kept_group, matrix_of
 from npbayes.priors.checks import check_count
 
 _NUM_PRIOR_DRAWS = 50
-_MOST_UNEVEN = 10.0
+_MAX_UNEVEN = 10.0
 _NUM_TALL_LENDERS = 200
 
 
@@ -71,12 +71,12 @@ class MatrixFit(Fit):
         """Draw `n` independent new rows from the posterior predictive."""
         check_count("n", n, 0)
         check_request(f"{n:,} rows", 16.0 * n * self._matrix.shape[1], "ask for fewer at a time")
-        rng, right = np.random.default_rng(seed), self._pooled("right")
+        rng, right = np.random.default_rng(seed), self.pooled("right")
         which, rows = rng.integers(len(right), size=n), rng.normal(size=(n, right.shape[-1]))
         for draw in np.unique(which):
             chosen = which == draw
             signal = self._new_left(rng, draw, int(chosen.sum())) @ right[draw]
-            rows[chosen] = self._pooled("offset")[draw] + signal + self._pooled("noise")[draw] * rows[chosen]
+            rows[chosen] = self.pooled("offset")[draw] + signal + self.pooled("noise")[draw] * rows[chosen]
         return pd.DataFrame(self._centre + self._scale * rows, columns=self._matrix.columns)
 
     @abstractmethod
@@ -93,12 +93,12 @@ class MatrixFit(Fit):
 
     @property
     def _is_tall(self) -> bool:
-        return "left" not in self._raw
+        return "left" not in self.raw
 
     def _left_at(self, rows: NDArray[Any]) -> NDArray[Any]:
         if not self._is_tall:
-            return self._pooled("left")[..., rows]
-        return self._drawn_left(np.random.default_rng([self._run.seed, *rows[:1]]), rows)
+            return self.pooled("left")[..., rows]
+        return self._drawn_left(np.random.default_rng([self.run.seed, *rows[:1]]), rows)
 
     def _mean_of_rows(self, rows: NDArray[Any]) -> NDArray[np.float64]:
         means = np.empty((len(rows), self._matrix.shape[1]))
@@ -130,7 +130,7 @@ class MatrixFit(Fit):
 
     @cached_property
     def _matrix(self) -> Matrix:
-        return matrix_of(self._groups)
+        return matrix_of(self.stored)
 
     @cached_property
     def _empty(self) -> Empty:
@@ -179,8 +179,8 @@ class MatrixFit(Fit):
     def _signal_at(self, rows: NDArray[Any], columns: NDArray[Any], averaged: bool = False) -> NDArray[Any]:
         """Return standardised draws of these cells. If `averaged`, empty rows and columns borrow a mean vector."""
         (rows, by_row), (columns, by_column) = (np.unique(side, return_inverse=True) for side in (rows, columns))
-        left, right = self._left_at(rows).astype(self._pooled("right").dtype), self._pooled("right")[..., columns]
-        offset, empty = self._pooled("offset")[:, columns], self._empty
+        left, right = self._left_at(rows).astype(self.pooled("right").dtype), self.pooled("right")[..., columns]
+        offset, empty = self.pooled("offset")[:, columns], self._empty
         if empty.rows[rows].any():
             left[..., empty.rows[rows]] = borrowed(*self._lending_rows, None if averaged else 0)
         if (places := empty.columns[columns]).any():
@@ -197,20 +197,20 @@ class MatrixFit(Fit):
     def _lending_rows(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Rows' coefficients as (draw, component, row), and which of those rows are not empty."""
         if not self._is_tall:
-            return self._pooled("left"), ~self._empty.rows
+            return self.pooled("left"), ~self._empty.rows
         rows = np.random.default_rng(0).choice(np.flatnonzero(~self._empty.rows), _NUM_TALL_LENDERS)
         return self._left_at(rows), np.ones(len(rows), bool)
 
     @cached_property
     def _columns_in_units(self) -> NDArray[Any]:
         """Each column's level and then its vector, as (draw, 1 + component, column)."""
-        levels = self._centre + self._scale * self._pooled("offset")
-        return np.concatenate([levels[:, None], self._scale * self._pooled("right")], 1)
+        levels = self._centre + self._scale * self.pooled("offset")
+        return np.concatenate([levels[:, None], self._scale * self.pooled("right")], 1)
 
     def _summary_at(self, rows: Any, columns: Any, interval: float | None, noisy: bool) -> list[NDArray[Any]]:
         if self._is_tall and interval is None:
             return [self._mean_of_cells(rows, columns)]
-        rng, noise = np.random.default_rng(self._run.seed), self._pooled("noise")
+        rng, noise = np.random.default_rng(self.run.seed), self.pooled("noise")
 
         def draws_of(block: slice) -> NDArray[Any]:
             signal = self._signal_at(rows[block], columns[block], averaged=interval is None)
@@ -227,22 +227,22 @@ class MatrixFit(Fit):
         return arrays
 
     def _model_checks(self) -> Iterator[Check]:
-        matrix, noise = self._matrix, self._pooled("noise")
-        if not (np.isfinite(noise).all() and np.isfinite(self._pooled("right")).all()):
+        matrix, noise = self._matrix, self.pooled("noise")
+        if not (np.isfinite(noise).all() and np.isfinite(self.pooled("right")).all()):
             yield Check("draws", "failure", "some are not finite. Check the priors, or turn on JAX's 64 bits.")
         if np.ndim(self.model.scale):
             return
-        if "noise_scale" in self._posterior and noise.mean() < 2 * LEAST_NOISE:
+        if "noise_scale" in self.posterior and noise.mean() < 2 * MIN_NOISE:
             advice = "If the columns have large means, use center=True."
             yield Check(
                 "noise",
                 "notice",
-                f"under {2 * LEAST_NOISE:g} of the data's scale, where its default prior ends. {advice}",
+                f"under {2 * MIN_NOISE:g} of the data's scale, where its default prior ends. {advice}",
             )
         spreads = np.sqrt(
             matrix.column_means((matrix.values - matrix.column_means(matrix.values)[matrix.cell_columns]) ** 2)
         )
-        if spreads.max() > _MOST_UNEVEN * np.median(spreads) > 0:
+        if spreads.max() > _MAX_UNEVEN * np.median(spreads) > 0:
             widest, ratio = matrix.columns[spreads.argmax()], spreads.max() / np.median(spreads)
             found = f"column {widest!r} varies {ratio:.0f} times as much as most"
             yield Check(
@@ -257,29 +257,29 @@ class MatrixFit(Fit):
         )
         if missing := matrix.shape[0] * matrix.shape[1] - len(matrix.values):
             title += f", with {some(missing, 'cell')} missing"
-        chances = pd.Series(self._posterior[count].values.ravel()).value_counts(normalize=True)[:4]
+        chances = pd.Series(self.posterior[count].values.ravel()).value_counts(normalize=True)[:4]
         findings = {
             count.replace("num_", "").capitalize(): f"{', '.join(f'{k} ({p:.0%})' for k, p in chances.items())}."
         }
         means = {
-            name: draws.values.mean() for name, draws in self._posterior.items() if name != count and draws.ndim == 2
+            name: draws.values.mean() for name, draws in self.posterior.items() if name != count and draws.ndim == 2
         }
         if means:
             findings["Learned"] = f"{', '.join(f'{name} {number(mean)}' for name, mean in means.items())}."
         return title, findings
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         matrix = self._matrix
         check_request("the whole matrix", 32.0 * matrix.shape[0] * matrix.shape[1], "hold out cells and use impute()")
         return SeparableData((pd.DataFrame(matrix.dense(), matrix.rows, matrix.columns),))
 
     def _log_likelihood_bytes(self) -> float:
-        return 4.0 * len(self._pooled("noise")) * len(self._matrix.values)
+        return 4.0 * len(self.pooled("noise")) * len(self._matrix.values)
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name == "prior":
             return self._prior_groups(seed)
-        matrix, noise, rng = self._matrix, self._pooled("noise"), np.random.default_rng(seed)
+        matrix, noise, rng = self._matrix, self.pooled("noise"), np.random.default_rng(seed)
         check_request(f"the {name} group", 4.0 * len(noise) * len(matrix.values), "use log_density() or sample(n)")
         values = np.empty((len(noise), len(matrix.values)), np.float32 if name == "log_likelihood" else float)
         for rows in blocks(matrix.shape[0], 10 * len(noise) * -(-len(matrix.values) // matrix.shape[0])):
@@ -295,10 +295,10 @@ class MatrixFit(Fit):
                 )
             else:
                 values[:, block] = rng.normal(means, spreads)
-        return {name: kept_group(self._raw, values, "cell", np.arange(len(matrix.values)))}
+        return {name: kept_group(self.raw, values, "cell", np.arange(len(matrix.values)))}
 
     def _prior_groups(self, seed: int) -> dict[str, xr.Dataset]:
-        matrix, learned = self._matrix, sorted(self.model._hyperparameters.priors)
+        matrix, learned = self._matrix, sorted(self.model.hyperparameters.priors)
         check_request(
             "the prior predictive", 8.0 * _NUM_PRIOR_DRAWS * np.prod(matrix.shape), "fit fewer rows or columns"
         )

@@ -10,8 +10,9 @@ from jax import Array
 from jax.scipy.special import entr
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key
+from npbayes.inference.protocol import Foothold
 from npbayes.models.mixture import variational
 from npbayes.models.mixture.target import Target, scattered_start
 from npbayes.models.mixture.variational import State, VariationalDraws, from_responsibilities, responsibilities
@@ -21,8 +22,8 @@ from npbayes.priors.logspace import new_key
 _FIRST_SLOTS = 32
 _PASSES_IN_A_STRIDE = 4
 _MOMENTUM = 0.8
-_MOST_STRIDES_IN_A_TRIAL = 5
-_MOST_PIECES = 8
+_MAX_STRIDES_IN_A_TRIAL = 5
+_MAX_PIECES = 8
 _SETTLED_GAIN_FOR_A_ROW = 2e-5
 
 Rows = NDArray[np.floating[Any]]
@@ -118,14 +119,14 @@ class MixtureAscent:
 
     def _overtakes(self, trial: State) -> bool:
         before = -np.inf
-        for stride in range(_MOST_STRIDES_IN_A_TRIAL):
+        for stride in range(_MAX_STRIDES_IN_A_TRIAL):
             trial = self._stride(trial)
             # The margin is what the same strides could have gained with no change at all.
             gap = float(self._best.bound) + (stride + 1) * self._tolerance - float(trial.bound)
             if gap < 0:
                 self._best = trial
                 return True
-            if not gap < (float(trial.bound) - before) * (_MOST_STRIDES_IN_A_TRIAL - stride):
+            if not gap < (float(trial.bound) - before) * (_MAX_STRIDES_IN_A_TRIAL - stride):
                 break
             before = float(trial.bound)
         return False
@@ -146,7 +147,7 @@ class MixtureAscent:
 
     def _shattered(self, slot: int) -> State | None:
         """Cut a cluster into many pieces. An even row of clusters, fitted as one, gains nothing from a single cut."""
-        return self._divided(slot, _MOST_PIECES, lambda x: scattered_start(self._rng, x, _MOST_PIECES))
+        return self._divided(slot, _MAX_PIECES, lambda x: scattered_start(self._rng, x, _MAX_PIECES))
 
     def _divided(self, slot: int, most_pieces: int, cut: Callable[[Rows], Labels]) -> State | None:
         """Hand pieces of a cluster to free slots, adding slots if too few are free."""

@@ -38,7 +38,7 @@ class Mixture(ZooModel):
         if data is None and num_rows is None:
             raise TypeError("give the data, or num_rows to draw from the prior")
         model, values = self._ready(data)
-        log_weights = model._sample_log_weights(model._hyperparameters.sample())
+        log_weights = model._sample_log_weights(model.hyperparameters.sample())
         model._observe(log_weights, values, (num_rows or 0) if values is None else len(values))
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class Mixture(ZooModel):
         return self._read(data)[0]
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         raise NotImplementedError
 
     def _process(self, level: int | None) -> Sticks:
@@ -62,7 +62,7 @@ class Mixture(ZooModel):
         return self._process(self.truncation).sample(values, self.truncation)
 
     def _first_level(self, num_rows: int) -> int:
-        return levels.first(num_rows, self._hyperparameters)
+        return levels.first(num_rows, self.hyperparameters)
 
     def _sufficient(self, num_rows: int, draws: Mapping[str, Any], level: int = 0, left_out: Any = 1.0) -> int:
         """Return a level that would not bind, given the mass beyond `level`."""

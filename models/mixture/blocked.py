@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.arrays import Key
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.mixture.split_merge import Partition, split_or_merge
 from npbayes.models.mixture.target import Pilot, Target, slots_for, trimmed
 from npbayes.priors.compiling import jit
@@ -32,22 +33,22 @@ class State(NamedTuple):
         return target if self.filled is None else replace(target, x=self.filled)
 
 
-def update_hyperparameters(key: Array, target: Target, state: State) -> State:
+def update_hyperparameters(key: Key, target: Target, state: State) -> State:
     return state._replace(position=target.update_hyperparameters(key, state.position, state.partition.statistics.count))
 
 
-def split_and_merge(key: Array, target: Target, state: State) -> State:
+def split_and_merge(key: Key, target: Target, state: State) -> State:
     if len(target.x) == 1:
         return state
     law = target.law(state.position)
 
-    def attempt(partition: Partition, key: Array) -> tuple[Partition, None]:
+    def attempt(partition: Partition, key: Key) -> tuple[Partition, None]:
         return split_or_merge(key, target, law, partition), None
 
     return state._replace(partition=jax.lax.scan(attempt, state.partition, jax.random.split(key, NUM_SPLIT_MERGES))[0])
 
 
-def swap_sticks(key: Array, target: Target, state: State) -> State:
+def swap_sticks(key: Key, target: Target, state: State) -> State:
     if target.truncation is None:
         return state
     order = target.law(state.position).draw_order(key, state.partition.statistics.count)
@@ -59,14 +60,14 @@ def reordered(partition: Partition, order: Array) -> Partition:
     return Partition(jnp.argsort(order).astype(labels.dtype)[labels], jax.tree.map(lambda s: s[order], statistics))
 
 
-def reassign_rows(key: Array, target: Target, state: State) -> State:
+def reassign_rows(key: Key, target: Target, state: State) -> State:
     """Draw the leading sticks and their atoms, then move every row that sits in one of them."""
     weight_key, row_key = jax.random.split(key)
     slots, log_weights = target.law(state.position).draw_open_slots(weight_key, state.partition.statistics.count)
     return move_among(row_key, target, state, slots, log_weights[slots, None])
 
 
-def move_among(key: Array, target: Target, state: State, slots: Array, log_weights: Array) -> State:
+def move_among(key: Key, target: Target, state: State, slots: Array, log_weights: Array) -> State:
     """Draw the atoms, move the rows of these slots with their gaps integrated out, and draw the gaps."""
     atom_key, row_key, gap_key = jax.random.split(key, 3)
     family, (labels, statistics) = target.family, state.partition
@@ -76,14 +77,14 @@ def move_among(key: Array, target: Target, state: State, slots: Array, log_weigh
     labels = jnp.where(jnp.zeros(num_slots, bool).at[slots].set(True)[labels], drawn, labels)
     x = family.augment(gap_key, atoms, labels, target.x)
     partition = Partition(labels, family.summarise(x, labels, num_slots))
-    return state._replace(partition=partition, filled=x if family.has_gaps else None)
+    return state._replace(partition=partition, filled=x if family.has_missing else None)
 
 
 SWEEP = (update_hyperparameters, split_and_merge, swap_sticks, reassign_rows)
 
 
 @dataclass(frozen=True)
-class BlockedGibbs(Sampler):
+class BlockedGibbs(MarkovKernel):
     """For the infinite process, the slots double whenever the clusters come near to filling half of them."""
 
     target: Target
@@ -102,7 +103,7 @@ class BlockedGibbs(Sampler):
 
     def state_at(self, labels: NDArray[np.int32], position: Any) -> State:
         num_slots = self.target.truncation or self._slots_for(int(labels.max()) + 1)
-        filled = self.target.x if self.target.family.has_gaps else None
+        filled = self.target.x if self.target.family.has_missing else None
         return State(_partition(self.target, labels, num_slots), position, filled)
 
     def step(self, key: Key, state: State) -> State:

@@ -12,8 +12,8 @@ from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.priors.components.units import Units
 
-_LEAST_TIED_ROWS = 10
-_MOST_SHARE_ON_TIES = 0.2
+_MIN_TIED_ROWS = 10
+_MAX_SHARE_ON_TIES = 0.2
 _FARTHEST_ROW = 1e12
 
 
@@ -46,7 +46,7 @@ def check_truncation(
     if not levels.binds(number, left_out):
         return Check("truncation", "ok", f"{found}, and does not bind.")
     needed = max(sufficient(), sufficient(level, left_out))
-    enough = f"truncation={needed} would do" if needed <= levels.MOST_STICKS else "No practical level would do"
+    enough = f"truncation={needed} would do" if needed <= levels.MAX_STICKS else "No practical level would do"
     cap = " at this engine's cap" if mode == "automatic" else ""
     advice = "Gibbs needs none: use method='gibbs' with truncation='auto'."
     return Check("truncation", "failure", f"it binds{cap}: {found}. {enough}. {advice}")
@@ -60,10 +60,10 @@ def check_ties(
     shares = []
     for labels in raw["assignment"].values[:, -1]:
         clusters = rows.groupby(labels)
-        tied = (clusters.min() == clusters.max()) & (clusters.count() >= _LEAST_TIED_ROWS)
+        tied = (clusters.min() == clusters.max()) & (clusters.count() >= _MIN_TIED_ROWS)
         shares.append((tied * clusters.count()).sum() / len(rows))
     for name, share, varies in zip(table.columns[places], np.mean(shares, 0), rows.max() > rows.min(), strict=True):
-        if varies and share > _MOST_SHARE_ON_TIES:
+        if varies and share > _MAX_SHARE_ON_TIES:
             yield Check(
                 "ties",
                 "failure",

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
@@ -22,10 +23,9 @@ from npbayes.models.mixture.parameters import MATCHED, parameter_labels, paramet
 from npbayes.models.mixture.parts import gaussian_places
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.redrawing import missing_atoms
-from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, is_by_cluster
+from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS, is_by_cluster
 from npbayes.models.selection.estimate import Evidence
 from npbayes.priors.checks import check_count
-from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 Loss = Literal["vi", "binder"]
 
-_MOST_SUMMARY_DRAWS = 2000
+_MAX_SUMMARY_DRAWS = 2000
 _DRAWS_AFTER_MANY_ROWS = 20
 
 
@@ -78,7 +78,7 @@ class ClusteredFit(Fit):
         Each draw numbers its own clusters from the largest, so only equality within a draw has a meaning. Empty rows,
         and those past the storage budget, are assigned now, given each draw's occupied clusters.
         """
-        shape = (*self._raw["rest"].shape, len(self._table.rows))
+        shape = (*self.raw["rest"].shape, len(self._table.rows))
         check_request("the assignments", 2 * np.prod(shape, dtype=float), "use labels() or similarity(rows)")
         values = self._assignments_of(np.arange(shape[-1])).reshape(shape)
         return draws_dataset({"cluster": (("row",), values)}, **groups.coordinates(self._table))["cluster"]
@@ -102,8 +102,8 @@ class ClusteredFit(Fit):
         The size leaves out empty rows.
         """
         sizes = np.bincount(self._clustering.labels[self._filled], minlength=self._clustering.num_clusters)
-        table = {"size": sizes, "weight": self._posterior["weight"].values.mean((0, 1))}
-        table |= parameter_means(self._posterior, self._parameter_labels)
+        table = {"size": sizes, "weight": self.posterior["weight"].values.mean((0, 1))}
+        table |= parameter_means(self.posterior, self._parameter_labels)
         return pd.DataFrame(table).rename_axis("cluster")
 
     def covariances(self) -> xr.DataArray:
@@ -184,7 +184,7 @@ class ClusteredFit(Fit):
 
         if self._row_groups is not None:
             raise ValueError("the evidence and the sweep are for mixtures without groups; use npbayes.compare")
-        return MixtureProblem(self.model, self._whole_table(), automatic=self._truncation_mode != "given")
+        return MixtureProblem(self.model, self._whole_table(), automatic=self.truncation_mode != "given")
 
     @cached_property
     def _maximum(self) -> Any:
@@ -193,7 +193,7 @@ class ClusteredFit(Fit):
         count = getattr(self.model, "num_components", None)
         return maximise(self._problem(), count) if isinstance(count, int) else super()._maximum
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         table = self._whole_table()
         return SeparableData((self._labelled(table.values, table.rows),))
 
@@ -212,15 +212,15 @@ class ClusteredFit(Fit):
         return reading.labelled(values[:, : len(self._table.columns)], self.model.component, self._table, rows)
 
     def _summary_draws(self, num_rows: int) -> np.ndarray:
-        fewest = _DRAWS_AFTER_MANY_ROWS if "num_rows" in self._raw.attrs else 100
+        fewest = _DRAWS_AFTER_MANY_ROWS if "num_rows" in self.raw.attrs else 100
         return spread_evenly(
-            self._predictive.num_draws, int(np.clip(2**25 // max(num_rows, 1), fewest, _MOST_SUMMARY_DRAWS))
+            self._predictive.num_draws, int(np.clip(2**25 // max(num_rows, 1), fewest, _MAX_SUMMARY_DRAWS))
         )
 
     @property
     def _scoring_draws(self) -> Any:
         """The draws that score new rows. Those of a fit to many rows hardly differ, so a few serve."""
-        if self._num_rows <= MOST_ROWS_FOR_GIBBS:
+        if self._num_rows <= MAX_ROWS_FOR_GIBBS:
             return slice(None)
         return spread_evenly(self._predictive.num_draws, _DRAWS_AFTER_MANY_ROWS)
 
@@ -236,7 +236,7 @@ class ClusteredFit(Fit):
     @property
     def _num_rows(self) -> int:
         """Those that were fitted, which may be more than the table holds."""
-        return int(self._raw.attrs.get("num_rows", self._filled.sum()))
+        return int(self.raw.attrs.get("num_rows", self._filled.sum()))
 
     @cached_property
     def _filled(self) -> np.ndarray:
@@ -248,7 +248,7 @@ class ClusteredFit(Fit):
 
     @cached_property
     def _units(self) -> Any:
-        return self.model.component._units()
+        return self.model.component.make_units()
 
     @cached_property
     def _parameter_labels(self) -> dict[str, list[Any]]:
@@ -256,34 +256,34 @@ class ClusteredFit(Fit):
 
     @cached_property
     def _table(self) -> Table:
-        return groups.table_of(self._groups)
+        return groups.table_of(self.stored)
 
     @cached_property
     def _predictive(self) -> Predictive:
-        names = [name for name in map(str, self._raw) if is_by_cluster(name) or name in ("rest", "group_rest")]
-        redrawn = missing_atoms(self._raw, self._units, self._values, self._run.seed)
-        return Predictive(self._units, {name: self._pooled(name) for name in names} | redrawn)
+        names = [name for name in map(str, self.raw) if is_by_cluster(name) or name in ("rest", "group_rest")]
+        redrawn = missing_atoms(self.raw, self._units, self._values, self.run.seed)
+        return Predictive(self._units, {name: self.pooled(name) for name in names} | redrawn)
 
     @cached_property
     def _clustering(self) -> Clustering:
-        known = self._predictive, self._pooled("assignment"), self._raw["tracked_row"].values
-        if "label" not in self._raw:  # a saved fit keeps the partition that its posterior is matched to
+        known = self._predictive, self.pooled("assignment"), self.raw["tracked_row"].values
+        if "label" not in self.raw:  # a saved fit keeps the partition that its posterior is matched to
             found = Clustering.find(*known, self._values, self._filled)
-            self._groups["raw"] = self._raw.assign(label=("row", found.labels))
-        return Clustering(*known, self._raw["label"].values, by_rows=self._row_groups is not None)
+            self.stored["raw"] = self.raw.assign(label=("row", found.labels))
+        return Clustering(*known, self.raw["label"].values, by_rows=self._row_groups is not None)
 
     def _assignments_of(self, places: np.ndarray, which: Any = slice(None)) -> np.ndarray:
-        tracked, stored = self._raw["tracked_row"].values, self._pooled("assignment")
+        tracked, stored = self.raw["tracked_row"].values, self.pooled("assignment")
         found = np.minimum(np.searchsorted(tracked, places), len(tracked) - 1)
         values = np.take(stored[which], found, 1)
         if (untracked := tracked[found] != places).any():
-            rng = np.random.default_rng(self._run.seed)
+            rng = np.random.default_rng(self.run.seed)
             values[:, untracked] = self._predictive.thinned(which).assignments(rng, self._values[places[untracked]])
         return values
 
     def _make_posterior(self) -> xr.Dataset:
-        shape, clustering = self._raw["rest"].shape, self._clustering
-        variables: dict[str, Any] = {name: self._raw[name].values for name in self._scalars}
+        shape, clustering = self.raw["rest"].shape, self._clustering
+        variables: dict[str, Any] = {name: self.raw[name].values for name in self._scalars}
         variables["weight"] = ("cluster",), clustering.weights().reshape(*shape, -1)
         parameters, coords = parameter_variables(clustering, self._table.columns, shape, "cluster")
         posterior = draws_dataset(variables | parameters, cluster=np.arange(clustering.num_clusters), **coords)
@@ -292,33 +292,33 @@ class ClusteredFit(Fit):
     @property
     def _scalars(self) -> list[str]:
         counts = ["num_clusters", *(["num_components"] if self._has_random_count else [])]
-        return [*counts, *sorted(self.model._hyperparameters.priors)]
+        return [*counts, *sorted(self.model.hyperparameters.priors)]
 
     @property
     def _has_random_count(self) -> bool:
         return not isinstance(getattr(self.model, "num_components", 0), int)
 
     def _label_free(self) -> Mapping[Any, xr.DataArray]:
-        return self._raw[self._scalars]
+        return self.raw[self._scalars]
 
     def _model_checks(self) -> Iterator[Check]:
-        left_out = self._groups["sample_stats"]["left_out"].values
+        left_out = self.stored["sample_stats"]["left_out"].values
         if "truncation" in vars(self.model):
-            num_rows, draws = self._num_rows, {str(name): array.values for name, array in self._raw.items()}
+            num_rows, draws = self._num_rows, {str(name): array.values for name, array in self.raw.items()}
             sufficient = partial(self.model._sufficient, num_rows, draws)
-            mode = self._truncation_mode
+            mode = self.truncation_mode
             yield checks.check_truncation(mode, self.model.truncation, left_out, num_rows, sufficient)
         if places := gaussian_places(self._units):
-            yield from checks.check_ties(self._table, places, self._raw)
+            yield from checks.check_ties(self._table, places, self.raw)
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
         return report.findings(self)
 
     def _log_likelihood_bytes(self) -> float:
-        return float(self._raw["rest"].nbytes * len(self._table.rows))
+        return float(self.raw["rest"].nbytes * len(self._table.rows))
 
     def _make_groups(self, name: str, seed: int) -> Groups:
-        shape, table = self._raw["rest"].shape, self._table
+        shape, table = self.raw["rest"].shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
             seen = self._filled  # a row with no cells has no likelihood to leave out

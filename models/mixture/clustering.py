@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats
 from npbayes.inference.intervals import blocks, spread_evenly
 from npbayes.models.mixture.matching import Pools, matched_shares
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.point_partition import Labels, by_size, by_size_among, overlaps, point_partition, spread_out
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import atoms_of
-from npbayes.priors.components.units import Floats
 
 _DRAWS_FOR_UNTRACKED_ROWS = 100
 _CELLS_FOR_UNTRACKED_ROWS = 10_000_000

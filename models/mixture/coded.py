@@ -86,7 +86,7 @@ class CodedMixtureFit(GenericFit):
     def labels(self) -> pd.Series:
         """Return each row's cluster, numbered from the largest: the partition of least variation of information."""
         labels = np.zeros(len(self._rows), np.intp)  # an empty row has no say, and joins the largest
-        empty = json.loads(self._groups["observed_data"].attrs.get("empty_rows", "[]"))
+        empty = json.loads(self.stored["observed_data"].attrs.get("empty_rows", "[]"))
         filled = np.delete(np.arange(len(labels)), empty)
         labels[filled] = point_partition(self._assignments[:, filled])
         return pd.Series(labels, self._rows, name="cluster")
@@ -102,7 +102,7 @@ class CodedMixtureFit(GenericFit):
 
     @cached_property
     def _rows(self) -> pd.Index:
-        return decode_index(self._groups["observed_data"].attrs["rows"])
+        return decode_index(self.stored["observed_data"].attrs["rows"])
 
     @property
     def _assignments(self) -> Labels:

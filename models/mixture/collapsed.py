@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Draws, Key, Sampler
+from npbayes.arrays import Key
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.runtime import Pool
 from npbayes.models.mixture import blocked
 from npbayes.models.mixture import collapsed_loop as loop
@@ -25,7 +26,7 @@ from npbayes.priors.logspace import new_key
 SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 # In many dimensions each piece of a cluster fits its own rows so well that exact moves never join the pieces.
 _SETTLING = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
-_MOST_FIRST_CLUSTERS = 24
+_MAX_FIRST_CLUSTERS = 24
 _ELEMENTS_AT_ONCE = 2**21
 
 
@@ -44,7 +45,7 @@ class State(NamedTuple):
     num_slots: int = 0
 
 
-class CollapsedGibbs(Sampler):
+class CollapsedGibbs(MarkovKernel):
     """`x` is the target's rows in float64, and `plan` lists the moves between two draws.
 
     The loop takes Gaussian gaps as drawn. A drawn value ties its row to a cluster, so after the loop a blocked move
@@ -56,7 +57,7 @@ class CollapsedGibbs(Sampler):
 
     def __init__(self, target: Target, units: Units, x: NDArray[Any], plan: list[int], num_tracked: int) -> None:
         self._target, self._x, self._plan, self._num_tracked = target, x, np.array(plan, np.int64), num_tracked
-        self._rows, self._has_gaps = loop_rows(units, target.family, x), target.family.has_gaps
+        self._rows, self._has_missing = loop_rows(units, target.family, x), target.family.has_missing
 
     def compile_ahead(self) -> None:
         """Compile what makes the draws on another core, while Numba loads and the chains run."""
@@ -66,7 +67,7 @@ class CollapsedGibbs(Sampler):
         keys, labels, positions = (np.repeat(v[None], self._block_size(num_slots), 0) for v in blank)
 
         def run() -> None:
-            _draw_the_rest(keys, self._at(self._x if self._has_gaps else None), labels, positions, num_slots)
+            _draw_the_rest(keys, self._at(self._x if self._has_missing else None), labels, positions, num_slots)
 
         pool = Pool(1)
         self._compiled = pool.submit(run)
@@ -75,7 +76,7 @@ class CollapsedGibbs(Sampler):
     def init(self, key: Key) -> State:
         """Start from a random number of clusters, and rather too many, then join those that belong together."""
         rng, num_rows = np.random.default_rng(key), len(self._x)
-        most = min(_MOST_FIRST_CLUSTERS, 1 + num_rows // 4, self._target.process.most_clusters(num_rows))
+        most = min(_MAX_FIRST_CLUSTERS, 1 + num_rows // 4, self._target.process.most_clusters(num_rows))
         labels = scattered_start(rng, self._target.features(), int(rng.integers(1 + most // 3, most + 1)))
         state = self.state_at(key, labels, self._target.hyperparameters.start(rng))
         for plan in _SETTLING:
@@ -84,7 +85,7 @@ class CollapsedGibbs(Sampler):
 
     def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any], filled: Any = None) -> State:
         """Draw what the clusters share, given the partition."""
-        filled = self._x if self._has_gaps and filled is None else filled
+        filled = self._x if self._has_missing and filled is None else filled
         num_slots = slots_for(int(labels.max()) + 1, self._target.x)
         drawn = _draw_shared(key, self._at(filled), labels.astype(np.int32), position, num_slots, self._rows.tied_root)
         position, numbers, root = map(np.asarray, drawn)
@@ -99,7 +100,7 @@ class CollapsedGibbs(Sampler):
         openings = self._target.process.openings(concentration, discount, len(x))
         table, work, queue = loop.buffers(self._rows.prior, len(x))
         count = loop.sweep(int(key[0]), self._rows.prior, table, x, labels, openings, discount, plan, work, queue)
-        if self._has_gaps:
+        if self._has_missing:
             num_slots = max(int(state.num_slots), 2 << max(count + 1, 15).bit_length())
             moved, filled = _refilled(key, self._at(state.filled), labels.astype(np.int32), state.position, num_slots)
             labels = np.unique(np.asarray(moved), return_inverse=True)[1]
@@ -110,7 +111,7 @@ class CollapsedGibbs(Sampler):
 
     def record(self, key: Key, state: State) -> dict[str, Any]:
         labels = self._short(state.labels)
-        if not self._has_gaps:
+        if not self._has_missing:
             return {"key": key, "labels": labels, "position": state.position}
         num_slots = slots_for(int(labels.max()) + 1, self._target.x)
         draw = _draw_the_rest(key[None], self._at(state.filled), labels[None], state.position[None], num_slots)
@@ -120,7 +121,7 @@ class CollapsedGibbs(Sampler):
         """Draw weights and parameters for every partition. Many at a time cost a tenth as much as one by one."""
         if self._compiled:
             self._compiled.result()
-        if self._has_gaps:
+        if self._has_missing:
             return draws
         shape = draws["key"].shape[:2]
         flat = [draws[name].reshape(-1, *draws[name].shape[2:]) for name in ("key", "labels")]
@@ -149,7 +150,7 @@ class CollapsedGibbs(Sampler):
 
     def _block_size(self, num_slots: int) -> int:
         elements = num_slots * max(self._x.shape) * (self._x.shape[1] + self._rows.additions.shape[1])
-        return 1 if self._has_gaps else int(np.clip(_ELEMENTS_AT_ONCE // elements, 1, 100))
+        return 1 if self._has_missing else int(np.clip(_ELEMENTS_AT_ONCE // elements, 1, 100))
 
 
 def draw_shared(
@@ -175,7 +176,7 @@ def _refilled(key: Key, target: Target, labels: Array, position: Array, num_slot
 
 @partial(jit, static_argnames="num_slots")
 def _draw_the_rest(keys: Array, target: Target, labels: Array, positions: Array, num_slots: int) -> dict[str, Array]:
-    def complete(key: Array, labels: Array, position: Array) -> dict[str, Array]:
+    def complete(key: Key, labels: Array, position: Array) -> dict[str, Array]:
         weight_key, atom_key = jax.random.split(key)
         statistics = target.family.summarise(target.x, labels.astype(jnp.int32), num_slots)
         weights = target.law(position).draw_weights(weight_key, statistics.count)

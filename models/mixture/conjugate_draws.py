@@ -9,7 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpy.typing import NDArray
 
-from npbayes.priors.components.units import Floats
+from npbayes.arrays import Floats
 from npbayes.priors.components.whitening import Whitening
 
 DRAWN_DISTRIBUTIONS = dist.Gamma, dist.Beta, dist.Dirichlet

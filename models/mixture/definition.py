@@ -22,7 +22,7 @@ class StickBreakingMixture(Mixture):
         self._set(**{name: value for name, value in checked.items() if hasattr(self, name)})
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(concentration=self.concentration, discount=getattr(self, "discount", 0.0))
 
 

@@ -18,7 +18,7 @@ from npbayes.models.mixture.processes import Counted, first_weights
 from npbayes.priors.checks import check_count
 from npbayes.priors.compiling import jit
 
-MOST_COMPONENTS = 1000
+MAX_COMPONENTS = 1000
 
 
 class _DirichletMixture(Mixture):
@@ -28,18 +28,18 @@ class _DirichletMixture(Mixture):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(concentration=checked_pitman_yor(self.concentration, 0.0)["concentration"])
-        if self.truncation != "auto" and self.truncation > MOST_COMPONENTS:
-            raise ValueError(f"a finite mixture has at most {MOST_COMPONENTS:,} components, not {self.truncation:,}")
+        if self.truncation != "auto" and self.truncation > MAX_COMPONENTS:
+            raise ValueError(f"a finite mixture has at most {MAX_COMPONENTS:,} components, not {self.truncation:,}")
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(concentration=self.concentration)
 
     def _log_prior(self, level: int) -> NDArray[np.float64]:
         raise NotImplementedError
 
     def _process(self, level: int | None) -> Counted:
-        log_prior = self._log_prior(level or MOST_COMPONENTS)
+        log_prior = self._log_prior(level or MAX_COMPONENTS)
         if not np.isfinite(log_prior).any():
             raise ValueError(f"the prior on num_components allows no number from 1 to {len(log_prior):,}")
         return Counted(log_prior - logsumexp(log_prior))
@@ -150,9 +150,9 @@ class MixtureOfFiniteMixtures(_DirichletMixture):
 
 @jit
 def _log_probabilities(prior: Any) -> jax.Array:
-    counts = jax.numpy.arange(1, MOST_COMPONENTS + 1)
+    counts = jax.numpy.arange(1, MAX_COMPONENTS + 1)
     return jax.numpy.where(prior.support(counts), prior.log_prob(counts), -np.inf)
 
 
 def _rounded_up(count: int) -> int:
-    return min(10 * (count // 10 + 1), MOST_COMPONENTS)
+    return min(10 * (count // 10 + 1), MAX_COMPONENTS)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats
 from npbayes.inference.intervals import central_interval
 from npbayes.models.mixture.point_partition import Labels
 from npbayes.models.mixture.predictive import Predictive
-from npbayes.priors.components.units import Floats
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.infer.hmc import HMCState
 
+from npbayes.arrays import Key
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.mixture.target import Pilot, Target, trimmed
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms
@@ -48,7 +49,7 @@ def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Arr
 
 
 @dataclass(frozen=True)
-class MarginalNUTS(Sampler):
+class MarginalNUTS(MarkovKernel):
     """It starts from a `pilot` run, since from a random start NUTS seldom finds the clusters."""
 
     target: Target

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats
 from npbayes.inference.intervals import blocks
 from npbayes.priors.components.product import Product, atoms_of_part
-from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.inference.groups import Groups
 from npbayes.inference.indexes import coordinate
 from npbayes.models.mixture.clustering import Clustering
 from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
-from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.units import Units
 
 MATCHED = {"summaries": "matched"}
 """The attributes of a posterior group whose clusters were matched. Files without them hold averages over rows."""

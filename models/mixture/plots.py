@@ -18,8 +18,8 @@ from npbayes.models.mixture.prior import prior_counts
 if TYPE_CHECKING:
     from npbayes.models.mixture.clustered import ClusteredFit
 
-_MOST_POINTS = 3000
-_MOST_SIMILARITY_ROWS = 400
+_MAX_POINTS = 3000
+_MAX_SIMILARITY_ROWS = 400
 
 
 def plot(fit: "ClusteredFit", kind: str | None, columns: Any, ax: Axes | None) -> Figure:
@@ -74,7 +74,7 @@ def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
 
 
 def _means(fit: "ClusteredFit") -> np.ndarray:
-    return np.asarray(fit._posterior["mean"].values.mean((0, 1)))
+    return np.asarray(fit.posterior["mean"].values.mean((0, 1)))
 
 
 def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def _edges(values: np.ndarray, bins: int) -> Any:
 
 
 def _clusters(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    rows = spread_out(np.arange(len(fit._table.rows)), _MOST_POINTS)
+    rows = spread_out(np.arange(len(fit._table.rows)), _MAX_POINTS)
     values, labels = fit._values[rows], fit._clustering.labels[rows]
     certainty = fit._clustering.probabilities(values)[np.arange(len(rows)), labels]
     x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
@@ -139,10 +139,10 @@ def _outline(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
 
 
 def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    posterior, found = fit._pooled("num_clusters"), fit._clustering.labels.max() + 1
+    posterior, found = fit.pooled("num_clusters"), fit._clustering.labels.max() + 1
     sizes = int(fit._filled.sum()) if fit._row_groups is None else np.bincount(fit._row_groups[fit._filled])
     most = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
-    prior = prior_counts(fit.model, sizes, most, infinite=fit._truncation_mode == "infinite")
+    prior = prior_counts(fit.model, sizes, most, infinite=fit.truncation_mode == "infinite")
     counts = np.arange(1, most + 1)
     shares = [np.bincount(draws, minlength=most + 1)[1 : most + 1] / len(draws) for draws in (posterior, prior)]
     ax.bar(counts, shares[0], color=COLOURS[0], label="posterior")
@@ -155,7 +155,7 @@ def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
 
 def _similarity(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     num_rows = len(fit._table.rows)
-    rows = spread_out(fit._clustering.tracked, _MOST_SIMILARITY_ROWS)
+    rows = spread_out(fit._clustering.tracked, _MAX_SIMILARITY_ROWS)
     matrix, labels = similarity(fit._assignments_of(rows)), fit._clustering.labels[rows]
     within = (matrix * (labels == labels[:, None])).sum(1)
     order = np.lexsort(

@@ -18,15 +18,15 @@ from npbayes.inference.intervals import spread_evenly
 
 Labels = NDArray[np.integer[Any]]
 
-_MOST_DRAWS = 1000
-_MOST_CELLS = 2_000_000
+_MAX_DRAWS = 1000
+_MAX_CELLS = 2_000_000
 _NUM_CANDIDATES = 30
 _NUM_STARTS = 3
 
 
 def point_partition(assignments: Labels, loss: str = "vi") -> Labels:
     """Return labels, numbered from the largest cluster, for draws of shape (draws, rows)."""
-    most = min(_MOST_DRAWS, max(_MOST_CELLS // assignments.shape[1], 50))
+    most = min(_MAX_DRAWS, max(_MAX_CELLS // assignments.shape[1], 50))
     search = _Search(spread_out(assignments, most), _term(loss))
     candidates = sorted(spread_out(search.draws, _NUM_CANDIDATES), key=search.loss)
     starts = [*candidates[:_NUM_STARTS], np.zeros(assignments.shape[1], int)]

@@ -11,16 +11,17 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
-from npbayes.priors.components.units import Encoded, Floats, Units
+from npbayes.priors.components.units import Encoded, Units
 from npbayes.priors.logspace import draw_categorical, new_key
 
 _DRAWS_AT_ONCE = 100
-_FEWEST_ROWS = 128
+_MIN_ROWS = 128
 _ROWS_AT_ONCE = 2048
 _FARTHEST = 1e15  # its square still fits in float32
 
@@ -47,7 +48,7 @@ class Predictive:
 
     def shares(self, values: Floats) -> Iterator[Floats]:
         """Yield for each row the chance of each draw's atoms and, last, of its new cluster. They sum to 1 in all."""
-        for rows, parts in self._map(_log_shares, values, self.draws, _FEWEST_ROWS):
+        for rows, parts in self._map(_log_shares, values, self.draws, _MIN_ROWS):
             terms = np.concatenate(parts, dtype=float)[: self.num_draws, :, : len(rows.log_jacobian)]
             yield from np.moveaxis(softmax(terms[:, [*range(self.draws["weight"].shape[1]), -1]], (0, 1)), 2, 0)
 
@@ -80,11 +81,11 @@ class Predictive:
 
     def filled(self, rng: np.random.Generator, values: Floats, assignments: NDArray[Any]) -> Iterator[Floats]:
         """Yield blocks of rows with their gaps drawn, as (draws, block, columns), given their atoms in each draw."""
-        for number, rows in enumerate(self._row_blocks(values, _FEWEST_ROWS)):
-            own = assignments[:, number * _FEWEST_ROWS :][:, :_FEWEST_ROWS]
+        for number, rows in enumerate(self._row_blocks(values, _MIN_ROWS)):
+            own = assignments[:, number * _MIN_ROWS :][:, :_MIN_ROWS]
             at_once = _draws_at_once(len(own))
-            own = np.pad(own, [(0, -len(own) % at_once), (0, _FEWEST_ROWS - own.shape[1])])
-            pairs = zip(_draw_blocks(self.draws), own.reshape(-1, at_once, _FEWEST_ROWS), strict=True)
+            own = np.pad(own, [(0, -len(own) % at_once), (0, _MIN_ROWS - own.shape[1])])
+            pairs = zip(_draw_blocks(self.draws), own.reshape(-1, at_once, _MIN_ROWS), strict=True)
             with self._precision(rows.family):
                 parts = [np.asarray(_fill(new_key(rng), rows.family, *pair, rows.x)) for pair in pairs]
             drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
@@ -140,7 +141,7 @@ class Predictive:
     def _row_blocks(self, values: Floats, width: int | None) -> Iterator[Encoded]:
         """Yield rows padded to one of a few lengths, so that little is compiled. The Jacobians are not padded."""
         family, x, log_jacobian = self.units.encode(values)
-        width = width or next((width for width in (_FEWEST_ROWS, 512) if width >= len(x)), _ROWS_AT_ONCE)
+        width = width or next((width for width in (_MIN_ROWS, 512) if width >= len(x)), _ROWS_AT_ONCE)
         for start in range(0, len(x), width):
             block = np.resize(np.clip(x[start : start + width], -_FARTHEST, _FARTHEST), (width, x.shape[1]))
             yield Encoded(family, block, log_jacobian[start : start + width])
@@ -195,7 +196,7 @@ def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Arra
 
 
 @jit
-def _assign(key: Array, family: Family, draws: dict[str, Array], x: Array) -> Any:
+def _assign(key: Key, family: Family, draws: dict[str, Array], x: Array) -> Any:
     def assign(pair: tuple[Array, dict[str, Array]]) -> Array:
         return draw_categorical(pair[0], log_shares(family, pair[1], x)[:-1], axis=0).astype(jnp.int16)
 
@@ -203,7 +204,7 @@ def _assign(key: Array, family: Family, draws: dict[str, Array], x: Array) -> An
 
 
 @jit
-def _fill(key: Array, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Any:
+def _fill(key: Key, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Any:
     def fill(each: tuple[Array, dict[str, Array], Array]) -> Array:
         return family.fill(each[0], {name: values[each[2]] for name, values in each[1].items()}, x)
 
@@ -211,5 +212,5 @@ def _fill(key: Array, family: Family, draws: dict[str, Array], labels: Array, x:
 
 
 @jit
-def _draw_rows(key: Array, family: Family, atoms: dict[str, Array], new: Array) -> Array:
+def _draw_rows(key: Key, family: Family, atoms: dict[str, Array], new: Array) -> Array:
     return family.draw_rows(key, atoms, new)

@@ -18,7 +18,7 @@ _NUM_DRAWS = 500
 def prior_groups(model: Any, table: Table, seed: int, **arguments: Any) -> Groups:
     """Run the resolved NumPyro model forwards on `arguments`, for the ``prior`` and ``prior_predictive`` groups."""
     check_request("the prior predictive", float(_NUM_DRAWS * table.values.nbytes), "use numpyro.infer.Predictive")
-    learned = sorted(model._hyperparameters.priors)
+    learned = sorted(model.hyperparameters.priors)
     forwards = Predictive(model, num_samples=_NUM_DRAWS, return_sites=[*learned, "z", "x"])
     draws = {name: np.asarray(v)[None] for name, v in forwards(jax.random.key(seed), **arguments).items()}
     num_clusters = 1 + np.count_nonzero(np.diff(np.sort(draws["z"])), axis=-1)
@@ -31,7 +31,7 @@ def prior_groups(model: Any, table: Table, seed: int, **arguments: Any) -> Group
 def prior_counts(model: Any, sizes: Any, most: int, *, infinite: bool, num_draws: int = 40_000) -> NDArray[np.int64]:
     """Draw the prior number of clusters, stick by stick, for groups of these `sizes`. It stops past `most`."""
     rng = np.random.default_rng(0)
-    values = model._hyperparameters.prior_draws(0, num_draws)
+    values = model.hyperparameters.prior_draws(0, num_draws)
     concentration, discount, num_rows = (model._with(truncation="auto") if infinite else model)._prior_restaurants(
         rng, values, sizes
     )

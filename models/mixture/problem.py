@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Key
 from npbayes.datasets.tables import GivenRows, Table
 from npbayes.inference.groups import Groups
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Key, Problem, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.models.mixture import checks
@@ -28,15 +29,15 @@ from npbayes.models.mixture.point_partition import by_size
 from npbayes.models.mixture.processes import Sticks
 from npbayes.models.mixture.redrawing import without_large_atoms
 from npbayes.models.mixture.result import MixtureFit
-from npbayes.models.mixture.target import MOST_ROWS_FOR_GIBBS, Target, scattered_start
+from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS, Target, scattered_start
 from npbayes.priors.components.family import Family
-from npbayes.priors.components.units import Encoded, Floats
+from npbayes.priors.components.units import Encoded
 from npbayes.priors.logspace import new_key
 
 if TYPE_CHECKING:
     from npbayes.models.mixture.collapsed import CollapsedGibbs
 
-MOST_ROWS_FOR_COLLAPSED = 5_000
+MAX_ROWS_FOR_COLLAPSED = 5_000
 _PILOT_ROWS = 1_000
 _USUAL_SLOTS = 16
 _WIDEST_SMALL_MATRIX = 60
@@ -63,8 +64,8 @@ class MixtureProblem(Problem):
         return cls(model, table.only(given.kept), automatic, given=given, **fields)
 
     def choose_method(self) -> tuple[str, str]:
-        if len(self.table.values) > MOST_ROWS_FOR_GIBBS:
-            return "svi", f"Gibbs is slow beyond {MOST_ROWS_FOR_GIBBS:,} rows"
+        if len(self.table.values) > MAX_ROWS_FOR_GIBBS:
+            return "svi", f"Gibbs is slow beyond {MAX_ROWS_FOR_GIBBS:,} rows"
         return "gibbs", "it is exact, and fast at this size"
 
     @property
@@ -81,10 +82,8 @@ class MixtureProblem(Problem):
 
     def _checked(self, engine: Engine) -> Self:
         level = self.model.truncation
-        if level > levels.MOST_STICKS:
-            raise ValueError(
-                f"truncation is at most {levels.MOST_STICKS:,}; for more, use truncation='auto' with Gibbs"
-            )
+        if level > levels.MAX_STICKS:
+            raise ValueError(f"truncation is at most {levels.MAX_STICKS:,}; for more, use truncation='auto' with Gibbs")
         if isinstance(engine, SVI) and engine.guide is not None:
             raise ValueError("a mixture has its own variational family and takes no guide; use SVI() without one")
         if self.automatic:
@@ -100,16 +99,16 @@ class MixtureProblem(Problem):
             return 10, 250
         return 500 if isinstance(engine, NUTS) else 250, 250 if self._has_large_draws else 1000
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         num_sweeps, num_rows, kept = options.sweeps_per_draw, len(self._x), self._num_tracked(schedule)
-        suits_collapsed = num_rows <= MOST_ROWS_FOR_COLLAPSED and not self._why_not_collapsed()
+        suits_collapsed = num_rows <= MAX_ROWS_FOR_COLLAPSED and not self._why_not_collapsed()
         if suits_collapsed if options.collapsed is None else options.collapsed:
             sampler = self._collapsed(num_rows, num_sweeps or self._affordable_sweeps(10), kept)
             sampler.compile_ahead()
             return sampler
         return BlockedGibbs(self._target(), self._pilot, num_sweeps or self._affordable_sweeps(5), kept)
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         return MarginalNUTS(self._target(), options, schedule.num_warmup, self._pilot, self._num_tracked(schedule))
 
     def svi(self, options: SVI) -> MixtureAscent:
@@ -174,7 +173,7 @@ class MixtureProblem(Problem):
 
     @cached_property
     def _units(self) -> Any:
-        return self.model.component._units()
+        return self.model.component.make_units()
 
     @cached_property
     def _order(self) -> NDArray[np.int64]:
@@ -200,7 +199,7 @@ class MixtureProblem(Problem):
         return self._target_on(self._x, self.model.truncation if self._has_ordered_slots else None)
 
     def _target_on(self, x: NDArray[Any], truncation: int | None, family: Family | None = None) -> Target:
-        parts = x, family or self._encoded.family, self.model._hyperparameters, self._process()
+        parts = x, family or self._encoded.family, self.model.hyperparameters, self._process()
         rows, own, priors, process = jax.tree.map(
             lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), parts
         )

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Values
 from npbayes.priors import finite
 from npbayes.priors.compiling import pytree
@@ -43,7 +44,7 @@ class Sticks:
     def log_marginal(self, log_weights: Any, log_densities: Array, x: Array) -> Array:
         return jax.nn.logsumexp(log_weights[:, None] + log_densities, 0).sum()
 
-    def assign(self, key: Array, values: Values, log_weights: Any, log_densities: Array, x: Array) -> tuple[Array, Any]:
+    def assign(self, key: Key, values: Values, log_weights: Any, log_densities: Array, x: Array) -> tuple[Array, Any]:
         """Draw the rows' slots, and return them with the `Weights`."""
         labels = draw_categorical(key, log_weights[:, None] + log_densities, axis=0)
         return labels, self.law(values, True).split_weights(log_weights, jnp.bincount(labels, length=len(log_weights)))
@@ -89,7 +90,7 @@ class Counted(Sticks):
     def log_marginal(self, log_weights: Array, log_densities: Array, x: Array) -> Array:
         return jax.nn.logsumexp(self._log_joints(log_weights, log_densities))
 
-    def assign(self, key: Array, values: Values, log_weights: Any, log_densities: Array, x: Array) -> tuple[Array, Any]:
+    def assign(self, key: Key, values: Values, log_weights: Any, log_densities: Array, x: Array) -> tuple[Array, Any]:
         count_key, row_key = jax.random.split(key)
         count = 1 + draw_categorical(count_key, self._log_joints(log_weights, log_densities))
         log_weights = first_weights(log_weights, count)

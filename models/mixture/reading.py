@@ -33,9 +33,9 @@ registered("Categorical")(Categorical)
 registered("Multinomial")(Multinomial)
 registered("Columns")(Columns)
 
-_MOST_CATEGORIES = 5
-_LEAST_ROWS_TO_TELL = 50
-_MOST_NAMES_SHOWN = 8
+_MAX_CATEGORIES = 5
+_MIN_ROWS_TO_TELL = 50
+_MAX_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class NewRows(Table):
         chance of a listed category that no row has, in a cluster of all rows. No cluster gives a seen label less.
         """
         chances = np.ones(len(self.columns))
-        for family, names in component._families(self.columns):
-            for name, categories in family._categories(pd.Index(names, tupleize_cols=False)).items():
+        for family, names in component.column_families(self.columns):
+            for name, categories in family.column_categories(pd.Index(names, tupleize_cols=False)).items():
                 assert isinstance(family, Categorical)
                 each = family._concentration(size := len(categories or ()))
                 chances[self.columns.get_loc(name)] = each / (num_fitted + each * size) / (num_fitted + 2)
@@ -76,7 +76,7 @@ def read(data: Any, component: Component | None, *, counters: bool = False) -> t
         else:
             component = Columns({**(component.families if component else {}), **defaults})
     clean = _cleaned(frame, component, "data", labels)
-    for name, declared in component._categories(frame.columns).items():
+    for name, declared in component.column_categories(frame.columns).items():
         if declared is None and name not in labels:
             refuse_case_variants(frame[name], clean[name].array, f"column {name!r} of data")
     component = component.resolve(clean)
@@ -113,14 +113,14 @@ def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat:
 def labelled(values: NDArray[Any], component: Component, table: Table, rows: pd.Index | None = None) -> Any:
     """Return values in the form of the table, with labels in place of their positions."""
     frame = pd.DataFrame(values, rows, table.columns)
-    for name, categories in component._categories(table.columns).items():
+    for name, categories in component.column_categories(table.columns).items():
         codes, labels = frame[name].fillna(-1).to_numpy(int), pd.Series(categories)
         frame[name] = labels.reindex(codes).set_axis(frame.index)
     return frame.iloc[:, 0] if table.flat else frame
 
 
 def labelled_places(component: Component, columns: pd.Index) -> list[int]:
-    return [columns.get_loc(name) for name in component._categories(columns)]
+    return [columns.get_loc(name) for name in component.column_categories(columns)]
 
 
 def as_fitted(model: Any, table: Table) -> Any:
@@ -134,8 +134,8 @@ def as_fitted(model: Any, table: Table) -> Any:
 
 def account(component: Component, columns: pd.Index) -> str:
     """Say how each column was read."""
-    categories, sentences = component._categories(columns), []
-    for family, names in component._families(columns):
+    categories, sentences = component.column_categories(columns), []
+    for family, names in component.column_families(columns):
         listed = _few(names)
         if isinstance(family, Categorical):
             listed = ", ".join(f"{name} ({_listed(categories[name] or ())})" for name in names)
@@ -150,8 +150,8 @@ def _listed(categories: tuple[Any, ...]) -> str:
 
 
 def _few(names: Any) -> str:
-    more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
-    return ", ".join(map(str, names[:_MOST_NAMES_SHOWN])) + more
+    more = f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
+    return ", ".join(map(str, names[:_MAX_NAMES_SHOWN])) + more
 
 
 def _default_families(frame: pd.DataFrame) -> tuple[dict[Hashable, Component], dict[Hashable, pd.Categorical]]:
@@ -174,13 +174,13 @@ def _default_family(column: pd.Series, place: str) -> tuple[Component, pd.Catego
     if (labels := labels_if_any(column, place)) is not None:
         return Categorical(), labels
     counts = (pd.Series(numbers_of(part, place)).nunique() for part in (column.head(1000), column))
-    few = len(column) >= _LEAST_ROWS_TO_TELL and all(count <= _MOST_CATEGORIES for count in counts)
+    few = len(column) >= _MIN_ROWS_TO_TELL and all(count <= _MAX_CATEGORIES for count in counts)
     return Categorical() if few else Gaussian(), None
 
 
 def _checked(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
     clean = _cleaned(frame, component, argument, {})
-    for family, names in component._families(frame.columns):
+    for family, names in component.column_families(frame.columns):
         if not isinstance(family, Gaussian | Categorical):
             family.resolve(clean[names])  # which refuses values that it cannot take
     return clean
@@ -189,7 +189,7 @@ def _checked(frame: pd.DataFrame, component: Component, argument: str) -> pd.Dat
 def _cleaned(
     frame: pd.DataFrame, component: Component, argument: str, known: dict[Hashable, pd.Categorical]
 ) -> pd.DataFrame:
-    with_labels = component._categories(frame.columns)
+    with_labels = component.column_categories(frame.columns)
     columns = [
         known[name]
         if name in known
@@ -201,7 +201,7 @@ def _cleaned(
 
 def _coded(clean: pd.DataFrame, component: Component) -> tuple[NDArray[np.float64], list[str]]:
     """Return the values, and a phrase for each column that holds an unknown label."""
-    categories, columns, unseen = component._categories(clean.columns), [], []
+    categories, columns, unseen = component.column_categories(clean.columns), [], []
     for name, column in clean.items():
         values, unknown = codes_of(column.array, categories[name] or ()) if name in categories else (column, [])
         columns.append(np.asarray(values, float))

@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats
 from npbayes.inference.groups import Groups, pooled
 from npbayes.models.mixture.conjugate_draws import DRAWN_DISTRIBUTIONS, draw_gaussians, draw_parameters
 from npbayes.models.mixture.parts import GaussianPart, gaussian_parts
@@ -22,7 +23,7 @@ from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of
 from npbayes.priors.components.conjugate import TallyUnits
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.tally import Tally
-from npbayes.priors.components.units import Floats, Units
+from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
 _MAX_BYTES_KEPT = 2**21

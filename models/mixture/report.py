@@ -27,9 +27,9 @@ def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
         title += missing_values(table, fit._filled)
     lines = {"Columns": account(fit.model.component, table.columns), "Clusters": _clusters(fit, len(clusters))}
     if fit._has_random_count:
-        chances = pd.Series(fit._pooled("num_components")).value_counts(normalize=True)[:4]
+        chances = pd.Series(fit.pooled("num_components")).value_counts(normalize=True)[:4]
         lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."
-    lines |= hyperparameter_lines(fit.model, fit._raw)
+    lines |= hyperparameter_lines(fit.model, fit.raw)
     return title, lines, narrowed(clusters, len(table.columns))
 
 
@@ -49,7 +49,7 @@ def narrowed(parameters: pd.DataFrame, num_columns: int) -> pd.DataFrame:
 
 def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
     lines = {}
-    for name in sorted(model._hyperparameters.priors):
+    for name in sorted(model.hyperparameters.priors):
         mean, low, high = (
             f"{float(f'{v:.2g}'):g}" for v in (raw[name].mean().item(), *np.quantile(raw[name], [0.05, 0.95]))
         )
@@ -79,12 +79,12 @@ def typical_num_large(assignments: np.ndarray, share: float = _SIZEABLE_SHARE) -
 
 
 def _clusters(fit: "ClusteredFit", num_found: int) -> str:
-    draws = fit._pooled("num_clusters")
+    draws = fit.pooled("num_clusters")
     low, high = np.quantile(draws, [0.05, 0.95], method="inverted_cdf")
     text = f"{num_found} in labels(). The draws hold {draws.mean():.1f} on average (90% interval {low} to {high})."
     if unusual := unusual_count(draws, num_found, "labels"):
         text += f" {unusual}"
-    if (large := typical_num_large(fit._pooled("assignment"))) > num_found:
+    if (large := typical_num_large(fit.pooled("assignment"))) > num_found:
         text += (
             f" A typical draw has {large} sizeable ones, which overlap so much that labels() joins some. Densities and "
             "scores use them all; see similarity(), or labels(loss='binder')."

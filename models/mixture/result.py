@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from npbayes.arrays import Floats
 from npbayes.inference.intervals import Interval
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.clustered import ClusteredFit
 from npbayes.models.mixture.reading import NewRows, read_new
-from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from npbayes.models.selection.sweep import Sweep

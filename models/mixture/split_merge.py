@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.family import Statistics
 
@@ -42,7 +43,7 @@ class Proposal(NamedTuple):
     log_split: Array
     num_free: Array
 
-    def judged(self, key: Array, log_prior_odds: Array, current: Partition) -> tuple[Partition, Array]:
+    def judged(self, key: Key, log_prior_odds: Array, current: Partition) -> tuple[Partition, Array]:
         """Return the next partition, and whether it is this one."""
         log_split = self.log_split + log_prior_odds
         log_ratio = jnp.where(self.splitting, log_split, -log_split)
@@ -54,14 +55,14 @@ class Proposal(NamedTuple):
         return chosen, accepted
 
 
-def split_or_merge(key: Array, target: Target, law: Any, current: Partition) -> Partition:
+def split_or_merge(key: Key, target: Target, law: Any, current: Partition) -> Partition:
     proposal_key, judging_key = jax.random.split(key)
     proposal = propose(proposal_key, target, current)
     terms = jax.vmap(law.log_terms)(proposal.both.count)
     return proposal.judged(judging_key, jnp.sum(terms[0] - terms[1]) + jnp.log(proposal.num_free), current)[0]
 
 
-def propose(key: Array, target: Target, current: Partition) -> Proposal:
+def propose(key: Key, target: Target, current: Partition) -> Proposal:
     """Split the cluster of two anchor rows into a random empty slot, or merge the second's into the first's."""
     family, (labels, statistics) = target.family, current
     uniform_key, allocation_key = jax.random.split(key)
@@ -102,7 +103,7 @@ def _anchors(uniforms: Array, target: Target) -> tuple[Array, Array]:
 
 
 def _allocate(
-    key: Array, target: Target, members: Array, anchors: tuple[Array, Array], offset: Array, draw: Array, given: Array
+    key: Key, target: Target, members: Array, anchors: tuple[Array, Array], offset: Array, draw: Array, given: Array
 ) -> _Allocation:
     """Send each member to a side, at random if `draw` and otherwise as `given`, and total the log probability."""
     family, x, num_rows = target.family, target.x, len(target.x)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.mixture.processes import Sticks
 from npbayes.priors.compiling import jit, pytree
@@ -17,7 +18,7 @@ from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.partitions import Weights
 
 ATOM_PREFIX = "atom_"
-MOST_ROWS_FOR_GIBBS = 50_000
+MAX_ROWS_FOR_GIBBS = 50_000
 """Beyond these, SVI is the default, and every engine but NUTS works in passes over blocks."""
 
 Pilot = Callable[[Any], tuple[NDArray[Any], Any]]
@@ -41,7 +42,7 @@ class Target:
     def law(self, position: Array) -> Any:
         return self._law(self.hyperparameters.values(position))
 
-    def update_hyperparameters(self, key: Array, position: Array, counts: Array) -> Array:
+    def update_hyperparameters(self, key: Key, position: Array, counts: Array) -> Array:
         """Draw them given the cluster sizes alone. Given the sticks as well, they would hardly move."""
         return self.hyperparameters.update(key, position, lambda values: self._law(values).log_likelihood(counts))
 

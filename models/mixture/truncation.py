@@ -11,9 +11,9 @@ from scipy.special import betaln
 
 from npbayes.inference.hyperparameters import Hyperparameters
 
-MOST_ROWS_BEYOND = 0.1
+MAX_ROWS_BEYOND = 0.1
 CAPS = {"gibbs": 1000, "nuts": 100, "svi": 1000}
-MOST_STICKS = 10_000
+MAX_STICKS = 10_000
 BEYOND_REACH = 10**6
 
 
@@ -28,7 +28,7 @@ def first(num_rows: int, hyperparameters: Hyperparameters) -> int:
 
 
 def binds(num_rows: float, left_out: Any) -> bool:
-    return bool(num_rows * np.mean(left_out) > MOST_ROWS_BEYOND)
+    return bool(num_rows * np.mean(left_out) > MAX_ROWS_BEYOND)
 
 
 def sufficient(num_rows: float, values: Mapping[str, Any], level: int = 0, left_out: Any = 1.0) -> int:

@@ -17,7 +17,8 @@ from jax import Array
 from jax.scipy.special import entr
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.arrays import Key
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.mixture.target import Target, trimmed
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Statistics
@@ -64,7 +65,7 @@ def responsibilities(target: Target, state: State) -> Array:
 def from_responsibilities(target: Target, weights: Array, position: Array) -> State:
     """Return the best state for these responsibilities, with its sticks in order."""
     family, found = target.family, (target.family.summarise_weighted(target.x, weights), jnp.zeros(()))
-    if family.has_gaps:  # their conditionals and the statistics depend on each other
+    if family.has_missing:  # their conditionals and the statistics depend on each other
         found = jax.lax.fori_loop(0, _ROUNDS_FOR_GAPS, lambda _, last: family.expect(last[0], target.x, weights), found)
     return best_state(target, found[0], found[1] + entr(weights).sum(), position)
 
@@ -138,7 +139,7 @@ class _Draw(NamedTuple):
 
 
 @dataclass(frozen=True)
-class VariationalDraws(Sampler):
+class VariationalDraws(MarkovKernel):
     """Draws from the approximation. `cumulative` holds the tracked rows' running sums of responsibility."""
 
     target: Target

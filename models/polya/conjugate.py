@@ -9,9 +9,9 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy import special
 
+from npbayes.arrays import Floats, Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
 from npbayes.priors.polya import cell_log_masses, split_edges, split_weights
 
@@ -107,7 +107,7 @@ def log_marginal_likelihood(evidence: Evidence, hyperparameters: Hyperparameters
 
 
 @jit
-def _draw_shifts(key: Array, evidence: Evidence, precisions: Array) -> Any:
+def _draw_shifts(key: Key, evidence: Evidence, precisions: Array) -> Any:
     keys = jax.random.split(key, len(precisions))
     return jax.lax.map(lambda pair: jax.random.categorical(pair[0], evidence.by_shift(pair[1])), (keys, precisions))
 

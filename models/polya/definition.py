@@ -8,6 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
+from npbayes.arrays import Floats
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
 from npbayes.inference.serialization import registered
 from npbayes.inference.zoo import ZooModel
@@ -15,7 +16,6 @@ from npbayes.models.polya import reading
 from npbayes.models.polya.conjugate import Evidence, log_marginal_likelihood
 from npbayes.models.polya.problem import PolyaProblem
 from npbayes.priors.checks import check_numbers
-from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import cell_of, check_base, check_depth, ends_of, polya_tree
 
 _AUTOMATIC_DEPTHS = (8, 10)
@@ -65,7 +65,7 @@ class PolyaTree(ZooModel):
 
     def __call__(self, data: Any = None, *, num_rows: int | None = None) -> None:
         """Run the generative process: observe `data` with the tree summed out, or draw a tree and `num_rows` rows."""
-        precision = self._hyperparameters.sample()["precision"]
+        precision = self.hyperparameters.sample()["precision"]
         if data is not None:
             model = self.resolve(data)
             evidence = model._evidence(model._unrounded(reading.read_sample(data, "data")))
@@ -126,7 +126,7 @@ class PolyaTree(ZooModel):
         `precision` is by default the model's if that is fixed, and otherwise 1. If it were learned, two trees could
         both shrink to the pooled base, and no amount of data would favour one distribution. A prior here does learn it.
         """
-        precision = self._hyperparameters.fixed.get("precision", 1.0) if precision is None else precision
+        precision = self.hyperparameters.fixed.get("precision", 1.0) if precision is None else precision
         samples = {"first": reading.read_sample(first, "first"), "second": reading.read_sample(second, "second")}
         for argument, values in samples.items():
             self._check_range(values, argument)
@@ -137,7 +137,7 @@ class PolyaTree(ZooModel):
         return model._log_marginal(x) - model._log_marginal(x[: len(one)]) - model._log_marginal(x[len(one) :])
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(precision=self.precision)
 
     @property
@@ -179,7 +179,7 @@ class PolyaTree(ZooModel):
         return Evidence.of(self._counts(x), float(self._cells(x)[1].sum()), self.shifted)
 
     def _log_marginal(self, x: Floats) -> float:
-        return log_marginal_likelihood(self._evidence(x), self._hyperparameters)
+        return log_marginal_likelihood(self._evidence(x), self.hyperparameters)
 
     def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> PolyaProblem:
         self._refuse_surplus("one column of numbers", extra, unknown)

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from npbayes.arrays import Floats
 from npbayes.inference.intervals import Interval
 from npbayes.inference.style import COLOURS, finish
 from npbayes.models.polya.reading import locate
-from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from npbayes.models.polya.result import PolyaFit

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.inference.groups import draws_dataset
 from npbayes.inference.indexes import coordinate, encode_index
 from npbayes.inference.intervals import blocks
 from npbayes.inference.options import Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run
 from npbayes.inference.scalars import ScalarProblem, SliceGibbs, Target
 from npbayes.inference.serialization import encode
 from npbayes.models.polya.conjugate import Trees, draw_shifts, levels_at
 from npbayes.models.polya.reading import quantiles
 from npbayes.models.polya.result import PolyaFit
-from npbayes.priors.components.units import Floats
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class PolyaProblem(ScalarProblem):
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": (20, 500), "nuts": (300, 750), "svi": (0, 500)}[engine.name]
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         algorithm = "Slice sampling of the precision, then exact draws of the shift and the tree"
         return SliceGibbs(self._target, options.sweeps_per_draw or 1, algorithm)
 
@@ -39,7 +39,7 @@ class PolyaProblem(ScalarProblem):
         precision = statistics.pop("precision")
         statistics["shift"] = draw_shifts(rng, self._evidence, precision)
         trees = Trees(self.model._counts(self.unrounded), precision.ravel(), statistics["shift"].ravel())
-        posterior = dict.fromkeys(self.model._hyperparameters.priors, precision)
+        posterior = dict.fromkeys(self.model.hyperparameters.priors, precision)
         posterior["median"] = self._draw_medians(rng, trees).reshape(precision.shape)
         labels = {"rows": encode_index(self.values.index), "columns": encode_index(pd.Index([self.values.name]))}
         observed = xr.Dataset({"x": ("row", self.values.to_numpy())}, {"row": coordinate(self.values.index)}, labels)
@@ -55,7 +55,7 @@ class PolyaProblem(ScalarProblem):
 
     @property
     def _target(self) -> Target:
-        return Target(self._evidence, self.model._hyperparameters)
+        return Target(self._evidence, self.model.hyperparameters)
 
     def _draw_medians(self, rng: np.random.Generator, trees: Trees) -> Floats:
         masses = (trees.subset(block).draw_masses(rng) for block in blocks(len(trees.shifts), 16 * 2**trees.depth))

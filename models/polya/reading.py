@@ -8,10 +8,10 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
+from npbayes.arrays import Floats
 from npbayes.datasets.leftovers import without_empty_rows
 from npbayes.datasets.tables import read_observations, read_table
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import ends_of, quantile_of, under_base
 
 _under_base, _quantile_of = jit(under_base), jit(quantile_of)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import aligned
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number, some
@@ -19,13 +20,12 @@ from npbayes.inference.serialization import registered
 from npbayes.models.polya.conjugate import Trees, levels_at
 from npbayes.models.polya.reading import locate, quantiles, read_values
 from npbayes.priors.checks import check_count
-from npbayes.priors.components.units import Floats
 from npbayes.priors.polya import cell_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_BAND_DRAWS = 2000
+_MAX_BAND_DRAWS = 2000
 _NUM_PRIOR_DRAWS = 500
 _FEW_SHIFTS = 5
 _CROWDED_SHARE = 0.05
@@ -88,13 +88,13 @@ class PolyaFit(Fit):
     def _with_band(self, of: Any, points: pd.Series, interval: float | None, name: str) -> Any:
         found = [of(self._mean_masses[None], slice(None))[0]]
         if interval is not None:
-            found += summarised(lambda at: of(self._random_masses, at), len(points), _MOST_BAND_DRAWS, interval)[1:]
+            found += summarised(lambda at: of(self._random_masses, at), len(points), _MAX_BAND_DRAWS, interval)[1:]
         series = [pd.Series(values, pd.Index(points), name=name) for values in found]
         return series[0] if interval is None else Interval(*series)
 
     @cached_property
     def _values(self) -> pd.Series:
-        observed = self._groups["observed_data"]
+        observed = self.stored["observed_data"]
         rows, columns = (decode_index(observed.attrs[name]) for name in ("rows", "columns"))
         return pd.Series(observed["x"].values, rows, name=columns[0])
 
@@ -104,8 +104,8 @@ class PolyaFit(Fit):
 
     @cached_property
     def _trees(self) -> Trees:
-        shifts = self._groups["sample_stats"]["shift"].values.ravel()
-        precisions = np.ravel(self._posterior.get("precision", self.model.precision))
+        shifts = self.stored["sample_stats"]["shift"].values.ravel()
+        precisions = np.ravel(self.posterior.get("precision", self.model.precision))
         return Trees(self.model._counts(self._unrounded), np.broadcast_to(precisions, shifts.shape), shifts)
 
     def _in_blocks(self, trees: Trees) -> Iterator[Trees]:
@@ -119,8 +119,8 @@ class PolyaFit(Fit):
     @cached_property
     def _random_masses(self) -> Floats:
         """A short run still gets its full number of trees, by visiting its draws again."""
-        draws = np.resize(spread_evenly(len(self._trees.shifts), _MOST_BAND_DRAWS), _MOST_BAND_DRAWS)
-        rng = np.random.default_rng([self._run.seed, 1])
+        draws = np.resize(spread_evenly(len(self._trees.shifts), _MAX_BAND_DRAWS), _MAX_BAND_DRAWS)
+        rng = np.random.default_rng([self.run.seed, 1])
         return np.concatenate([trees.draw_masses(rng) for trees in self._in_blocks(self._trees.subset(draws))])
 
     def _model_checks(self) -> Iterator[Check]:
@@ -147,7 +147,7 @@ class PolyaFit(Fit):
         findings = {"A new value": f"has median {middle}, and lies from {low} to {high} with probability 0.9."}
         return f"PolyaTree fitted to {some(len(self._values), 'row')}", findings, self.summary()
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         return SeparableData((self._values,))
 
     def _log_likelihood_bytes(self) -> float:
@@ -155,23 +155,23 @@ class PolyaFit(Fit):
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         check_request(f"the group {name}", self._log_likelihood_bytes(), "fit again with a smaller num_samples")
-        rng, shape = np.random.default_rng(seed), self._posterior["median"].shape
+        rng, shape = np.random.default_rng(seed), self.posterior["median"].shape
         if name == "log_likelihood":
             cells, log_base = self.model._cells(self._unrounded)
             parts = [self._log_masses_for_loo(rng, trees)[:, cells] for trees in self._in_blocks(self._trees)]
             return {name: self._by_row(np.concatenate(parts) + log_base + self.model.depth * np.log(2), shape)}
         if name == "posterior_predictive":
             return {name: self._by_row(self._simulate(rng, self._trees)[:, 1:], shape)}
-        precisions = self.model._hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)["precision"]
+        precisions = self.model.hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)["precision"]
         empty = np.zeros_like(self._trees.cell_counts)
         shifts = rng.integers(len(empty) if self.model.shifted else 1, size=_NUM_PRIOR_DRAWS)
         drawn = self._simulate(rng, Trees(empty, precisions, shifts))
         prior = draws_dataset({"precision": precisions[None], "median": drawn[None, :, 0]})
-        return {"prior": prior[list(self._posterior)], "prior_predictive": self._by_row(drawn[:, 1:], (1, -1))}
+        return {"prior": prior[list(self.posterior)], "prior_predictive": self._by_row(drawn[:, 1:], (1, -1))}
 
     def _log_masses_for_loo(self, rng: np.random.Generator, trees: Trees) -> Floats:
         """At a fixed precision the exact values hardly differ between draws, and ArviZ refuses that. Trees do."""
-        if "precision" in self._posterior:
+        if "precision" in self.posterior:
             return trees.expected_log_masses(leave_one_out=True)
         return np.asarray(np.log(trees.draw_masses(rng).clip(np.finfo(float).tiny)))
 
@@ -184,5 +184,5 @@ class PolyaFit(Fit):
         return quantiles(self.model.base, np.concatenate(levels))
 
     def _by_row(self, values: Floats, shape: tuple[int, ...]) -> Any:
-        rows = self._groups["observed_data"]["row"].values
+        rows = self.stored["observed_data"]["row"].values
         return draws_dataset({"x": (("row",), values.reshape(*shape, len(rows)))}, row=rows)

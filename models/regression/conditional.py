@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, signal, special, stats
 
+from npbayes.arrays import Floats
 from npbayes.models.mixture.parts import gaussian_parts
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import atoms_of
-from npbayes.priors.components.units import Floats
 
 _NEGLIGIBLE_WEIGHT = 1e-12
 _GRID_POINTS = 400

@@ -54,7 +54,7 @@ class DPRegression(StickBreakingMixture):
             raise TypeError("DPRegression needs a conjugate component, such as Gaussian() or Columns({...})")
         model, table = super()._read(data, counters=counters)
         last, name = len(table.columns) - 1, table.columns[-1]
-        parts = [part.units.structure for part in gaussian_parts(model.component._units()) if last in part.places]
+        parts = [part.units.structure for part in gaussian_parts(model.component.make_units()) if last in part.places]
         if parts != ["full"] and not RegressionFit.classes_of(model.component, table.columns):
             raise ValueError(
                 f"the outcome {name!r} must be Categorical, Bernoulli, or in a Gaussian with a full covariance"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import aligned, by_position, outcome_of, read_frame, read_table
 from npbayes.inference.intervals import Interval, central_interval, spread_evenly
 from npbayes.inference.result import SeparableData
@@ -16,12 +17,11 @@ from npbayes.models.mixture.reading import NewRows, read_aligned
 from npbayes.models.regression.conditional import Conditional, conditionals
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import Bernoulli
-from npbayes.priors.components.units import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_DRAWS = 500
+_MAX_DRAWS = 500
 
 
 def joined(x: Any, y: Any) -> pd.DataFrame:
@@ -47,8 +47,8 @@ class RegressionFit(ClusteredFit):
 
     @staticmethod
     def classes_of(component: Component, columns: pd.Index) -> tuple[Any, ...] | None:
-        family = next(family for family, names in component._families(columns) if columns[-1] in names)
-        return (False, True) if isinstance(family, Bernoulli) else component._categories(columns).get(columns[-1])
+        family = next(family for family, names in component.column_families(columns) if columns[-1] in names)
+        return (False, True) if isinstance(family, Bernoulli) else component.column_categories(columns).get(columns[-1])
 
     def predict(self, x: Any, interval: float | None = None) -> Any:
         """Return the mean of y at each row of `x`, or its most probable class.
@@ -133,8 +133,8 @@ class RegressionFit(ClusteredFit):
         outcomes = self._table.values[:, -1]
         return outcomes[~np.isnan(outcomes)] if in_folds else super()._observed()
 
-    def _separable_data(self) -> SeparableData:
-        (table,) = super()._separable_data().arguments
+    def separable_data(self) -> SeparableData:
+        (table,) = super().separable_data().arguments
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
 
     def _inputs(self, x: Any, y: Any = None) -> NewRows:
@@ -147,7 +147,7 @@ class RegressionFit(ClusteredFit):
     def _conditionals(self, values: Floats) -> Iterator[Conditional]:
         if self._classes:
             raise ValueError("the outcome is categorical, so use predict(x) or predict_proba(x)")
-        return conditionals(self._predictive.thinned(spread_evenly(self._predictive.num_draws, _MOST_DRAWS)), values)
+        return conditionals(self._predictive.thinned(spread_evenly(self._predictive.num_draws, _MAX_DRAWS)), values)
 
     def _class_probabilities(self, values: Floats) -> Floats:
         each = np.repeat(values, len(self._classes or ()), 0)

@@ -15,6 +15,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from npbayes.arrays import Key
 from npbayes.inference.allowance import num_cores
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.memory import check_request
@@ -31,10 +32,10 @@ from npbayes.priors.checks import check_count
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 _NUM_RUNS = 16
-_MOST_GROWTH = 1.3
-_MOST_SPREAD = 2.0
+_MAX_GROWTH = 1.3
+_MAX_SPREAD = 2.0
 _PLAN = np.array(SWEEP * 2, np.int64)
 
 
@@ -46,9 +47,9 @@ class _Particles(NamedTuple):
 def check(problem: MixtureProblem, num_particles: int, seed: int) -> None:
     check_count("num_particles", num_particles, 2)
     check_count("seed", seed, 0)
-    if (num_rows := len(problem.table.rows)) > MOST_ROWS:
-        raise ValueError(f"the evidence takes at most {MOST_ROWS:,} rows, not {num_rows:,}; use npbayes.compare")
-    if problem._encoded.family.has_gaps:
+    if (num_rows := len(problem.table.rows)) > MAX_ROWS:
+        raise ValueError(f"the evidence takes at most {MAX_ROWS:,} rows, not {num_rows:,}; use npbayes.compare")
+    if problem._encoded.family.has_missing:
         raise ValueError("the evidence takes no missing Gaussian cells; drop those rows, or use npbayes.compare")
     if reason := problem._why_not_collapsed():
         raise ValueError(f"the evidence rests on collapsed Gibbs, which {reason}")
@@ -63,7 +64,7 @@ def log_evidence(problem: MixtureProblem, num_particles: int, seed: int) -> Evid
     stops = [stop for stop, _ in pilot.all_stages(None)]
     with Pool(num_cores()) as pool:
         logs = np.array(list(pool.map(lambda run: sum(gain for _, gain in run.all_stages(stops)), runs)))
-    if (spread := logs.std()) > _MOST_SPREAD:
+    if (spread := logs.std()) > _MAX_SPREAD:
         found = f"the runs' log evidences differ by {spread:.1f}, so it is likely to be too low by more than its error"
         warn(f"{found}. Raise num_particles.", DiagnosticWarning)
     return Evidence.of(logs + problem._log_jacobian)
@@ -88,7 +89,7 @@ class _Run:
         particles = _Particles(labels, np.asarray(_draw_positions(self._keys(), target.hyperparameters)))
         while row < num_rows:
             particles = self._moved(target, rows, particles, row) if row > 1 else particles
-            stop = min(int(_MOST_GROWTH * row) + 2, num_rows) if stops is None else min(s for s in stops if s > row)
+            stop = min(int(_MAX_GROWTH * row) + 2, num_rows) if stops is None else min(s for s in stops if s > row)
             row, labels, log_weights = self._seated(target, particles, (row, stop), 0.0 if stops else self._size / 2)
             yield row, float(logsumexp(log_weights) - np.log(self._size))
             parents = _resampled(self._rng, log_weights)
@@ -138,7 +139,7 @@ def _resampled(rng: np.random.Generator, log_weights: NDArray[np.float64]) -> ND
 
 @jit
 def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
-    def draw(key: Array) -> Any:
+    def draw(key: Key) -> Any:
         priors = enumerate(hyperparameters.priors.items())
         return hyperparameters.position_of({name: law.sample(jax.random.fold_in(key, i)) for i, (name, law) in priors})
 
@@ -149,7 +150,7 @@ def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
 def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
 ) -> Any:
-    def one(key: Array, own: Array, position: Array) -> Any:
+    def one(key: Key, own: Array, position: Array) -> Any:
         return draw_shared(key, target, own, position, num_slots, tied_root)
 
     return jax.vmap(one)(keys, labels, positions)

@@ -26,7 +26,7 @@ FLOOR = 1e-6
 
 _SWAMPING = 1e11
 _NUM_STARTS, _NUM_FINALISTS = 40, 5
-_FIRST_STEPS, _MOST_STEPS = 40, 5000
+_FIRST_STEPS, _MAX_STEPS = 40, 5000
 _TOLERANCE = 1e-10
 
 
@@ -48,7 +48,7 @@ class Maximum(NamedTuple):
 
 
 def check(problem: MixtureProblem) -> None:
-    if problem._encoded.family.has_gaps:
+    if problem._encoded.family.has_missing:
         raise ValueError("AIC and BIC take no missing Gaussian cells; drop those rows, or use npbayes.compare")
 
 
@@ -60,7 +60,7 @@ def maximise(problem: MixtureProblem, count: int) -> Maximum:
         features = problem._target_on(problem._x, None).features()
     starts = [scattered_start(rng, features, count) for _ in range(_NUM_STARTS if count > 1 else 1)]
     starts.sort(key=lambda labels: -climb(problem, count, labels, floors, _FIRST_STEPS).log_likelihood)
-    return max(climb(problem, count, labels, floors, _MOST_STEPS) for labels in starts[:_NUM_FINALISTS])
+    return max(climb(problem, count, labels, floors, _MAX_STEPS) for labels in starts[:_NUM_FINALISTS])
 
 
 def variance_floors(values: NDArray[Any]) -> NDArray[np.float64]:

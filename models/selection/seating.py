@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.models.mixture.target import Target
 from npbayes.priors.compiling import jit
 from npbayes.priors.finite import RandomCount
@@ -25,7 +26,7 @@ class Seated(NamedTuple):
 
 @partial(jit, static_argnames="num_slots")
 def seat_rows(
-    key: Array, target: Target, labels: Array, positions: Array, span: Array, least_size: float, num_slots: int
+    key: Key, target: Target, labels: Array, positions: Array, span: Array, least_size: float, num_slots: int
 ) -> tuple[Array, Array, Array]:
     """Seat the rows in `span`, or until the particles' effective size is below `least_size`.
 
@@ -48,7 +49,7 @@ def seat_rows(
     return jax.lax.while_loop(goes_on, seat_next, start)[:3]
 
 
-def _seat(target: Target, x: Array, key: Array, position: Array, statistics: Any, chances: Array) -> tuple[Any, ...]:
+def _seat(target: Target, x: Array, key: Key, position: Array, statistics: Any, chances: Array) -> tuple[Any, ...]:
     """Draw one row's cluster. Return it, the row's predictive density, and the new statistics and chances."""
     family, law, counts = target.family, target.law(position), statistics.count
     num_rows, num_clusters, slots = counts.sum(), jnp.sum(counts > 0), jnp.arange(len(counts))

@@ -67,12 +67,12 @@ def sweep(fit: "MixtureFit", num_components: Any, folds: int | None, num_particl
     evidence.check(problem, num_particles, seed)
     models = {size: FiniteMixture(size, fit.model.component, concentration=1.0) for size in sizes}
     maxima = {size: maximum.maximise(problem, size) for size in sizes}
-    fits = {size: refit(fit, model, *fit._separable_data().arguments) for size, model in models.items()}
+    fits = {size: refit(fit, model, *fit.separable_data().arguments) for size, model in models.items()}
     everyone: dict[Any, Any] = {**models, name: problem.model}
     found = [evidence.log_evidence(replace(problem, model=model), num_particles, seed) for model in everyone.values()]
     scores = pd.DataFrame(found, list(everyone)).set_axis(["log_evidence", "evidence_se"], axis=1)
     scores = scores.join(compare({**fits, name: fit}, folds=folds, seed=seed)[["elpd", "dse", "ok"]])
-    counts = pd.Series(fit._pooled("num_clusters")).value_counts(normalize=True).sort_index().rename("posterior")
+    counts = pd.Series(fit.pooled("num_clusters")).value_counts(normalize=True).sort_index().rename("posterior")
     table = _criteria(maxima).join(scores.loc[sizes].set_axis(sizes))
     table["posterior"] = counts.reindex(sizes, fill_value=0.0)
     return Sweep(table, scores.loc[name], counts.rename_axis("num_clusters"), fits)

@@ -8,8 +8,8 @@ import numpy as np
 
 from npbayes.models.small_variance.descent import Floats, refuse_beyond, squared_lengths
 
-MOST_FEATURES = 100
-_MOST_FEATURES_TO_LIST = 9
+MAX_FEATURES = 100
+_MAX_FEATURES_TO_LIST = 9
 _ROWS_AT_ONCE = 2048
 _NUM_REPAIRS = 6
 _NUM_REFITS = 3
@@ -69,7 +69,7 @@ class BPMeans:
     def start(self, rng: np.random.Generator, number: int) -> Features:
         """Open features one at a time, refitting after each."""
         state = Features.none(self.values)
-        for _ in range(MOST_FEATURES):
+        for _ in range(MAX_FEATURES):
             if not len(far := self._far_rows(state)):
                 break
             state = state.opened(self.values, rng.choice(far)).refitted(self.values, _NUM_REFITS)
@@ -78,7 +78,7 @@ class BPMeans:
     def step(self, rng: np.random.Generator, state: Features) -> Features:
         state = Features(improved(self.values, *state), state.features)
         while len(far := self._far_rows(state)):
-            refuse_beyond(MOST_FEATURES, len(state.features) + 1, "features", self.penalty)
+            refuse_beyond(MAX_FEATURES, len(state.features) + 1, "features", self.penalty)
             state = state.opened(self.values, rng.choice(far))
         state = Features.fitted(self.values, state.held)
         trials = (trial.refitted(self.values, _NUM_REFITS) for trial in _repairs(state))
@@ -96,7 +96,7 @@ class BPMeans:
 def improved(values: Floats, held: Floats, features: Floats) -> Floats:
     """Return a Z under which no row fits worse: the best one if features are few, and otherwise a local optimum."""
     gram, pulls = features @ features.T, values @ features.T
-    if len(features) <= _MOST_FEATURES_TO_LIST:
+    if len(features) <= _MAX_FEATURES_TO_LIST:
         subsets = (np.arange(2 ** len(features))[:, None] >> np.arange(len(features)) & 1).astype(float)
         halves, blocks = squared_lengths(subsets @ features) / 2, np.array_split(pulls, 1 + len(pulls) // _ROWS_AT_ONCE)
         return np.vstack([subsets[np.argmin(halves - block @ subsets.T, 1)] for block in blocks])

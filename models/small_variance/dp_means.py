@@ -9,8 +9,8 @@ from scipy import sparse
 from npbayes.models.small_variance.descent import Floats, Ints, refuse_beyond, squared_lengths
 from npbayes.models.small_variance.nearest import FAR, Rows, distances, nearest
 
-MOST_CLUSTERS = 4000
-_MOST_CANDIDATES = 8192
+MAX_CLUSTERS = 4000
+_MAX_CANDIDATES = 8192
 
 
 class Clusters(NamedTuple):
@@ -91,10 +91,10 @@ def assign(rng: np.random.Generator, rows: Rows, centres: Floats, penalty: float
     random order, which lets all the others be assigned at once.
     """
     while len(far := np.flatnonzero((labels := rows.nearest(centres, penalty)) == FAR)):
-        candidates, opened = rows.values[rng.choice(far, min(len(far), _MOST_CANDIDATES), replace=False)], []
+        candidates, opened = rows.values[rng.choice(far, min(len(far), _MAX_CANDIDATES), replace=False)], []
         while len(candidates):
             opened.append(candidates[0].copy())
-            refuse_beyond(MOST_CLUSTERS, len(centres) + len(opened), "clusters", penalty)
+            refuse_beyond(MAX_CLUSTERS, len(centres) + len(opened), "clusters", penalty)
             candidates = candidates[nearest(candidates, candidates[:1], penalty) == FAR]
         centres = np.vstack([centres, opened])
     return labels, centres

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.models.small_variance.descent import Floats, Ints, refuse_beyond
-from npbayes.models.small_variance.dp_means import MOST_CLUSTERS, Clusters, DPMeans
+from npbayes.models.small_variance.dp_means import MAX_CLUSTERS, Clusters, DPMeans
 from npbayes.models.small_variance.nearest import Rows, distances
 
 
@@ -78,5 +78,5 @@ class HDPMeans:
         """Return the cheapest centre, which may be a new one at `point`, and all centres."""
         if costs.min() <= cost_of_new:
             return int(costs.argmin()), centres
-        refuse_beyond(MOST_CLUSTERS, len(centres) + 1, "clusters", self.penalty)
+        refuse_beyond(MAX_CLUSTERS, len(centres) + 1, "clusters", self.penalty)
         return len(centres), np.vstack([centres, point])

@@ -16,7 +16,7 @@ from npbayes.inference.runtime import Pool, entry_point
 from npbayes.models.small_variance.descent import Floats, Ints, squared_lengths
 
 FAR, _DOUBTFUL = -1, -2
-_LEAST_CELLS_TO_COMPILE = 200_000
+_MIN_CELLS_TO_COMPILE = 200_000
 _BLOCK = 1024
 _ELEMENTS_AT_ONCE = 2**20
 
@@ -29,7 +29,7 @@ class Rows:
 
     def nearest(self, centres: Floats, reach: float = np.inf) -> Ints:
         """Return each row's nearest centre, or `FAR` if its squared distance is above `reach`."""
-        if self.values.size < _LEAST_CELLS_TO_COMPILE:
+        if self.values.size < _MIN_CELLS_TO_COMPILE:
             return nearest(self.values, centres, reach)
         labels = self._screened(centres, reach)
         doubtful = np.flatnonzero(labels == _DOUBTFUL)

@@ -5,8 +5,8 @@ import numpy as np
 from npbayes.models.small_variance.descent import Descent, Floats, Search, squared_lengths
 from npbayes.models.small_variance.dp_means import Clusters, DPMeans, assign
 
-_MOST_ROWS_TO_SPLIT = 1000
-_MOST_MOVES = 20
+_MAX_ROWS_TO_SPLIT = 1000
+_MAX_MOVES = 20
 
 
 def relocated(search: Search, algorithm: DPMeans) -> Descent[Clusters]:
@@ -15,7 +15,7 @@ def relocated(search: Search, algorithm: DPMeans) -> Descent[Clusters]:
     Plain splits are left out on purpose. With many rows, halving even a round cloud gains more than the penalty.
     """
     best, rng = search.best(algorithm), np.random.default_rng(search.seed)
-    for _ in range(_MOST_MOVES):
+    for _ in range(_MAX_MOVES):
         if (centres := _proposal(rng, algorithm.rows.values, best.state)) is None:
             break
         labels, _ = assign(rng, algorithm.rows, centres, algorithm.penalty)
@@ -34,7 +34,7 @@ def _proposal(rng: np.random.Generator, values: Floats, state: Clusters) -> Floa
     pair = np.array(np.unravel_index(costs.argmin(), costs.shape))
     members = np.split(np.argsort(state.labels.astype(np.int16), kind="stable"), state.sizes.cumsum()[:-1].astype(int))
     others = np.delete(np.arange(len(costs)), pair)
-    splits = {k: _split(values[rng.permutation(members[k])[:_MOST_ROWS_TO_SPLIT]]) for k in others}
+    splits = {k: _split(values[rng.permutation(members[k])[:_MAX_ROWS_TO_SPLIT]]) for k in others}
     chosen = max(splits, key=lambda k: splits[k][0] * state.sizes[k])
     gain, halves = splits[chosen]
     if 2 * gain * state.sizes[chosen] <= costs.min():  # a join costs less once the neighbours adjust

@@ -45,7 +45,7 @@ class PitmanYorSpecies(ZooModel):
 
     def __call__(self, counts: Any = None, *, num_draws: int | None = None) -> None:
         """Run the generative process: observe `counts`, or draw the kinds of `num_draws` individuals."""
-        values = self._hyperparameters.sample()
+        values = self.hyperparameters.sample()
         if counts is not None:
             numpyro.factor("counts", Spectrum.of(read_counts(counts)).log_probability(**values))
         elif num_draws is not None:
@@ -61,7 +61,7 @@ class PitmanYorSpecies(ZooModel):
         return self
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(concentration=self.concentration, discount=self.discount)
 
     def _bind(self, counts: Any = None, *extra: Any, **unknown: Any) -> SpeciesProblem:

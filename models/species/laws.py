@@ -13,8 +13,8 @@ from npbayes.priors.logspace import log_multichoose
 
 Floats = NDArray[np.float64]
 
-MOST_SIMULATED_DRAWS = 5_000_000
-_LEAST_DISCOUNT = 1e-9  # the closed forms divide by it, and their limit at 0 is the Dirichlet process
+MAX_SIMULATED_DRAWS = 5_000_000
+_MIN_DISCOUNT = 1e-9  # the closed forms divide by it, and their limit at 0 is the Dirichlet process
 
 
 class Spectrum(NamedTuple):
@@ -33,7 +33,7 @@ class Spectrum(NamedTuple):
     def log_probability(self, concentration: Array, discount: Array) -> Array:
         """Return the log probability of one sequence of draws that has these counts."""
         total, kinds = jnp.sum(self.frequencies * self.num_kinds), jnp.sum(self.num_kinds)
-        step = jnp.maximum(discount, _LEAST_DISCOUNT)
+        step = jnp.maximum(discount, _MIN_DISCOUNT)
         openings = (kinds - 1) * jnp.log(step) + log_multichoose(concentration / step + 1, kinds - 1) + gammaln(kinds)
         joinings = jnp.sum(self.num_kinds * (gammaln(self.frequencies - discount) - gammaln(1 - discount)))
         return openings + joinings - log_multichoose(concentration + 1, total - 1) - gammaln(total)
@@ -63,10 +63,10 @@ class Urn(NamedTuple):
     def draw_new_kinds(self, rng: np.random.Generator, more: int) -> NDArray[np.int64]:
         """Count the draws that miss all the kinds seen, and then seat only those."""
         waiting = rng.binomial(more, self.draw_unseen_mass(rng)) if self.total else np.full(self.discount.shape, more)
-        if waiting.max() > MOST_SIMULATED_DRAWS:
+        if waiting.max() > MAX_SIMULATED_DRAWS:
             raise ValueError(
                 f"{more:,} draws are too many to simulate: {waiting.max():,} would be of unseen kinds, and the limit "
-                f"is {MOST_SIMULATED_DRAWS:,}. The mean, with no interval, has no limit"
+                f"is {MAX_SIMULATED_DRAWS:,}. The mean, with no interval, has no limit"
             )
         weight, opened = self.unseen_weight, np.minimum(waiting, 1)
         for seated in range(1, waiting.max()):

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from npbayes.inference.style import COLOURS, finish
-from npbayes.models.species.laws import MOST_SIMULATED_DRAWS
+from npbayes.models.species.laws import MAX_SIMULATED_DRAWS
 
 if TYPE_CHECKING:
     from npbayes.models.species.result import SpeciesFit
 
-_MOST_FREQUENCY = 50
+_MAX_FREQUENCY = 50
 
 
 def plot(fit: "SpeciesFit") -> Figure:
@@ -24,8 +24,8 @@ def plot(fit: "SpeciesFit") -> Figure:
 
 
 def _spectrum(fit: "SpeciesFit", ax: Axes) -> None:
-    observed = fit._counts.value_counts().loc[lambda kinds: kinds.index <= _MOST_FREQUENCY]
-    times = np.arange(1.0, min(fit._counts.max(), _MOST_FREQUENCY) + 1)
+    observed = fit._counts.value_counts().loc[lambda kinds: kinds.index <= _MAX_FREQUENCY]
+    times = np.arange(1.0, min(fit._counts.max(), _MAX_FREQUENCY) + 1)
     ax.loglog(times, fit._urn.expected_kinds_seen(times).mean((0, 1)), color=COLOURS[0], label="expected")
     ax.plot(observed.index, observed, "o", color="0.25", markersize=4, label="data")
     ax.legend(frameon=False, fontsize="small")
@@ -33,8 +33,8 @@ def _spectrum(fit: "SpeciesFit", ax: Axes) -> None:
 
 
 def _forecast(fit: "SpeciesFit", ax: Axes) -> None:
-    unseen = float(fit._posterior["unseen_mass"].max())
-    reach = min(2 * fit._urn.total, MOST_SIMULATED_DRAWS / 50 / max(unseen, 1e-9))
+    unseen = float(fit.posterior["unseen_mass"].max())
+    reach = min(2 * fit._urn.total, MAX_SIMULATED_DRAWS / 50 / max(unseen, 1e-9))
     forecast = fit.new_species(np.unique(np.linspace(0, reach, 40).round()), interval=0.9)
     table = forecast.to_frame().reset_index()
     ax.fill_between(table["m"], table["lower"], table["upper"], color=COLOURS[0], alpha=0.25, lw=0, label="90% band")

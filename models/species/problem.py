@@ -10,7 +10,7 @@ import xarray as xr
 from npbayes.inference.groups import draws_dataset
 from npbayes.inference.indexes import coordinate, encode_index
 from npbayes.inference.options import Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Sampler
+from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run
 from npbayes.inference.scalars import ScalarProblem, SliceGibbs, Target
 from npbayes.inference.serialization import encode
@@ -27,7 +27,7 @@ class SpeciesProblem(ScalarProblem):
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": 50, "nuts": 500, "svi": 0}[engine.name], 1000
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         return SliceGibbs(
             self._target,
             options.sweeps_per_draw or _SLICE_STEPS,
@@ -38,7 +38,7 @@ class SpeciesProblem(ScalarProblem):
         statistics = dict(draws)
         parameters = {name: statistics.pop(name) for name in ("concentration", "discount")}
         urn = Urn(**parameters, total=self.counts.sum(), kinds=len(self.counts))
-        posterior = {name: parameters[name] for name in sorted(self.model._hyperparameters.priors)}
+        posterior = {name: parameters[name] for name in sorted(self.model.hyperparameters.priors)}
         posterior["unseen_mass"] = urn.draw_unseen_mass(np.random.default_rng(run.seed))
         variables = {"count": ("kind", self.counts.to_numpy()), "num_kinds": ("sample", [len(self.counts)])}
         observed = xr.Dataset(
@@ -52,4 +52,4 @@ class SpeciesProblem(ScalarProblem):
 
     @property
     def _target(self) -> Target:
-        return Target(Spectrum.of(self.counts), self.model._hyperparameters)
+        return Target(Spectrum.of(self.counts), self.model.hyperparameters)

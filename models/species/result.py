@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NUM_PRIOR_DRAWS = 500
-_MOST_SINGLETON_ERRORS = 4
+_MAX_SINGLETON_ERRORS = 4
 
 
 @registered("SpeciesFit")
@@ -41,7 +41,7 @@ class SpeciesFit(Fit):
         mean = 1 - float(np.mean(self._urn.unseen_weight / (self._urn.concentration + self._urn.total)))
         if interval is None:
             return mean
-        ends = np.quantile(1 - self._posterior["unseen_mass"], central_interval(interval))
+        ends = np.quantile(1 - self.posterior["unseen_mass"], central_interval(interval))
         return Interval(mean, *map(float, ends))
 
     def new_species(self, m: Any, interval: float | None = None) -> Any:
@@ -109,7 +109,7 @@ class SpeciesFit(Fit):
         return plot(self)
 
     def _new_kinds_within(self, sizes: np.ndarray, levels: list[float]) -> list[Any]:
-        urn, rng, ends = self._urn, np.random.default_rng(self._run.seed), {}
+        urn, rng, ends = self._urn, np.random.default_rng(self.run.seed), {}
         for size in np.unique(sizes):  # each size goes on from the last
             more = int(size - (urn.total - self._urn.total))
             urn = urn._replace(total=urn.total + more, kinds=urn.kinds + urn.draw_new_kinds(rng, more))
@@ -118,32 +118,32 @@ class SpeciesFit(Fit):
 
     @cached_property
     def _counts(self) -> pd.Series:
-        observed = self._groups["observed_data"]
+        observed = self.stored["observed_data"]
         return pd.Series(observed["count"].values, decode_index(observed.attrs["kinds"]))
 
     @cached_property
     def _urn(self) -> Urn:
-        shape, given = self._posterior["unseen_mass"].shape, self.model._hyperparameters.fixed
+        shape, given = self.posterior["unseen_mass"].shape, self.model.hyperparameters.fixed
         values = {name: np.full(shape, value) for name, value in given.items()}
-        values |= {name: self._posterior[name].values for name in self.model._hyperparameters.priors}
+        values |= {name: self.posterior[name].values for name in self.model.hyperparameters.priors}
         return Urn(values["concentration"], values["discount"], int(self._counts.sum()), len(self._counts))
 
     def _label_free(self) -> Mapping[Any, xr.DataArray]:
-        return self._posterior[sorted(self.model._hyperparameters.priors)]
+        return self.posterior[sorted(self.model.hyperparameters.priors)]
 
     def _model_checks(self) -> Iterator[Check]:
         """Compare with Good and Turing's estimate, which needs no model: the share of draws that are singletons."""
-        found, expected = int((self._counts == 1).sum()), self._urn.total * float(self._posterior["unseen_mass"].mean())
+        found, expected = int((self._counts == 1).sum()), self._urn.total * float(self.posterior["unseen_mass"].mean())
         text = f"{found:,} kinds were seen once, and the model implies about {expected:,.0f}."
-        if abs(found - expected) > _MOST_SINGLETON_ERRORS * np.sqrt(expected + 1):
+        if abs(found - expected) > _MAX_SINGLETON_ERRORS * np.sqrt(expected + 1):
             more = "too high" if expected > found else "too low"
             yield Check("singletons", "notice", f"{text} Its forecasts of new kinds are likely to be {more}.")
         else:
             yield Check("singletons", "ok", text)
 
     def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
-        total, (low, high) = self._urn.total, np.quantile(self._posterior["unseen_mass"], [0.05, 0.95])
-        unseen = self._posterior["unseen_mass"].values.mean()
+        total, (low, high) = self._urn.total, np.quantile(self.posterior["unseen_mass"], [0.05, 0.95])
+        unseen = self.posterior["unseen_mass"].values.mean()
         findings = {
             "Next draw": f"new with probability {unseen:.3g} (90% interval {low:.3g} to {high:.3g}).",
             "New kinds": f"about {self._urn.expected_new_kinds(total).mean():,.0f} in another {total:,} draws.",
@@ -160,7 +160,7 @@ class SpeciesFit(Fit):
             )
         values, groups = {"concentration": self._urn.concentration, "discount": self._urn.discount}, {}
         if name == "prior":
-            drawn = self.model._hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)
+            drawn = self.model.hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)
             values = {key: value[None] for key, value in drawn.items()}
             groups, name = {"prior": draws_dataset(values)}, "prior_predictive"
         urn = Urn(values["concentration"], values["discount"])

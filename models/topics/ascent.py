@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Key
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, Key, Sampler
-from npbayes.inference.team import Team
+from npbayes.inference.process_group import ProcessGroup
+from npbayes.inference.protocol import Foothold, MarkovKernel
 from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, Concentrations, Evidence, expected_rate
 from npbayes.models.topics.estimate import Estimate
@@ -25,9 +26,9 @@ from npbayes.models.topics.variational import NUM_PAIRS, Pass, Sums, expected_ta
 
 _PILOT_SIZES = (100_000, 400_000, 1_600_000)
 _TOKENS_IN_BATCH = 40_000
-_UNREVISED_PASSES, _WARM_PASSES, _MOST_PASSES = 2, 10, 100
+_UNREVISED_PASSES, _WARM_PASSES, _MAX_PASSES = 2, 10, 100
 _SETTLED_GAIN = 2e-3  # for each token, in a pass
-_LEAST_TOKENS = 0.5
+_MIN_TOKENS = 0.5
 
 
 class Approximation(NamedTuple):
@@ -56,11 +57,11 @@ class TopicAscent:
     concentrations: Concentrations
     most_topics: int
     batch_size: int | None
-    team: Team
+    process_group: ProcessGroup
 
     @property
     def most_steps(self) -> int:
-        return _MOST_PASSES * self._steps_in_a_pass
+        return _MAX_PASSES * self._steps_in_a_pass
 
     def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
         rng, total = np.random.default_rng(key), self._num_tokens
@@ -68,13 +69,13 @@ class TopicAscent:
         bound, num_steps = None, 0
         for number in count():
             is_warm, eta = number < _WARM_PASSES, state.values[ETA]
-            work = Pass(state.counts, state.prior, state.values[ALPHA], eta, is_warm, self.team)
+            work = Pass(state.counts, state.prior, state.values[ALPHA], eta, is_warm, self.process_group)
             merges = number >= _UNREVISED_PASSES and not isinstance(self.top_level, Flat)
             pairs = _likely_pairs(state) if merges else np.zeros((0, 2), int)
             word_terms = log_marginals(state.counts, eta).sum() if bound is None else 0.0
             sums, seen = Sums(0.0, np.zeros(len(state.weights)), np.zeros(len(pairs))), 0
             for batch in self._pass(rng):
-                size, num_steps = int(self.team.total(int(batch.sum()))), num_steps + 1
+                size, num_steps = int(self.process_group.total(int(batch.sum()))), num_steps + 1
                 seen, memory = seen + size, min(memory + size / 2, total)
                 # A step forgets as much as it adds, and less with each pass, so that the noise dies away.
                 rate = min(size / memory, 1) / max(1, number - _UNREVISED_PASSES)
@@ -91,7 +92,7 @@ class TopicAscent:
             if before is not None and number > _WARM_PASSES + 1 and bound - before < _SETTLED_GAIN * total:
                 return
 
-    def sampler(self, state: Approximation, schedule: Schedule) -> Sampler:
+    def sampler(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
         counts, eta = state.counts, state.values[ETA]
         counts = without_dust(
             (counts.toarray() if sparse.issparse(counts) else counts)[: len(state.weights)], eta / 100
@@ -106,11 +107,11 @@ class TopicAscent:
 
     @cached_property
     def _num_tokens(self) -> int:
-        return int(self.team.total(self.corpus.num_tokens))
+        return int(self.process_group.total(self.corpus.num_tokens))
 
     @cached_property
     def _steps_in_a_pass(self) -> int:
-        return int(max(self.team.gather(-(-int(np.count_nonzero(self.corpus.lengths)) // self._batch_size))))
+        return int(max(self.process_group.gather(-(-int(np.count_nonzero(self.corpus.lengths)) // self._batch_size))))
 
     @property
     def _no_documents(self) -> sparse.csr_array:
@@ -135,11 +136,13 @@ class TopicAscent:
     def _shared_start(self, rng: np.random.Generator) -> tuple[Approximation, float]:
         """Every process runs its own pilot, which costs no time, and all then take the first one's."""
         state, memory = self._start(rng)
-        if self.team.size == 1:
+        if self.process_group.size == 1:
             return state, memory
         own = (state.counts.toarray(), state.weights)
-        counts, weights = self.team.joined(tuple(array[: len(array) * (self.team.rank == 0)] for array in own))
-        values, left_out, memory = self.team.gather((state.values, state.left_out, memory))[0]
+        counts, weights = self.process_group.joined(
+            tuple(array[: len(array) * (self.process_group.rank == 0)] for array in own)
+        )
+        values, left_out, memory = self.process_group.gather((state.values, state.left_out, memory))[0]
         values = {name: float(value) for name, value in values.items()}
         return Approximation(sparse.csr_array(counts), weights, values, float(left_out)), float(memory)
 
@@ -178,14 +181,16 @@ class TopicAscent:
         slots[gone] = kept
         joining = sparse.csr_array((np.ones(len(slots)), (slots, np.arange(len(slots)))), (len(slots), len(slots)))
         totals = joining @ state.counts.sum(1)
-        joining = joining[np.flatnonzero(totals >= min(_LEAST_TOKENS, totals.max()))]
+        joining = joining[np.flatnonzero(totals >= min(_MIN_TOKENS, totals.max()))]
         counts, tables = joining @ state.counts, joining @ sums.tables
 
         num_topics, num_words = counts.shape
         word_tables = expected_tables(counts, np.full(num_topics, eta)).sum()
         values = {
             ALPHA: improved(
-                ALPHA, alpha, Evidence(tables.sum(), float(self.team.total(expected_rate(alpha, self.corpus.lengths))))
+                ALPHA,
+                alpha,
+                Evidence(tables.sum(), float(self.process_group.total(expected_rate(alpha, self.corpus.lengths)))),
             ),
             GAMMA: improved(GAMMA, gamma, Evidence(num_topics, expected_rate(gamma, tables.sum(keepdims=True)))),
             ETA: improved(ETA, eta, Evidence(word_tables, num_words * expected_rate(num_words * eta, counts.sum(1)))),
@@ -196,13 +201,13 @@ class TopicAscent:
 
 def _likely_pairs(state: Approximation) -> Pairs:
     """Return the pairs of topics that overlap most."""
-    similarity = np.triu(overlap(*[state.counts * (state.counts > _LEAST_TOKENS)] * 2) + 1, 1)
+    similarity = np.triu(overlap(*[state.counts * (state.counts > _MIN_TOKENS)] * 2) + 1, 1)
     places = np.argsort(-similarity, None)[: min(NUM_PAIRS, np.count_nonzero(similarity))]
     return np.column_stack(np.unravel_index(places, similarity.shape))
 
 
 @dataclass(frozen=True)
-class _Point(Sampler):
+class _Point(MarkovKernel):
     """The approximation holds the concentrations and the count at points, so all draws are the same."""
 
     draw: dict[str, Any]

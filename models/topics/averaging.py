@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Key
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Key, Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.topics.concentrations import ALPHA, ETA
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.gibbs import State
@@ -71,7 +72,7 @@ class Averages(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Averaging(Sampler):
+class Averaging(MarkovKernel):
     kernel: Kernel
     tokens: Tokens
     top_level: TopLevel

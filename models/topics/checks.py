@@ -13,35 +13,35 @@ from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.merging import overlap
 
-MOST_RISE = 0.03
-LEAST_COSINE = 0.7
-_LEAST_STEPS = 32
+MAX_RISE = 0.03
+MIN_COSINE = 0.7
+_MIN_STEPS = 32
 _STANDARD_ERRORS = 3
 
 
 def check_levelled(history: NDArray[Any], num_draws: int) -> Check:
     """Compare the last quarter of each chain with the quarter before. `history` is (chain, step), with the warm-up."""
     name, advice, quarter = "likelihood", "Raise num_warmup.", history.shape[1] // 4
-    if history.shape[1] < _LEAST_STEPS:
+    if history.shape[1] < _MIN_STEPS:
         return Check(name, "failure", f"{history.shape[1]} steps are too few to judge. {advice}")
     if not np.isfinite(history).all():
         return Check(name, "failure", "some values are not finite. Check the priors.")
     before, last = history[:, -2 * quarter : -quarter], history[:, -quarter:]
     rise = (last.mean(1) - before.mean(1)).max()
     found = f"perplexity fell by {max(-np.expm1(-rise), 0):.1%} at most from the third quarter of a chain to the last"
-    if rise > MOST_RISE + _STANDARD_ERRORS * _noise(np.concatenate([before, last])):
+    if rise > MAX_RISE + _STANDARD_ERRORS * _noise(np.concatenate([before, last])):
         gauge = (
             "A large corpus goes on gaining small topics for long; perplexity() on held-out text shows if that matters."
         )
-        return Check(name, "failure", f"still rising: {found}, and {MOST_RISE:.0%} is allowed. {advice} {gauge}")
-    if num_draws > 2 * quarter and (last.mean(1) - history[:, -num_draws:].mean(1)).max() > 2 * MOST_RISE:
+        return Check(name, "failure", f"still rising: {found}, and {MAX_RISE:.0%} is allowed. {advice} {gauge}")
+    if num_draws > 2 * quarter and (last.mean(1) - history[:, -num_draws:].mean(1)).max() > 2 * MAX_RISE:
         return Check(name, "failure", f"it was still rising when the draws began. {advice}")
     return Check(name, "ok", f"levelled off: {found}.")
 
 
 def recurrence(chosen: Estimate, others: list[Estimate]) -> NDArray[np.float64]:
     """Return for each topic the share of the other chains that have one like it."""
-    return np.asarray(np.mean([overlap(chosen.counts, other.counts).max(1) >= LEAST_COSINE for other in others], 0))
+    return np.asarray(np.mean([overlap(chosen.counts, other.counts).max(1) >= MIN_COSINE for other in others], 0))
 
 
 def check_recurrence(chosen: Estimate, others: list[Estimate]) -> Check:

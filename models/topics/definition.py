@@ -52,7 +52,7 @@ class _TopicModel(ZooModel):
             raise TypeError("give the corpus, or lengths and num_words to draw from the prior")
 
     def _sample_parameters(self, num_documents: int, num_words: int) -> Parameters:
-        values = self._hyperparameters.sample()
+        values = self.hyperparameters.sample()
         log_weights = self._sample_log_weights(values)
         with numpyro.plate("topic", len(log_weights)):
             log_topics = _symmetric_dirichlet("topics", values[ETA], num_words)
@@ -73,7 +73,7 @@ class _TopicModel(ZooModel):
         return self._sized(read_corpus(corpus, vocabulary).num_tokens)
 
     @property
-    def _hyperparameters(self) -> Hyperparameters:
+    def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(**{name: value for name, value in vars(self).items() if name in NAMES})
 
     def _bind(self, corpus: Any = None, *extra: Any, vocabulary: Any = None, **unknown: Any) -> TopicProblem:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.inference.protocol import Key
+from npbayes.arrays import Key
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, Concentrations, Evidence, drawn_rate
 from npbayes.models.topics.merging import pairs_to_merge
 from npbayes.models.topics.tokens import Tokens

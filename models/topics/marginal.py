@@ -15,9 +15,9 @@ from numpyro.infer.hmc import HMCState
 from scipy import sparse
 from scipy.special import log_softmax
 
+from npbayes.arrays import Key
 from npbayes.inference.nuts import STATISTICS, NUTSKernel, Sites
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import Key
 from npbayes.models.topics.concentrations import ALPHA, ETA
 from npbayes.models.topics.gibbs import State, TopicGibbs, state_at
 from npbayes.models.topics.tokens import Cells
@@ -27,7 +27,7 @@ from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.logspace import draw_log_gamma_on_host
 
 _PILOT_SWEEPS = 300
-_LEAST_PARAMETER = 1e-30
+_MIN_PARAMETER = 1e-30
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class TopicNUTS:
         by_document = np.zeros((self.counts.shape[0], size))
         by_document[self.counts.sum(1) > 0] = tokens.document_counts(state.labels, size).toarray().T
         by_word, weights = tokens.word_counts(state.labels, size).toarray(), np.maximum(state.weights, 1e-300)
-        sites = {name: state.values[name] for name in self.model._hyperparameters.priors} | {
+        sites = {name: state.values[name] for name in self.model.hyperparameters.priors} | {
             "topics_gammas": _gammas(rng, np.full(tokens.num_words, state.values[ETA]), by_word),
             "shares_gammas": _gammas(rng, state.values[ALPHA] * weights, by_document),
         }
@@ -93,7 +93,7 @@ def _functions(model: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
 
 def _gammas(rng: np.random.Generator, prior: NDArray[Any], counts: NDArray[Any]) -> Any:
     """Draw Dirichlet variables given their counts, as the site that `hdp_weights` makes them from."""
-    prior = np.maximum(prior, _LEAST_PARAMETER)
+    prior = np.maximum(prior, _MIN_PARAMETER)
     log_gammas = draw_log_gamma_on_host(rng, prior + counts)
     return _standardised(np.log(prior), log_softmax(log_gammas, -1) + np.log(prior.sum()))
 

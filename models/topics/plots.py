@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("topics", "count", "shares")
 _NUM_SHOWN = {"topics": 15, "shares": 5}
-_MOST_POINTS = 25
+_MAX_POINTS = 25
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -68,8 +68,8 @@ def _topics(fit: "TopicFit", shown: list[int], ax: Axes) -> None:
 def _count(fit: "TopicFit", ax: Axes) -> None:
     for chain, trace in enumerate(fit._history("past_counts")):
         ax.plot(np.arange(len(trace)) + 1, trace, color=COLOURS[chain % len(COLOURS)], linewidth=1)
-    if fit._run.num_warmup:
-        ax.axvspan(0, fit._run.num_warmup, color="0.93", linewidth=0, label="warm-up")
+    if fit.run.num_warmup:
+        ax.axvspan(0, fit.run.num_warmup, color="0.93", linewidth=0, label="warm-up")
         ax.legend(frameon=False, fontsize="small", loc="lower right")
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -89,8 +89,8 @@ def _covariate(fit: "TopicFit", against: Any) -> pd.Series:
 def _shares(fit: "TopicFit", shown: list[int], covariate: pd.Series, ax: Axes) -> None:
     """Average over the tokens at each value. Many ordered values are pooled into bins with equal numbers."""
     is_ordered, label = covariate.dtype.kind in "iufM", "" if covariate.name is None else covariate.name
-    if is_ordered and covariate.nunique() > _MOST_POINTS:
-        covariate = covariate.groupby(pd.qcut(covariate, _MOST_POINTS, False, duplicates="drop")).transform("mean")
+    if is_ordered and covariate.nunique() > _MAX_POINTS:
+        covariate = covariate.groupby(pd.qcut(covariate, _MAX_POINTS, False, duplicates="drop")).transform("mean")
     lengths = pd.Series(fit._corpus.lengths)
     tokens = fit.transform()[shown].reset_index(drop=True).mul(lengths, axis=0)
     by: dict[str, Any] = {"by": covariate, "sort": is_ordered or covariate.dtype == "category", "observed": True}

@@ -10,10 +10,10 @@ import numpy as np
 
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
-from npbayes.inference.protocol import Draws, Problem, Sampler
+from npbayes.inference.process_group import ProcessGroup
+from npbayes.inference.protocol import Draws, MarkovKernel, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
-from npbayes.inference.team import Team
 from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.ascent import TopicAscent
 from npbayes.models.topics.averaging import Averaging
@@ -25,13 +25,13 @@ from npbayes.models.topics.result import TopicFit
 from npbayes.models.topics.tokens import Tokens
 from npbayes.models.topics.top_level import Infinite
 
-MOST_TOKENS_FOR_AUTO_GIBBS = 5_000_000
-MOST_TOKENS = {"gibbs": 200_000_000, "nuts": 20_000}
-MOST_NUTS_PARAMETERS = 20_000
-MOST_SVI_PARAMETERS = 2**28
-_MOST_MERGING_STEPS = 100
+MAX_TOKENS_FOR_AUTO_GIBBS = 5_000_000
+MAX_TOKENS = {"gibbs": 200_000_000, "nuts": 20_000}
+MAX_NUTS_PARAMETERS = 20_000
+MAX_SVI_PARAMETERS = 2**28
+_MAX_MERGING_STEPS = 100
 _COMMON_WORDS = 100
-_MOST_SHIFT = 0.1
+_MAX_SHIFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class TopicProblem(Problem):
         return self.engine == "svi"
 
     def choose_method(self) -> tuple[str, str]:
-        if self.corpus.num_tokens > MOST_TOKENS_FOR_AUTO_GIBBS:
-            return "svi", f"Gibbs is slow beyond {MOST_TOKENS_FOR_AUTO_GIBBS:,} tokens"
+        if self.corpus.num_tokens > MAX_TOKENS_FOR_AUTO_GIBBS:
+            return "svi", f"Gibbs is slow beyond {MAX_TOKENS_FOR_AUTO_GIBBS:,} tokens"
         return "gibbs", "it is exact, and fast at this size"
 
     def prepare(self, engine: Engine) -> "TopicProblem":
@@ -58,20 +58,18 @@ class TopicProblem(Problem):
             raise ValueError("a topic model has its own variational family and takes no guide; use SVI() without one")
         if isinstance(engine, Gibbs) and engine.collapsed is False:
             raise ValueError("a topic model's Gibbs sampler is always collapsed; leave collapsed out")
-        if size and size > levels.MOST_TOPICS:
-            raise ValueError(
-                f"the number of topics, or the truncation, is at most {levels.MOST_TOPICS:,}, not {size:,}"
-            )
+        if size and size > levels.MAX_TOPICS:
+            raise ValueError(f"the number of topics, or the truncation, is at most {levels.MAX_TOPICS:,}, not {size:,}")
         instead = "use method='gibbs'" if isinstance(engine, NUTS) else "use method='svi'"
-        if num_tokens > (most := MOST_TOKENS.get(engine.name, np.inf)):
+        if num_tokens > (most := MAX_TOKENS.get(engine.name, np.inf)):
             raise ValueError(
                 f"method={engine.name!r} takes {most:,} tokens, and the corpus has {num_tokens:,}; {instead}"
             )
         prepared = replace(self, engine=engine.name, automatic=size is None)
         if (wanted := size or levels.first(0)) > prepared._most_topics:
-            what, most = ("topics × words", MOST_SVI_PARAMETERS)
+            what, most = ("topics × words", MAX_SVI_PARAMETERS)
             if isinstance(engine, NUTS):
-                what, most = "topics × (documents + words)", MOST_NUTS_PARAMETERS
+                what, most = "topics × (documents + words)", MAX_NUTS_PARAMETERS
             raise ValueError(
                 f"method={engine.name!r} takes {what} up to {most:,}, and with {wanted} topics this corpus has "
                 f"{wanted * prepared._parameters_per_topic:,}; use method='gibbs'"
@@ -81,23 +79,23 @@ class TopicProblem(Problem):
     def default_length(self, engine: Engine) -> tuple[int, int]:
         return {"gibbs": (150, 50), "nuts": (300, 200), "svi": (0, 10)}[engine.name]
 
-    def gibbs(self, options: Gibbs, schedule: Schedule) -> Sampler:
+    def gibbs(self, options: Gibbs, schedule: Schedule) -> MarkovKernel:
         num_sweeps = options.sweeps_per_draw or int(np.clip(600_000 // self.corpus.num_tokens, 2, 10))
-        merging_sweeps = num_sweeps * min(2 * schedule.num_warmup // 3, _MOST_MERGING_STEPS)
+        merging_sweeps = num_sweeps * min(2 * schedule.num_warmup // 3, _MAX_MERGING_STEPS)
         kernel = replace(self._gibbs, sweeps_per_step=num_sweeps, merging_sweeps=merging_sweeps)
         algorithm = f"Sparse direct-assignment Gibbs, with {num_sweeps} sweep{'s' * (num_sweeps > 1)} in a step"
         return Averaging(kernel, kernel.tokens, kernel.top_level, schedule, algorithm)
 
-    def nuts(self, options: NUTS, schedule: Schedule) -> Sampler:
+    def nuts(self, options: NUTS, schedule: Schedule) -> MarkovKernel:
         kernel = TopicNUTS(self.model, self.corpus.counts(), self._gibbs, options, schedule.num_warmup)
         algorithm = "NUTS with the assignments summed out"
         return Averaging(kernel, self._gibbs.tokens, self.model._top_level, schedule, algorithm)
 
     def svi(self, options: SVI) -> TopicAscent:
         most_topics = self.model._top_level.size or self._cap
-        _check_parts_agree(self.corpus, team := Team(options.sharded))
+        _check_parts_agree(self.corpus, process_group := ProcessGroup(options.sharded))
         return TopicAscent(
-            self.corpus, self.model._top_level, self._concentrations, most_topics, options.batch_size, team
+            self.corpus, self.model._top_level, self._concentrations, most_topics, options.batch_size, process_group
         )
 
     def enlarged(self, draws: Draws) -> "TopicProblem | None":
@@ -114,7 +112,7 @@ class TopicProblem(Problem):
                 replace(model, truncation=self._sufficient(draws)),
                 "infinite" if run.method == "gibbs" else mode,
             )
-        return TopicFit(model, engine_groups(draws, self.corpus, list(model._hyperparameters.priors), mode), run)
+        return TopicFit(model, engine_groups(draws, self.corpus, list(model.hyperparameters.priors), mode), run)
 
     def identity(self) -> Any:
         return encode(self.model), self.corpus.digest()
@@ -125,7 +123,7 @@ class TopicProblem(Problem):
 
     @property
     def _concentrations(self) -> Concentrations:
-        return Concentrations(self.model._hyperparameters)
+        return Concentrations(self.model.hyperparameters)
 
     @property
     def _parameters_per_topic(self) -> int:
@@ -133,8 +131,8 @@ class TopicProblem(Problem):
 
     @property
     def _most_topics(self) -> int:
-        most = {"nuts": MOST_NUTS_PARAMETERS, "svi": MOST_SVI_PARAMETERS}.get(self.engine)
-        return most // self._parameters_per_topic if most else levels.MOST_TOPICS
+        most = {"nuts": MAX_NUTS_PARAMETERS, "svi": MAX_SVI_PARAMETERS}.get(self.engine)
+        return most // self._parameters_per_topic if most else levels.MAX_TOPICS
 
     @property
     def _cap(self) -> int:
@@ -147,15 +145,15 @@ class TopicProblem(Problem):
         return levels.sufficient(self.corpus.num_tokens, draws["num_topics"], draws[GAMMA])
 
 
-def _check_parts_agree(corpus: Corpus, team: Team) -> None:
+def _check_parts_agree(corpus: Corpus, process_group: ProcessGroup) -> None:
     """The topics start from the first process's documents, so those should be like the rest."""
-    if team.size == 1:
+    if process_group.size == 1:
         return
-    if len(np.unique(team.gather(zlib.crc32(repr(corpus.vocabulary.tolist()).encode())))) > 1:
+    if len(np.unique(process_group.gather(zlib.crc32(repr(corpus.vocabulary.tolist()).encode())))) > 1:
         raise ValueError("the processes' corpora have different words; give all of them the same vocabulary=")
-    parts = np.array(team.gather(corpus.frequencies))
+    parts = np.array(process_group.gather(corpus.frequencies))
     common = parts[:, np.argsort(-parts.sum(0))[:_COMMON_WORDS]]
-    if np.abs(common[0] / max(common[0].sum(), 1) - common.sum(0) / common.sum()).sum() / 2 > _MOST_SHIFT:
+    if np.abs(common[0] / max(common[0].sum(), 1) - common.sum(0) / common.sum()).sum() / 2 > _MAX_SHIFT:
         warnings.warn(
             "the first process's documents are unlike the others, so topics may be missed; deal them out at random",
             stacklevel=1,

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NUM_PRIOR_DRAWS = 50
-_MOST_SHARE_IGNORED = 0.5
+_MAX_SHARE_IGNORED = 0.5
 
 
 @registered("TopicFit")
@@ -149,12 +149,12 @@ class TopicFit(Fit):
 
     @cached_property
     def _corpus(self) -> Corpus:
-        return corpus_of(self._groups)
+        return corpus_of(self.stored)
 
     @cached_property
     def _estimates(self) -> list[Estimate]:
         """Each chain's topics, from the highest likelihood down."""
-        estimates, statistics = estimates_of(self._groups), self._groups["sample_stats"]
+        estimates, statistics = estimates_of(self.stored), self.stored["sample_stats"]
         order = [0] if self.method == "svi" else np.argsort(-statistics["token_log_likelihood"].values.mean(1))
         return [estimates[chain] for chain in order]
 
@@ -168,14 +168,14 @@ class TopicFit(Fit):
 
     def _history(self, name: str) -> NDArray[Any]:
         """Return a trace with its warm-up, as far as all chains came."""
-        raw = self._groups["raw"]
+        raw = self.stored["raw"]
         return np.asarray(raw[name].values[:, raw["past_counts"].values.all(0)])
 
     def _read(self, docs: Any) -> Corpus:
         if docs is None or isinstance(docs, Corpus):
             return docs or self._corpus
         corpus = read_corpus(docs, self._corpus.vocabulary, from_text=self._corpus.from_text)
-        if corpus.num_ignored > _MOST_SHARE_IGNORED * (total := corpus.num_ignored + corpus.num_tokens):
+        if corpus.num_ignored > _MAX_SHARE_IGNORED * (total := corpus.num_ignored + corpus.num_tokens):
             message = f"{corpus.num_ignored:,} of {total:,} tokens are not in the vocabulary"
             warn(message)
         return corpus
@@ -193,16 +193,16 @@ class TopicFit(Fit):
         return {"likelihood": self._history("past_likelihoods")}
 
     def _chain_checks(self) -> Iterator[Check]:
-        yield checks.check_levelled(self._judged()["likelihood"], self._run.num_draws * self._run.thinning)
+        yield checks.check_levelled(self._judged()["likelihood"], self.run.num_draws * self.run.thinning)
         yield checks.check_recurrence(self._estimate, self._estimates[1:])
 
     def _model_checks(self) -> Iterator[Check]:
         if hasattr(self.model, "truncation"):
-            mode, num_tokens = self._truncation_mode, self._corpus.num_tokens
-            gamma = self._posterior.get(GAMMA, self.model.top_concentration)
-            enough = levels.sufficient(num_tokens, self._posterior["num_topics"].values, np.asarray(gamma))
+            mode, num_tokens = self.truncation_mode, self._corpus.num_tokens
+            gamma = self.posterior.get(GAMMA, self.model.top_concentration)
+            enough = levels.sufficient(num_tokens, self.posterior["num_topics"].values, np.asarray(gamma))
             level = len(self._index) if (mode, self.method) == ("automatic", "svi") else self.model.truncation
-            left_out = self._groups["sample_stats"]["left_out"].values
+            left_out = self.stored["sample_stats"]["left_out"].values
             yield checks.check_truncation(mode, level, num_tokens, left_out, enough)
         yield from checks.check_corpus(self._corpus)
 
@@ -214,19 +214,19 @@ class TopicFit(Fit):
         )
         largest = np.searchsorted(weights.cumsum(), 0.9) + 1
         findings = {"Topics": f"{len(weights):,} in use, of which the largest {largest:,} have 90% of the weight."}
-        if learned := [f"{name} {number(self._posterior[name].values.mean())}" for name in self._learned]:
+        if learned := [f"{name} {number(self.posterior[name].values.mean())}" for name in self._learned]:
             findings["Learned"] = f"{', '.join(learned)}."
         words = [" ".join(map(str, corpus.vocabulary[ids])) for ids in self._top_ids(8, 1.0, shown)]
         return title, findings, pd.DataFrame({"weight": weights[shown], "words": words}, shown)
 
     @property
     def _learned(self) -> list[str]:
-        return sorted(self.model._hyperparameters.priors)
+        return sorted(self.model.hyperparameters.priors)
 
     def _observed(self, in_folds: bool = False) -> np.ndarray:
         return np.concatenate([self._corpus.lengths, self._corpus.frequencies, super()._observed()])
 
-    def _separable_data(self) -> SeparableData:
+    def separable_data(self) -> SeparableData:
         if self._corpus.held is None:
             raise ValueError("its corpus was streamed, so the fit does not hold it")
         return SeparableData((self._corpus.held,), "document")
@@ -240,15 +240,15 @@ class TopicFit(Fit):
                 "a topic model has no pointwise log-likelihood; score held-out documents with perplexity()"
             )
         rng, places, groups = np.random.default_rng(seed), checked_documents(len(self._corpus.documents)), {}
-        lengths, shape = self._corpus.lengths[places], self._posterior["num_topics"].shape
+        lengths, shape = self._corpus.lengths[places], self.posterior["num_topics"].shape
         if name == "prior":
-            drawn = pd.DataFrame(self.model._hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS))
+            drawn = pd.DataFrame(self.model.hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS))
             top_level, num_words = self.model._top_level, len(self._corpus.vocabulary)
             made = [simulation.from_prior(rng, top_level, row, lengths, num_words) for row in drawn.to_dict("records")]
             groups["prior"] = draws_dataset({key: drawn[key].to_numpy()[None] for key in self._learned})
             name, shape = "prior_predictive", (1, _NUM_PRIOR_DRAWS)
         else:
-            estimates = estimates_of(self._groups)
+            estimates = estimates_of(self.stored)
             made = [simulation.from_estimate(rng, estimates[i % len(estimates)], lengths) for i, _ in np.ndindex(shape)]
         distinct = np.reshape([np.diff(counts.indptr) for counts in made], (*shape, -1))
         return groups | {name: draws_dataset({"distinct_words": (("document",), distinct)}, document=places)}

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from npbayes.priors.compiling import jit
 
-LEAST_ODDS = 1e-15
+MIN_ODDS = 1e-15
 """The floor of both factors of a token's odds, so that their product is never 0 in float32."""
 
 _CELLS_IN_SEGMENT, _SEGMENTS_IN_CHUNK, _DOCUMENTS_IN_CHUNK = 32, 128, 64
@@ -74,7 +74,7 @@ def padded(values: NDArray[Any], fill: float = 0.0) -> Array:
 
 def mean_shares(counts: sparse.csr_array, topics: NDArray[Any], prior: NDArray[Any]) -> NDArray[np.float64]:
     """Return each document's shares: the prior plus its expected tokens, normalised."""
-    table, weights = padded(topics.T / topics.max(0)[:, None]), padded(np.maximum(prior, LEAST_ODDS))
+    table, weights = padded(topics.T / topics.max(0)[:, None]), padded(np.maximum(prior, MIN_ODDS))
     found = [np.asarray(_mean_shares(chunk, table, weights))[:size, : len(prior)] for chunk, size in chunks(counts)]
     shares = np.concatenate(found, dtype=float)
     return np.asarray(shares / shares.sum(1, keepdims=True))
@@ -86,5 +86,5 @@ def _mean_shares(chunk: Chunk, table: Array, prior: Array) -> Array:
 
 
 def _geometric_mean(shares: Array) -> Array:
-    logs = digamma(jnp.maximum(shares, LEAST_ODDS))
-    return jnp.maximum(jnp.exp(logs - logs.max(1, keepdims=True)), LEAST_ODDS)
+    logs = digamma(jnp.maximum(shares, MIN_ODDS))
+    return jnp.maximum(jnp.exp(logs - logs.max(1, keepdims=True)), MIN_ODDS)

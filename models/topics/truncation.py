@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-MOST_MASS_BEYOND = 0.005
-MOST_TOPICS = 10_000
-CAPS = {"gibbs": MOST_TOPICS, "nuts": 100, "svi": 1000}
+MAX_MASS_BEYOND = 0.005
+MAX_TOPICS = 10_000
+CAPS = {"gibbs": MAX_TOPICS, "nuts": 100, "svi": 1000}
 
 
 def first(num_tokens: int) -> int:
@@ -22,11 +22,11 @@ def binds(num_tokens: int, left_out: Any) -> bool:
 def sufficient(num_tokens: int, num_topics: Any, top_concentration: Any) -> int:
     """Return a round level that would not bind, given draws of the count and of γ."""
     sticks = np.log(3 / _allowed(num_tokens)) / np.log1p(1 / np.quantile(top_concentration, 0.9))
-    return min(_rounded_up(max(sticks, np.max(num_topics) + 5)), MOST_TOPICS)
+    return min(_rounded_up(max(sticks, np.max(num_topics) + 5)), MAX_TOPICS)
 
 
 def _allowed(num_tokens: int) -> float:
-    return max(MOST_MASS_BEYOND, 1 / (num_tokens + 1))
+    return max(MAX_MASS_BEYOND, 1 / (num_tokens + 1))
 
 
 def _rounded_up(level: float) -> int:

@@ -16,14 +16,14 @@ from jax.scipy.special import digamma, entr, xlogy
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from npbayes.inference.team import Team
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.models.topics.merging import Pairs, document_gains, log_rising_sums
-from npbayes.models.topics.shares import LEAST_ODDS, Chunk, chunks, padded
+from npbayes.models.topics.shares import MIN_ODDS, Chunk, chunks, padded
 from npbayes.priors.compiling import jit
 
 NUM_PAIRS = 32
 _PLAIN_ROUNDS, _VARIATIONAL_ROUNDS = 6, 6
-_LEAST_COUNT = 1e-9
+_MIN_COUNT = 1e-9
 
 
 class Sums(NamedTuple):
@@ -45,25 +45,37 @@ class Pass:
     """
 
     def __init__(
-        self, counts: sparse.csr_array, prior: NDArray[Any], alpha: float, eta: float, is_warm: bool, team: Team
+        self,
+        counts: sparse.csr_array,
+        prior: NDArray[Any],
+        alpha: float,
+        eta: float,
+        is_warm: bool,
+        process_group: ProcessGroup,
     ) -> None:
-        self._prior, self._alpha, self._eta, self._is_warm, self._team = prior, alpha, eta, is_warm, team
+        self._prior, self._alpha, self._eta, self._is_warm, self._process_group = (
+            prior,
+            alpha,
+            eta,
+            is_warm,
+            process_group,
+        )
         self.counts, self.seen = padded(counts.toarray().T), padded(np.zeros(counts.shape[::-1]))
-        self._padded_prior = padded(np.maximum(prior, LEAST_ODDS))
+        self._padded_prior = padded(np.maximum(prior, MIN_ODDS))
 
     def step(self, batch: sparse.csr_array, pairs: Pairs, scale: float, rate: float) -> Sums:
         """Move by `rate` towards the counts of a corpus that is all processes' batches `scale` times over."""
         table, nothing = _likelihoods(self.counts, self._padded_prior, self._eta, self._is_warm)
         fixed_pairs, parts = np.pad(pairs, ((0, NUM_PAIRS - len(pairs)), (0, 0))).astype(np.int32), []
-        devices = list(self._team.mesh.devices)
+        devices = list(self._process_group.mesh.devices)
         given = [jax.device_put((table, self._padded_prior, fixed_pairs), device) for device in devices]
         found = [jax.device_put(nothing, device) for device in devices]
         for (chunk, size), turn in zip(chunks(batch), cycle(range(len(devices)))):
             found[turn], *rest = _add_chunk(found[turn], chunk, *given[turn])
             parts.append((size, *rest))
-        self.counts, self.seen = _stepped(self.counts, self.seen, self._team.add_up(found), scale, rate)
+        self.counts, self.seen = _stepped(self.counts, self.seen, self._process_group.add_up(found), scale, rate)
         empty = Sums(0.0, np.zeros(len(self._prior)), np.zeros(len(pairs)))
-        return Sums(*self._team.total(self._sums(batch, pairs, parts) if parts else empty))
+        return Sums(*self._process_group.total(self._sums(batch, pairs, parts) if parts else empty))
 
     def _sums(self, batch: sparse.csr_array, pairs: Pairs, parts: list[Any]) -> Sums:
         tokens = np.concatenate([np.asarray(part[1])[: part[0], : len(self._prior)] for part in parts], dtype=float).T
@@ -77,7 +89,7 @@ class Pass:
         )
 
 
-def without_dust(counts: NDArray[Any], least: float = _LEAST_COUNT) -> sparse.csr_array:
+def without_dust(counts: NDArray[Any], least: float = _MIN_COUNT) -> sparse.csr_array:
     return sparse.csr_array(np.where(counts > least, counts, 0)).astype(float)
 
 
@@ -94,7 +106,7 @@ def _likelihoods(counts: Array, prior: Array, eta: Array, is_warm: Array) -> tup
     parameters, totals = counts + eta, counts.sum(0) + len(counts) * eta
     logs = jax.lax.cond(is_warm, lambda: jnp.log(parameters / totals), lambda: digamma(parameters) - digamma(totals))
     logs = jnp.where(prior > 0, logs, -jnp.inf)
-    odds = jnp.maximum(jnp.exp(logs - logs.max(1, keepdims=True)), LEAST_ODDS)
+    odds = jnp.maximum(jnp.exp(logs - logs.max(1, keepdims=True)), MIN_ODDS)
     return jnp.where(prior > 0, odds, 0), jnp.zeros_like(counts)
 
 

@@ -49,14 +49,14 @@ class Columns(Component):
         frame = as_frame(data)
         if left_out := self._left_out(frame.columns):
             raise ValueError(f"Columns has no family for column {left_out[0]!r}")
-        resolved = [family.resolve(frame[names]) for family, names in self._families(frame.columns)]
+        resolved = [family.resolve(frame[names]) for family, names in self.column_families(frame.columns)]
         return type(self)(dict(zip(self.families, resolved, strict=True)), tuple(frame.columns.tolist()))
 
     def _left_out(self, columns: pd.Index) -> list[Hashable]:
-        taken = {name for _, names in self._families(columns) for name in names}
+        taken = {name for _, names in self.column_families(columns) for name in names}
         return [name for name in columns.tolist() if name not in taken]
 
-    def _families(self, columns: pd.Index) -> list[tuple[Component, list[Hashable]]]:
+    def column_families(self, columns: pd.Index) -> list[tuple[Component, list[Hashable]]]:
         known = dict.fromkeys(columns.tolist())
         groups = [list(key) if isinstance(key, tuple) and key not in known else [key] for key in self.families]
         named = pd.Index([name for names in groups for name in names], tupleize_cols=False)
@@ -66,12 +66,17 @@ class Columns(Component):
             raise ValueError(f"Columns names {named[named.duplicated()].tolist()[0]!r} twice")
         return list(zip(self.families.values(), groups, strict=True))
 
-    def _categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
-        parts = (family._categories(pd.Index(names)) for family, names in self._families(columns))
+    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+        parts = (family.column_categories(pd.Index(names)) for family, names in self.column_families(columns))
         return {name: categories for part in parts for name, categories in part.items()}
 
-    def _units(self) -> Units:
+    def make_units(self) -> Units:
         if self.order is None:
             raise ValueError("this Columns does not know the table's columns; call .resolve(data) first")
-        places, groups = {name: place for place, name in enumerate(self.order)}, self._families(pd.Index(self.order))
-        return Product.flattened([(tuple(places[name] for name in names), family._units()) for family, names in groups])
+        places, groups = (
+            {name: place for place, name in enumerate(self.order)},
+            self.column_families(pd.Index(self.order)),
+        )
+        return Product.flattened(
+            [(tuple(places[name] for name in names), family.make_units()) for family, names in groups]
+        )

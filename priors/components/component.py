@@ -19,16 +19,16 @@ class Component(ABC):
 
         Index the result by assignments to get the distribution of their rows.
         """
-        return self._units().base_measure(name, size)
+        return self.make_units().base_measure(name, size)
 
     @abstractmethod
-    def _units(self) -> Units: ...
+    def make_units(self) -> Units: ...
 
-    def _categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
         """Return the columns that hold labels, each with its categories if they are known."""
         return {}
 
-    def _families(self, columns: pd.Index) -> list[tuple["Component", list[Hashable]]]:
+    def column_families(self, columns: pd.Index) -> list[tuple["Component", list[Hashable]]]:
         return [(self, list(columns))]
 
 

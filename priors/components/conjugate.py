@@ -13,12 +13,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
+from npbayes.arrays import Floats
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.component import Component, as_frame, refuse_cells
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.rows import log_prob_of_seen
 from npbayes.priors.components.tally import Tally
-from npbayes.priors.components.units import Encoded, Floats, Units
+from npbayes.priors.components.units import Encoded, Units
 
 _ROWS_CHECKED = 50
 
@@ -58,7 +59,7 @@ class Conjugate(Component):
         resolved._check(frame)
         return resolved
 
-    def _units(self) -> Units:
+    def make_units(self) -> Units:
         return Product(((tuple(range(self._num_columns)), TallyUnits(Tally(self, self._num_columns))),))
 
     def _check(self, frame: Any) -> None:

@@ -17,7 +17,7 @@ from npbayes.priors.components.product import Product
 from npbayes.priors.components.tally import Tally
 from npbayes.priors.components.units import Units
 
-MOST_CATEGORIES = 1000
+MAX_CATEGORIES = 1000
 _LARGEST_COUNT = 1e9
 
 
@@ -34,7 +34,7 @@ class _ByColumn(Conjugate):
                     raise ValueError(f"{name} must be a number, or one for each column")
                 object.__setattr__(self, name, tuple(map(float, value)) if np.ndim(value) else float(value))
 
-    def _units(self) -> Units:
+    def make_units(self) -> Units:
         if absent := [name for name in self._settings if getattr(self, name) is None]:
             raise ValueError(f"this {type(self).__name__} has no {absent[0]}; give one, or call .resolve(data) first")
         size = max(np.size(getattr(self, name)) for name in self._settings)
@@ -187,13 +187,13 @@ class Categorical(Component):
 
     def resolve(self, data: Any) -> Self:
         frame, found = as_frame(data), []
-        for name, given in self._categories(frame.columns).items():
+        for name, given in self.column_categories(frame.columns).items():
             found.append(given or tuple(pd.Categorical(frame[name]).categories.tolist()))
-            if not 0 < len(found[-1]) <= MOST_CATEGORIES:
+            if not 0 < len(found[-1]) <= MAX_CATEGORIES:
                 raise ValueError(f"column {name!r} has {len(found[-1]):,} categories, and may have 1 to 1,000")
         return replace(self, categories=found)
 
-    def _categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
         lists = self.categories or (None,)
         if len(lists) not in (1, len(columns)):
             raise ValueError(f"categories is for {len(lists)} columns, but the data have {len(columns)}")
@@ -202,7 +202,7 @@ class Categorical(Component):
     def _concentration(self, num_categories: int) -> float:
         return self.concentration or 2 / num_categories
 
-    def _units(self) -> Units:
+    def make_units(self) -> Units:
         """Columns with equally many categories are worked on as one array."""
         if self.categories is None:
             raise ValueError("this Categorical has no categories; give them, or call .resolve(data) first")

@@ -4,6 +4,8 @@ from typing import Any, Protocol
 
 from jax import Array
 
+from npbayes.arrays import Key
+
 Atoms = dict[str, Array]
 """The parameters of several clusters. Every array has the clusters on its first axis."""
 
@@ -19,23 +21,23 @@ class Family(Protocol):
     """
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether the rows have missing cells that the statistics cannot do without."""
         return False
 
     @property
     def needs_64_bits(self) -> bool:
-        return self.has_gaps
+        return self.has_missing
 
     def features(self, x: Array) -> Array:
         """Return points whose distances say roughly how alike the rows are, for starts and proposals."""
         return x
 
-    def augment(self, key: Array, atoms: Atoms, labels: Array, x: Array) -> Array:
+    def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
         """Return the rows with a new draw in the gaps that the statistics need."""
         return x
 
-    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+    def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
         """Return complete rows as `draw_rows` does, given an atom for each and its observed cells."""
         return x
 
@@ -58,7 +60,7 @@ class Family(Protocol):
     def log_marginal_terms(self, statistics: Statistics) -> Array:
         """Return a term for each cluster. Their sum is the log marginal likelihood of all rows."""
 
-    def draw(self, key: Array, statistics: Statistics) -> Atoms:
+    def draw(self, key: Key, statistics: Statistics) -> Atoms:
         """Draw all clusters' parameters from their posterior."""
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
@@ -73,7 +75,7 @@ class Family(Protocol):
     def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
         """Return each row's log density in a cluster of its own, given the parameters that `atoms` share."""
 
-    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         """Draw one row from each atom or, where `new` is set, from a cluster of its own."""
 
     def sample_atoms(self, name: str, size: int) -> Atoms:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
+from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.components.normal import LOG_2PI, Moments
@@ -57,7 +58,7 @@ class _GappyNormal(Family, ABC):
         """Return the prior predictive, for a precision with a Wishart or gamma prior times `shrinkage` squared."""
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         return True
 
     def features(self, x: Array) -> Array:
@@ -99,12 +100,12 @@ class _GappyNormal(Family, ABC):
         moments, entropies = self._map(for_cluster, x, *self.inner.typical_atoms(statistics), weights)
         return moments, entropies.sum()
 
-    def augment(self, key: Array, atoms: Atoms, labels: Array, x: Array) -> Array:
+    def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
         rows = self._gappy(x)
         own = {name: values[labels[rows]] for name, values in atoms.items()}
         return x.at[rows, : self.inner.dimension].set(self.fill(key, own, x[rows]))
 
-    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+    def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
         each = jax.vmap(self._given)(atoms["mean"], atoms["root"], x[:, None])
         given = _Conditional(*(part[:, 0] for part in each))
         return self.features(x) + self._spread_out(given, jax.random.normal(key, given.pull.shape) - given.pull)
@@ -118,10 +119,10 @@ class _GappyNormal(Family, ABC):
     def log_marginal_terms(self, statistics: Moments) -> Any:
         return self.inner.log_marginal_terms(statistics)
 
-    def draw(self, key: Array, statistics: Moments) -> Any:
+    def draw(self, key: Key, statistics: Moments) -> Any:
         return self.inner.draw(key, statistics)
 
-    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Any:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Any:
         return self.inner.draw_rows(key, atoms, new)
 
     def sample_atoms(self, name: str, size: int) -> Any:

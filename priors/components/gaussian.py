@@ -65,7 +65,7 @@ class Gaussian(Component):
         """
         return whitening(self).base_measure(name, size)
 
-    def _units(self) -> Whitening:
+    def make_units(self) -> Whitening:
         return whitening(self)
 
     def _settings(self) -> dict[str, Any]:

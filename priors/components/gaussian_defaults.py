@@ -11,8 +11,8 @@ from npbayes.priors.components.local_scale import least_scales, local_covariance
 Floats = NDArray[np.float64]
 
 STRUCTURES = ("full", "diagonal", "spherical", "tied")
-_MOST_ROWS = 50_000
-MOST_COLUMNS_FOR_A_MATRIX = 200
+_MAX_ROWS = 50_000
+MAX_COLUMNS_FOR_A_MATRIX = 200
 
 
 def structure_of(covariance: Any) -> str:
@@ -81,9 +81,9 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
 
 def _sampled(values: Floats) -> Floats:
     """Return enough rows to set a prior from, and all of them if a sample shows no variation in some column."""
-    if len(values) <= _MOST_ROWS:
+    if len(values) <= _MAX_ROWS:
         return values
-    sample = values[np.sort(np.random.default_rng(0).choice(len(values), _MOST_ROWS, replace=False))]
+    sample = values[np.sort(np.random.default_rng(0).choice(len(values), _MAX_ROWS, replace=False))]
     return sample if (np.fmax.reduce(sample) > np.fmin.reduce(sample)).all() else values
 
 
@@ -106,9 +106,9 @@ def _check_sizes(settings: dict[str, Any], dimension: int) -> None:
     for name in ("covariance", "mean", "scale"):
         if np.ndim(settings[name]) and len(settings[name]) != dimension:
             raise ValueError(f"{name} is for {len(settings[name])} columns, but the data have {dimension}")
-    if structure_of(settings["covariance"]) in ("full", "tied") and dimension > MOST_COLUMNS_FOR_A_MATRIX:
+    if structure_of(settings["covariance"]) in ("full", "tied") and dimension > MAX_COLUMNS_FOR_A_MATRIX:
         raise ValueError(
-            f"covariance={settings['covariance']!r} takes at most {MOST_COLUMNS_FOR_A_MATRIX} columns, and the data "
+            f"covariance={settings['covariance']!r} takes at most {MAX_COLUMNS_FOR_A_MATRIX} columns, and the data "
             f"have {dimension}; use component=Gaussian(covariance='diagonal'), or reduce the dimension first"
         )
 

@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 
 Floats = NDArray[np.float64]
 
-_MOST_ROWS = 1000
+_MAX_ROWS = 1000
 _NEIGHBOUR_SHARE = 0.3
-_FEWEST_NEIGHBOURS = 6
+_MIN_NEIGHBOURS = 6
 _JUMP = 2.5
 _NUM_ROUNDS = 4
 
@@ -22,7 +22,7 @@ def local_covariance(values: Floats) -> Floats:
     Kettenring (1982) do. Every column must vary. The result changes with the units as a covariance does.
     """
     sd, rng = values.std(0, ddof=1), np.random.default_rng(0)
-    rows = values[rng.permutation(len(values))[:_MOST_ROWS]]
+    rows = values[rng.permutation(len(values))[:_MAX_ROWS]]
     # Undo rounding, or rows that share a value would pass for tight clusters.
     x = (rows - values.mean(0) + resolutions(values) * rng.uniform(-0.5, 0.5, rows.shape)) / sd
     local = np.diag(_column_spreads(x))
@@ -40,7 +40,7 @@ def without_gaps(values: Floats) -> Floats:
     if not np.isnan(values).any():
         return values
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(values).all(1)))
-    rows = values[np.unique([*shuffled[:_MOST_ROWS], *np.nanargmin(values, 0), *np.nanargmax(values, 0)])]
+    rows = values[np.unique([*shuffled[:_MAX_ROWS], *np.nanargmin(values, 0), *np.nanargmax(values, 0)])]
     seen, sd = ~np.isnan(rows), np.nanstd(rows, 0)
     x = np.nan_to_num((rows - np.nanmean(rows, 0)) / np.where(sd > 0, sd, 1))
     # A column that one of two rows lacks counts as much as it would between unrelated rows.
@@ -80,7 +80,7 @@ def _num_neighbours(ordered: Floats, dimension: int) -> int:
     """Take a share of the rows, but stop where the distances jump because the neighbours come from other clusters."""
     # In many dimensions even the nearest rows are a cluster's width apart, so fewer are needed.
     most = max(1, round(_NEIGHBOUR_SHARE / np.sqrt(dimension) * (len(ordered) - 1)))
-    counts = np.arange(min(_FEWEST_NEIGHBOURS, most), most + 1)
+    counts = np.arange(min(_MIN_NEIGHBOURS, most), most + 1)
     level = np.median(ordered[:, counts], 0) / counts ** (2 / dimension)  # flat where the density is even
     return int(counts[level <= _JUMP * level.min()][-1])
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.priors.components.family import Atoms, Family
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -69,7 +70,7 @@ class NormalFamily(Family, ABC):
         """Turn standard normal noise into noise with the precision that `root` stands for."""
 
     @abstractmethod
-    def _draw_root(self, key: Array, moments: Moments) -> Array: ...
+    def _draw_root(self, key: Key, moments: Moments) -> Array: ...
 
     @abstractmethod
     def _expected_precision(self, moments: Moments) -> tuple[Array, Array]:
@@ -80,7 +81,7 @@ class NormalFamily(Family, ABC):
         """Return the marginal likelihood's terms from integrating over the covariance."""
 
     @abstractmethod
-    def _draw_new_noise(self, key: Array, root: Array) -> Array:
+    def _draw_new_noise(self, key: Key, root: Array) -> Array:
         """Draw noise whose covariance is a fresh draw from the base measure."""
 
     @abstractmethod
@@ -113,7 +114,7 @@ class NormalFamily(Family, ABC):
         from_mean = self.dimension / 2 * jnp.log1p(statistics.count / self.mean_precision)
         return self._covariance_evidence(statistics) - from_mean - statistics.count * self.dimension / 2 * LOG_2PI
 
-    def draw(self, key: Array, statistics: Moments) -> Atoms:
+    def draw(self, key: Key, statistics: Moments) -> Atoms:
         root_key, mean_key = jax.random.split(key)
         root = self._draw_root(root_key, statistics)
         precision, mean = self._mean_posterior(statistics)
@@ -134,7 +135,7 @@ class NormalFamily(Family, ABC):
         nothing = jnp.zeros((1, self.dimension))
         return self.log_predictive(Moments(jnp.zeros(1), nothing, self._square(nothing)), x)[0]
 
-    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         known_key, new_key = jax.random.split(key)
         known = atoms["mean"] + self._colour(atoms["root"], jax.random.normal(known_key, atoms["mean"].shape))
         fresh = jnp.sqrt(1 + 1 / self.mean_precision) * self._draw_new_noise(new_key, atoms["root"])

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.normal import Moments, NormalFamily, map_clusters, scaled
@@ -55,7 +56,7 @@ class DiagonalNormal(NormalFamily):
         counts = self.pool(jnp.broadcast_to(moments.count[:, None], moments.mean.shape))
         return (self.degrees_of_freedom + counts) / 2, (1 + self.pool(self._spread(moments))) / 2
 
-    def _draw_root(self, key: Array, moments: Moments) -> Array:
+    def _draw_root(self, key: Key, moments: Moments) -> Array:
         shape, rate = self._gamma(moments)
         return jnp.maximum(jnp.exp(draw_log_gamma(key, shape) / 2) / jnp.sqrt(rate), 1e-15)
 
@@ -69,7 +70,7 @@ class DiagonalNormal(NormalFamily):
         terms = gammaln(shape) - gammaln(prior_shape) - shape * jnp.log(rate) - prior_shape * jnp.log(2.0)
         return jnp.sum(terms, -1)
 
-    def _draw_new_noise(self, key: Array, root: Array) -> Array:
+    def _draw_new_noise(self, key: Key, root: Array) -> Array:
         root_key, noise_key = jax.random.split(key)
         nothing = jnp.zeros((len(root), self.dimension))
         fresh = self._draw_root(root_key, Moments(nothing[:, 0], nothing, nothing))
@@ -121,7 +122,7 @@ class KnownNormal(DiagonalNormal):
     def _sample_root(self, name: str, size: int) -> Array:
         return jnp.ones((size, 1))
 
-    def _draw_root(self, key: Array, moments: Moments) -> Array:
+    def _draw_root(self, key: Key, moments: Moments) -> Array:
         return jnp.ones((len(moments.count), 1))
 
     def _expected_precision(self, moments: Moments) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import numpyro
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.normal import Moments, NormalFamily, map_clusters, scaled
@@ -61,13 +62,13 @@ class FullNormal(NormalFamily):
     def _half_freedoms(self, freedom: Array) -> Array:
         return (jnp.expand_dims(freedom, -1) - jnp.arange(self.dimension)) / 2
 
-    def _bartlett(self, key: Array, freedom: Array, root: Array) -> Array:
+    def _bartlett(self, key: Key, freedom: Array, root: Array) -> Array:
         diagonal_key, below_key = jax.random.split(key)
         diagonal = jnp.sqrt(2.0) * jnp.exp(draw_log_gamma(diagonal_key, self._half_freedoms(freedom)) / 2)
         below = jnp.tril(jax.random.normal(below_key, root.shape), -1)
         return root @ (below + jnp.maximum(diagonal, 1e-15)[..., None] * jnp.eye(self.dimension))
 
-    def _draw_root(self, key: Array, moments: Moments) -> Array:
+    def _draw_root(self, key: Key, moments: Moments) -> Array:
         return self._bartlett(key, *self._wishart(moments))
 
     def _expected_precision(self, moments: Moments) -> tuple[Array, Array]:
@@ -81,7 +82,7 @@ class FullNormal(NormalFamily):
         from_twos = (freedom - self.degrees_of_freedom) * self.dimension / 2 * jnp.log(2.0)
         return jnp.asarray(gammas.sum(-1) + from_twos + freedom * self._log_root_determinant(root))
 
-    def _draw_new_noise(self, key: Array, root: Array) -> Array:
+    def _draw_new_noise(self, key: Key, root: Array) -> Array:
         normal_key, gamma_key = jax.random.split(key)
         shape = jnp.full((len(root), 1), (self.degrees_of_freedom - self.dimension + 1) / 2)
         return jax.random.normal(normal_key, root.shape[:2]) * jnp.exp(-draw_log_gamma(gamma_key, shape) / 2) / 2**0.5
@@ -141,12 +142,12 @@ class TiedNormal(FullNormal):
         freedom = jnp.full_like(moments.count, self.degrees_of_freedom + moments.count.sum())
         return freedom, jnp.broadcast_to(self._inverse_root(self._spread(moments).sum(0)), moments.scatter.shape)
 
-    def _draw_root(self, key: Array, moments: Moments) -> Array:
+    def _draw_root(self, key: Key, moments: Moments) -> Array:
         freedom, root = self._wishart(moments)
         return jnp.broadcast_to(self._bartlett(key, freedom[0], root[0]), root.shape)
 
     def _covariance_evidence(self, moments: Moments) -> Array:
         return super()._covariance_evidence(moments) / len(moments.count)
 
-    def _draw_new_noise(self, key: Array, root: Array) -> Array:
+    def _draw_new_noise(self, key: Key, root: Array) -> Array:
         return self._colour(root, jax.random.normal(key, root.shape[:2]))

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npbayes.arrays import Floats, Key
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.components.rows import RowAtoms
-from npbayes.priors.components.units import Encoded, Floats, Units
+from npbayes.priors.components.units import Encoded, Units
 
 Part = tuple[tuple[int, ...], Units]
 """The places of some columns, and their units."""
@@ -36,8 +37,8 @@ class ProductFamily(Family):
     widths: tuple[int, ...] = field(metadata={"static": True})
 
     @property
-    def has_gaps(self) -> bool:
-        return any(part.has_gaps for part in self.parts)
+    def has_missing(self) -> bool:
+        return any(part.has_missing for part in self.parts)
 
     @property
     def needs_64_bits(self) -> bool:
@@ -69,7 +70,7 @@ class ProductFamily(Family):
     def log_marginal_terms(self, statistics: Joined) -> Any:
         return sum(self._each("log_marginal_terms", statistics.parts))
 
-    def draw(self, key: Array, statistics: Joined) -> Atoms:
+    def draw(self, key: Key, statistics: Joined) -> Atoms:
         return _numbered(self._each("draw", self._keys(key), statistics.parts))
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Any:
@@ -84,14 +85,14 @@ class ProductFamily(Family):
     def log_new_cluster(self, atoms: Atoms, x: Array) -> Any:
         return sum(self._each("log_new_cluster", self._atoms(atoms), self.columns(x)))
 
-    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         return jnp.hstack(self._each("draw_rows", self._keys(key), self._atoms(atoms), new=new))
 
-    def augment(self, key: Array, atoms: Atoms, labels: Array, x: Array) -> Array:
+    def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
         everyone = [labels] * len(self.parts)
         return jnp.hstack(self._each("augment", self._keys(key), self._atoms(atoms), everyone, self.columns(x)))
 
-    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+    def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
         return jnp.hstack(self._each("fill", self._keys(key), self._atoms(atoms), self.columns(x)))
 
     def sample_atoms(self, name: str, size: int) -> Atoms:
@@ -107,7 +108,7 @@ class ProductFamily(Family):
     def _atoms(self, atoms: Atoms) -> list[Atoms]:
         return [atoms_of_part(atoms, number) for number in range(len(self.parts))]
 
-    def _keys(self, key: Array) -> Array:
+    def _keys(self, key: Key) -> Array:
         return jax.random.split(key, len(self.parts))
 
 

@@ -15,6 +15,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.family import Atoms, Family
 from npbayes.priors.components.normal import scaled
@@ -68,7 +69,7 @@ class Tally(Family):
     def log_marginal_terms(self, statistics: Totals) -> Array:
         return self._log_evidence(statistics.totals)
 
-    def draw(self, key: Array, statistics: Totals) -> Atoms:
+    def draw(self, key: Key, statistics: Totals) -> Atoms:
         return {self.law.parameter: _draw(key, self.law.posterior(statistics.totals))}
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
@@ -91,13 +92,13 @@ class Tally(Family):
     def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
         return self._log_evidence(self.tallies(x))
 
-    def draw_rows(self, key: Array, atoms: Atoms, new: Array) -> Array:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         prior_key, row_key = jax.random.split(key)
         fresh = _draw(prior_key, self.law.posterior(self._nothing(len(new))))
         parameter = jnp.where(new.reshape(-1, *[1] * (fresh.ndim - 1)), fresh, atoms[self.law.parameter])
         return jnp.asarray(self.law.likelihood(parameter).sample(row_key), float)
 
-    def fill(self, key: Array, atoms: Atoms, x: Array) -> Array:
+    def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
         return jnp.where(jnp.isnan(x), self.law.likelihood(atoms[self.law.parameter]).sample(key), x)
 
     def sample_atoms(self, name: str, size: int) -> Atoms:
@@ -121,7 +122,7 @@ def _flat(array: Array) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _draw(key: Array, law: Any) -> Array:
+def _draw(key: Key, law: Any) -> Array:
     """Draw from a posterior, keeping off the edge of its support. JAX's own gamma draws are several times slower."""
     limits = np.finfo(jnp.result_type(float))
     if isinstance(law, dist.Dirichlet):

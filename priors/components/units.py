@@ -3,12 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
+from npbayes.arrays import Floats
 from npbayes.priors.components.family import Family
-
-Floats = NDArray[np.floating[Any]]
 
 
 class Encoded(NamedTuple):

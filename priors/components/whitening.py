@@ -14,11 +14,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
+from npbayes.arrays import Floats
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.gaps import CorrelatedGaps, IndependentGaps
 from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
 from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
-from npbayes.priors.components.units import Encoded, Floats
+from npbayes.priors.components.units import Encoded
 
 _FAMILIES: dict[str, Callable[[float, float, int], Family]] = {
     "full": FullNormal,

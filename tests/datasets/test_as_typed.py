@@ -64,7 +64,7 @@ def test_numbers_with_units_are_called_numbers(form, num_distinct):
     with pytest.raises(TypeError, match=r"column 'c' .* numbers held as text"):
         read(TABLE.assign(c=column), None)
     component, table = read(TABLE.assign(c=pd.Categorical(column)), None)
-    assert len(component._categories(table.columns)["c"]) == num_distinct
+    assert len(component.column_categories(table.columns)["c"]) == num_distinct
 
 
 @pytest.mark.parametrize("door", DOORS)
@@ -89,7 +89,7 @@ def test_every_model_tells_of_units(door):
 )
 def test_labels_with_digits_stay_labels(labels):
     component, table = read(TABLE.assign(c=np.resize(labels, N)), None)
-    assert set(component._categories(table.columns)["c"]) == set(labels)
+    assert set(component.column_categories(table.columns)["c"]) == set(labels)
 
 
 @pytest.mark.parametrize(

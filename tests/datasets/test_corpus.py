@@ -76,7 +76,7 @@ def test_an_empty_vocabulary_says_so(tmp_path):
 
 
 def test_a_large_file_is_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus, "MOST_CELLS_HELD", 2)
+    monkeypatch.setattr(corpus, "MAX_CELLS_HELD", 2)
     (path := tmp_path / "corpus").write_text(LDAC)
     read = read_corpus(path, WORDS)
     assert read.held is None

@@ -45,10 +45,10 @@ def interrupt_after(monkeypatch, sampler, num_steps):
 def test_the_seed_alone_decides_the_draws(tmp_path, capsys):
     plain = short_fit(npb.DPMixture(), X)
     options = {"num_chains": 2, "num_warmup": 100, "num_samples": 100, "checkpoint": tmp_path / "chains"}
-    xr.testing.assert_identical(npb.fit(npb.DPMixture(), X, **options)._raw, plain._raw)
+    xr.testing.assert_identical(npb.fit(npb.DPMixture(), X, **options).raw, plain.raw)
     assert "400/400" in capsys.readouterr().err
-    assert not short_fit(npb.DPMixture(), X, seed=1)._raw.equals(plain._raw)
-    assert not np.array_equal(*plain._raw["concentration"])
+    assert not short_fit(npb.DPMixture(), X, seed=1).raw.equals(plain.raw)
+    assert not np.array_equal(*plain.raw["concentration"])
 
 
 def test_thinning_keeps_every_such_step():
@@ -68,7 +68,7 @@ def test_ctrl_c_keeps_the_draws_and_a_checkpoint_goes_on_from_them(sampler, tmp_
     assert "interrupted" in repr(broken)
     np.testing.assert_array_equal(broken.assignments(), unbroken.assignments()[:, :kept])
     resumed = short_fit(npb.DPMixture(), X, checkpoint=tmp_path / "chains", **options)
-    xr.testing.assert_identical(resumed._raw, unbroken._raw)
+    xr.testing.assert_identical(resumed.raw, unbroken.raw)
     with pytest.raises(ValueError, match="other data"):
         short_fit(npb.DPMixture(), X + 1, checkpoint=tmp_path / "chains", **options)
 

@@ -37,7 +37,7 @@ def with_terms(terms, dimension="row"):
     fit = fits()["one"]
     group = fit._log_likelihood()
     group = group.assign(x=group["x"].copy(data=np.broadcast_to(terms, group["x"].shape))).rename(row=dimension)
-    return type(fit)(fit.model, fit._groups | {"log_likelihood": group}, fit._run)
+    return type(fit)(fit.model, fit.stored | {"log_likelihood": group}, fit.run)
 
 
 @pytest.mark.arviz
@@ -95,7 +95,7 @@ def test_other_units_and_bad_arguments_are_refused():
 
 def test_an_infinite_model_says_why_it_has_no_aic_or_bic():
     fit = fits()["one"]
-    infinite = type(fit)(npb.DPMixture(KNOWN).resolve(X), fit._groups, fit._run)
+    infinite = type(fit)(npb.DPMixture(KNOWN).resolve(X), fit.stored, fit.run)
     for criterion in (infinite.aic, infinite.bic):
         with pytest.raises(ValueError, match=r"no AIC or BIC.*fixed number of parameters.*compare"):
             criterion()

@@ -21,9 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
 
 
 def assert_same(first, second):
-    assert first._groups.keys() == second._groups.keys()
-    for name, group in first._groups.items():
-        xr.testing.assert_equal(group, second._groups[name])
+    assert first.stored.keys() == second.stored.keys()
+    for name, group in first.stored.items():
+        xr.testing.assert_equal(group, second.stored[name])
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_an_extended_run_is_the_unbroken_one(model, data, method, tmp_path):
     assert_same(fitted(30, checkpoint=tmp_path / "chains"), unbroken)
     for fewer in (8, 20):  # than the checkpoint was begun with, and than it holds
         shorter = fitted(fewer, checkpoint=tmp_path / "chains")
-        xr.testing.assert_equal(shorter._groups["sample_stats"], fitted(fewer)._groups["sample_stats"])
+        xr.testing.assert_equal(shorter.stored["sample_stats"], fitted(fewer).stored["sample_stats"])
     assert_same(shorter.extend(10, progress_bar=False), unbroken)
 
 

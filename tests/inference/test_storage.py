@@ -65,7 +65,7 @@ def test_a_fit_with_any_block_zeroed_is_identical_or_refused(tmp_path):
             with pytest.raises(ValueError, match="is damaged"):
                 npb.load(path)
         else:
-            xr.testing.assert_identical(npb.load(path)._raw, fit._raw)
+            xr.testing.assert_identical(npb.load(path).raw, fit.raw)
 
 
 def test_a_checkpoint_with_any_block_zeroed_is_refused(tmp_path):

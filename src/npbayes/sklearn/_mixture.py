@@ -84,7 +84,7 @@ class DPMixture(DensityMixin, Wrapper):  # type: ignore[misc]
         """Draw from the posterior given `X`."""
         model, values = self._model(), self._read(X, reset=True, ensure_min_samples=2)
         self._run(model, self._labelled(values, X), progress_bar=bool(self.verbose))
-        clusters, run = self.fit_.clusters(), self.fit_._run
+        clusters, run = self.fit_.clusters(), self.fit_.run
         self.labels_ = np.array(self.fit_.labels())
         self.weights_ = np.array(clusters["weight"], float) / np.array(clusters["weight"], float).sum()
         self.means_ = np.array(clusters.filter(regex=r"^mean\["), float)

@@ -81,7 +81,7 @@ class _Penalised(Estimator):
 
 
 class _Clusterer(Transformer, ClusterMixin, _Penalised):  # type: ignore[misc]
-    _most, _counted = dp_means.MOST_CLUSTERS, "n_clusters_"
+    _most, _counted = dp_means.MAX_CLUSTERS, "n_clusters_"
     cluster_centers_: Floats
 
     def transform(self, X: Any) -> Floats:
@@ -268,7 +268,7 @@ class BPMeans(Transformer, _Penalised):
     Broderick, Kulis and Jordan (2013).
     """
 
-    _most, _counted = bp_means.MOST_FEATURES, "n_components_"
+    _most, _counted = bp_means.MAX_FEATURES, "n_components_"
 
     def __init__(
         self,

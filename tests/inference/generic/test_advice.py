@@ -32,7 +32,7 @@ def test_gibbs_accepts_at_the_rate_asked_for():
         loc = sample("loc", dist.Normal().expand([2]))
         sample("y", dist.Normal(loc[sample("z", dist.Categorical(logits=log_weights))]), obs=1.0)
 
-    statistics = short_fit(model, method=npb.Gibbs(target_accept_prob=0.7))._groups["sample_stats"]
+    statistics = short_fit(model, method=npb.Gibbs(target_accept_prob=0.7)).stored["sample_stats"]
     assert statistics["acceptance_rate"].mean() == pytest.approx(0.7, abs=0.1)
 
 

@@ -83,7 +83,7 @@ def test_a_mixture_matches_enumeration(method, centres):
     for name, exact in exact_means(centres).items():
         assert_means(drawn[name], exact)
     # An energy left stale by an exchange shows as rejections at any step size, and so as very long trajectories.
-    assert result._groups["sample_stats"]["n_steps"].mean() < 50
+    assert result.stored["sample_stats"]["n_steps"].mean() < 50
     assert "it binds" in repr(result.diagnose())
 
 

@@ -24,7 +24,7 @@ NAMES = ["svd", "multiplicative", pytest.param("cumulative", marks=slow)]
 
 
 def likeliest_rank(fit):
-    return np.bincount(fit._posterior["rank"].values.ravel()).argmax()
+    return np.bincount(fit.posterior["rank"].values.ravel()).argmax()
 
 
 @slow
@@ -40,7 +40,7 @@ def test_the_rank_is_found_and_noise_has_none(name, method):
 def test_spare_components_do_not_take_over_the_noise_of_many_rows(name):
     fit = short_fit(MODELS[name], low_rank(0, 20_000, 10, 2)[0], method="svi", num_samples=20)
     assert likeliest_rank(fit) == 2
-    np.testing.assert_allclose(fit._posterior["noise_scale"].mean(("chain", "draw")), 1, atol=0.05)
+    np.testing.assert_allclose(fit.posterior["noise_scale"].mean(("chain", "draw")), 1, atol=0.05)
 
 
 @slow
@@ -68,7 +68,7 @@ def test_gibbs_and_nuts_agree(name):
     x, means, errors = hidden(low_rank(0, 20, 4, 1)[0])[0], [], []
     for method in ("gibbs", npb.NUTS(target_accept_prob=0.9, max_tree_depth=7)):
         fit = quiet_fit(type(MODELS[name])(truncation=2), x, method=method, num_chains=2, num_samples=1500)
-        left, right, noise = (fit._groups["raw"][name].values.astype(float) for name in ("left", "right", "noise"))
+        left, right, noise = (fit.stored["raw"][name].values.astype(float) for name in ("left", "right", "noise"))
         if name == "svd":
             draws = np.concatenate([(left.swapaxes(2, 3) @ right)[:, :, 0], noise[..., :1]], -1)
         else:
@@ -152,5 +152,5 @@ def test_the_factor_models_results_carry_each_columns_units():
 @slow
 def test_singular_values_are_those_of_the_reconstructions():
     fit = short_fit(npb.ShrinkageSVD(), 7 * low_rank(0, 100, 20, 5)[0])
-    products = fit._pooled("left").swapaxes(1, 2) @ fit._pooled("right") * fit.model.scale
+    products = fit.pooled("left").swapaxes(1, 2) @ fit.pooled("right") * fit.model.scale
     np.testing.assert_allclose(fit.singular_values()[:6], np.linalg.svd(products)[1].mean(0)[:6], rtol=1e-3)

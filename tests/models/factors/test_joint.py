@@ -36,7 +36,7 @@ slow = pytest.mark.slow
 
 def prior_of(model):
     def prior():
-        values = model._hyperparameters.sample()
+        values = model.hyperparameters.sample()
         with handlers.trace() as sites:
             product, rest = model._sample(*GAPS.shape, values)
         if "loadings_slab" in sites:
@@ -105,7 +105,7 @@ def test_the_sweep(name):
 
 @slow
 def test_the_sweep_over_a_list_of_cells(monkeypatch):
-    monkeypatch.setattr(cells, "LEAST_DENSITY", 2)
+    monkeypatch.setattr(cells, "MIN_DENSITY", 2)
     assert (found := verdict("svd")).ok, found
 
 

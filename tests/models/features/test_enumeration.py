@@ -63,7 +63,7 @@ def exact(truncation, concentration=1.3):
 @cache
 def drawn(truncation, method):
     model = npb.IBPFeatures(concentration=1.3, truncation=truncation, **FIXED)
-    left = quiet_fit(model, X, method=method, num_chains=2, num_samples=2500)._groups["raw"]["left"].values.astype(int)
+    left = quiet_fit(model, X, method=method, num_chains=2, num_samples=2500).stored["raw"]["left"].values.astype(int)
     return events(left.swapaxes(2, 3) @ left, left.any(3).sum(2))
 
 

@@ -47,7 +47,7 @@ def verdict(kind, truncation, moves=None):
     position_of, values_of = jit(target.hyperparameters.position_of), jit(target.hyperparameters.values)
 
     def prior():
-        values = sticks._hyperparameters.sample()
+        values = sticks.hyperparameters.sample()
         product, rest = sticks._sample(*GAPS.shape, values)
         return product._asdict() | values | rest
 

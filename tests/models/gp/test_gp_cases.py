@@ -30,7 +30,7 @@ def test_units_order_and_each_inputs_length_scale():
     settings = threadpool_info(), jax.enable_x64.value
     fit = quiet_fit(npb.GPRegression(), TABLE, OUTCOME, **QUICK)
     assert (threadpool_info()[: len(settings[0])], jax.enable_x64.value) == settings
-    lengths = fit._posterior["length_scale"].median(("chain", "draw")).to_series()
+    lengths = fit.posterior["length_scale"].median(("chain", "draw")).to_series()
     assert lengths["age"] > 4 * lengths["dose in $ or $"]
     found, shuffled = fit.log_density(TABLE, OUTCOME), TABLE.sample(frac=1, random_state=0).iloc[:, ::-1]
     pd.testing.assert_series_equal(fit.log_density(shuffled, OUTCOME[shuffled.index]), found[shuffled.index])
@@ -48,7 +48,7 @@ def test_an_automatic_basis_matches_the_exact_process_and_a_small_one_is_reporte
     )
     assert len(fit.model.basis) <= 48
     assert fit.diagnose().ok, fit
-    assert fit._run.bounds[-1] == pytest.approx(exact._run.bounds[-1], abs=0.1)
+    assert fit.run.bounds[-1] == pytest.approx(exact.run.bounds[-1], abs=0.1)
     np.testing.assert_allclose(fit.curve(GRID[7:43], 0.9), exact.curve(GRID[7:43], 0.9), atol=0.005)
     np.testing.assert_allclose(fit.curve(GRID, 0.9), exact.curve(GRID, 0.9), atol=0.15)
     assert "Try basis=18 or basis='exact'" in small.diagnose().warning

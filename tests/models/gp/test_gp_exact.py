@@ -114,7 +114,7 @@ def quadrature(basis):
 
 def regression_score(basis):
     fit = quiet_fit(regression(basis), X[:8, 0], Y[:8] - 1, method="nuts", num_chains=2, num_samples=1000)
-    logs = np.log(np.stack([fit._posterior[name] for name in ("length_scale", "noise_scale")], -1))
+    logs = np.log(np.stack([fit.posterior[name] for name in ("length_scale", "noise_scale")], -1))
     return worst_score(np.concatenate([logs, logs**2], -1), quadrature(basis)[0])
 
 
@@ -127,9 +127,9 @@ def test_the_regression_matches_quadrature(basis):
 
 def test_the_regressions_bound_is_close_below_the_evidence():
     fit, (means, evidence) = quiet_fit(regression(), X[:8, 0], Y[:8] - 1, method="svi"), quadrature("exact")
-    assert fit._run.settled
-    assert fit._run.bounds[-1] == pytest.approx(evidence - 0.05, abs=0.1)
-    assert np.log(fit._posterior["length_scale"]).mean() == pytest.approx(means[0], abs=0.1)
+    assert fit.run.settled
+    assert fit.run.bounds[-1] == pytest.approx(evidence - 0.05, abs=0.1)
+    assert np.log(fit.posterior["length_scale"]).mean() == pytest.approx(means[0], abs=0.1)
     assert not quiet_fit(regression(), X[:8, 0], Y[:8] - 1, method=npb.SVI(num_steps=1)).diagnose().ok
 
 
@@ -148,8 +148,8 @@ def weighted_prior():
 
 def classifier_draws(method, **options):
     fit = quiet_fit(CLASSIFIER, LINE, CLASSES, method=method, num_chains=2, num_samples=1000, **options)
-    amplitudes = fit._posterior["amplitude"].values[..., None]
-    f = 0.5 + amplitudes * fit._groups["latent"]["weights"].values @ np.linalg.cholesky(correlation(LINE, LINE, 1.0)).T
+    amplitudes = fit.posterior["amplitude"].values[..., None]
+    f = 0.5 + amplitudes * fit.stored["latent"]["weights"].values @ np.linalg.cholesky(correlation(LINE, LINE, 1.0)).T
     return fit, np.concatenate([np.log(amplitudes), f, f**2], -1)
 
 
@@ -162,8 +162,8 @@ def test_the_classifier_matches_importance_sampling():
 
 def test_the_classifiers_bound_is_close_below_the_evidence():
     (fit, draws), (means, evidence) = classifier_draws("svi"), weighted_prior()
-    assert fit._run.settled
-    assert evidence - 0.1 < fit._run.bounds[-1] < evidence + 0.02
+    assert fit.run.settled
+    assert evidence - 0.1 < fit.run.bounds[-1] < evidence + 0.02
     np.testing.assert_allclose(draws.mean((0, 1))[:7], means[:7], atol=0.15)
 
 

@@ -49,7 +49,7 @@ def sampled(x=X, kappa=KAPPA, truncation=None, gaussian=GAUSSIAN, num_samples=15
 
 
 def score(fit, log_joint):
-    return worst_score(*exact.events_and_chances(fit._raw["assignment"].values, log_joint))
+    return worst_score(*exact.events_and_chances(fit.raw["assignment"].values, log_joint))
 
 
 def test_the_listed_paths_have_a_prior_that_sums_to_one():
@@ -80,7 +80,7 @@ def test_split_merge_alone(monkeypatch, kappa):
 @pytest.mark.parametrize("least_open_weight", [1e-4, 1.0])
 def test_the_path_move_alone_even_when_light_states_stay_closed(monkeypatch, least_open_weight):
     only(monkeypatch, *[gibbs.redraw_path] * 3)
-    monkeypatch.setattr(gibbs, "_LEAST_OPEN_WEIGHT", least_open_weight)
+    monkeypatch.setattr(gibbs, "_MIN_OPEN_WEIGHT", least_open_weight)
     assert score(sampled(), log_joints(X)) < STANDARD_ERRORS
 
 

@@ -57,7 +57,7 @@ def statistics(latent, observed):
 
 
 def verdict(truncation, moves=gibbs.SWEEP):
-    level, family = truncation or NEARLY_INFINITE, GAUSSIAN._units().family
+    level, family = truncation or NEARLY_INFINITE, GAUSSIAN.make_units().family
     hyperparameters = Hyperparameters.of(**HYPERPRIORS)
 
     def step(key, latent, observed):

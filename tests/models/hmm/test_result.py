@@ -64,7 +64,7 @@ def test_ragged_sequences_score_the_sum_of_their_separate_likelihoods(fit):
     separate = [[brute_log_likelihood(fit, draw, part) for part in RAGGED] for draw in range(len(fit._draws))]
     np.testing.assert_allclose(fit.log_density(RAGGED), logsumexp(separate, 0) - np.log(len(separate)), rtol=1e-6)
     if fit.method == "gibbs":
-        recorded = fit._groups["sample_stats"]["total_log_likelihood"].values.ravel()
+        recorded = fit.stored["sample_stats"]["total_log_likelihood"].values.ravel()
         np.testing.assert_allclose(recorded, np.sum(separate, 1), atol=0.1)  # the light states left out take this much
 
 
@@ -98,9 +98,9 @@ def test_the_numpyro_model_has_the_density_that_nuts_explores():
     with jax.enable_x64(True):
         trace = handlers.trace(handlers.seed(model, 0)).get_trace(RAGGED)
         sites = {name: site["value"] for name, site in trace.items() if site["type"] == "sample" and name != "x"}
-        family, x, log_jacobian = model.component._units().encode(VALUES[:, None])
+        family, x, log_jacobian = model.component.make_units().encode(VALUES[:, None])
         steps = Steps.on_device(x, family, np.isin(np.arange(308), [0, 1, 8]))
-        fast = log_density(marginal.marginal_model, (4, steps, model._hyperparameters), {}, sites)[0]
+        fast = log_density(marginal.marginal_model, (4, steps, model.hyperparameters), {}, sites)[0]
         assert float(log_density(model, (RAGGED,), {}, sites)[0]) == pytest.approx(float(fast) + log_jacobian.sum())
 
 
@@ -139,14 +139,14 @@ def test_a_long_series_stores_only_some_steps(monkeypatch):
     monkeypatch.setattr(problem, "STORAGE_BUDGET", 0)
     truth, x = regimes(30, 1500)
     fit = short_fit(npb.HDPHMM(), x, num_chains=1)
-    assert fit._raw.sizes["tracked_row"] == 1000
+    assert fit.raw.sizes["tracked_row"] == 1000
     assert adjusted_rand_score(truth, fit.states()) > 0.95
 
 
 def test_a_level_that_binds_is_reported():
     fit = short_fit(npb.HDPHMM(top_concentration=50.0, truncation=2), VALUES[120:220], num_chains=1)
     assert "truncation: it binds" in fit.diagnose().warning
-    np.testing.assert_allclose(fit._raw["weight"].sum("atom"), 1)
+    np.testing.assert_allclose(fit.raw["weight"].sum("atom"), 1)
 
 
 @pytest.mark.parametrize("method", ["gibbs", "svi", "nuts"])

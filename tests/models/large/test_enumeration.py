@@ -73,13 +73,13 @@ def test_two_processes_give_the_posterior_of_one(tmp_path):
         for worker in workers:
             worker.kill()
     first, second = (npb.load(tmp_path / f"gibbs-{rank}.nc") for rank in range(2))
-    assert first._raw["weight"].equals(second._raw["weight"])
-    assert score(first._raw["anchor_assignment"].values) < STANDARD_ERRORS
+    assert first.raw["weight"].equals(second.raw["weight"])
+    assert score(first.raw["anchor_assignment"].values) < STANDARD_ERRORS
 
     first, second = (npb.load(tmp_path / f"svi-{rank}.nc") for rank in range(2))
     alone = quiet_fit(first.model, many, method="svi", num_chains=1)
     assert first.clusters().equals(second.clusters())
-    assert first._run.bounds[-1] == pytest.approx(alone._run.bounds[-1], abs=0.1)
+    assert first.run.bounds[-1] == pytest.approx(alone.run.bounds[-1], abs=0.1)
     assert np.array_equal(np.concatenate([first.labels(), second.labels()]), alone.labels())
     first.plot().canvas.draw()
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import entr, softmax
 
 import npbayes as npb
-from npbayes.inference.team import Team
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.models.large import passes
 from npbayes.models.large.rows import Layout, Rows
 from npbayes.models.large.scorers import Clusters
@@ -26,12 +26,12 @@ def _in_64_bits():
 
 
 def shared_and_exact(component, values, batches=None):
-    units = component.resolve(values)._units()
+    units = component.resolve(values).make_units()
     family, x, _ = units.encode(values)
     family, x = jax.device_put((family, x))
     clusters = Clusters(np.log([0.5, 0.3, 0.2]), statistics=jit(lambda: family.summarise(x, LABELS, 3))())
     weights = softmax(jit(clusters.logits)(family, x), 0)
-    layout = Layout.of(units, Team(), np.float32, len(values))
+    layout = Layout.of(units, ProcessGroup(), np.float32, len(values))
     rows = Rows.streamed(layout, lambda: batches or np.split(values, [7, 4500]), len(values))
     exact = jit(lambda: family.expect(clusters.statistics, x, weights)[0])()
     return passes.share(rows, clusters, ALL, PARTNERS), exact, weights

@@ -25,7 +25,7 @@ def _small_sample(monkeypatch):
 
 def assert_found(fit):
     assert len(fit.clusters()) == 5
-    overlapping = fit._units.decode(fit._pooled("atom_mean")[:, :2].reshape(-1, 2))[:, 0]
+    overlapping = fit._units.decode(fit.pooled("atom_mean")[:, :2].reshape(-1, 2))[:, 0]
     np.testing.assert_allclose(np.sort(overlapping.reshape(-1, 2)).mean(0), [0, 2.5], atol=0.04)
     assert adjusted_rand_score(np.maximum(TRUTH, 1), np.maximum(fit.labels(), 1)) > 0.999
     assert fit.labels().iloc[-6:].tolist() == [4] * 6

@@ -46,7 +46,7 @@ def test_the_same_in_a_tall_table():
     whole, given = table(50_100)
     given[5:, 4] = whole[5:, 4]
     fit = short_fit(npb.ShrinkageSVD(), given)
-    assert "left" not in fit._raw
+    assert "left" not in fit.raw
     assert_filled_like_the_others(fit, given)
 
 
@@ -55,6 +55,6 @@ def test_empty_rows_change_no_count_or_parameter(model, method):
     given = table(150)[1]
     padded = np.vstack([given, np.full((500, 12), np.nan)])
     bare, fit = (short_fit(model, x, method=method) for x in (given[5:], padded))
-    assert fit._posterior.equals(bare._posterior)
+    assert fit.posterior.equals(bare.posterior)
     assert fit.impute().shape == padded.shape
     np.testing.assert_allclose(fit.impute()[5:150], bare.impute(), atol=1e-3)

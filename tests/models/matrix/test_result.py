@@ -79,8 +79,8 @@ def test_a_tight_budget_changes_no_draw(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(problem, "STORAGE_BUDGET", 1)
     for _ in ("written", "read"):
         other = short_fit(type(fit.model)(), TABLE, checkpoint=tmp_path / "run")
-        assert other._posterior.equals(fit._posterior)
-        np.testing.assert_array_equal(other._pooled("noise"), fit._pooled("noise")[::10])
+        assert other.posterior.equals(fit.posterior)
+        np.testing.assert_array_equal(other.pooled("noise"), fit.pooled("noise")[::10])
 
 
 @pytest.mark.parametrize("kind", [KINDS[0], *(pytest.param(kind, marks=slow) for kind in KINDS[1:])])

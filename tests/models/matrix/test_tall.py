@@ -79,7 +79,7 @@ def test_scores_made_on_request_have_their_conditional_law():
 
 def assert_calibrated(fit, x, signal, gaps, path):
     """The data are from the model, so intervals must cover, and means must be as near as the intervals say."""
-    assert all("kept" not in array.dims for array in fit._groups["raw"].values() if "row" in array.dims)
+    assert all("kept" not in array.dims for array in fit.stored["raw"].values() if "row" in array.dims)
     some = tuple(np.indices((2000, x.shape[1])).reshape(2, -1))
     mean, lower, upper = fit.reconstruct(0.9, cells=some)
     np.testing.assert_allclose(mean, fit.reconstruct().to_numpy()[some], atol=1e-6)
@@ -104,9 +104,9 @@ def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_p
     x, signal = low_rank(0, 60_000, 8, 2)
     given, gaps = hidden(x, share=0.01)
     fit = quiet_fit(kind(), given, num_chains=2, **{"num_samples": 40} | options)
-    assert (fit._posterior["rank"] == 2).all()
-    np.testing.assert_allclose(fit._posterior["noise_scale"].mean(("chain", "draw")), 1, atol=0.04)
-    likelihood = fit._groups["sample_stats"]["total_log_likelihood"].mean() / np.sum(~gaps)
+    assert (fit.posterior["rank"] == 2).all()
+    np.testing.assert_allclose(fit.posterior["noise_scale"].mean(("chain", "draw")), 1, atol=0.04)
+    likelihood = fit.stored["sample_stats"]["total_log_likelihood"].mean() / np.sum(~gaps)
     assert float(likelihood) == pytest.approx(-stats.norm.entropy(), abs=0.015)
     truth = stats.multivariate_normal(cov=np.cov(signal.T) + np.eye(8))
     np.testing.assert_allclose(fit.log_density(x[:100]), truth.logpdf(x[:100]), atol=0.2)
@@ -130,7 +130,7 @@ def test_a_tall_table_gives_its_features_even_a_rare_one():
     np.testing.assert_allclose(fit.transform() @ fit.features(), fit.reconstruct(), atol=1e-4)
     assert np.sqrt(np.mean((fit.reconstruct() - signal) ** 2)) < 0.1
     totals = fit.add_groups("log_likelihood")["log_likelihood"]["x"].sum("cell", dtype=float)
-    np.testing.assert_allclose(totals.mean(), fit._groups["sample_stats"]["total_log_likelihood"].mean(), rtol=1e-3)
+    np.testing.assert_allclose(totals.mean(), fit.stored["sample_stats"]["total_log_likelihood"].mean(), rtol=1e-3)
 
 
 def test_a_tall_table_gives_its_weighted_features(tmp_path):

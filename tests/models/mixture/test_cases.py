@@ -115,7 +115,7 @@ def test_labels_do_not_switch():
 
 @slow
 def test_chains_of_nuts_agree_on_which_cluster_is_which():
-    means = short_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"], method="nuts", num_chains=4)._posterior[
+    means = short_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"], method="nuts", num_chains=4).posterior[
         "mean"
     ]
     np.testing.assert_allclose(means.values[:, :, :2, 0].mean(1), [[80, 55]] * 4, atol=1.5)
@@ -135,7 +135,7 @@ def test_chains_of_nuts_agree_on_which_cluster_is_which():
 def test_a_cap_that_binds_is_reported(truncation, method):
     x, _ = groups([14, 6], [-5, 3])
     fit = short_fit(npb.DPMixture(concentration=50.0, truncation=truncation), x, method=method)
-    np.testing.assert_allclose(fit._raw["weight"].sum("atom") + fit._raw["rest"], 1, atol=1e-5)
+    np.testing.assert_allclose(fit.raw["weight"].sum("atom") + fit.raw["rest"], 1, atol=1e-5)
     (check,) = (check for check in fit.diagnose().checks if check.name == "truncation")
     assert check.status == "failure"
     assert f"level {truncation} leaves out" in check.message

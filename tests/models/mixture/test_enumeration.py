@@ -54,9 +54,9 @@ def test_the_default_model_and_sampler_with_the_concentration_learned():
     log_joint = exact.log_joints(fit.model.component, exact.ROWS, 1.0, 0.0)[:, None]
     log_joint = log_joint + np.outer(counts, np.log(grid)) + log_prior
     assert_means(*exact.events_and_chances(fit.assignments().values, logsumexp(log_joint, 1)))
-    concentration, chances = fit._posterior["concentration"].values, softmax(log_joint)
+    concentration, chances = fit.posterior["concentration"].values, softmax(log_joint)
     assert_means(concentration, chances.sum(0) @ grid)
-    assert_means(concentration * fit._posterior["num_clusters"].values, counts @ chances @ grid)
+    assert_means(concentration * fit.posterior["num_clusters"].values, counts @ chances @ grid)
 
 
 @pytest.mark.parametrize("structure", ["diagonal", "spherical", "tied", "known"])

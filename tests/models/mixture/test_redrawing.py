@@ -18,7 +18,7 @@ ROWS = RNG.normal(size=(80, 4)) @ RNG.normal(size=(4, 4))
 
 @pytest.mark.parametrize("structure", ["full", "tied", "diagonal", "spherical"])
 def test_the_new_gaussians_have_the_conjugate_moments(structure):
-    prior = npb.Gaussian(structure, np.zeros(4), 0.5, 9.0, 1.0)._units()
+    prior = npb.Gaussian(structure, np.zeros(4), 0.5, 9.0, 1.0).make_units()
     x, labels, rng = ROWS[:9] + 2, np.arange(9) // 6, np.random.RandomState(np.random.MT19937(0))
     draws = [draw_gaussians(rng, prior, x, labels, 3) for _ in range(1500)]
     counts, sums = np.array([6, 3, 0]), np.array([x[labels == k].sum(0) for k in range(3)])
@@ -66,8 +66,8 @@ def test_a_fit_that_redraws_agrees_with_one_that_stores(model, monkeypatch, tmp_
     stored = short_fit(model, table, num_warmup=30, num_samples=150)
     monkeypatch.setattr(redrawing, "_MAX_BYTES_KEPT", -np.inf)
     fit = stored.extend(1, progress_bar=False)
-    assert any(name.startswith("atom_") for name in stored._raw)
-    assert not any(name.startswith("atom_") for name in fit._raw)
+    assert any(name.startswith("atom_") for name in stored.raw)
+    assert not any(name.startswith("atom_") for name in fit.raw)
     found, expected = fit.summary(), stored.summary()
     assert (np.abs(found["mean"] - expected["mean"]) <= 0.35 * expected["sd"]).all()
     np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.3)

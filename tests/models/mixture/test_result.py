@@ -162,7 +162,7 @@ def test_rows_past_the_storage_budget_are_assigned_on_request(monkeypatch):
     monkeypatch.setattr(problem, "STORAGE_BUDGET", 0)
     truth = np.arange(1500) % 3 == 0
     fit = short_fit(npb.DPMixture(), np.random.default_rng(0).normal(20.0 * truth), num_warmup=30, num_samples=20)
-    assert fit._raw["assignment"].shape == (2, 20, 1000)
+    assert fit.raw["assignment"].shape == (2, 20, 1000)
     np.testing.assert_array_equal(fit.labels(), truth)
     assert (fit.assignments().values == truth).mean() > 0.9
 

@@ -31,7 +31,7 @@ def test_an_atom_is_divided_only_if_it_joins_clusters(overlaps, shares):
 
 
 def test_pooled_atoms_have_the_moments_of_their_mixture():
-    units = npb.Gaussian("full", [10, 20], 1.0, 4.0, [4.0, 9.0])._units()
+    units = npb.Gaussian("full", [10, 20], 1.0, 4.0, [4.0, 9.0]).make_units()
     atoms = {"mean": np.array([[[-1.0, -1.0], [3.0, 3.0]]]), "root": np.array([[np.eye(2), np.eye(2) / 2]])}
     pools = Pools(np.array([[[0.75], [0.25]]]))
     expected = np.array([[4.75, 3], [3, 4.75]]) * np.outer([2, 3], [2, 3])

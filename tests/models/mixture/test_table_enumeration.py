@@ -44,7 +44,7 @@ def gaussian_block(gaussian, x):
 
 def partitions_of(fit):
     """A fit puts an empty row in an occupied cluster. The process opens a new one with the rest of the mass."""
-    labels, rest = fit.assignments().values.copy(), fit._raw["rest"].values
+    labels, rest = fit.assignments().values.copy(), fit.raw["rest"].values
     rng, new = np.random.default_rng(0), labels.max() + 1
     for number, row in enumerate(np.flatnonzero(~fit._filled)):  # there are at most two
         is_apart = rng.random(rest.shape) > 1 / (1 + fit.model.concentration)
@@ -126,15 +126,15 @@ def test_finite_weights(kind, method):
     )
     log_joint = log_priors(exact.log_finite_prior, 0.7, chances) + evidence
     assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
-    assert "num_clusters" in fit._posterior
+    assert "num_clusters" in fit.posterior
     if kind == "random":
         at = [
             logsumexp(log_priors(exact.log_finite_prior, 0.7, chances * (np.arange(most) == k - 1)) + evidence)
             for k in (2, 3, 4)
         ]
-        assert_means(fit._posterior["num_components"].values[..., None] == [2, 3, 4], np.exp(at - logsumexp(log_joint)))
+        assert_means(fit.posterior["num_components"].values[..., None] == [2, 3, 4], np.exp(at - logsumexp(log_joint)))
     else:
-        assert fit._posterior["num_clusters"].max() == 3
+        assert fit.posterior["num_clusters"].max() == 3
 
 
 @slow
@@ -147,4 +147,4 @@ def test_the_variational_bound_with_gaps_lies_just_below_the_evidence(structure)
     design = np.column_stack([np.ones(len(x)), x[:, 1] - 0.6][: 2 if structure == "full" else 1])
     prior = np.diag([0.3, 0.8][: design.shape[1]])
     sizes = [np.linalg.det(prior + rows.T @ rows) * (4 + len(rows)) for rows in (design, design[~np.isnan(x[:, 0])])]
-    assert fit._run.bounds[-1] == pytest.approx(evidence - np.log(sizes[0] / sizes[1]) / 2, abs=0.1)
+    assert fit.run.bounds[-1] == pytest.approx(evidence - np.log(sizes[0] / sizes[1]) / 2, abs=0.1)

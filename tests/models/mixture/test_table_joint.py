@@ -23,7 +23,7 @@ from .test_joint import standard_component
 
 NUM_ROWS, MOST = 6, 40
 GAUSSIAN = standard_component("full")
-UNITS = GAUSSIAN._units()
+UNITS = GAUSSIAN.make_units()
 PRIOR, TOP_PRIOR = dist.Gamma(3.0, 2.0), dist.Gamma(4.0, 3.0)
 MISSING = np.array([[1, 0], [0, 1], [0, 0], [1, 1], [0, 0], [1, 0]], bool)
 GROUPS = np.array([0, 0, 0, 1, 1, 2])

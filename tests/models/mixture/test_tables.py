@@ -90,8 +90,8 @@ def test_missing_cells(method):
 def test_a_prior_on_the_count_finds_three_gaussians(method):
     x = np.random.default_rng(0).normal(np.array([[0, 0], [4, 0], [0, 5]])[np.arange(5000) % 3])
     fit = short_fit(npb.MixtureOfFiniteMixtures(), x, method=method, num_samples=300)
-    assert (fit._posterior["num_clusters"] == 3).mean() >= 0.9
-    assert (fit._posterior["num_components"] == 3).mean() >= 0.9
+    assert (fit.posterior["num_clusters"] == 3).mean() >= 0.9
+    assert (fit.posterior["num_components"] == 3).mean() >= 0.9
     fit.plot("count")
 
 

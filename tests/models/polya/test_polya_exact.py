@@ -45,8 +45,8 @@ def log_joint(x):
 
 
 def score(fit):
-    weights, logs = softmax(log_joint(X)), np.log(fit._posterior["precision"].values)
-    shifts = fit._groups["sample_stats"]["shift"].values
+    weights, logs = softmax(log_joint(X)), np.log(fit.posterior["precision"].values)
+    shifts = fit.stored["sample_stats"]["shift"].values
     grid = np.broadcast_arrays(LOG_PRECISIONS, np.arange(8)[:, None])
     features = [lambda c, s: c, lambda c, s: c**2, lambda c, s: s, lambda c, s: s % 2, lambda c, s: c * s]
     return max(worst_score(f(logs, shifts), np.sum(weights * f(*grid))) for f in features)
@@ -63,7 +63,7 @@ def test_a_hand_calculation():
     assert model.log_marginal_likelihood(x) == pytest.approx(np.log(float(evidence)), abs=1e-7)
     _, *ends = fit.cdf([0.5], 0.8)
     np.testing.assert_allclose(stats.beta(4, 2).cdf(np.ravel(ends)), [0.1, 0.9], atol=STANDARD_ERRORS * 0.3 / 2000**0.5)
-    assert_means(fit._posterior["median"] < 0.5, stats.beta(4, 2).sf(0.5))
+    assert_means(fit.posterior["median"] < 0.5, stats.beta(4, 2).sf(0.5))
     assert fit.diagnose().ok
 
 
@@ -86,8 +86,8 @@ def test_a_planted_fault_is_caught(method, monkeypatch):
 
 def test_the_variational_bound_is_close_below_the_evidence():
     fit, evidence = quiet_fit(SMALL, X, method="svi", num_chains=1), logsumexp(log_joint(X))
-    assert fit._run.settled
-    assert evidence - 0.1 < fit._run.bounds[-1] < evidence + 1e-3
+    assert fit.run.settled
+    assert evidence - 0.1 < fit.run.bounds[-1] < evidence + 1e-3
 
 
 def test_the_bayes_factor_matches_quadrature():
@@ -129,7 +129,7 @@ def test_the_prior_in_a_users_model_has_the_conjugate_posterior():
 
     fit = quiet_fit(model, stats.norm.ppf(X), num_chains=2, num_warmup=300, num_samples=1000)
     exact = [recursion([*X, (cell + 0.5) / 8], 0.1, -3) - recursion(X, 0.1, -3) for cell in range(8)]
-    assert_means(fit._posterior["tree"], np.exp(exact) / 8)
+    assert_means(fit.posterior["tree"], np.exp(exact) / 8)
 
 
 @slow

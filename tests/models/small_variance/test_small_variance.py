@@ -74,7 +74,7 @@ def test_the_gibbs_rule_tends_to_the_dp_means_rule():
     hard, agreements = Rows(x).nearest(centres, penalty), []
     assert set(hard) == {FAR, 0, 1, 2}
     for variance in (1.0, 0.1, 0.01, 1e-6):
-        units = npb.Gaussian(variance, mean=[0, 0], mean_precision=variance / prior_variance)._units()
+        units = npb.Gaussian(variance, mean=[0, 0], mean_precision=variance / prior_variance).make_units()
         atoms, rows = {"mean": units.whiten(centres), "root": np.ones((3, 1))}, units.whiten(x)
         with jax.enable_x64(True):
             known, new = map(np.asarray, _densities(units.family, atoms, rows))

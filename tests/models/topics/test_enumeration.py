@@ -17,7 +17,7 @@ from tqdm import tqdm
 import npbayes as npb
 from npbayes.inference.chains import Runner
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Sampler
+from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.topics.token_loop import sweep
 from npbayes.models.topics.tokens import Tokens
 
@@ -71,7 +71,7 @@ def exact(model):
 
 
 @dataclass
-class Labelling(Sampler):
+class Labelling(MarkovKernel):
     kernel: object
 
     def init(self, key):

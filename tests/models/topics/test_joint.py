@@ -52,7 +52,7 @@ def statistics(latent, observed):
 
 
 def verdict(model):
-    top_level, concentrations = model._top_level, Concentrations(model._hyperparameters)
+    top_level, concentrations = model._top_level, Concentrations(model.hyperparameters)
 
     def step(key, latent, observed):
         words, weights, labels = observed["words"].astype(np.int32), latent["beta"].astype(float), latent["z"]
@@ -62,7 +62,7 @@ def verdict(model):
         if top_level.size is None:
             used, labels = np.unique(labels, return_inverse=True)
             weights, rest = weights[used], np.delete(weights, used).sum()
-        values = {"top_concentration": 1.0} | {name: float(latent[name]) for name in model._hyperparameters.priors}
+        values = {"top_concentration": 1.0} | {name: float(latent[name]) for name in model.hyperparameters.priors}
         state = gibbs.TopicGibbs(tokens, top_level, concentrations).step(
             key, gibbs.state_at(labels, weights, rest, values)
         )
@@ -70,7 +70,7 @@ def verdict(model):
         beta[-1], beta[: len(state.weights)] = state.rest, state.weights
         parameters = tokens.word_counts(state.labels, len(beta)).toarray() + state.values["word_concentration"]
         gammas = np.random.default_rng(key[::-1]).gamma(parameters) + 1e-300
-        moved = {name: np.float32(state.values[name]) for name in model._hyperparameters.priors}
+        moved = {name: np.float32(state.values[name]) for name in model.hyperparameters.priors}
         return moved | {"z": state.labels, "beta": beta, "phi": np.float32(gammas / gammas.sum(1, keepdims=True))}
 
     def with_order(latent, observed):

@@ -9,7 +9,7 @@ from scipy.special import digamma, gammaln, softmax, xlogy
 
 import npbayes as npb
 from npbayes.datasets import corpus
-from npbayes.inference.team import Team
+from npbayes.inference.process_group import ProcessGroup
 from npbayes.models.topics import ascent, variational
 from npbayes.models.topics.merging import log_marginals, word_gains
 
@@ -41,7 +41,10 @@ def test_the_bound_and_a_merges_gain_match_a_direct_calculation(monkeypatch):
         chances = softmax(digamma(shares)[:, None] + logs.T, -1)
         shares = prior + np.einsum("dw,dwk->dk", counts, chances)
 
-    work, pairs = variational.Pass(sparse.csr_array(start), prior, prior.sum(), eta, False, Team()), np.array([[0, 1]])
+    work, pairs = (
+        variational.Pass(sparse.csr_array(start), prior, prior.sum(), eta, False, ProcessGroup()),
+        np.array([[0, 1]]),
+    )
     sums = work.step(sparse.csr_array(counts), pairs, 1.0, 1.0)
     jax.clear_caches()
     seen, bound = variational.without_dust(np.asarray(work.counts).T[:3]), direct_bound(counts, chances, prior, eta)
@@ -71,14 +74,14 @@ class Batches:
 
 @pytest.mark.arviz
 def test_a_streamed_corpus_in_minibatches(monkeypatch, tmp_path):
-    monkeypatch.setattr(corpus, "MOST_CELLS_HELD", 100)
+    monkeypatch.setattr(corpus, "MAX_CELLS_HELD", 100)
     monkeypatch.setattr(ascent, "_PILOT_SIZES", (1500,))
     counts = disjoint(num_documents=400)[0]
     quiet_fit(npb.HDPLDA(), Batches(counts), method=npb.SVI(batch_size=32)).save(tmp_path / "fit.nc")
     fit, whole = npb.load(tmp_path / "fit.nc"), quiet_fit(npb.HDPLDA(), counts, method="svi")
     assert sorted(true_topics(fit)) == [0, 1, 2]
-    assert fit._run.settled
-    assert fit._run.bounds[-1] == pytest.approx(whole._run.bounds[-1], rel=2e-3)
+    assert fit.run.settled
+    assert fit.run.bounds[-1] == pytest.approx(whole.run.bounds[-1], rel=2e-3)
     assert fit.transform(Batches(counts)).shape[0] == 400
     with pytest.raises(ValueError, match="streamed"):
         fit.transform()

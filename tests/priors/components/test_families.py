@@ -47,7 +47,7 @@ def case(request):
     """Return the family's name, its units, the rows, and the statistics of a cluster that holds some complete ones."""
     component, columns = CASES[request.param]
     component, table = read(TABLE[columns], component)
-    units = component._units()
+    units = component.make_units()
     with jax.enable_x64(True):
         held = units.encode(table.values[[0, 3, 5]])
         statistics = jax.device_get(jit(lambda: held.family.summarise(held.x, jnp.zeros(3, int), 1))())

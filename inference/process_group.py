@@ -16,7 +16,7 @@ ROWS = "rows"
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """Unless `sharded`, it is one device of this process, and exchanges nothing.
 
     Every process must make the same exchanges in the same order, and from one thread at a time.

@@ -122,7 +122,7 @@ class Hyperparameters:
         return points[jnp.argmax(jnp.where(jnp.isfinite(heights), heights, -jnp.inf))]
 
     def move_one(
-        self, key: Array | None, position: Array, name: str, log_likelihood: Callable[[Array], Array]
+        self, key: Key | None, position: Array, name: str, log_likelihood: Callable[[Array], Array]
     ) -> Array:
         """Take a reversible step on the posterior of one of them, if it is learned. Without a key, go to its mode."""
         if name not in self.priors:

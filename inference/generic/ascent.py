@@ -129,7 +129,7 @@ class GenericAscent:
     def sampler(self, state: Any, schedule: Schedule) -> MarkovKernel:
         recorder = Recorder.within_budget(self._target, schedule)
 
-        def record(key: Key, params: Any) -> dict[str, Array]:
+        def record(key: Array, params: Any) -> dict[str, Array]:
             draw_key, key = jax.random.split(key)
             return recorder(key, self._draw(draw_key, params), {})
 
@@ -162,7 +162,7 @@ class GenericAscent:
         # An optimiser that cannot move would look settled.
         return state, params, jnp.where(skipped > _MAX_SKIPPED, jnp.nan, estimates)
 
-    def _draw(self, key: Key, params: Any) -> dict[str, Array]:
+    def _draw(self, key: Array, params: Any) -> dict[str, Array]:
         drawn = self._family.draw(key, self._ready(key).guide, params)
         return drawn | {name: params[name] for name in self._target.layout.params}
 
@@ -175,7 +175,7 @@ class GenericAscent:
         """From parameters to a start with the large clusters first, since gradients cannot reorder sticks."""
         pieces = ordered_pieces(self._target.layout)
 
-        def reordered(key: Key, params: Any) -> Any:
+        def reordered(key: Array, params: Any) -> Any:
             values = self._draw(key, params)
             model = handlers.substitute(
                 self._target.full.summed, {k: values.pop(k) for k in self._target.layout.params}

@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 from jax import Array
 
-from npbayes.arrays import Key
 from npbayes.inference.diagnostics import Check, summarise
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.arguments import Arguments
@@ -163,7 +162,7 @@ class GenericFit(Fit):
     def _replay(self, target: Target, function: ForDraw, seed: int, what: str, stride: int = 1) -> xr.Dataset:
         """Apply a function to the inputs of every `stride`-th draw, all of them present."""
 
-        def completed(key: Key, values: Values) -> Mapping[str, Array]:
+        def completed(key: Array, values: Values) -> Mapping[str, Array]:
             discrete_key, key = jax.random.split(key)
             return function(key, target.with_discrete(discrete_key, values)[0])
 
@@ -194,7 +193,7 @@ class GenericFit(Fit):
         target, observed = self._target(), self._notes["observed"]
         params = {name: self._inputs[name][0, 0] for name in target.layout.params}
 
-        def draw(key: Key, _: Values) -> dict[str, Array]:
+        def draw(key: Array, _: Values) -> dict[str, Array]:
             sites = simulate(key, target, params, target.layout.shapes)
             return sites | label_free(target.layout, sites)
 

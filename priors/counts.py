@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.priors.births import table_count_law
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.sticks import check_pitman_yor
+from npbayes.priors.table_counts import table_count_pmf
 
 _TERMS_ADDED_SINGLY = 30_000
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(100)
@@ -39,7 +39,7 @@ def num_clusters_pmf(n: int, concentration: float, discount: float = 0.0) -> NDA
     the largest plausible count.
     """
     check_count("n", n)
-    lowest, probabilities = table_count_law(n, *_pitman_yor_numbers(concentration, discount))
+    lowest, probabilities = table_count_pmf(n, *_pitman_yor_numbers(concentration, discount))
     return np.pad(probabilities, (lowest, n + 1 - lowest - len(probabilities)))
 
 

@@ -45,14 +45,14 @@ def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) ->
     points = as_points(x, "x")
     centres = None if basis is None else as_points(basis, "basis", points.shape[1])
     spread = centres if centres is not None and len(points) == 1 else points  # one new row, in a prediction
-    given, kernel = kernel, kernel._resolved(spread, list(getattr(x, "columns", range(points.shape[1]))), 1.0)
-    terms = zip(given._terms(), kernel._terms(), strict=True)
+    given, kernel = kernel, kernel.resolved(spread, list(getattr(x, "columns", range(points.shape[1]))), 1.0)
+    terms = zip(given.terms(), kernel.terms(), strict=True)
     defaults = [vars(new)[key] for old, new in terms for key, value in vars(old).items() if value is None]
     fixed = [value for value in defaults if hasattr(value, "__array__")]  # as a linear kernel takes from x
-    priors = {key: value for key, value in kernel._parameters().items() if isinstance(value, dist.Distribution)}
-    kernel = kernel._at({key: numpyro.sample(f"{name}_{key}", prior.to_event()) for key, prior in priors.items()})
+    priors = {key: value for key, value in kernel.parameters().items() if isinstance(value, dist.Distribution)}
+    kernel = kernel.at({key: numpyro.sample(f"{name}_{key}", prior.to_event()) for key, prior in priors.items()})
     with drawn_at([points if centres is None else centres, *fixed]):
-        values = draw_function(name, kernel._matrix, points, centres)
+        values = draw_function(name, kernel.gram, points, centres)
     return jnp.asarray(numpyro.deterministic(name, values))
 
 

@@ -30,48 +30,52 @@ class Kernel(ABC):
         return Product(self, other)
 
     @abstractmethod
-    def _between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Any, b: Any) -> Array:
         """Return the covariance of points along the last axis, whose other axes broadcast."""
 
     @abstractmethod
-    def _mapped(self, change: Callable[["Term"], "Term"]) -> "Kernel":
+    def map_terms(self, change: Callable[["Term"], "Term"]) -> "Kernel":
         """Change each term, from left to right."""
 
     @abstractmethod
-    def _terms(self) -> list["Term"]: ...
+    def terms(self) -> list["Term"]: ...
 
     @abstractmethod
-    def _resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> "Kernel":
+    def resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> "Kernel":
         """Set what was left out, for inputs `x` and a function of about this `scale`.
 
         Only the product of amplitudes is identified, so the first one of each later factor is `pinned` at 1.
         """
 
-    def _matrix(self, a: Any, b: Any) -> Array:
-        return self._between(a[:, None], b[None])
+    def gram(self, a: Any, b: Any) -> Array:
+        return self.between(a[:, None], b[None])
 
-    def _named_terms(self) -> Iterator[tuple[str, "Term"]]:
+    def named_terms(self) -> Iterator[tuple[str, "Term"]]:
         """Give each term the prefix of its parameters' names, which a lone term does not need."""
-        terms, seen = self._terms(), Counter[str]()
+        terms, seen = self.terms(), Counter[str]()
         for term in terms:
             seen[term.label] += 1
             number = seen[term.label] if sum(other.label == term.label for other in terms) > 1 else ""
             yield f"{term.label}{number}_" if len(terms) > 1 else "", term
 
-    def _parameters(self) -> dict[str, Any]:
-        return {prefix + name: value for prefix, term in self._named_terms() for name, value in term._own().items()}
+    def parameters(self) -> dict[str, Any]:
+        return {
+            prefix + name: value for prefix, term in self.named_terms() for name, value in term.own_parameters().items()
+        }
 
-    def _at(self, values: Mapping[str, Any]) -> "Kernel":
+    def at(self, values: Mapping[str, Any]) -> "Kernel":
         """Replace the parameters that `values` names."""
-        prefixes = (prefix for prefix, _ in self._named_terms())
+        prefixes = (prefix for prefix, _ in self.named_terms())
 
         def filled(term: Term) -> Term:
             prefix = next(prefixes)
-            return term._with(**{name: values[prefix + name] for name in term._own() if prefix + name in values})
+            return term.replaced(
+                **{name: values[prefix + name] for name in term.own_parameters() if prefix + name in values}
+            )
 
-        return self._mapped(filled)
+        return self.map_terms(filled)
 
-    def _with(self, **changes: Any) -> Self:
+    def replaced(self, **changes: Any) -> Self:
         return self._assembled(vars(self) | changes)
 
     @classmethod
@@ -114,17 +118,17 @@ class Term(Kernel):
     def _positive(self) -> tuple[str, ...]:
         return "amplitude", "length_scale"
 
-    def _own(self) -> dict[str, Any]:
+    def own_parameters(self) -> dict[str, Any]:
         """Return the parameters, with a length scale's prior repeated for each of several inputs."""
         own = {name: getattr(self, name) for name in self._positive}
         if isinstance(self.length_scale, Distribution) and len(self.columns) > 1:
             own["length_scale"] = self.length_scale.expand((len(self.columns),))
         return own
 
-    def _mapped(self, change: Callable[["Term"], "Term"]) -> Kernel:
+    def map_terms(self, change: Callable[["Term"], "Term"]) -> Kernel:
         return change(self)
 
-    def _terms(self) -> list["Term"]:
+    def terms(self) -> list["Term"]:
         return [self]
 
 
@@ -159,32 +163,32 @@ class _Pair(Kernel):
             if not isinstance(part, Kernel):
                 raise TypeError(f"a kernel combines only with a kernel, not with {part!r}; to scale it, set amplitude=")
 
-    def _mapped(self, change: Callable[[Term], Term]) -> Kernel:
-        return self._with(left=self.left._mapped(change), right=self.right._mapped(change))
+    def map_terms(self, change: Callable[[Term], Term]) -> Kernel:
+        return self.replaced(left=self.left.map_terms(change), right=self.right.map_terms(change))
 
-    def _terms(self) -> list[Term]:
-        return self.left._terms() + self.right._terms()
+    def terms(self) -> list[Term]:
+        return self.left.terms() + self.right.terms()
 
 
 @dataclass(frozen=True, eq=False)
 class Sum(_Pair):
     """The covariance of the sum of two independent functions."""
 
-    def _between(self, a: Any, b: Any) -> Array:
-        return self.left._between(a, b) + self.right._between(a, b)
+    def between(self, a: Any, b: Any) -> Array:
+        return self.left.between(a, b) + self.right.between(a, b)
 
-    def _resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
-        return Sum(self.left._resolved(x, names, scale, pinned), self.right._resolved(x, names, scale))
+    def resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
+        return Sum(self.left.resolved(x, names, scale, pinned), self.right.resolved(x, names, scale))
 
 
 @dataclass(frozen=True, eq=False)
 class Product(_Pair):
     """The product of two covariances: points are alike only if both say so."""
 
-    def _between(self, a: Any, b: Any) -> Array:
-        return self.left._between(a, b) * self.right._between(a, b)
+    def between(self, a: Any, b: Any) -> Array:
+        return self.left.between(a, b) * self.right.between(a, b)
 
-    def _resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
-        if all(term.amplitude is None for term in self.left._terms()) and self.right._terms()[0].amplitude is not None:
-            return Product(self.left._resolved(x, names, 1.0, True), self.right._resolved(x, names, scale))
-        return Product(self.left._resolved(x, names, scale, pinned), self.right._resolved(x, names, 1.0, True))
+    def resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
+        if all(term.amplitude is None for term in self.left.terms()) and self.right.terms()[0].amplitude is not None:
+            return Product(self.left.resolved(x, names, 1.0, True), self.right.resolved(x, names, scale))
+        return Product(self.left.resolved(x, names, scale, pinned), self.right.resolved(x, names, 1.0, True))

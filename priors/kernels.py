@@ -26,7 +26,7 @@ def log_normal_around(median: Any, spread: float) -> dist.Distribution:
 class _OnColumns(Term):
     """A term that reads some of the inputs, each with a length scale of its own."""
 
-    def _resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
+    def resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
         columns = tuple(range(len(names))) if self.columns is None else tuple(_place(c, names) for c in self.columns)
         shape = self.length_scale.batch_shape if hasattr(self.length_scale, "log_prob") else np.shape(self.length_scale)
         if shape not in ((), (len(columns),)):
@@ -37,7 +37,7 @@ class _OnColumns(Term):
             raise ValueError(f"column {name!r} of x is constant, so it sets no length scale; drop it or give one")
         amplitude = 1.0 if pinned else log_normal_around(scale, 1.0)
         defaults = self._defaults(inputs if len(columns) > 1 else inputs[:, 0], len(columns)) | {"amplitude": amplitude}
-        return self._with(columns=columns, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        return self.replaced(columns=columns, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
     def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
         # Distances grow as the root of the number of inputs, and so should the length scales.
@@ -79,7 +79,7 @@ class SquaredExponential(_OnColumns):
 
     label: ClassVar[str] = "squared_exponential"
 
-    def _between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Any, b: Any) -> Array:
         return jnp.square(self.amplitude) * jnp.exp(-self._squared_distance(a, b) / 2)
 
 
@@ -103,7 +103,7 @@ class Matern(_OnColumns):
         if self.smoothness not in tuple(_MATERN_POLYNOMIALS):
             raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, not {self.smoothness!r}")
 
-    def _between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Any, b: Any) -> Array:
         return jnp.square(self.amplitude) * _matern(self.smoothness, self._squared_distance(a, b))
 
 
@@ -156,7 +156,7 @@ class Periodic(_OnColumns):
     def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
         return {"length_scale": dist.LogNormal(0.0, 1.0)}
 
-    def _between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Any, b: Any) -> Array:
         squares = sum(self._sine(u, v) ** 2 * length**-2 for u, v, length in self._each_input(a, b))
         return jnp.square(self.amplitude) * jnp.exp(-2 * squares)
 
@@ -197,7 +197,7 @@ class Linear(_OnColumns):
             raise ValueError(f"origin has the shape {np.shape(self.origin)}, and the kernel has {num_inputs} inputs")
         return {"origin": inputs.mean(0), "length_scale": inputs.std(0) * num_inputs**0.5}
 
-    def _between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Any, b: Any) -> Array:
         origin = self.origin * np.ones(len(self.columns))
         inputs = enumerate(self._each_input(a, b))
         products = sum((u - origin[place]) * (v - origin[place]) * length**-2 for place, (u, v, length) in inputs)

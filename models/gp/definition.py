@@ -89,7 +89,7 @@ class _GaussianProcess(ZooModel):
         check_size(len(x.rows), self.basis)
         if isinstance(self.basis, np.ndarray):
             as_points(self.basis, "basis", len(x.columns))
-        kernel = self.kernel._resolved(x.values, x.columns.tolist(), scale)
+        kernel = self.kernel.resolved(x.values, x.columns.tolist(), scale)
         return replace(self, kernel=kernel, mean=dist.Normal(centre, scale) if self.mean is None else self.mean)
 
     def _prior_target(self, x: Any, y: Any) -> Target:
@@ -164,7 +164,7 @@ class GPRegression(_GaussianProcess):
         self._set(noise_scale=checked_positive("noise_scale", self.noise_scale))
 
     def _with_defaults(self, data: Data) -> Self:
-        given = [self.mean, self.noise_scale, self.kernel._terms()[0].amplitude]
+        given = [self.mean, self.noise_scale, self.kernel.terms()[0].amplitude]
         if (is_constant := not np.ptp(data.y)) and any(value is None for value in given):
             raise ValueError(
                 f"y has the one value {data.y[0]:g}, so it sets no scale; give mean, noise_scale and amplitude"

@@ -36,7 +36,7 @@ _LOGISTIC_GRID = np.arange(-24.0, 24.5, 0.75)
 
 def hyperparameter_group(process: Process, values: Mapping[str, Any], shape: Any, columns: pd.Index) -> xr.Dataset:
     """Make a group from flattened draws. Length scales for several inputs carry those inputs' names."""
-    used = {f"{prefix}length_scale": list(term.columns) for prefix, term in process.kernel._named_terms()}
+    used = {f"{prefix}length_scale": list(term.columns) for prefix, term in process.kernel.named_terms()}
     variables, coords = {}, {}
     for name, draws in values.items():
         dims = []

@@ -30,23 +30,23 @@ class Process(NamedTuple):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return self.kernel._parameters() | ({} if self.classifies else {"noise_scale": self.noise_scale})
+        return self.kernel.parameters() | ({} if self.classifies else {"noise_scale": self.noise_scale})
 
     @property
     def priors(self) -> dict[str, Distribution]:
         return {name: value for name, value in self.parameters.items() if isinstance(value, Distribution)}
 
     def at(self, values: Mapping[str, Any]) -> "Process":
-        return self._replace(kernel=self.kernel._at(values), noise_scale=values.get("noise_scale", self.noise_scale))
+        return self._replace(kernel=self.kernel.at(values), noise_scale=values.get("noise_scale", self.noise_scale))
 
     def sample(self) -> dict[str, Any]:
         return {name: numpyro.sample(name, prior.to_event()) for name, prior in self.priors.items()}
 
     def covariance(self, a: Any, b: Any) -> Array:
-        return self.kernel._matrix(a, b) + jnp.square(self.level_scale)
+        return self.kernel.gram(a, b) + jnp.square(self.level_scale)
 
     def variance(self, x: Any) -> Array:
-        return self.kernel._between(x, x) + jnp.square(self.level_scale)
+        return self.kernel.between(x, x) + jnp.square(self.level_scale)
 
     @property
     def coordinates(self) -> list[str]:
@@ -73,7 +73,7 @@ class Process(NamedTuple):
         The arrays have the draws along their first axis.
         """
         ordered, twins = dict(draws), dict[str, list[str]]()
-        for prefix, term in self.kernel._named_terms():
+        for prefix, term in self.kernel.named_terms():
             if any(term is part for part in _summands(self.kernel)) and f"{prefix}length_scale" in draws:
                 twins.setdefault(str(encode(term)), []).append(prefix)
         for prefixes in (prefixes for prefixes in twins.values() if len(prefixes) > 1):

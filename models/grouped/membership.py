@@ -15,9 +15,9 @@ from npbayes.arrays import Floats, Key
 from npbayes.datasets.labels import labels_of, refuse_case_variants
 from npbayes.datasets.tables import by_position, read_frame
 from npbayes.priors.compiling import pytree
+from npbayes.priors.components.additive import AdditiveFamily, Totals
 from npbayes.priors.components.family import Atoms
 from npbayes.priors.components.product import Product
-from npbayes.priors.components.tally import Tally, Totals
 from npbayes.priors.components.units import Encoded, Units
 
 MAX_GROUPS = 2000
@@ -50,7 +50,7 @@ def sizes_by_group(statistics: Any) -> Array:
 
 @pytree
 @dataclass(frozen=True)
-class _Membership(Tally):
+class _Membership(AdditiveFamily):
     """It counts each cluster's rows by group, and has neither parameters nor a likelihood."""
 
     num_groups: int = field(metadata={"static": True})

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from npbayes.models.mixture import collapsed_loop as loop
 from npbayes.priors.compiling import jit
+from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.product import Product
-from npbayes.priors.components.tally import Tally
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
@@ -45,7 +45,7 @@ class LoopRows(NamedTuple):
 
 def can_collapse(units: Units) -> bool:
     parts = [part for _, part in Product.flattened([(tuple(range(units.dimension)), units)]).parts]
-    priors = [jax.eval_shape(part.family.prior) for part in parts if isinstance(part.family, Tally)]
+    priors = [jax.eval_shape(part.family.prior) for part in parts if isinstance(part.family, AdditiveFamily)]
     return len(parts) - len(priors) <= 1 and all(type(p) in (dist.Gamma, dist.Beta, dist.Dirichlet) for p in priors)
 
 
@@ -68,10 +68,10 @@ def loop_rows(units: Units, family: Any, x: NDArray[Any]) -> LoopRows:
 
 
 @jit
-def _gamma_arguments(tally: Tally, x: Array) -> Array:
+def _gamma_arguments(tally: AdditiveFamily, x: Array) -> Array:
     """Return the arguments' kinds, their values under the prior, and then what each row adds to them."""
-    tallies = tally.tallies(x)
-    law = tally.law.posterior(jnp.concatenate([0 * tallies[:1], tallies]))
+    tallies = tally.row_statistics(x)
+    law = tally.conjugate.posterior(jnp.concatenate([0 * tallies[:1], tallies]))
     if isinstance(law, dist.Gamma):
         values, kinds = jnp.stack(jnp.broadcast_arrays(law.concentration, law.rate), -1), [loop.SHAPE, loop.RATE]
     else:

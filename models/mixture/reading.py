@@ -54,7 +54,7 @@ class NewRows(Table):
         for family, names in component.column_families(self.columns):
             for name, categories in family.column_categories(pd.Index(names, tupleize_cols=False)).items():
                 assert isinstance(family, Categorical)
-                each = family._concentration(size := len(categories or ()))
+                each = family.concentration_for(size := len(categories or ()))
                 chances[self.columns.get_loc(name)] = each / (num_fitted + each * size) / (num_fitted + 2)
         return np.where(self.unseen, np.log(chances), 0.0)
 
@@ -67,7 +67,7 @@ def read(data: Any, component: Component | None, *, counters: bool = False) -> t
     frame = frame if given.kept.all() else frame[given.kept]  # empty rows have no say in the defaults
     labels: dict[Hashable, pd.Categorical] = {}
     if component is None or isinstance(component, Columns):
-        left_out = frame.columns.tolist() if component is None else component._left_out(frame.columns)
+        left_out = frame.columns.tolist() if component is None else component.unassigned(frame.columns)
         if not counters and frame.shape[1] > 1:
             refuse_counters(frame[left_out], "or insist by naming its family in component=")
         defaults, labels = _default_families(frame[left_out])

@@ -20,9 +20,9 @@ from npbayes.models.mixture.conjugate_draws import DRAWN_DISTRIBUTIONS, draw_gau
 from npbayes.models.mixture.parts import GaussianPart, gaussian_parts
 from npbayes.models.mixture.predictive import Predictive
 from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of
-from npbayes.priors.components.conjugate import TallyUnits
+from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.conjugate import AdditiveUnits
 from npbayes.priors.components.product import Product
-from npbayes.priors.components.tally import Tally
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
@@ -65,11 +65,11 @@ def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> d
     return found
 
 
-def _tallies(units: Units) -> Iterator[tuple[str, list[int], Tally]]:
+def _tallies(units: Units) -> Iterator[tuple[str, list[int], AdditiveFamily]]:
     """Yield the name of the atoms, the columns and the family of each part that is not Gaussian."""
     for number, (places, part) in enumerate(units.parts if isinstance(units, Product) else ()):
-        if isinstance(part, TallyUnits):
-            yield f"{ATOM_PREFIX}{number}_{part.family.law.parameter}", list(places), part.family
+        if isinstance(part, AdditiveUnits):
+            yield f"{ATOM_PREFIX}{number}_{part.family.conjugate.parameter}", list(places), part.family
 
 
 def _stream(*key: int) -> np.random.RandomState:
@@ -93,16 +93,16 @@ def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> 
     return pooled(means), pooled(roots)
 
 
-def _parameters(raw: xr.Dataset, tally: Tally, rows: Floats, key: list[int]) -> Floats:
+def _parameters(raw: xr.Dataset, tally: AdditiveFamily, rows: Floats, key: list[int]) -> Floats:
     """The columns are independent, so a missing cell only adds nothing to its cluster's totals."""
     chains, size, places = [], raw.sizes["atom"], np.arange(len(rows) + 1)
     with jax.enable_x64(True):
-        statistics = np.asarray(tally.tallies(jax.numpy.asarray(rows)))
+        statistics = np.asarray(tally.row_statistics(jax.numpy.asarray(rows)))
         flat = statistics.reshape(len(rows), -1)
         for chain, partitions in enumerate(raw["assignment"].values):
             members = (sparse.csc_array((np.ones(len(rows)), z, places), (size, len(rows))) for z in partitions)
             totals = np.array([each @ flat for each in members]).reshape(-1, *statistics.shape[1:])
-            drawn = draw_parameters(_stream(*key, chain), tally.law.posterior(jax.numpy.asarray(totals)))
+            drawn = draw_parameters(_stream(*key, chain), tally.conjugate.posterior(jax.numpy.asarray(totals)))
             chains.append(drawn.reshape(len(partitions), size, *drawn.shape[1:]))
     return np.concatenate(chains)
 

@@ -47,12 +47,12 @@ class Columns(Component):
 
     def resolve(self, data: Any) -> Self:
         frame = as_frame(data)
-        if left_out := self._left_out(frame.columns):
+        if left_out := self.unassigned(frame.columns):
             raise ValueError(f"Columns has no family for column {left_out[0]!r}")
         resolved = [family.resolve(frame[names]) for family, names in self.column_families(frame.columns)]
         return type(self)(dict(zip(self.families, resolved, strict=True)), tuple(frame.columns.tolist()))
 
-    def _left_out(self, columns: pd.Index) -> list[Hashable]:
+    def unassigned(self, columns: pd.Index) -> list[Hashable]:
         taken = {name for _, names in self.column_families(columns) for name in names}
         return [name for name in columns.tolist() if name not in taken]
 

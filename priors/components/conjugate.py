@@ -15,10 +15,10 @@ from numpyro.distributions import Distribution
 
 from npbayes.arrays import Floats
 from npbayes.priors.compiling import jit
+from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.component import Component, as_frame, refuse_cells
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.rows import log_prob_of_seen
-from npbayes.priors.components.tally import Tally
 from npbayes.priors.components.units import Encoded, Units
 
 _ROWS_CHECKED = 50
@@ -60,15 +60,15 @@ class Conjugate(Component):
         return resolved
 
     def make_units(self) -> Units:
-        return Product(((tuple(range(self._num_columns)), TallyUnits(Tally(self, self._num_columns))),))
+        return Product(((tuple(range(self._num_columns)), AdditiveUnits(AdditiveFamily(self, self._num_columns))),))
 
     def _check(self, frame: Any) -> None:
-        values, name, tally = frame.to_numpy(float), type(self).__name__, Tally(self, self._num_columns)
+        values, name, family = frame.to_numpy(float), type(self).__name__, AdditiveFamily(self, self._num_columns)
         with jax.enable_x64(True):
-            support: Any = self.likelihood(tally.reference()).support
+            support: Any = self.likelihood(family.reference()).support
             outside = ~np.isnan(values) & ~np.asarray(support(values))
             refuse_cells(frame, outside, f"{name} gives that value no probability")
-            direct, derived = np.asarray(_log_ratios(tally, np.resize(values, (_ROWS_CHECKED, values.shape[1]))))
+            direct, derived = np.asarray(_log_ratios(family, np.resize(values, (_ROWS_CHECKED, values.shape[1]))))
         if not np.allclose(direct, derived, rtol=1e-6, atol=1e-6):
             raise ValueError(
                 f"the statistics, posterior and likelihood of {name} disagree: a row changes the log odds between two "
@@ -78,21 +78,24 @@ class Conjugate(Component):
 
 
 @jit
-def _log_ratios(tally: Tally, x: Array) -> Array:
+def _log_ratios(family: AdditiveFamily, x: Array) -> Array:
     """Compare two parameters on each row: by the likelihood, by the posterior, and by the posterior's linear form."""
-    law, reference, tallies = tally.law, tally.reference(), tally.tallies(x)
-    other = tally.draw(jax.random.key(0), tally.summarise(x, jnp.zeros(len(x), int), 1))[law.parameter]
-    direct = log_prob_of_seen(law.likelihood(other[0]), x) - log_prob_of_seen(law.likelihood(reference), x)
-    odds = [law.posterior(t).log_prob(other[0]) - law.posterior(t).log_prob(reference) for t in (tallies, 0 * tallies)]
-    linear = tally.log_likelihood({law.parameter: other}, x)[0]
+    conjugate, reference, statistics = family.conjugate, family.reference(), family.row_statistics(x)
+    other = family.draw(jax.random.key(0), family.summarise(x, jnp.zeros(len(x), int), 1))[conjugate.parameter]
+    direct = log_prob_of_seen(conjugate.likelihood(other[0]), x) - log_prob_of_seen(conjugate.likelihood(reference), x)
+    odds = [
+        conjugate.posterior(t).log_prob(other[0]) - conjugate.posterior(t).log_prob(reference)
+        for t in (statistics, 0 * statistics)
+    ]
+    linear = family.log_likelihood({conjugate.parameter: other}, x)[0]
     return jnp.stack([jnp.tile(direct, 2), jnp.concatenate([(odds[0] - odds[1]).reshape(len(x), -1).sum(1), linear])])
 
 
 @dataclass(frozen=True)
-class TallyUnits:
+class AdditiveUnits:
     """Values go to the family as they are. With `categories`, each column's parameter has an entry for each of its."""
 
-    family: Tally
+    family: AdditiveFamily
     categories: tuple[tuple[Any, ...], ...] | None = None
 
     @property
@@ -114,21 +117,21 @@ class TallyUnits:
         size = int(np.prod(jax.eval_shape(self.family.reference).shape)) // len(columns)
         entries = self.categories or [range(size)] * len(columns)
         named = [f"{column}={entry}" for column, own in zip(columns, entries, strict=True) for entry in own]
-        return {self.family.law.parameter: list(named if self.categories or size > 1 else columns)}
+        return {self.family.conjugate.parameter: list(named if self.categories or size > 1 else columns)}
 
     def base_measure(self, name: str, size: int) -> "_Atoms":
-        return _Atoms(self.family.law, *self.family.sample_atoms(name, size).values())
+        return _Atoms(self.family.conjugate, *self.family.sample_atoms(name, size).values())
 
 
 @dataclass(frozen=True)
 class _Atoms:
-    law: Any
+    conjugate: Any
     parameter: Array
 
     def __getitem__(self, assignments: ArrayLike) -> Any:
-        return self.law.likelihood(self.parameter[assignments])
+        return self.conjugate.likelihood(self.parameter[assignments])
 
 
 @jit
-def _log_reference(tally: Tally, x: Array) -> Any:
-    return log_prob_of_seen(tally.law.likelihood(tally.reference()), x)
+def _log_reference(family: AdditiveFamily, x: Array) -> Any:
+    return log_prob_of_seen(family.conjugate.likelihood(family.reference()), x)

@@ -11,10 +11,10 @@ import pandas as pd
 from jax import Array
 
 from npbayes.priors.checks import check_count, check_finite, check_numbers
+from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.component import Component, as_frame, refuse_cells
-from npbayes.priors.components.conjugate import Conjugate, TallyUnits
+from npbayes.priors.components.conjugate import AdditiveUnits, Conjugate
 from npbayes.priors.components.product import Product
-from npbayes.priors.components.tally import Tally
 from npbayes.priors.components.units import Units
 
 MAX_CATEGORIES = 1000
@@ -38,7 +38,7 @@ class _ByColumn(Conjugate):
         if absent := [name for name in self._settings if getattr(self, name) is None]:
             raise ValueError(f"this {type(self).__name__} has no {absent[0]}; give one, or call .resolve(data) first")
         size = max(np.size(getattr(self, name)) for name in self._settings)
-        return Product(((tuple(range(size)), TallyUnits(Tally(self, size))),))
+        return Product(((tuple(range(size)), AdditiveUnits(AdditiveFamily(self, size))),))
 
     def _spread(self, size: int, **defaults: Any) -> Self:
         """Return a copy with a value for each column in every setting."""
@@ -199,7 +199,7 @@ class Categorical(Component):
             raise ValueError(f"categories is for {len(lists)} columns, but the data have {len(columns)}")
         return dict(zip(columns, lists * (len(columns) // len(lists)), strict=True))
 
-    def _concentration(self, num_categories: int) -> float:
+    def concentration_for(self, num_categories: int) -> float:
         return self.concentration or 2 / num_categories
 
     def make_units(self) -> Units:
@@ -209,8 +209,8 @@ class Categorical(Component):
         parts = []
         for size in sorted(set(map(len, self.categories))):
             places = tuple(place for place, labels in enumerate(self.categories) if len(labels) == size)
-            tally = Tally(_Codes(self._concentration(size), size), len(places))
-            parts.append((places, TallyUnits(tally, tuple(self.categories[place] for place in places))))
+            family = AdditiveFamily(_Codes(self.concentration_for(size), size), len(places))
+            parts.append((places, AdditiveUnits(family, tuple(self.categories[place] for place in places))))
         return Product(tuple(parts))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.priors.components.local_scale import least_scales, local_covariance, without_gaps
+from npbayes.priors.components.local_scale import completed_sample, local_covariance, min_scales
 
 Floats = NDArray[np.float64]
 
@@ -72,7 +72,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         done |= {"degrees_of_freedom": freedom, "scale": scale}
         within = as_matrix(scale, dimension) / weight
     if settings["mean_precision"] is None:
-        offsets = without_gaps(values) - done["mean"]
+        offsets = completed_sample(values) - done["mean"]
         spread = np.trace(np.linalg.solve(within, offsets.T @ offsets)) / offsets.size
         # The means' prior is about six times as wide as the data, so that a cluster must earn its place.
         done["mean_precision"] = 0.025 / max(spread, 1.0)
@@ -97,8 +97,8 @@ def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable
             f"no prior scale can be set from column {columns[constant.argmax()]!r}, because {cause}; "
             "drop the column, or give the scale with component=Gaussian(scale=...)"
         )
-    scale = weight * local_covariance(without_gaps(values))
-    scale += np.diag(np.maximum(least_scales(values) - np.diag(scale), 0))
+    scale = weight * local_covariance(completed_sample(values))
+    scale += np.diag(np.maximum(min_scales(values) - np.diag(scale), 0))
     return {"diagonal": np.diag(scale), "spherical": np.diag(scale).mean()}.get(structure, scale)
 
 

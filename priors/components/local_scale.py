@@ -35,7 +35,7 @@ def local_covariance(values: Floats) -> Floats:
     return np.asarray((2 - 1 / np.sqrt(x.shape[1])) * local * np.outer(sd, sd))
 
 
-def without_gaps(values: Floats) -> Floats:
+def completed_sample(values: Floats) -> Floats:
     """Return complete rows to set a prior from: a sample, in which each gap is copied from the nearest row."""
     if not np.isnan(values).any():
         return values
@@ -51,7 +51,7 @@ def without_gaps(values: Floats) -> Floats:
     return np.asarray(rows)
 
 
-def least_scales(values: Floats) -> Floats:
+def min_scales(values: Floats) -> Floats:
     """Return for each column the least prior scale at which rows gain nothing from a cluster on one rounded value.
 
     Such a cluster's variance is the scale over its size, and its density should not pass 1 / the rounding step.

@@ -16,7 +16,7 @@ from scipy.linalg import solve_triangular
 
 from npbayes.arrays import Floats
 from npbayes.priors.components.family import Family
-from npbayes.priors.components.gaps import CorrelatedGaps, IndependentGaps
+from npbayes.priors.components.missing import CorrelatedMasked, IndependentMasked
 from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
 from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
 from npbayes.priors.components.units import Encoded
@@ -78,7 +78,7 @@ class Whitening:
         is_correlated = isinstance(self.family, FullNormal | KnownNormal)
         most = int(counts.max()) if fitted else min(1 << (int(counts.max()) - 1).bit_length(), self.dimension)
         sizes = (len(values), int(np.count_nonzero(counts))) if fitted else (0, 0)
-        family = (CorrelatedGaps if is_correlated else IndependentGaps)(
+        family = (CorrelatedMasked if is_correlated else IndependentMasked)(
             self.family, directions / lengths, most if is_correlated else 1, *sizes
         )
         x = np.hstack([self.whiten(np.where(missing, self.mean, values)), missing])

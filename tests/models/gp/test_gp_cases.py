@@ -102,7 +102,7 @@ def test_correlated_residuals_are_reported():
 
 
 def test_a_peak_that_the_draws_miss_is_reported():
-    process = Process(Matern(amplitude=1.0)._resolved(LONG[:, None], [0], 1.0), 0.0, 0.0, None)
+    process = Process(Matern(amplitude=1.0).resolved(LONG[:, None], [0], 1.0), 0.0, 0.0, None)
     draws = np.random.default_rng(0).lognormal(0, 0.1, 500)
     best, rival = (0.0, {"length_scale": np.array(1.0)}), {"length_scale": np.array(9.0)}
     assert missed_peak(process, {"length_scale": draws}, [best, (-1.0, rival)]) == "length_scale 9."
@@ -115,7 +115,7 @@ def test_a_product_has_one_amplitude_and_columns_go_by_name():
     model = npb.GPRegression(kernel).resolve(TABLE, OUTCOME)
     learned = ["linear_amplitude", "periodic_amplitude", "periodic_length_scale", "matern_length_scale", "noise_scale"]
     assert list(model._process.priors) == learned
-    assert [term.columns for term in model.kernel._terms()] == [(1,), (0,), (0, 1)]
+    assert [term.columns for term in model.kernel.terms()] == [(1,), (0,), (0, 1)]
     assert model.resolve(TABLE * 2, OUTCOME) == model
 
 

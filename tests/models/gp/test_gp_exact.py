@@ -220,6 +220,6 @@ def test_a_mixtures_quantile():
 
 
 def test_twin_terms_are_put_in_order():
-    process = Process((Matern() + Matern())._resolved(X[:, :1], [0], 1.0), 0.0, 0.0, None)
+    process = Process((Matern() + Matern()).resolved(X[:, :1], [0], 1.0), 0.0, 0.0, None)
     draws = dict(zip(process.priors, np.array([[1.0, 2], [5, 0.1], [3, 4], [0.2, 6]]), strict=True))
     np.testing.assert_array_equal(list(process.relabelled(draws).values()), [[1, 4], [5, 6], [3, 2], [0.2, 0.1]])

@@ -1,4 +1,4 @@
-"""The exact law of the number of tables in a Chinese restaurant, without a step for each customer.
+"""The exact distribution of the number of tables in a Chinese restaurant, without a step for each customer.
 
 With i customers at k tables, the next opens one with probability (α + d·k) / (α + i). For any bound λ ≥ α + d·k, that
 is a chance λ / (α + i) of an offer, which is accepted with probability (α + d·k) / λ. Offers do not depend on the
@@ -16,39 +16,39 @@ _SAFE_OFFERS = 700
 _TRIALS_IN_A_LEAF = 64
 
 
-class CountLaw(NamedTuple):
-    """The probabilities of the counts `lowest`, `lowest` + 1, …, outside which a law is negligible."""
+class CountPMF(NamedTuple):
+    """The probabilities of the counts `lowest`, `lowest` + 1, …, outside which a distribution is negligible."""
 
     lowest: int
     probabilities: NDArray[np.float64]
 
 
-def table_count_law(n: int, concentration: float, discount: float) -> CountLaw:
-    """Return the law of the number of tables after `n` customers."""
-    law, seated = CountLaw(min(n, 1), np.ones(1)), 1
+def table_count_pmf(n: int, concentration: float, discount: float) -> CountPMF:
+    """Return the distribution of the number of tables after `n` customers."""
+    pmf, seated = CountPMF(min(n, 1), np.ones(1)), 1
     if discount == 0 and n > 1:  # Every offer is accepted.
-        return _add(law, _successes(concentration / (concentration + np.arange(1, n))))
+        return _add(pmf, _successes(concentration / (concentration + np.arange(1, n))))
     while seated < n:
-        bound, run = _plan_run(law, seated, concentration, discount)
+        bound, run = _plan_run(pmf, seated, concentration, discount)
         offers = _successes(bound / (concentration + np.arange(seated, min(seated + run, n))))
-        law, seated = _accept(law, offers, concentration / bound, discount / bound), seated + run
-    return law
+        pmf, seated = _accept(pmf, offers, concentration / bound, discount / bound), seated + run
+    return pmf
 
 
-def _plan_run(law: CountLaw, seated: int, concentration: float, discount: float) -> tuple[float, int]:
+def _plan_run(pmf: CountPMF, seated: int, concentration: float, discount: float) -> tuple[float, int]:
     """Return a bound on α + d·k that is at most α + seated, and the number of customers for which it holds."""
-    highest = law.lowest + len(law.probabilities) - 1
+    highest = pmf.lowest + len(pmf.probabilities) - 1
     room = int(min(_SAFE_OFFERS + highest // 4, seated / discount - highest))
     bound = concentration + discount * (highest + room)
     likely_run = int(room / 2 * (concentration + seated) / bound) if room >= _SAFE_OFFERS else 0
     return bound, max(room + 1, likely_run)
 
 
-def _accept(law: CountLaw, offers: CountLaw, intercept: float, slope: float) -> CountLaw:
-    """Return the law after a random number of offers, each accepted at count k with probability intercept + slope·k."""
+def _accept(pmf: CountPMF, offers: CountPMF, intercept: float, slope: float) -> CountPMF:
+    """Return the distribution after some offers, each accepted at count k with probability intercept + slope·k."""
     offer_probabilities = np.pad(offers.probabilities, (offers.lowest, 0))
-    current = np.pad(law.probabilities, (0, len(offer_probabilities) - 1))
-    acceptance = np.minimum(intercept + slope * (law.lowest + np.arange(len(current) - 1)), 1.0)
+    current = np.pad(pmf.probabilities, (0, len(offer_probabilities) - 1))
+    acceptance = np.minimum(intercept + slope * (pmf.lowest + np.arange(len(current) - 1)), 1.0)
     total = offer_probabilities[0] * current
     for probability in offer_probabilities[1:]:
         moved = current[:-1] * acceptance
@@ -56,11 +56,11 @@ def _accept(law: CountLaw, offers: CountLaw, intercept: float, slope: float) -> 
         current[1:] += moved
         if probability:
             total += probability * current
-    return _trim(law.lowest, total)
+    return _trim(pmf.lowest, total)
 
 
-def _successes(chances: NDArray[np.float64]) -> CountLaw:
-    """Return the law of the number of successes in independent trials."""
+def _successes(chances: NDArray[np.float64]) -> CountPMF:
+    """Return the distribution of the number of successes in independent trials."""
     width = min(len(chances), _TRIALS_IN_A_LEAF)
     trials = np.pad(np.minimum(chances, 1.0), (0, -len(chances) % width)).reshape(-1, width).T.copy()
     leaves = np.zeros((width + 1, trials.shape[1]))
@@ -72,15 +72,15 @@ def _successes(chances: NDArray[np.float64]) -> CountLaw:
     return _add_all(leaves.T)
 
 
-def _add_all(rows: NDArray[np.float64]) -> CountLaw:
+def _add_all(rows: NDArray[np.float64]) -> CountPMF:
     half = len(rows) // 2
-    return _add(_add_all(rows[:half]), _add_all(rows[half:])) if half else CountLaw(0, rows[0])
+    return _add(_add_all(rows[:half]), _add_all(rows[half:])) if half else CountPMF(0, rows[0])
 
 
-def _add(first: CountLaw, second: CountLaw) -> CountLaw:
+def _add(first: CountPMF, second: CountPMF) -> CountPMF:
     return _trim(first.lowest + second.lowest, np.convolve(first.probabilities, second.probabilities))
 
 
-def _trim(lowest: int, probabilities: NDArray[np.float64]) -> CountLaw:
+def _trim(lowest: int, probabilities: NDArray[np.float64]) -> CountPMF:
     (kept,) = np.nonzero(probabilities > _NEGLIGIBLE)
-    return CountLaw(lowest + int(kept[0]), probabilities[kept[0] : kept[-1] + 1])
+    return CountPMF(lowest + int(kept[0]), probabilities[kept[0] : kept[-1] + 1])

@@ -29,10 +29,10 @@ class Totals(NamedTuple):
 
 @pytree
 @dataclass(frozen=True)
-class Tally(Family):
-    """`law` has the three methods of `Conjugate`. A missing cell is NaN, and adds nothing to the totals."""
+class AdditiveFamily(Family):
+    """`conjugate` has the three methods of `Conjugate`. A missing cell is NaN, and adds nothing to the totals."""
 
-    law: Any = field(metadata={"static": True})
+    conjugate: Any = field(metadata={"static": True})
     num_columns: int = field(metadata={"static": True})
 
     @property
@@ -40,25 +40,25 @@ class Tally(Family):
         return True
 
     def prior(self) -> Any:
-        return self.law.posterior(self._nothing())
+        return self.conjugate.posterior(self._nothing())
 
     def reference(self) -> Array:
         prior = self.prior()
         return jnp.where(jnp.isfinite(prior.mean), prior.mean, prior.support.feasible_like(jnp.zeros(prior.shape())))
 
-    def tallies(self, x: Array) -> Array:
-        tallies = jnp.asarray(self.law.statistics(x), float)
-        return jnp.where(jnp.isnan(x).reshape(x.shape + (1,) * (tallies.ndim - 2)), 0, tallies)
+    def row_statistics(self, x: Array) -> Array:
+        statistics = jnp.asarray(self.conjugate.statistics(x), float)
+        return jnp.where(jnp.isnan(x).reshape(x.shape + (1,) * (statistics.ndim - 2)), 0, statistics)
 
     def features(self, x: Array) -> Array:
-        tallies = _flat(self.tallies(x))
-        return jnp.sign(tallies) * jnp.sqrt(jnp.abs(tallies))  # counts then have much the same noise at any rate
+        statistics = _flat(self.row_statistics(x))
+        return jnp.sign(statistics) * jnp.sqrt(jnp.abs(statistics))  # counts then have much the same noise at any rate
 
     def summarise(self, x: Array, labels: Array, size: int) -> Totals:
-        return Totals(*(jax.ops.segment_sum(each, labels, size) for each in (jnp.ones(len(x)), self.tallies(x))))
+        return Totals(*(jax.ops.segment_sum(each, labels, size) for each in (jnp.ones(len(x)), self.row_statistics(x))))
 
     def summarise_weighted(self, x: Array, weights: Array) -> Totals:
-        return Totals(weights.sum(-1), jnp.tensordot(weights, self.tallies(x), 1))
+        return Totals(weights.sum(-1), jnp.tensordot(weights, self.row_statistics(x), 1))
 
     def merge(self, first: Totals, second: Totals) -> Totals:
         return Totals(first.count + second.count, first.totals + second.totals)
@@ -70,67 +70,67 @@ class Tally(Family):
         return self._log_evidence(statistics.totals)
 
     def draw(self, key: Key, statistics: Totals) -> Atoms:
-        return {self.law.parameter: _draw(key, self.law.posterior(statistics.totals))}
+        return {self.conjugate.parameter: _draw(key, self.conjugate.posterior(statistics.totals))}
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
-        parameter = atoms[self.law.parameter]
+        parameter = atoms[self.conjugate.parameter]
 
         def log_odds(totals: Array) -> Array:
-            posterior = self.law.posterior(totals)
+            posterior = self.conjugate.posterior(totals)
             return jnp.sum(posterior.log_prob(parameter) - posterior.log_prob(self.reference()))
 
-        return _flat(jax.grad(log_odds)(self._nothing(len(parameter)))) @ _flat(self.tallies(x)).T
+        return _flat(jax.grad(log_odds)(self._nothing(len(parameter)))) @ _flat(self.row_statistics(x)).T
 
     def expected_log_likelihood(self, statistics: Totals, x: Array) -> Array:
         slopes = jax.grad(lambda totals: self._log_evidence(totals).sum())(statistics.totals)
-        return _flat(slopes) @ _flat(self.tallies(x)).T
+        return _flat(slopes) @ _flat(self.row_statistics(x)).T
 
     def log_predictive(self, statistics: Totals, x: Array) -> Array:
-        after = jax.lax.map(lambda totals: self._log_evidence(totals + self.tallies(x)), statistics.totals)
+        after = jax.lax.map(lambda totals: self._log_evidence(totals + self.row_statistics(x)), statistics.totals)
         return jnp.asarray(after - self._log_evidence(statistics.totals)[:, None])
 
     def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
-        return self._log_evidence(self.tallies(x))
+        return self._log_evidence(self.row_statistics(x))
 
     def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         prior_key, row_key = jax.random.split(key)
-        fresh = _draw(prior_key, self.law.posterior(self._nothing(len(new))))
-        parameter = jnp.where(new.reshape(-1, *[1] * (fresh.ndim - 1)), fresh, atoms[self.law.parameter])
-        return jnp.asarray(self.law.likelihood(parameter).sample(row_key), float)
+        fresh = _draw(prior_key, self.conjugate.posterior(self._nothing(len(new))))
+        parameter = jnp.where(new.reshape(-1, *[1] * (fresh.ndim - 1)), fresh, atoms[self.conjugate.parameter])
+        return jnp.asarray(self.conjugate.likelihood(parameter).sample(row_key), float)
 
     def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
-        return jnp.where(jnp.isnan(x), self.law.likelihood(atoms[self.law.parameter]).sample(key), x)
+        return jnp.where(jnp.isnan(x), self.conjugate.likelihood(atoms[self.conjugate.parameter]).sample(key), x)
 
     def sample_atoms(self, name: str, size: int) -> Atoms:
         with numpyro.plate(name, size):
-            drawn = numpyro.sample(f"{name}_{self.law.parameter}", self.prior().to_event())
-        return {self.law.parameter: jnp.asarray(drawn)}
+            drawn = numpyro.sample(f"{name}_{self.conjugate.parameter}", self.prior().to_event())
+        return {self.conjugate.parameter: jnp.asarray(drawn)}
 
     def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
         return {f"{name}_{parameter}": values for parameter, values in atoms.items()}
 
     def _nothing(self, *leading: int) -> Array:
-        shape = jax.eval_shape(self.law.statistics, jnp.zeros((1, self.num_columns))).shape[1:]
+        shape = jax.eval_shape(self.conjugate.statistics, jnp.zeros((1, self.num_columns))).shape[1:]
         return jnp.zeros((*leading, *shape))
 
     def _log_evidence(self, totals: Array) -> Array:
         reference = self.reference()
-        return _flat(self.prior().log_prob(reference) - self.law.posterior(totals).log_prob(reference)).sum(1)
+        return _flat(self.prior().log_prob(reference) - self.conjugate.posterior(totals).log_prob(reference)).sum(1)
 
 
 def _flat(array: Array) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _draw(key: Key, law: Any) -> Array:
+def _draw(key: Key, posterior: Any) -> Array:
     """Draw from a posterior, keeping off the edge of its support. JAX's own gamma draws are several times slower."""
     limits = np.finfo(jnp.result_type(float))
-    if isinstance(law, dist.Dirichlet):
-        return jnp.maximum(jnp.exp(draw_log_dirichlet(key, jnp.asarray(law.concentration))), limits.tiny)
-    if isinstance(law, dist.Beta):
-        pairs = jnp.stack(jnp.broadcast_arrays(law.concentration1, law.concentration0), -1)
+    if isinstance(posterior, dist.Dirichlet):
+        return jnp.maximum(jnp.exp(draw_log_dirichlet(key, jnp.asarray(posterior.concentration))), limits.tiny)
+    if isinstance(posterior, dist.Beta):
+        pairs = jnp.stack(jnp.broadcast_arrays(posterior.concentration1, posterior.concentration0), -1)
         return jnp.clip(jnp.exp(draw_log_dirichlet(key, pairs)[..., 0]), limits.tiny, 1 - limits.eps)
-    if isinstance(law, dist.Gamma):
-        gammas = jnp.exp(draw_log_gamma(key, jnp.broadcast_to(law.concentration, law.batch_shape)))
-        return jnp.maximum(gammas / law.rate, limits.tiny)
-    return jnp.asarray(law.sample(key))
+    if isinstance(posterior, dist.Gamma):
+        gammas = jnp.exp(draw_log_gamma(key, jnp.broadcast_to(posterior.concentration, posterior.batch_shape)))
+        return jnp.maximum(gammas / posterior.rate, limits.tiny)
+    return jnp.asarray(posterior.sample(key))

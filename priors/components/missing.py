@@ -31,17 +31,17 @@ class _Conditional(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _GappyNormal(Family, ABC):
+class _MaskedNormal(Family, ABC):
     """Column j of `directions` is where the data's column j points in whitened units, with length 1.
 
-    Of a table with `num_rows` rows, `num_gappy` have gaps, and the others are spared the algebra.
+    Of a table with `num_rows` rows, `num_incomplete` have gaps, and the others are spared the algebra.
     """
 
     inner: Any
     directions: Array
-    most_missing: int = field(metadata={"static": True})
+    max_missing: int = field(metadata={"static": True})
     num_rows: int = field(metadata={"static": True})
-    num_gappy: int = field(metadata={"static": True})
+    num_incomplete: int = field(metadata={"static": True})
 
     @abstractmethod
     def _given(self, mean: Array, root: Array, x: Array) -> _Conditional:
@@ -88,7 +88,7 @@ class _GappyNormal(Family, ABC):
         return self.log_likelihood({"mean": 0 * atoms["mean"][:1], "root": shrinkage * atoms["root"][:1]}, x)[0]
 
     def expect(self, statistics: Moments, x: Array, weights: Array) -> tuple[Moments, Array]:
-        rows = self._gappy(x)
+        rows = self._incomplete(x)
 
         def for_cluster(mean: Array, root: Array, weights: Array) -> tuple[Moments, Array]:
             given = self._given(mean, root, x[rows])
@@ -101,7 +101,7 @@ class _GappyNormal(Family, ABC):
         return moments, entropies.sum()
 
     def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
-        rows = self._gappy(x)
+        rows = self._incomplete(x)
         own = {name: values[labels[rows]] for name, values in atoms.items()}
         return x.at[rows, : self.inner.dimension].set(self.fill(key, own, x[rows]))
 
@@ -134,13 +134,13 @@ class _GappyNormal(Family, ABC):
     def _missing(self, x: Array) -> Array:
         return x[:, self.inner.dimension :] > 0
 
-    def _gappy(self, x: Array) -> Array:
+    def _incomplete(self, x: Array) -> Array:
         if len(x) != self.num_rows:
             return jnp.arange(len(x))
-        return jnp.flatnonzero(self._missing(x).any(1), size=self.num_gappy)
+        return jnp.flatnonzero(self._missing(x).any(1), size=self.num_incomplete)
 
     def _integrated(self, log_densities: Array, mean: Array, root: Array, x: Array) -> Array:
-        rows = self._gappy(x)
+        rows = self._incomplete(x)
 
         def gain(mean: Array, root: Array) -> Array:
             given = self._given(mean, root, x[rows])
@@ -149,14 +149,14 @@ class _GappyNormal(Family, ABC):
         return log_densities.at[:, rows].add(self._map(gain, x, mean, root))
 
     def _map(self, function: Any, x: Array, *arrays: Array) -> Any:
-        if len(arrays[0]) * x.size * self.most_missing <= _ELEMENTS_AT_ONCE:
+        if len(arrays[0]) * x.size * self.max_missing <= _ELEMENTS_AT_ONCE:
             return jax.vmap(function)(*arrays)
         return jax.lax.map(lambda one: function(*one), arrays)
 
 
 @pytree
 @dataclass(frozen=True)
-class IndependentGaps(_GappyNormal):
+class IndependentMasked(_MaskedNormal):
     """For a diagonal or spherical covariance, under which a gap learns nothing from the other cells."""
 
     def _given(self, mean: Array, root: Array, x: Array) -> _Conditional:
@@ -179,16 +179,16 @@ class IndependentGaps(_GappyNormal):
 
 @pytree
 @dataclass(frozen=True)
-class CorrelatedGaps(_GappyNormal):
-    """For a covariance matrix. A row costs the cube of `most_missing` for each cluster."""
+class CorrelatedMasked(_MaskedNormal):
+    """For a covariance matrix. A row costs the cube of `max_missing` for each cluster."""
 
     def _given(self, mean: Array, root: Array, x: Array) -> _Conditional:
         root = root * jnp.eye(self.inner.dimension) if root.ndim == 1 else root
         missing, effects = self._missing(x), self.directions.T @ root
-        ranked = jnp.cumsum(missing, 1)[:, None] > jnp.arange(self.most_missing)[:, None]
+        ranked = jnp.cumsum(missing, 1)[:, None] > jnp.arange(self.max_missing)[:, None]
         gaps, real = ranked.argmax(2), ranked[..., -1]
         precision = (effects @ effects.T)[gaps[..., None], gaps[:, None]]
-        factor = orthonormalised(jnp.where(real[..., None] & real[:, None], precision, jnp.eye(self.most_missing)))
+        factor = orthonormalised(jnp.where(real[..., None] & real[:, None], precision, jnp.eye(self.max_missing)))
         pulls = real * jnp.take_along_axis((self.features(x) - mean) @ root @ effects.T, gaps, 1)
         return _Conditional(
             jnp.sum(pulls[..., None] * factor, 1),
@@ -201,7 +201,7 @@ class CorrelatedGaps(_GappyNormal):
 
     def _weighted_covariance(self, given: _Conditional, weights: Array) -> Any:
         spreads = given.spread.reshape(-1, self.inner.dimension)
-        return self.inner.weighted_squares(spreads.T, jnp.repeat(weights, self.most_missing))
+        return self.inner.weighted_squares(spreads.T, jnp.repeat(weights, self.max_missing))
 
     def _log_student(self, shrinkage: Array, x: Array) -> Array:
         size = self.inner.dimension

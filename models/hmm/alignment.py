@@ -7,8 +7,8 @@ import numpy as np
 from npbayes.arrays import Floats
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.target import Path
-from npbayes.models.mixture.clustering import Clustering
-from npbayes.models.mixture.point_partition import by_size_among, point_partition
+from npbayes.models.mixture.summaries.clustering import Clustering
+from npbayes.models.mixture.summaries.point_partition import by_size_among, point_partition
 
 
 def find_states(

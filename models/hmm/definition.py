@@ -18,7 +18,7 @@ from npbayes.inference.protocol import Problem
 from npbayes.inference.serialization import registered
 from npbayes.inference.zoo import ZooModel
 from npbayes.models.hmm.problem import FIRST_LEVEL, HMMProblem
-from npbayes.models.mixture import reading
+from npbayes.models.mixture.tables import reading
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions

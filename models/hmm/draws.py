@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from npbayes.arrays import Floats
 from npbayes.models.hmm.target import Path, Steps
-from npbayes.models.mixture.imputation import Imputation
-from npbayes.models.mixture.predictive import Predictive
-from npbayes.models.mixture.target import is_by_cluster
+from npbayes.models.mixture.draws import is_by_cluster
+from npbayes.models.mixture.summaries.imputation import Imputation
+from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.priors.components.units import Units
 
 if TYPE_CHECKING:

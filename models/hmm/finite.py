@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from npbayes.arrays import Floats
 from npbayes.models.hmm import loops
 from npbayes.models.hmm.target import Path, Steps, on_host
-from npbayes.models.mixture.target import ATOM_PREFIX, atoms_of
+from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms, Family, Statistics
 

@@ -17,7 +17,7 @@ from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, FiniteHMM, among
 from npbayes.models.hmm.split_merge import num_attempts, split_and_merge
 from npbayes.models.hmm.target import Path, State, Target, on_host
-from npbayes.models.mixture.target import scattered_start
+from npbayes.models.mixture.starts import scattered_start
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.logspace import new_key

@@ -14,7 +14,7 @@ from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import encode_index
 from npbayes.inference.memory import check_request
 from npbayes.inference.protocol import Draws
-from npbayes.models.mixture.groups import atom_variables, common_groups, replicates_group
+from npbayes.models.mixture.summaries.groups import atom_variables, common_groups, replicates_group
 
 _NUMBERS = ("num_states", "num_atoms", "num_tables", "concentration", "top_concentration", "stickiness")
 _ARRAYS = {"weight": ("atom",), "log_transition": ("atom", "next_atom"), "assignment": ("tracked_row",)}

@@ -21,9 +21,9 @@ from npbayes.models.hmm.report import sufficient_level
 from npbayes.models.hmm.result import HMMFit
 from npbayes.models.hmm.target import State, Steps, Target
 from npbayes.models.mixture import truncation as levels
-from npbayes.models.mixture.checks import refuse_far_rows
-from npbayes.models.mixture.point_partition import by_size
-from npbayes.models.mixture.redrawing import without_large_atoms
+from npbayes.models.mixture.summaries.point_partition import by_size
+from npbayes.models.mixture.summaries.redrawing import without_large_atoms
+from npbayes.models.mixture.tables.parts import refuse_far_rows
 from npbayes.priors.components.units import Encoded
 from npbayes.priors.logspace import new_key
 

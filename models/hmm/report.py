@@ -10,16 +10,16 @@ from npbayes.datasets.sequences import is_even, is_time
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import some
 from npbayes.models.mixture import truncation as levels
-from npbayes.models.mixture.checks import check_ties, check_truncation
-from npbayes.models.mixture.parts import gaussian_places
-from npbayes.models.mixture.reading import account
-from npbayes.models.mixture.report import (
+from npbayes.models.mixture.summaries.checks import check_ties, check_truncation
+from npbayes.models.mixture.summaries.report import (
     hyperparameter_lines,
     missing_values,
     narrowed,
     typical_num_large,
     unusual_count,
 )
+from npbayes.models.mixture.tables.parts import gaussian_places
+from npbayes.models.mixture.tables.reading import account
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.result import HMMFit

@@ -22,12 +22,19 @@ from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.groups import prior_groups
-from npbayes.models.mixture import groups, reading
-from npbayes.models.mixture.clustered import Loss
-from npbayes.models.mixture.clustering import Clustering
-from npbayes.models.mixture.imputation import Imputation
-from npbayes.models.mixture.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables, rematch
-from npbayes.models.mixture.redrawing import missing_atoms
+from npbayes.models.mixture.summaries import groups
+from npbayes.models.mixture.summaries.clustering import Clustering
+from npbayes.models.mixture.summaries.imputation import Imputation
+from npbayes.models.mixture.summaries.parameters import (
+    MATCHED,
+    parameter_labels,
+    parameter_means,
+    parameter_variables,
+    rematch,
+)
+from npbayes.models.mixture.summaries.point_partition import Loss
+from npbayes.models.mixture.summaries.redrawing import missing_atoms
+from npbayes.models.mixture.tables import reading
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:

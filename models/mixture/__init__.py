@@ -1,1 +1,1 @@
-"""Dirichlet process and Pitman-Yor mixtures."""
+"""Mixtures: any weights, with any component, under any algorithm."""

@@ -16,10 +16,11 @@ from npbayes.datasets.tables import Table, read_observations, table_of
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.protocol import Problem
 from npbayes.inference.zoo import ZooModel
-from npbayes.models.large.problem import LargeProblem, ScalableProblem
-from npbayes.models.mixture import coded, reading
 from npbayes.models.mixture import truncation as levels
-from npbayes.models.mixture.processes import Sticks
+from npbayes.models.mixture.large_problem import LargeProblem, ScalableProblem
+from npbayes.models.mixture.results import coded
+from npbayes.models.mixture.tables import reading
+from npbayes.models.mixture.weights.sticks import Sticks
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
 

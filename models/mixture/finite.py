@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_pitman_yor
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.base import Mixture
-from npbayes.models.mixture.processes import Counted, first_weights
+from npbayes.models.mixture.weights.sticks import Counted, first_weights
 from npbayes.priors.checks import check_count
 from npbayes.priors.compiling import jit
 

@@ -17,25 +17,25 @@ from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, MarkovKernel, Problem
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
-from npbayes.models.mixture import checks
 from npbayes.models.mixture import truncation as levels
-from npbayes.models.mixture.ascent import MixtureAscent
-from npbayes.models.mixture.blocked import BlockedGibbs
-from npbayes.models.mixture.clustered import ClusteredFit
-from npbayes.models.mixture.groups import engine_groups
-from npbayes.models.mixture.marginal import MarginalNUTS
-from npbayes.models.mixture.parts import gaussian_parts, gaussian_places
-from npbayes.models.mixture.point_partition import by_size
-from npbayes.models.mixture.processes import Sticks
-from npbayes.models.mixture.redrawing import without_large_atoms
-from npbayes.models.mixture.result import MixtureFit
-from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS, Target, scattered_start
+from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
+from npbayes.models.mixture.nuts import MarginalNUTS
+from npbayes.models.mixture.results.clustered import ClusteredFit
+from npbayes.models.mixture.results.mixture import MixtureFit
+from npbayes.models.mixture.starts import scattered_start
+from npbayes.models.mixture.summaries.groups import engine_groups
+from npbayes.models.mixture.summaries.point_partition import by_size
+from npbayes.models.mixture.summaries.redrawing import without_large_atoms
+from npbayes.models.mixture.tables.parts import gaussian_parts, gaussian_places, refuse_far_rows
+from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS, Target
+from npbayes.models.mixture.variational.search import MixtureAscent
+from npbayes.models.mixture.weights.sticks import Sticks
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded
 from npbayes.priors.logspace import new_key
 
 if TYPE_CHECKING:
-    from npbayes.models.mixture.collapsed import CollapsedGibbs
+    from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
 
 MAX_ROWS_FOR_COLLAPSED = 5_000
 _PILOT_ROWS = 1_000
@@ -91,7 +91,7 @@ class MixtureProblem(Problem):
         prepared = replace(self, model=self.model._with(truncation=level), engine=engine.name)
         if isinstance(engine, Gibbs) and engine.collapsed and (reason := prepared._why_not_collapsed()):
             raise ValueError(f"collapsed Gibbs {reason}; use Gibbs()")
-        checks.refuse_far_rows(self.table, self._units)
+        refuse_far_rows(self.table, self._units)
         return prepared
 
     def default_length(self, engine: Engine) -> tuple[int, int]:
@@ -223,12 +223,12 @@ class MixtureProblem(Problem):
 
     @cached_property
     def _suits_the_loop(self) -> bool:
-        from npbayes.models.mixture.collapsed_rows import can_collapse  # Numba loads slowly
+        from npbayes.models.mixture.gibbs.collapsed_rows import can_collapse  # Numba loads slowly
 
         return can_collapse(self._units)
 
     def _collapsed(self, num_rows: int, num_sweeps: int, num_tracked: int) -> "CollapsedGibbs":
-        from npbayes.models.mixture.collapsed import SWEEP, CollapsedGibbs
+        from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs
 
         x = self._x[:num_rows]
         return CollapsedGibbs(self._target_on(x, None), self._units, x, SWEEP * num_sweeps, num_tracked)

@@ -15,7 +15,7 @@ import npbayes as npb
 from npbayes.datasets.counts import read_counts
 from npbayes.datasets.leftovers import refuse_totals
 from npbayes.datasets.sequences import read_sequences
-from npbayes.models.mixture.reading import read
+from npbayes.models.mixture.tables.reading import read
 from npbayes.sklearn import DPMeans
 
 RNG = np.random.default_rng(0)

@@ -14,8 +14,8 @@ import xarray as xr
 from fitting import quiet_fit, short_fit
 
 import npbayes as npb
-from npbayes.models.mixture.blocked import BlockedGibbs
-from npbayes.models.mixture.collapsed import CollapsedGibbs
+from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
+from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
 from npbayes.models.mixture.problem import MixtureProblem
 
 X = np.random.default_rng(0).normal(np.repeat([-10.0, 0.0, 10.0], 30))

@@ -19,7 +19,7 @@ from zoo import PAIR, X, Y
 import npbayes as npb
 from npbayes.inference import allowance, runtime
 from npbayes.inference.generic import compiling
-from npbayes.models.mixture.collapsed import CollapsedGibbs
+from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
 from npbayes.priors.compiling import jit
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from npbayes.datasets.labels import codes_of, labels_of
 from npbayes.datasets.leftovers import refuse_totals
 from npbayes.datasets.tables import by_position
-from npbayes.models.grouped.membership import read_groups
+from npbayes.models.mixture.tables.membership import read_groups
 from npbayes.models.small_variance import bp_means, dp_means, hdp_means
 from npbayes.models.small_variance.descent import Descent, Ints, Search, State
 from npbayes.models.small_variance.nearest import Rows, distances

@@ -10,7 +10,9 @@ import pytest
 from fitting import STANDARD_ERRORS, quiet_fit, worst_score
 
 import npbayes as npb
-from npbayes.models.large import gibbs, problem, split_merge
+from npbayes.models.mixture import large_problem as problem
+from npbayes.models.mixture.gibbs import blocked_in_passes as gibbs
+from npbayes.models.mixture.gibbs import split_merge_in_passes as split_merge
 
 from ..mixture import exact
 from ..topics import corpora

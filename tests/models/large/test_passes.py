@@ -7,9 +7,9 @@ from scipy.special import entr, softmax
 
 import npbayes as npb
 from npbayes.inference.process_group import ProcessGroup
-from npbayes.models.large import passes
-from npbayes.models.large.rows import Layout, Rows
-from npbayes.models.large.scorers import Clusters
+from npbayes.models.mixture.rows import passes
+from npbayes.models.mixture.rows.blocks import Layout, Rows
+from npbayes.models.mixture.rows.scorers import Clusters
 from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow

@@ -9,7 +9,9 @@ from fitting import quiet_fit
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
-from npbayes.models.large import gibbs, problem, split_merge
+from npbayes.models.mixture import large_problem as problem
+from npbayes.models.mixture.gibbs import blocked_in_passes as gibbs
+from npbayes.models.mixture.gibbs import split_merge_in_passes as split_merge
 
 pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from scipy.special import softmax
 
 import npbayes as npb
-from npbayes.models.mixture.marginal import marginal_model
+from npbayes.models.mixture.nuts import marginal_model
 from npbayes.priors.compiling import jit
 
 from . import exact

@@ -11,7 +11,7 @@ import pytest
 
 from npbayes import priors, testing
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.mixture import blocked, collapsed
+from npbayes.models.mixture.gibbs import blocked, collapsed
 from npbayes.models.mixture.target import Target
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.gaussian import whitening

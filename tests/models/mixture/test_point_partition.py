@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from npbayes.models.mixture.point_partition import _Search, _term, distances
+from npbayes.models.mixture.summaries.point_partition import _Search, _term, distances
 
 LOSSES = pytest.mark.parametrize("loss", ["vi", "binder"])
 

@@ -14,9 +14,9 @@ from scipy.special import xlogy
 
 import npbayes as npb
 from npbayes.models.mixture import problem
-from npbayes.models.mixture.clustering import Clustering
-from npbayes.models.mixture.partition_spread import uncertainty
-from npbayes.models.mixture.prior import prior_counts
+from npbayes.models.mixture.summaries.clustering import Clustering
+from npbayes.models.mixture.summaries.partition_spread import uncertainty
+from npbayes.models.mixture.summaries.prior import prior_counts
 
 from . import exact
 

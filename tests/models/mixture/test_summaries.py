@@ -7,8 +7,8 @@ from fitting import short_fit
 
 import npbayes as npb
 from npbayes import sklearn
-from npbayes.models.mixture.matching import Pools, matched_shares
-from npbayes.models.mixture.report import unusual_count
+from npbayes.models.mixture.summaries.matching import Pools, matched_shares
+from npbayes.models.mixture.summaries.report import unusual_count
 
 slow = pytest.mark.slow
 ignoring_reports = pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")

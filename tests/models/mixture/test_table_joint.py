@@ -11,12 +11,11 @@ from scipy import stats
 
 from npbayes import priors, testing
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.grouped import gibbs as grouped
-from npbayes.models.grouped.membership import with_groups
-from npbayes.models.grouped.process import Hierarchical
-from npbayes.models.mixture import blocked, collapsed
-from npbayes.models.mixture.processes import Counted, first_weights
+from npbayes.models.mixture.gibbs import blocked, collapsed, grouped
+from npbayes.models.mixture.tables.membership import with_groups
 from npbayes.models.mixture.target import Target
+from npbayes.models.mixture.weights.hierarchical import Hierarchical
+from npbayes.models.mixture.weights.sticks import Counted, first_weights
 from npbayes.priors.compiling import jit
 
 from .test_joint import standard_component

@@ -9,7 +9,7 @@ from scipy.special import expit, logsumexp
 from sklearn.mixture import GaussianMixture
 
 import npbayes as npb
-from npbayes.models.selection import maximum
+from npbayes.models.mixture.selection import maximum
 
 FAITHFUL = npb.datasets.faithful()
 

@@ -11,8 +11,8 @@ from scipy import stats
 from scipy.special import betaln, gammaln, logsumexp
 
 import npbayes as npb
-from npbayes.models.mixture.processes import Sticks
-from npbayes.models.selection import evidence, seating
+from npbayes.models.mixture.selection import evidence, seating
+from npbayes.models.mixture.weights.sticks import Sticks
 
 from ..mixture import exact
 

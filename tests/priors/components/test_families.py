@@ -13,7 +13,7 @@ import pytest
 from fitting import assert_means
 
 import npbayes as npb
-from npbayes.models.mixture.reading import read
+from npbayes.models.mixture.tables.reading import read
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.rows import Row
 

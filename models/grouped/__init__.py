@@ -1,1 +1,0 @@
-"""The hierarchical Dirichlet process mixture, for rows in groups."""

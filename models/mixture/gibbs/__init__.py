@@ -1,0 +1,1 @@
+"""Collapsed and blocked Gibbs samplers, with split-merge moves."""

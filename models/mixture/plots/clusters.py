@@ -1,0 +1,170 @@
+"""Pictures of a fitted mixture."""
+
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from npbayes.inference.style import COLOURS, column_name, finish
+from npbayes.models.mixture.plots import heat_maps
+from npbayes.models.mixture.summaries.clustering import similarity
+from npbayes.models.mixture.summaries.point_partition import spread_out
+from npbayes.models.mixture.summaries.prior import prior_counts
+from npbayes.models.mixture.tables.parts import gaussian_places
+
+if TYPE_CHECKING:
+    from npbayes.models.mixture.results.clustered import ClusteredFit
+
+_MAX_POINTS = 3000
+_MAX_SIMILARITY_ROWS = 400
+
+
+def plot(fit: "ClusteredFit", kind: str | None, columns: Any, ax: Axes | None) -> Figure:
+    panels = _panels(fit)
+    if kind is not None and kind not in panels:
+        raise ValueError(f"kind must be one of {tuple(panels)}, not {kind!r}")
+    if kind is None and ax is not None:
+        raise ValueError(f"ax takes one picture, so kind must be one of {tuple(panels)}")
+    shown = _choose_columns(fit, columns)
+    if kind is None:
+        chosen = [name for name in panels if name != "density" or len(panels) <= 4][:4]
+        figure = plt.figure(figsize=(10.5, 7.5), layout="constrained")
+        for name, one in figure.subplot_mosaic([[*chosen[:2]], [*(chosen[2:] * 2)[:2]]]).items():
+            panels[str(name)](fit, shown, one)
+        return figure
+    ax = ax or plt.subplots(figsize=(6, 4.2), layout="constrained")[1]
+    panels[kind](fit, shown, ax)
+    return ax.figure  # type: ignore[return-value]
+
+
+def _panels(fit: "ClusteredFit") -> dict[str, Any]:
+    num_gaussian = len(gaussian_places(fit._units))
+    panels: dict[str, Any] = {"clusters": _clusters, "density": _density} if num_gaussian else {}
+    panels |= {"profiles": heat_maps.profiles} if num_gaussian < len(fit._table.columns) else {}
+    panels |= {"groups": heat_maps.groups} if fit._row_groups is not None else {}
+    return panels | {"count": _count, "similarity": _similarity}
+
+
+def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
+    """Return the places of the Gaussian columns asked for, or of the two that best tell the clusters apart."""
+    places = gaussian_places(fit._units)
+    names = list(fit._table.columns[places])
+    if columns is not None:
+        wanted = list(columns) if isinstance(columns, list | tuple) and columns not in names else [columns]
+        if not 1 <= len(wanted) <= 2 or any(name not in names for name in wanted):
+            raise ValueError(f"columns must be one or two of {names}, not {columns!r}")
+        return [places[names.index(name)] for name in wanted]
+    if not places:
+        return []
+    values, labels = fit._table.values[:, places], fit._clustering.labels
+    values = np.where(np.isnan(values), _means(fit)[labels], values)
+    centres = np.array([values[labels == label].mean(0) for label in np.unique(labels)])
+    labels = np.unique(labels, return_inverse=True)[1]  # a process may have no rows of some clusters
+    total, within = (
+        _with_ridge(np.atleast_2d(np.cov(rows.T, ddof=0)), values.var(0)) for rows in (values, values - centres[labels])
+    )
+    first = int(np.argmax(np.diag(total) / np.diag(within)))
+    # The second column is judged by what it adds to the first.
+    left = [np.diag(matrix) - matrix[first] ** 2 / matrix[first, first] for matrix in (total, within)]
+    others = [column for column in range(len(names)) if column != first]
+    return [places[i] for i in (first, *sorted(others, key=lambda column: -left[0][column] / left[1][column])[:1])]
+
+
+def _means(fit: "ClusteredFit") -> np.ndarray:
+    return np.asarray(fit.posterior["mean"].values.mean((0, 1)))
+
+
+def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return np.asarray(covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1.0)))
+
+
+def _name(fit: "ClusteredFit", column: int) -> Any:
+    return column_name(fit._table.columns[column])
+
+
+def _density(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    values = fit._table.values[~np.isnan(fit._table.values[:, columns[0]]), columns[0]]
+    predictive = fit._predictive.marginal(columns[0])
+    margin = 0.15 * np.ptp(values) or 3 * float(np.ptp(predictive.units.decode(np.array([[0.0], [1.0]]))))
+    grid = np.linspace(values.min() - margin, values.max() + margin, 400)
+    mean, lower, upper = predictive.band(grid[:, None], 0.9).T
+    bins = int(np.clip(3 * np.sqrt(len(values)) / 2, 20, 80))
+    ax.hist(values, _edges(values, bins) if np.ptp(values) else 1, density=True, color="0.85", label="data")
+    ax.fill_between(grid, lower, upper, color=COLOURS[0], alpha=0.25, linewidth=0, label="90% band")
+    ax.plot(grid, mean, color=COLOURS[0], label="posterior mean")
+    ax.set_xlim(grid[0], grid[-1])
+    ax.legend(frameon=False, fontsize="small")
+    finish(ax, "Density" if fit._row_groups is None else "Density in a new group", _name(fit, columns[0]), "density")
+
+
+def _edges(values: np.ndarray, bins: int) -> Any:
+    """Return bins a whole number of rounding steps wide, since others would show a false comb."""
+    step = np.diff(np.unique(values)).min()
+    width = step * np.ceil(np.ptp(values) / bins / step)
+    return values.min() - step / 2 + width * np.arange(np.ceil((np.ptp(values) + step) / width) + 1)
+
+
+def _clusters(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    rows = spread_out(np.arange(len(fit._table.rows)), _MAX_POINTS)
+    values, labels = fit._values[rows], fit._clustering.labels[rows]
+    certainty = fit._clustering.probabilities(values)[np.arange(len(rows)), labels]
+    x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
+    size = float(np.clip(6000 / len(rows), 4, 24))
+    for label in range(labels.max() + 1):
+        colour, name = COLOURS[label % len(COLOURS)], str(label) if label < len(COLOURS) else None
+        ax.scatter(x[labels == label], y[labels == label], size, colour, linewidths=0, alpha=0.85, label=name)
+    if len(columns) > 1:
+        _outline(fit, columns, ax)
+        if (unsure := certainty < 0.8).any():
+            ring: dict[str, Any] = {"edgecolors": "0.1", "linewidths": size / 25, "label": "under\n80% sure"}
+            ax.scatter(x[unsure], y[unsure], 1.6 * size, "none", **ring)
+    else:
+        ax.set_ylim(0, 1.04)
+    ax.legend(title="cluster", frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    ylabel = _name(fit, columns[1]) if len(columns) > 1 else "probability of its cluster"
+    finish(ax, "Clusters, with 90% regions" if len(columns) > 1 else "Clusters", _name(fit, columns[0]), ylabel)
+
+
+def _outline(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    columns = [gaussian_places(fit._units).index(column) for column in columns]
+    means = _means(fit)[:, columns]
+    for label, covariance in enumerate(fit._clustering.covariances()[:, columns][:, :, columns]):
+        angles = np.linspace(0, 2 * np.pi, 100)
+        circle = np.sqrt(-2 * np.log(0.1)) * np.stack([np.cos(angles), np.sin(angles)])
+        outline = means[label, :, None] + np.linalg.cholesky(covariance) @ circle
+        ax.plot(*outline, color=COLOURS[label % len(COLOURS)], linewidth=1)
+
+
+def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    posterior, found = fit.pooled("num_clusters"), fit._clustering.labels.max() + 1
+    sizes = int(fit._filled.sum()) if fit._row_groups is None else np.bincount(fit._row_groups[fit._filled])
+    most = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
+    prior = prior_counts(fit.model, sizes, most, infinite=fit.truncation_mode == "infinite")
+    counts = np.arange(1, most + 1)
+    shares = [np.bincount(draws, minlength=most + 1)[1 : most + 1] / len(draws) for draws in (posterior, prior)]
+    ax.bar(counts, shares[0], color=COLOURS[0], label="posterior")
+    ax.plot(counts, shares[1], "o-", color="0.4", markersize=3, linewidth=1, label="prior")
+    ax.axvline(found, color=COLOURS[1], linestyle="--", label=f"{found} in labels()")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False, fontsize="small")
+    finish(ax, "Number of clusters", "occupied clusters", "probability")
+
+
+def _similarity(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
+    num_rows = len(fit._table.rows)
+    rows = spread_out(fit._clustering.tracked, _MAX_SIMILARITY_ROWS)
+    matrix, labels = similarity(fit._assignments_of(rows)), fit._clustering.labels[rows]
+    within = (matrix * (labels == labels[:, None])).sum(1)
+    order = np.lexsort(
+        (fit._table.values[rows, columns[0]] if len(columns) == len(fit._table.columns) == 1 else -within, labels)
+    )
+    image = ax.imshow(
+        matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto"
+    )
+    ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
+    ax.set(xticks=[], yticks=[])
+    shown = f"{len(rows):,} of {num_rows:,} rows" if len(rows) < num_rows else "rows"
+    finish(ax, "Similarity", f"{shown}, in order of cluster", "")

@@ -1,0 +1,1 @@
+"""What `fit` returns for a mixture."""

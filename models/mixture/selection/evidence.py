@@ -1,0 +1,156 @@
+"""A mixture's marginal likelihood, by sequential Monte Carlo over the rows (Chopin 2002).
+
+A particle is a partition of the rows so far, with the hyperparameters. It has no labels to switch. Particles are
+weighted by how well they predict the next rows, resampled, and moved by the collapsed sampler.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+
+from npbayes.arrays import Key
+from npbayes.inference.allowance import num_cores
+from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.memory import check_request
+from npbayes.inference.runtime import Pool, warn
+from npbayes.models.mixture.gibbs import collapsed_loop as loop
+from npbayes.models.mixture.gibbs.collapsed import SWEEP, draw_shared
+from npbayes.models.mixture.gibbs.collapsed_rows import LoopRows, loop_rows
+from npbayes.models.mixture.problem import MixtureProblem
+from npbayes.models.mixture.selection.estimate import Evidence
+from npbayes.models.mixture.selection.seating import seat_rows
+from npbayes.models.mixture.target import Target
+from npbayes.models.mixture.weights.sticks import Counted
+from npbayes.priors.checks import check_count
+from npbayes.priors.compiling import jit
+from npbayes.priors.logspace import new_key
+
+MAX_ROWS = 10_000
+_NUM_RUNS = 16
+_MAX_GROWTH = 1.3
+_MAX_SPREAD = 2.0
+_PLAN = np.array(SWEEP * 2, np.int64)
+
+
+class _Particles(NamedTuple):
+    labels: NDArray[np.int32]
+    positions: NDArray[np.float64]
+
+
+def check(problem: MixtureProblem, num_particles: int, seed: int) -> None:
+    check_count("num_particles", num_particles, 2)
+    check_count("seed", seed, 0)
+    if (num_rows := len(problem.table.rows)) > MAX_ROWS:
+        raise ValueError(f"the evidence takes at most {MAX_ROWS:,} rows, not {num_rows:,}; use npbayes.compare")
+    if problem._encoded.family.has_missing:
+        raise ValueError("the evidence takes no missing Gaussian cells; drop those rows, or use npbayes.compare")
+    if reason := problem._why_not_collapsed():
+        raise ValueError(f"the evidence rests on collapsed Gibbs, which {reason}")
+    check_request("the particles", 32.0 * num_particles * problem._x.size, "lower num_particles")
+
+
+def log_evidence(problem: MixtureProblem, num_particles: int, seed: int) -> Evidence:
+    """Average independent runs, each of which is unbiased for the marginal likelihood itself."""
+    check(problem, num_particles, seed)
+    pilot, *runs = (_Run(problem, num_particles, rng) for rng in np.random.default_rng(seed).spawn(1 + _NUM_RUNS))
+    # A run that chose its own times to move would be slightly biased, so a pilot chooses for all.
+    stops = [stop for stop, _ in pilot.all_stages(None)]
+    with Pool(num_cores()) as pool:
+        logs = np.array(list(pool.map(lambda run: sum(gain for _, gain in run.all_stages(stops)), runs)))
+    if (spread := logs.std()) > _MAX_SPREAD:
+        found = f"the runs' log evidences differ by {spread:.1f}, so it is likely to be too low by more than its error"
+        warn(f"{found}. Raise num_particles.", DiagnosticWarning)
+    return Evidence.of(logs + problem._log_jacobian)
+
+
+class _Run:
+    """It takes the rows in an order of its own."""
+
+    def __init__(self, problem: MixtureProblem, num_particles: int, rng: np.random.Generator) -> None:
+        self._problem, self._size, self._rng, self._num_slots = problem, num_particles, rng, 8
+        self._x, self._process = rng.permutation(problem._x), problem._process()
+
+    def all_stages(self, stops: list[int] | None) -> list[tuple[int, float]]:
+        with jax.enable_x64(True):
+            target = self._problem._target_on(self._x, None)
+            rows = loop_rows(self._problem._units, target.family, self._x)
+            return list(self._stages(_padded(target), rows, stops))
+
+    def _stages(self, target: Target, rows: LoopRows, stops: list[int] | None) -> Iterator[tuple[int, float]]:
+        """Yield the row at which each stage stops, and what the stage adds to the log evidence."""
+        labels, row, num_rows = np.full((self._size, len(self._x)), -1, np.int32), 0, len(self._x)
+        particles = _Particles(labels, np.asarray(_draw_positions(self._keys(), target.hyperparameters)))
+        while row < num_rows:
+            particles = self._moved(target, rows, particles, row) if row > 1 else particles
+            stop = min(int(_MAX_GROWTH * row) + 2, num_rows) if stops is None else min(s for s in stops if s > row)
+            row, labels, log_weights = self._seated(target, particles, (row, stop), 0.0 if stops else self._size / 2)
+            yield row, float(logsumexp(log_weights) - np.log(self._size))
+            parents = _resampled(self._rng, log_weights)
+            particles = _Particles(labels[parents], particles.positions[parents])
+
+    def _seated(self, target: Target, particles: _Particles, span: tuple[int, int], least_size: float) -> Any:
+        """If the slots fill, start again with more. The key stays, so that the draws are the same."""
+        key, most = self._keys()[0], self._process.most_clusters(len(self._x))
+        while True:
+            if particles.labels.max() < self._num_slots:
+                seated = seat_rows(key, target, *particles, np.array(span), least_size, self._num_slots)
+                row, labels, log_weights = map(np.asarray, seated)
+                if labels.max() + 1 < self._num_slots or most <= self._num_slots:
+                    return int(row), labels, log_weights
+            self._num_slots *= 2
+
+    def _moved(self, target: Target, rows: LoopRows, particles: _Particles, row: int) -> _Particles:
+        positions, numbers, roots = self._shared(target, particles, rows.tied_root)
+        x, rows = self._x[:row], rows._replace(additions=rows.additions[:row])
+        table, work, queue = loop.buffers(rows.prior, row)
+        labels, seeds = particles.labels.astype(np.int64), self._rng.integers(2**32, size=self._size).tolist()
+        for own, seed, (concentration, discount), root in zip(labels, seeds, numbers.tolist(), roots, strict=True):
+            openings = self._process.openings(concentration, discount, row)
+            loop.sweep(seed, rows.prior, table, rows.table(x, root), own[:row], openings, discount, _PLAN, work, queue)
+        return _Particles(labels.astype(np.int32), positions)
+
+    def _shared(self, target: Target, particles: _Particles, tied_root: str | None) -> list[NDArray[Any]]:
+        return list(map(np.asarray, _draw_all_shared(self._keys(), target, *particles, self._num_slots, tied_root)))
+
+    def _keys(self) -> NDArray[np.uint32]:
+        return new_key(self._rng, self._size)
+
+
+def _padded(target: Target) -> Target:
+    """Let finite mixtures of nearby sizes share their compiled code."""
+    if not isinstance(target.process, Counted):
+        return target
+    log_prior = np.asarray(target.process.log_prior)
+    return replace(target, process=Counted(np.pad(log_prior, (0, -len(log_prior) % 16), constant_values=-np.inf)))
+
+
+def _resampled(rng: np.random.Generator, log_weights: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Draw the parents systematically."""
+    points = (rng.random() + np.arange(len(log_weights))) / len(log_weights)
+    return np.asarray(np.searchsorted(softmax(log_weights).cumsum()[:-1], points, "right"))
+
+
+@jit
+def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
+    def draw(key: Key) -> Any:
+        priors = enumerate(hyperparameters.priors.items())
+        return hyperparameters.position_of({name: law.sample(jax.random.fold_in(key, i)) for i, (name, law) in priors})
+
+    return jax.numpy.asarray(jax.vmap(draw)(keys))
+
+
+@partial(jit, static_argnames=("num_slots", "tied_root"))
+def _draw_all_shared(
+    keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
+) -> Any:
+    def one(key: Key, own: Array, position: Array) -> Any:
+        return draw_shared(key, target, own, position, num_slots, tied_root)
+
+    return jax.vmap(one)(keys, labels, positions)

@@ -1,0 +1,66 @@
+"""Rough partitions of points by their distances, from which the search's proposals start."""
+
+import numpy as np
+from scipy.special import entr
+
+from npbayes.arrays import Floats, Ints
+
+_ROUNDS = 4
+_ROWS_AT_ONCE = 8192
+
+
+def k_means(x: Floats, labels: Ints, everything: Floats) -> Ints:
+    """Improve the labels of `x` a few times, and then label `everything` by the nearest mean."""
+    for _ in range(_ROUNDS):
+        labels = _nearest(x, _means(x, labels))
+    return _nearest(everything, _means(x, labels))
+
+
+def across_longest_axis(x: Floats) -> Ints:
+    x = x - x.mean(0)
+    return k_means(x, (x @ np.linalg.eigh(x.T @ x)[1][:, -1] > 0).astype(int), x)
+
+
+def across_least_normal_axis(x: Floats) -> Ints:
+    """A full covariance fits any length, so only a flat or skewed direction shows that two clusters lie along it."""
+    x = x - x.mean(0)
+    variances, axes = np.linalg.eigh(x.T @ x / len(x))
+    z = x @ axes / np.sqrt(np.maximum(variances, 1e-5 * variances[-1]) + 1e-30)
+    weighted = z * np.square(z).sum(1, keepdims=True)
+    flattest, skewed = np.linalg.eigh(weighted.T @ z)[1][:, 0], weighted.mean(0)
+    sides = z @ np.column_stack([np.eye(len(axes), dtype=z.dtype)[:, -2:], flattest, skewed]) > 0
+    for _ in range(2 * _ROUNDS):
+        shares = np.clip(sides.mean(0, dtype=z.dtype), 1e-6, 1 - 1e-6)
+        gaps = z.T @ sides / (len(z) * shares * (1 - shares))  # between the two sides' means
+        squares = np.square(gaps).sum(0)
+        sides = z @ gaps > (0.5 - shares) * squares
+    unexplained = np.maximum(1 - shares * (1 - shares) * squares, 1e-6)
+    gains = -np.log(unexplained) / 2 - entr(shares) - entr(1 - shares)
+    return np.asarray(sides[:, np.where(sides.any(0) & ~sides.all(0), gains, -np.inf).argmax()], int)
+
+
+def _means(x: Floats, labels: Ints) -> Floats:
+    members = (labels == np.unique(labels)[:, None]).astype(x.dtype)
+    return np.asarray(members @ x / members.sum(1, keepdims=True))
+
+
+def _nearest(x: Floats, centres: Floats) -> Ints:
+    halved, parts = np.square(centres).sum(1) / 2, np.split(x, range(_ROWS_AT_ONCE, len(x), _ROWS_AT_ONCE))
+    return np.concatenate([(part @ centres.T - halved).argmax(1) for part in parts])
+
+
+def scattered_start(rng: np.random.Generator, x: Floats, num_clusters: int) -> Ints:
+    """Label rows by the nearest of several far-apart rows (k-means++), numbering the labels from 0 with no gaps."""
+    labels = np.zeros(len(x), np.int32)
+    nearest = _squared_distances(x, x[rng.integers(len(x))])
+    for label in range(1, num_clusters):
+        if not nearest.any():
+            break
+        distances = _squared_distances(x, x[rng.choice(len(x), p=nearest / nearest.sum())])
+        labels[distances < nearest] = label
+        nearest = np.minimum(nearest, distances)
+    return labels
+
+
+def _squared_distances(x: Floats, row: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", offsets := x - row, offsets), float)

@@ -1,0 +1,1 @@
+"""Functions of drawn partitions and atoms. They know no sampler and no result."""

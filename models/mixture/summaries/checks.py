@@ -1,0 +1,51 @@
+"""The checks that are particular to mixtures."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from npbayes.datasets.tables import Table
+from npbayes.inference.diagnostics import Check
+from npbayes.models.mixture import truncation as levels
+
+_MIN_TIED_ROWS = 10
+_MAX_SHARE_ON_TIES = 0.2
+
+
+def check_truncation(
+    mode: str, level: int, left_out: np.ndarray, number: float, sufficient: Callable[..., int], unit: str = "rows"
+) -> Check:
+    """`number` of the `unit` choose a stick. `sufficient` finds a level from the prior, or from one and its rest."""
+    if mode == "infinite" and not left_out.any():
+        return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
+    mass = float(left_out.mean())
+    found = f"level {level} leaves out {100 * mass:.3g}% of the mass, or {number * mass:.2g} {unit}"
+    if not levels.binds(number, left_out):
+        return Check("truncation", "ok", f"{found}, and does not bind.")
+    needed = max(sufficient(), sufficient(level, left_out))
+    enough = f"truncation={needed} would do" if needed <= levels.MAX_STICKS else "No practical level would do"
+    cap = " at this engine's cap" if mode == "automatic" else ""
+    advice = "Gibbs needs none: use method='gibbs' with truncation='auto'."
+    return Check("truncation", "failure", f"it binds{cap}: {found}. {enough}. {advice}")
+
+
+def check_ties(
+    table: Table, places: list[int], raw: xr.Dataset, unit: str = "rows", kind: str = "clusters"
+) -> Iterator[Check]:
+    """Find Gaussian columns whose repeated values have become clusters of their own in the chains' last draws."""
+    rows = pd.DataFrame(table.values[raw["tracked_row"].values][:, places])
+    shares = []
+    for labels in raw["assignment"].values[:, -1]:
+        clusters = rows.groupby(labels)
+        tied = (clusters.min() == clusters.max()) & (clusters.count() >= _MIN_TIED_ROWS)
+        shares.append((tied * clusters.count()).sum() / len(rows))
+    for name, share, varies in zip(table.columns[places], np.mean(shares, 0), rows.max() > rows.min(), strict=True):
+        if varies and share > _MAX_SHARE_ON_TIES:
+            yield Check(
+                "ties",
+                "failure",
+                f"{share:.0%} of the {unit} sit in {kind} that hold a single value of column {name!r}, so the {kind} "
+                "follow its rounding or its repeats. Drop it, or add noise as wide as its rounding.",
+            )

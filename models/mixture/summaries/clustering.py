@@ -1,0 +1,141 @@
+"""The point partition of a fit, and every draw matched to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npbayes.arrays import Floats
+from npbayes.inference.intervals import blocks, spread_evenly
+from npbayes.models.mixture.draws import atoms_of
+from npbayes.models.mixture.summaries.matching import Pools, matched_shares
+from npbayes.models.mixture.summaries.point_partition import (
+    Labels,
+    by_size,
+    by_size_among,
+    overlaps,
+    point_partition,
+    spread_out,
+)
+from npbayes.models.mixture.summaries.predictive import Predictive
+from npbayes.models.mixture.tables.parts import gaussian_parts
+
+_DRAWS_FOR_UNTRACKED_ROWS = 100
+_CELLS_FOR_UNTRACKED_ROWS = 10_000_000
+_SURE = 0.999
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """`assignments` has shape (draws, tracked rows), and `tracked` gives those rows' places among all `labels`.
+
+    If `assignments` covers other processes' rows too, `anchor_labels` has the labels of all those. Atoms that make up
+    one cluster count by their weights, or with `by_rows` by their rows, where the weights are a hierarchy's top level.
+    """
+
+    predictive: Predictive
+    assignments: Labels
+    tracked: Labels
+    labels: Labels
+    anchor_labels: Labels | None = None
+    by_rows: bool = False
+
+    @classmethod
+    def find(
+        cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, filled: Any, loss: str = "vi"
+    ) -> "Clustering":
+        """Partition the tracked rows, and give the others their most probable clusters. Sizes count `filled` rows."""
+        labels: Labels = np.zeros(len(values), np.int64)
+        counted = filled.copy()
+        counted[tracked] = True
+        is_sample = len(tracked) < counted.sum()
+        labels[tracked] = point_partition(assignments, loss)
+        if loss == "vi":
+            in_need = np.isnan(values[tracked]).any(1) | is_sample
+            labels[tracked] = housed(assignments, labels[tracked], in_need)
+        if len(tracked) < len(values):
+            others, known = slice(None) if is_sample else ~counted, labels[tracked]
+            labels[others] = cls(predictive, assignments, tracked, labels).likeliest(values[others])
+            labels[tracked] = known
+        return cls(predictive, assignments, tracked, by_size_among(labels, counted))
+
+    @property
+    def num_clusters(self) -> int:
+        return int(self._overlaps.shape[2])
+
+    def likeliest(self, values: Floats) -> Labels:
+        """Return each row's most probable cluster. Only rows that the first draws leave in doubt get more of them."""
+        labels, doubtful = np.zeros(len(values), np.int64), np.arange(len(values))
+        for most in (2, _DRAWS_FOR_UNTRACKED_ROWS):
+            affordable = _CELLS_FOR_UNTRACKED_ROWS // max(len(doubtful) * values.shape[1], 1)
+            few = spread_evenly(len(self.assignments), int(np.clip(affordable, most // 10 or 1, most)))
+            is_sure = np.zeros(len(doubtful), bool)
+            for block in blocks(len(doubtful), 4 * self.num_clusters) if len(doubtful) else ():
+                chances = self.probabilities(values[doubtful[block]], few)[:, :-1]
+                labels[doubtful[block]], is_sure[block] = chances.argmax(1), chances.max(1) > _SURE
+            doubtful = doubtful[~is_sure]
+        return labels
+
+    def probabilities(self, values: Floats, which: Any = slice(None)) -> Floats:
+        return self.predictive.thinned(which).probabilities(values, self.atom_shares[which])
+
+    def relabelled(self, values: Floats, filled: Any, loss: str) -> Labels:
+        """Return the point partition under another loss."""
+        return self.find(self.predictive, self.assignments, self.tracked, values, filled, loss).labels
+
+    def weights(self, name: str = "weight") -> Floats:
+        """Return each draw's weight of each cluster: that of the atoms matched to it."""
+        return np.asarray(np.einsum("sk...,skc->s...c", self.predictive.draws[name], self.atom_shares), float)
+
+    def parameters(self) -> dict[str, Floats]:
+        """Return each draw's parameters of each cluster: those of the atoms matched to it, pooled."""
+        return self.pools.parameters(self.predictive.units, atoms_of(self.predictive.draws))
+
+    def covariances(self) -> Floats:
+        """Return each cluster's posterior mean covariance of the Gaussian columns."""
+        atoms, parts = atoms_of(self.predictive.draws), gaussian_parts(self.predictive.units)
+        return self.pools.covariances([(part.units, part.atoms(atoms)) for part in parts])
+
+    @cached_property
+    def _overlaps(self) -> NDArray[Any]:
+        labels = self.labels[self.tracked] if self.anchor_labels is None else self.anchor_labels
+        return overlaps(self.assignments, labels, self.predictive.draws["weight"].shape[1])
+
+    @cached_property
+    def atom_shares(self) -> Floats:
+        return matched_shares(self._overlaps)
+
+    @cached_property
+    def pools(self) -> Pools:
+        sizes = self._overlaps.sum(2) if self.by_rows else np.maximum(self.predictive.draws["weight"], 1e-30)
+        masses = self.atom_shares * sizes[..., None]
+        return Pools(masses / np.maximum(masses.sum(1, keepdims=True), 1e-300))
+
+
+def housed(assignments: Labels, labels: Labels, in_need: Any) -> Labels:
+    """The loss leaves a row alone if it could be in any of several clusters. Give those `in_need` their likeliest.
+
+    That suits a row whose gaps are the cause, and one that stands for many others.
+    """
+    labels, draws = labels.copy(), spread_out(assignments, _DRAWS_FOR_UNTRACKED_ROWS)
+    for row in np.flatnonzero(in_need & (np.bincount(labels)[labels] == 1)):
+        company = draws == draws[:, [row]]
+        company[:, row] = False
+        if company.any(1).mean() > 0.5:
+            labels[row] = np.bincount(labels, (company / np.maximum(company.sum(1, keepdims=True), 1)).sum(0)).argmax()
+    return by_size(labels)
+
+
+def similarity(assignments: Labels) -> Floats:
+    """Return the share of draws in which each pair of rows is together, for draws of shape (draws, rows)."""
+    num_draws, num_rows = assignments.shape
+    atoms = np.arange(assignments.max() + 1)[:, None]
+    step = max(2**24 // (len(atoms) * num_rows), 1)
+    together = np.zeros((num_rows, num_rows), np.float32)
+    for start in range(0, num_draws, step):
+        members = (assignments[start : start + step, None] == atoms).reshape(-1, num_rows)
+        members = members[members.any(1)].astype(np.float32)
+        together += members.T @ members
+    return np.asarray(np.divide(together, num_draws, dtype=float))

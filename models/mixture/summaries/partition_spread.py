@@ -1,0 +1,56 @@
+"""How far the draws lie from a point partition: row by row, and as a credible ball (Wade and Ghahramani 2018)."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from npbayes.inference.display import some
+from npbayes.inference.intervals import central_interval
+from npbayes.models.mixture.summaries.point_partition import Labels, by_size, distances, overlaps
+
+
+class CredibleBall(NamedTuple):
+    """The partitions within `radius` of the point partition, shown by three draws on its edges.
+
+    Attributes
+    ----------
+    radius
+        The variation of information in bits, or under Binder's loss the share of pairs of rows that differ.
+    farthest, coarsest, finest
+        The farthest draw in the ball, and the farthest among those with the fewest clusters and with the most.
+    """
+
+    radius: float
+    farthest: pd.Series
+    coarsest: pd.Series
+    finest: pd.Series
+
+    def __repr__(self) -> str:
+        edges = (f"{name}=<{some(getattr(self, name).nunique(), 'cluster')}>" for name in self._fields[1:])
+        return f"CredibleBall(radius={self.radius:.3g}, {', '.join(edges)})"
+
+
+def credible_ball(assignments: Labels, labels: Labels, rows: pd.Index, probability: float, loss: str) -> CredibleBall:
+    central_interval(probability)
+    apart = distances(assignments, labels, loss)
+    radius = float(np.quantile(apart, probability, method="inverted_cdf"))
+    inside = np.flatnonzero(apart <= radius)
+    counts = assignments[inside].max(1).astype(int)
+    edges = [inside[np.lexsort((apart[inside], first))[-1]] for first in (0 * counts, -counts, counts)]
+    return CredibleBall(radius, *(pd.Series(by_size(assignments[edge]), rows, name="cluster") for edge in edges))
+
+
+def uncertainty(assignments: Labels, labels: Labels) -> NDArray[np.float64]:
+    """Return the share of draws in which a row is alone, or has more company from another cluster than from its own.
+
+    For a row that is a cluster by itself, it is the share in which the row has any company.
+    """
+    rows, alone, total = np.arange(len(labels)), np.bincount(labels)[labels] == 1, np.zeros(len(labels))
+    for draw in assignments:
+        company = overlaps(draw[None], labels, int(draw.max()) + 1)[0, draw]
+        company[rows, labels] -= 1
+        own = company[rows, labels]
+        total += np.where(alone, company.any(1), (own == 0) | (own < company.max(1)))
+    return total / len(assignments)

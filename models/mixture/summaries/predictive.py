@@ -1,0 +1,216 @@
+"""Densities, cluster probabilities and new rows from a mixture's draws, in blocks of bounded memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+
+from npbayes.arrays import Floats, Key
+from npbayes.inference.intervals import blocks, central_interval
+from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
+from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.priors.compiling import jit
+from npbayes.priors.components.family import Family
+from npbayes.priors.components.units import Encoded, Units
+from npbayes.priors.logspace import draw_categorical, new_key
+
+_DRAWS_AT_ONCE = 100
+_MIN_ROWS = 128
+_ROWS_AT_ONCE = 2048
+_FARTHEST = 1e15  # its square still fits in float32
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """`draws` holds `weight`, `rest` and the atoms, with the draws of all chains on the first axis."""
+
+    units: Units
+    draws: dict[str, NDArray[Any]]
+
+    @property
+    def num_draws(self) -> int:
+        return len(self.draws["rest"])
+
+    def thinned(self, which: Any) -> "Predictive":
+        return Predictive(self.units, {name: values[which] for name, values in self.draws.items()})
+
+    def log_densities(self, values: Floats) -> Iterator[Floats]:
+        """Yield each draw's log density of the rows, as blocks of rows with shape (draws, block)."""
+        for rows, parts in self._map(_log_density, values, self.draws):
+            found = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
+            yield found + rows.log_jacobian.astype(found.dtype)
+
+    def shares(self, values: Floats) -> Iterator[Floats]:
+        """Yield for each row the chance of each draw's atoms and, last, of its new cluster. They sum to 1 in all."""
+        for rows, parts in self._map(_log_shares, values, self.draws, _MIN_ROWS):
+            terms = np.concatenate(parts, dtype=float)[: self.num_draws, :, : len(rows.log_jacobian)]
+            yield from np.moveaxis(softmax(terms[:, [*range(self.draws["weight"].shape[1]), -1]], (0, 1)), 2, 0)
+
+    def log_density(self, values: Floats) -> Floats:
+        means = [logsumexp(block, 0).astype(float) for block in self.log_densities(values)]
+        return np.asarray(np.concatenate(means) - np.log(self.num_draws))
+
+    def band(self, values: Floats, interval: float) -> Floats:
+        """Return three columns: the mean density of each row, and the ends of its central credible interval."""
+        ends = central_interval(interval)
+        densities = (np.exp(block, dtype=float) for block in self.log_densities(values))
+        return np.concatenate([np.column_stack([block.mean(0), *np.quantile(block, ends, 0)]) for block in densities])
+
+    def probabilities(self, values: Floats, shares: Floats) -> Floats:
+        """Return each row's probability of each cluster, and last of a new one.
+
+        `shares`, of shape (draws, atoms, clusters), says how each atom is divided among the clusters.
+        """
+        found = []
+        for rows, parts in self._map(_shared_out, values, self.draws | {"shares": shares}):
+            log_scales, masses = (np.array(part, float) for part in zip(*parts, strict=True))
+            total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, : len(rows.log_jacobian)]
+            found.append((total / total.sum(0)).T)
+        return np.concatenate(found)
+
+    def assignments(self, rng: np.random.Generator, values: Floats) -> NDArray[np.int16]:
+        """Draw rows' atoms in every draw, among those that are occupied there."""
+        drawn = self._map(lambda *arguments: _assign(new_key(rng), *arguments), values, self.draws)
+        return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in drawn])
+
+    def filled(self, rng: np.random.Generator, values: Floats, assignments: NDArray[Any]) -> Iterator[Floats]:
+        """Yield blocks of rows with their gaps drawn, as (draws, block, columns), given their atoms in each draw."""
+        for number, rows in enumerate(self._row_blocks(values, _MIN_ROWS)):
+            own = assignments[:, number * _MIN_ROWS :][:, :_MIN_ROWS]
+            at_once = _draws_at_once(len(own))
+            own = np.pad(own, [(0, -len(own) % at_once), (0, _MIN_ROWS - own.shape[1])])
+            pairs = zip(_draw_blocks(self.draws), own.reshape(-1, at_once, _MIN_ROWS), strict=True)
+            with self._precision(rows.family):
+                parts = [np.asarray(_fill(new_key(rng), rows.family, *pair, rows.x)) for pair in pairs]
+            drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
+            yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
+
+    def rows(self, rng: np.random.Generator, which: NDArray[np.integer[Any]], groups: Any = None) -> Floats:
+        """Draw one new row from each of the draws that `which` lists, and from each of any `groups`."""
+        chances = np.column_stack([self.draws["weight"], self.draws["rest"]])[..., None]
+        if groups is not None:
+            chances = np.dstack([np.hstack([self.draws["group_weight"], self.draws["group_rest"][:, None]]), chances])
+        groups, chosen = np.zeros_like(which) if groups is None else groups, np.empty(len(which), np.intp)
+        for block in blocks(len(which), chances.shape[1]):
+            cumulative = np.cumsum(chances[which[block], :, groups[block]], 1, dtype=float)
+            chosen[block] = (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
+        return self.rows_from(rng, which, np.where(chosen == chances.shape[1] - 1, -1, chosen))
+
+    def rows_from(self, rng: np.random.Generator, which: NDArray[np.integer[Any]], chosen: NDArray[Any]) -> Floats:
+        """Draw a row from the `chosen` atom of each listed draw, or for −1 from a new cluster."""
+        atoms, family = atoms_of(self.draws), self.units.family
+        width = max(2**20 // sum(values[0, 0].size for values in atoms.values()) // 16, 1)
+        rows = np.empty((len(which), self.units.dimension))
+        for start in range(0, len(which), width):
+            draw, atom = (np.resize(side[start : start + width], width) for side in (which, chosen))
+            picked = {name: values[draw, np.maximum(atom, 0)] for name, values in atoms.items()}
+            with self._precision(family):
+                drawn = np.asarray(_draw_rows(new_key(rng), family, picked, atom < 0))
+            rows[start : start + width] = self.units.decode(drawn[: len(which) - start])
+        return rows
+
+    def marginal(self, column: int) -> "Predictive":
+        """Return the predictive of one Gaussian column on its own, in a new group if there are groups."""
+        part = next(part for part in gaussian_parts(self.units) if column in part.places)
+        occupied = self.draws["weight"] > 0
+        own = {name: values[occupied] for name, values in part.atoms(atoms_of(self.draws)).items()}
+        units, atoms = part.units.marginal(part.places.index(column), own)
+        spread = {f"{ATOM_PREFIX}{name}": scatter(values, occupied) for name, values in atoms.items()}
+        return Predictive(units, {name: self.draws[name] for name in ("weight", "rest")} | spread)
+
+    def _precision(self, family: Family) -> Any:
+        return jax.enable_x64(jax.enable_x64.value or family.needs_64_bits or self.draws["rest"].dtype == np.float64)
+
+    def _map(
+        self, function: Any, values: Floats, draws: dict[str, Any], width: int | None = None
+    ) -> Iterator[tuple[Encoded, list[Any]]]:
+        """Yield each block of rows, with the function's results for each block of draws."""
+        draw_blocks = list(_draw_blocks(draws))
+        for rows in self._row_blocks(values, width):
+            with self._precision(rows.family):
+                draw_blocks = jax.device_put(draw_blocks)
+                parts = [jax.device_get(function(rows.family, block, rows.x)) for block in draw_blocks]
+            yield rows, parts
+
+    def _row_blocks(self, values: Floats, width: int | None) -> Iterator[Encoded]:
+        """Yield rows padded to one of a few lengths, so that little is compiled. The Jacobians are not padded."""
+        family, x, log_jacobian = self.units.encode(values)
+        width = width or next((width for width in (_MIN_ROWS, 512) if width >= len(x)), _ROWS_AT_ONCE)
+        for start in range(0, len(x), width):
+            block = np.resize(np.clip(x[start : start + width], -_FARTHEST, _FARTHEST), (width, x.shape[1]))
+            yield Encoded(family, block, log_jacobian[start : start + width])
+
+
+def scatter(values: NDArray[Any], occupied: NDArray[np.bool_]) -> NDArray[Any]:
+    """Undo ``array[occupied]``, with zeros elsewhere."""
+    array = np.zeros((*occupied.shape, *values.shape[1:]), values.dtype)
+    array[occupied] = values
+    return array
+
+
+def _draws_at_once(num_draws: int) -> int:
+    return _DRAWS_AT_ONCE if 2 * num_draws >= _DRAWS_AT_ONCE else num_draws
+
+
+def _draw_blocks(draws: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:
+    """Yield equal blocks, padded with atoms and draws of no weight."""
+    at_once = _draws_at_once(len(draws["rest"]))
+    for start in range(0, len(draws["rest"]), at_once):
+        block = {name: values[start : start + at_once] for name, values in draws.items()}
+        draws_short, atoms_short = at_once - len(block["rest"]), -block["weight"].shape[1] % 8
+        for name, values in block.items():
+            padding = [(0, draws_short), (0, atoms_short * (name != "group_rest"))] + [(0, 0)] * values.ndim
+            block[name] = np.pad(values, padding[: values.ndim])
+        yield block
+
+
+@jit
+def _log_density(family: Family, draws: dict[str, Array], x: Array) -> Any:
+    return jax.lax.map(lambda draw: jax.nn.logsumexp(log_shares(family, draw, x), 0), draws)
+
+
+@jit
+def _log_shares(family: Family, draws: dict[str, Array], x: Array) -> Any:
+    return jax.lax.map(lambda draw: log_shares(family, draw, x), draws)
+
+
+@jit
+def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Array, Array]:
+    """Sum weight × density over draws by cluster. Returns each row's log scale, and the sums divided by the scale."""
+
+    def add(carry: tuple[Array, Array], draw: dict[str, Array]) -> tuple[tuple[Array, Array], None]:
+        terms = log_shares(family, draw, x)
+        log_scale = jnp.maximum(carry[0], terms.max(0))
+        masses = jnp.exp(terms - log_scale)
+        by_cluster = jnp.concatenate([draw["shares"].T @ masses[:-1], masses[-1:]])
+        return (log_scale, carry[1] * jnp.exp(carry[0] - log_scale) + by_cluster), None
+
+    start = jnp.full(len(x), np.finfo(x.dtype).min), jnp.zeros((draws["shares"].shape[-1] + 1, len(x)))
+    return jax.lax.scan(add, start, draws)[0]
+
+
+@jit
+def _assign(key: Key, family: Family, draws: dict[str, Array], x: Array) -> Any:
+    def assign(pair: tuple[Array, dict[str, Array]]) -> Array:
+        return draw_categorical(pair[0], log_shares(family, pair[1], x)[:-1], axis=0).astype(jnp.int16)
+
+    return jax.lax.map(assign, (jax.random.split(key, len(draws["rest"])), draws))
+
+
+@jit
+def _fill(key: Key, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Any:
+    def fill(each: tuple[Array, dict[str, Array], Array]) -> Array:
+        return family.fill(each[0], {name: values[each[2]] for name, values in each[1].items()}, x)
+
+    return jax.lax.map(fill, (jax.random.split(key, len(draws["rest"])), atoms_of(draws), labels))
+
+
+@jit
+def _draw_rows(key: Key, family: Family, atoms: dict[str, Array], new: Array) -> Array:
+    return family.draw_rows(key, atoms, new)

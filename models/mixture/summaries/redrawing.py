@@ -1,0 +1,132 @@
+"""Clusters' parameters that are too large to keep, and are drawn again from the stored partitions when needed.
+
+Given a draw's partition and missing cells, its clusters' parameters have a conjugate posterior that involves nothing
+else in the draw. A new draw of them is a Gibbs step: an MCMC draw stays exact, and a variational one can only come
+closer to the posterior. A fit and its saved copy both use the new draw, which follows from the fit's seed.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import sparse
+
+from npbayes.arrays import Floats
+from npbayes.inference.groups import Groups, pooled
+from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
+from npbayes.models.mixture.summaries.conjugate_draws import DRAWN_DISTRIBUTIONS, draw_gaussians, draw_parameters
+from npbayes.models.mixture.summaries.predictive import Predictive
+from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts
+from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.conjugate import AdditiveUnits
+from npbayes.priors.components.product import Product
+from npbayes.priors.components.units import Units
+from npbayes.priors.components.whitening import Whitening
+
+_MAX_BYTES_KEPT = 2**21
+_MIN_COLUMNS = 4
+_MAX_ROWS = 10_000
+
+
+def without_large_atoms(groups: Groups, units: Units, values: Floats, seed: int) -> Groups:
+    """Leave out of the raw draws the atoms that `missing_atoms` can supply, if that saves much."""
+    raw, tracked = groups["raw"], groups["raw"]["tracked_row"].values
+    if len(tracked) > _MAX_ROWS or not np.isnan(np.delete(values, tracked, 0)).all():
+        return groups
+    in_use = np.mean(raw["weight"].values > 0)  # the rest are zeros, which compress
+    for part in gaussian_parts(units):
+        if part.units.structure == "known" or len(part.places) < _MIN_COLUMNS:
+            continue
+        own, (mean, root, gaps) = values[tracked][:, part.places], _names(part)
+        num_bytes, num_gaps = in_use * (raw[mean].nbytes + raw[root].nbytes / 2), np.isnan(own).sum()
+        if num_bytes > _MAX_BYTES_KEPT + 4 * num_gaps * raw.sizes["chain"] * raw.sizes["draw"]:
+            if num_gaps:
+                raw = raw.assign({gaps: (("chain", "draw", f"{gaps}_cell"), _draw_gaps(raw, part, own, seed))})
+            raw = raw.drop_vars([mean, root])
+    for name, _, tally in _tallies(units):
+        if in_use * raw[name].nbytes > _MAX_BYTES_KEPT and type(jax.eval_shape(tally.prior)) in DRAWN_DISTRIBUTIONS:
+            raw = raw.drop_vars(name)
+    return groups | {"raw": raw}
+
+
+def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> dict[str, NDArray[Any]]:
+    """Return the atoms that `raw` lacks, with the draws of all chains on the first axis."""
+    found: dict[str, NDArray[Any]] = {}
+    rows = values[raw["tracked_row"].values]
+    for part in gaussian_parts(units):
+        if (names := _names(part))[1] not in raw:
+            found |= zip(names[:2], _gaussians(raw, part, rows[:, part.places], seed), strict=True)
+    for name, places, tally in _tallies(units):
+        if name not in raw:
+            found[name] = _parameters(raw, tally, rows[:, places], [seed, places[0]])
+    return found
+
+
+def _tallies(units: Units) -> Iterator[tuple[str, list[int], AdditiveFamily]]:
+    """Yield the name of the atoms, the columns and the family of each part that is not Gaussian."""
+    for number, (places, part) in enumerate(units.parts if isinstance(units, Product) else ()):
+        if isinstance(part, AdditiveUnits):
+            yield f"{ATOM_PREFIX}{number}_{part.family.conjugate.parameter}", list(places), part.family
+
+
+def _stream(*key: int) -> np.random.RandomState:
+    return np.random.RandomState(np.random.MT19937(key))
+
+
+def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> tuple[Floats, Floats]:
+    weights, prior, gaps = raw["weight"].values, part.units, _names(part)[2]
+    missing, x = np.nonzero(np.isnan(rows)), prior.whiten(np.nan_to_num(rows))
+    cells, (centres, scales) = raw[gaps].values if gaps in raw else None, _standards(prior, missing[1])
+    root_shape = {"diagonal": x.shape[1:], "spherical": (1,)}.get(prior.structure, 2 * x.shape[1:])
+    means, roots = (np.zeros((*weights.shape, *shape), weights.dtype) for shape in (x.shape[1:], root_shape))
+    for chain, partitions in enumerate(raw["assignment"].values):
+        rng = _stream(seed, part.places[0], chain)
+        for draw, labels in enumerate(partitions):
+            if cells is not None:
+                rows[missing] = centres + scales * cells[chain, draw]
+                x = prior.whiten(rows)
+            size = 1 + int(np.flatnonzero(weights[chain, draw]).max(initial=labels.max()))
+            means[chain, draw, :size], roots[chain, draw, :size] = draw_gaussians(rng, prior, x, labels, size)
+    return pooled(means), pooled(roots)
+
+
+def _parameters(raw: xr.Dataset, tally: AdditiveFamily, rows: Floats, key: list[int]) -> Floats:
+    """The columns are independent, so a missing cell only adds nothing to its cluster's totals."""
+    chains, size, places = [], raw.sizes["atom"], np.arange(len(rows) + 1)
+    with jax.enable_x64(True):
+        statistics = np.asarray(tally.row_statistics(jax.numpy.asarray(rows)))
+        flat = statistics.reshape(len(rows), -1)
+        for chain, partitions in enumerate(raw["assignment"].values):
+            members = (sparse.csc_array((np.ones(len(rows)), z, places), (size, len(rows))) for z in partitions)
+            totals = np.array([each @ flat for each in members]).reshape(-1, *statistics.shape[1:])
+            drawn = draw_parameters(_stream(*key, chain), tally.conjugate.posterior(jax.numpy.asarray(totals)))
+            chains.append(drawn.reshape(len(partitions), size, *drawn.shape[1:]))
+    return np.concatenate(chains)
+
+
+def _names(part: GaussianPart) -> tuple[str, str, str]:
+    number = "" if part.number is None else f"{part.number}_"
+    return f"{ATOM_PREFIX}{number}mean", f"{ATOM_PREFIX}{number}root", f"imputed_{number}value"
+
+
+def _standards(prior: Whitening, columns: NDArray[Any]) -> tuple[Floats, Floats]:
+    """Return the centres and scales in which missing cells are stored, so that float32 holds them in any units."""
+    return prior.mean[columns], np.linalg.norm(prior.factor, axis=1)[columns]
+
+
+def _draw_gaps(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -> Floats:
+    """Draw the missing cells, row by row, given each draw's atoms and partition."""
+    atoms = part.atoms(atoms_of({str(name): raw[name].values for name in raw}))
+    draws = {f"{ATOM_PREFIX}{name}": pooled(array) for name, array in atoms.items()}
+    weights, rows = pooled(raw["weight"].values), np.isnan(values).any(1)
+    predictive = Predictive(part.units, draws | {"weight": weights, "rest": np.zeros(len(weights))})
+    missing, cells, start = np.isnan(values[rows]), [], 0
+    assignments = pooled(raw["assignment"].values)[:, rows]
+    for block in predictive.filled(np.random.default_rng(seed), values[rows], assignments):
+        own = missing[start : (start := start + block.shape[1])]
+        centres, scales = _standards(part.units, np.nonzero(own)[1])
+        cells.append(((block[:, own] - centres) / scales).astype(np.float32))
+    return np.hstack(cells).reshape(*raw["weight"].shape[:2], -1)

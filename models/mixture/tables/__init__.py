@@ -1,0 +1,1 @@
+"""Reading a table, in memory or in batches, for a component."""

@@ -1,0 +1,54 @@
+"""The Gaussian columns among a mixture's others."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npbayes.datasets.tables import Table
+from npbayes.priors.components.product import Product, atoms_of_part
+from npbayes.priors.components.units import Units
+from npbayes.priors.components.whitening import Whitening
+
+_FARTHEST_ROW = 1e12
+
+
+class GaussianPart(NamedTuple):
+    """`number` is its place in a product of families, or None if it is the only family."""
+
+    places: list[int]
+    units: Whitening
+    number: int | None
+
+    def atoms(self, atoms: dict[str, Any]) -> dict[str, Any]:
+        return atoms if self.number is None else atoms_of_part(atoms, self.number)
+
+
+def gaussian_parts(units: Units) -> list[GaussianPart]:
+    if isinstance(units, Whitening):
+        return [GaussianPart(list(range(units.dimension)), units, None)]
+    assert isinstance(units, Product)
+    numbered = enumerate(units.parts)
+    return [GaussianPart(list(places), part, i) for i, (places, part) in numbered if isinstance(part, Whitening)]
+
+
+def gaussian_places(units: Units) -> list[int]:
+    """Return them in the order of the Gaussian parameters."""
+    return [place for part in gaussian_parts(units) for place in part.places]
+
+
+def refuse_far_rows(table: Table, units: Units) -> None:
+    for places, own, _ in gaussian_parts(units):
+        # No row is farther than the worst corner of the columns' ranges, so few data need to be whitened here.
+        reach = np.nan_to_num(np.fmax.reduce(np.abs(_extremes(table.values)[:, places] - own.mean)))
+        if (np.abs(np.linalg.inv(own.factor)) @ reach).max() <= _FARTHEST_ROW:
+            continue
+        values = np.where(np.isnan(table.values[:, places]), own.mean, table.values[:, places])
+        if (farthest := np.abs(own.whiten(values)).max(0)).max() > _FARTHEST_ROW:
+            raise ValueError(
+                f"column {table.columns[places[farthest.argmax()]]!r} has values over {_FARTHEST_ROW:g} prior scales "
+                "from the prior mean; check for a wrong value, and that the component's prior is in the data's units"
+            )
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])

@@ -1,0 +1,1 @@
+"""Mean-field variational inference, with merge, delete, split and birth moves."""

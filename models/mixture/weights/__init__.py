@@ -1,0 +1,1 @@
+"""The priors on a mixture's weights."""

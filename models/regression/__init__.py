@@ -1,1 +1,0 @@
-"""Regression and classification by a Dirichlet process mixture of the inputs and the outcome together."""

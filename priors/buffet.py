@@ -1,7 +1,5 @@
 """The Indian buffet process: which rows hold which features, with the features' probabilities integrated out."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,7 +52,8 @@ class IndianBuffetProcess(Distribution):
         event_shape = (int(num_customers), int(max_features))
         super().__init__(self.concentration.shape, event_shape, validate_args=validate_args)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         self._check_width()
         count_key, place_key, dish_key = jax.random.split(key, 3)
         shape, (n, width) = (*sample_shape, *self.batch_shape), self.event_shape
@@ -64,7 +63,7 @@ class IndianBuffetProcess(Distribution):
         return jnp.where(count > width, -1, used & draw_dishes(dish_key, (*shape, n, width)))
 
     @validate_sample  # type: ignore[untyped-decorator]
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         if jnp.shape(value)[-2:] != self.event_shape:
             raise ValueError(f"value must end in the shape {self.event_shape}, but has shape {jnp.shape(value)}")
         n, width = self.event_shape

@@ -3,11 +3,10 @@
 import sys
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from npbayes.arrays import Floats
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.sticks import check_pitman_yor
 from npbayes.priors.table_counts import table_count_pmf
@@ -32,7 +31,7 @@ def expected_num_clusters(n: int, concentration: float, discount: float = 0.0) -
     return 1 + (alpha + d) * float(np.expm1(log_growth)) / d
 
 
-def num_clusters_pmf(n: int, concentration: float, discount: float = 0.0) -> NDArray[np.float64]:
+def num_clusters_pmf(n: int, concentration: float, discount: float = 0.0) -> Floats:
     """Return the prior probability of each number of clusters among `n` rows, indexed by the count 0 … n.
 
     It is exact up to an absolute error of about 1e-30 in the tails. With a discount, the time grows as the square of
@@ -87,7 +86,7 @@ def expected_num_features(n: int, concentration: float) -> float:
     return float(concentration) * _slowly_varying_sum(np.reciprocal, n)
 
 
-def num_features_pmf(n: int, concentration: float) -> NDArray[np.float64]:
+def num_features_pmf(n: int, concentration: float) -> Floats:
     """Return the prior probability of each number of features among `n` rows, indexed by the count.
 
     The count is Poisson and has no upper limit. The array ends where less than 1e-15 is left.
@@ -112,7 +111,7 @@ def _pitman_yor_numbers(concentration: float, discount: float) -> tuple[float, f
     return float(concentration), float(discount)
 
 
-def _slowly_varying_sum(term: Callable[[NDArray[np.float64]], Any], count: int) -> float:
+def _slowly_varying_sum(term: Callable[[Floats], Floats], count: int) -> float:
     """Return term(1) + … + term(count) in constant time, for terms that fall no faster than 1/i.
 
     The closed forms are differences of log-gammas, which cancel at a large concentration or a small discount.

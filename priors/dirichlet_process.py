@@ -16,8 +16,11 @@ from npbayes.priors.latents import draw_log_exponential
 from npbayes.priors.logspace import draw_log_dirichlet, log1m_exp_neg_exp
 from npbayes.priors.restaurant import ChineseRestaurantProcess
 from npbayes.priors.sticks import check_truncation, log_weights_from_breaks
+from npbayes.priors.supports import in_support
 
 _MASS_LEFT_OUT = 1e-6
+
+Support = constraints.Constraint[Any] | None
 
 
 class DiscreteMeasure(Distribution):
@@ -25,18 +28,19 @@ class DiscreteMeasure(Distribution):
 
     pytree_data_fields = ("atoms", "weights", "_support")
 
-    def __init__(self, atoms: Array, weights: Array, support: Any) -> None:
+    def __init__(self, atoms: Array, weights: Array, support: Support) -> None:
         self.atoms, self.weights, self._support = atoms, weights, support
         super().__init__(event_shape=atoms.shape[1:])
 
     @constraints.dependent_property
-    def support(self) -> Any:
+    def support(self) -> Support:
         return self._support
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         return self.atoms[jax.random.choice(key, len(self.weights), sample_shape, p=self.weights)]
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         event_axes = tuple(range(-self.event_dim, 0))
         matches = jnp.all(jnp.expand_dims(value, -self.event_dim - 1) == self.atoms, event_axes)
         return jnp.log(jnp.sum(matches * self.weights, -1))
@@ -47,15 +51,16 @@ class PosteriorBase(Distribution):
 
     pytree_data_fields = ("prior", "share", "observed")
 
-    def __init__(self, prior: Distribution, share: Any, observed: DiscreteMeasure) -> None:
+    def __init__(self, prior: Distribution, share: float, observed: DiscreteMeasure) -> None:
         self.prior, self.share, self.observed = prior, share, observed
         super().__init__(event_shape=prior.event_shape)
 
     @constraints.dependent_property
-    def support(self) -> Any:
+    def support(self) -> Support:
         return self.prior.support
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         which_key, prior_key, observed_key = jax.random.split(key, 3)
         is_new = jax.random.bernoulli(which_key, self.share, (*sample_shape, *[1] * self.event_dim))
         new, old = self.prior.sample(prior_key, sample_shape), self.observed.sample(observed_key, sample_shape)
@@ -147,11 +152,11 @@ def _break_sticks(key: Array, concentration: float, base: Distribution, truncati
 
 
 def _checked_observations(observations: ArrayLike, base: Distribution) -> Array:
-    values: Any = observations if isinstance(observations, Array) else np.asarray(observations)
+    values = observations if isinstance(observations, Array) else np.asarray(observations)
     if values.ndim == 0 or values.shape[1:] != base.event_shape:
         raise ValueError(f"observations must be rows of shape {base.event_shape}, but have shape {values.shape}")
     check_finite(observations=values.astype(int) if values.dtype == bool else values)
-    possible = True if base.support is None else base.support(values)
+    possible = in_support(base, values)
     if not isinstance(possible, jax.core.Tracer) and not np.all(np.asarray(possible)):
         raise ValueError(f"observations must lie in the base's support, but row {np.argmin(possible)} does not")
     return jnp.asarray(values)

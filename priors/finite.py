@@ -7,7 +7,6 @@ into t clusters has probability V(t)·∏ Γ(γ + n_k) / Γ(γ), where V(t) = Σ
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +77,7 @@ class OpenSlots(RandomCount):
     def log_terms(self, counts: Array) -> Array:
         return self._log_partition(counts).at[0].add(-gammaln(jnp.sum(counts > 0) + 1) - gammaln(counts.sum() + 1))
 
-    def expected_log_weights(self, counts: Array) -> Any:
+    def expected_log_weights(self, counts: Array) -> Array:
         """Return them up to a constant."""
         return digamma(self.concentration + counts)
 

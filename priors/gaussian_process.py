@@ -1,25 +1,25 @@
 """The Gaussian process as a prior on a function's values."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from npbayes.priors.checks import check_finite
-from npbayes.priors.kernel_algebra import Kernel
+from npbayes.priors.kernel_algebra import Kernel, Points
 from npbayes.priors.roles import drawn_at
 
-Covariance = Callable[[Any, Any], Array]
+Covariance = Callable[[Points, Points], Array]
 """From two arrays of points to the matrix of their covariances."""
 
 
-def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) -> Array:
+def gaussian_process(name: str, kernel: Kernel, x: npt.ArrayLike, *, basis: npt.ArrayLike | None = None) -> Array:
     """Draw a function's values from a Gaussian process with mean 0, inside a NumPyro model.
 
     Parameters
@@ -56,9 +56,9 @@ def gaussian_process(name: str, kernel: Kernel, x: Any, *, basis: Any = None) ->
     return jnp.asarray(numpyro.deterministic(name, values))
 
 
-def as_points(x: Any, argument: str, num_inputs: int | None = None) -> Any:
-    points: Any = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
-    check_finite(**{argument: points})
+def as_points(x: npt.ArrayLike, argument: str, num_inputs: int | None = None) -> Points:
+    points: Points = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
+    check_finite(positive=False, **{argument: points})
     if points.ndim not in (1, 2) or not points.size:
         raise ValueError(f"{argument} must have the shape (rows,) or (rows, inputs), not {points.shape}")
     points = points.reshape(len(points), -1).astype(float)
@@ -67,7 +67,7 @@ def as_points(x: Any, argument: str, num_inputs: int | None = None) -> Any:
     return points
 
 
-def draw_function(name: str, covariance: Covariance, x: Any, centres: Any) -> Array:
+def draw_function(name: str, covariance: Covariance, x: Points, centres: Points | None) -> Array:
     features = root_of(covariance(x, x)).T if centres is None else basis_functions(covariance, centres, x)[1]
     return jnp.asarray(numpyro.sample(f"{name}_weights", dist.Normal().expand([len(features)]).to_event(1)) @ features)
 
@@ -83,10 +83,10 @@ def root_of(matrix: Array, variance: Array | None = None) -> Array:
     return jax.lax.linalg.cholesky(matrix + jitter * jnp.eye(len(matrix)), symmetrize_input=False)
 
 
-def basis_functions(covariance: Covariance, centres: Any, x: Any) -> tuple[Array, Array]:
+def basis_functions(covariance: Covariance, centres: Points, x: Points) -> tuple[Array, Array]:
     """Return the root of the centres' covariance, and Φ of shape (centres, rows).
 
-    With standard normal w, the function w·Φ has the right law at the centres, and is its conditional mean elsewhere.
+    With standard normal w, the function w·Φ has the prior at the centres, and is its conditional mean elsewhere.
     """
     root = root_of(covariance(centres, centres))
     return root, solve_triangular(root, covariance(centres, x), lower=True)

@@ -1,6 +1,6 @@
 """The kernels of Gaussian processes, with default priors that follow the inputs' scale."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 
 from npbayes.priors.checks import check_finite
-from npbayes.priors.kernel_algebra import Kernel, Term
+from npbayes.priors.kernel_algebra import Kernel, Parameter, Points, Term
 
 _MATERN_POLYNOMIALS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1.0, 1.0, 1 / 3)}
 
 
-def log_normal_around(median: Any, spread: float) -> dist.Distribution:
+def log_normal_around(median: ArrayLike, spread: float) -> dist.Distribution:
     centre = jnp.log(median) if isinstance(median, jax.core.Tracer) else np.log(median)
     return dist.LogNormal(centre, spread)
 
@@ -26,7 +27,7 @@ def log_normal_around(median: Any, spread: float) -> dist.Distribution:
 class _OnColumns(Term):
     """A term that reads some of the inputs, each with a length scale of its own."""
 
-    def resolved(self, x: Any, names: list[Any], scale: float, pinned: bool = False) -> Kernel:
+    def resolved(self, x: Points, names: list[Hashable], scale: float, pinned: bool = False) -> Kernel:
         columns = tuple(range(len(names))) if self.columns is None else tuple(_place(c, names) for c in self.columns)
         shape = self.length_scale.batch_shape if hasattr(self.length_scale, "log_prob") else np.shape(self.length_scale)
         if shape not in ((), (len(columns),)):
@@ -39,21 +40,21 @@ class _OnColumns(Term):
         defaults = self._defaults(inputs if len(columns) > 1 else inputs[:, 0], len(columns)) | {"amplitude": amplitude}
         return self.replaced(columns=columns, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
-    def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
+    def _defaults(self, inputs: Points, num_inputs: int) -> dict[str, Parameter]:
         # Distances grow as the root of the number of inputs, and so should the length scales.
         spread = inputs.std(0) * num_inputs**0.5
         return {} if self.length_scale is not None else {"length_scale": log_normal_around(spread, 1.25)}
 
-    def _each_input(self, a: Any, b: Any) -> Iterator[tuple[Any, Any, Array]]:
+    def _each_input(self, a: Points, b: Points) -> Iterator[tuple[Points, Points, Array]]:
         """Yield both points' coordinates and the length scale. A loop is much faster than a short last axis."""
         lengths = jnp.broadcast_to(self.length_scale, len(self.columns))
         return ((a[..., column], b[..., column], lengths[place]) for place, column in enumerate(self.columns))
 
-    def _squared_distance(self, a: Any, b: Any) -> Any:
-        return sum(jnp.square(first - second) * length**-2 for first, second, length in self._each_input(a, b))
+    def _squared_distance(self, a: Points, b: Points) -> Array:
+        return jnp.asarray(sum(jnp.square(u - v) * length**-2 for u, v, length in self._each_input(a, b)))
 
 
-def _place(column: Any, names: list[Any]) -> int:
+def _place(column: Hashable, names: list[Hashable]) -> int:
     if isinstance(column, int) and 0 <= column < len(names):
         return column
     if column not in names:
@@ -79,7 +80,7 @@ class SquaredExponential(_OnColumns):
 
     label: ClassVar[str] = "squared_exponential"
 
-    def between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Points, b: Points) -> Array:
         return jnp.square(self.amplitude) * jnp.exp(-self._squared_distance(a, b) / 2)
 
 
@@ -103,7 +104,7 @@ class Matern(_OnColumns):
         if self.smoothness not in tuple(_MATERN_POLYNOMIALS):
             raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, not {self.smoothness!r}")
 
-    def between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Points, b: Points) -> Array:
         return jnp.square(self.amplitude) * _matern(self.smoothness, self._squared_distance(a, b))
 
 
@@ -134,7 +135,7 @@ class Periodic(_OnColumns):
     Parameters
     ----------
     period
-        A number, or a narrow prior, in the inputs' units. The likelihood has many peaks in it, so it has no default.
+        A number, or a narrow prior, in the inputs' units. The likelihood has many modes in it, so it has no default.
     length_scale
         It has no unit, and smaller values allow more detail within a period. By default LogNormal(0, 1).
     amplitude, columns
@@ -153,14 +154,14 @@ class Periodic(_OnColumns):
     def _positive(self) -> tuple[str, ...]:
         return "amplitude", "length_scale", "period"
 
-    def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
+    def _defaults(self, inputs: Points, num_inputs: int) -> dict[str, Parameter]:
         return {"length_scale": dist.LogNormal(0.0, 1.0)}
 
-    def between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Points, b: Points) -> Array:
         squares = sum(self._sine(u, v) ** 2 * length**-2 for u, v, length in self._each_input(a, b))
         return jnp.square(self.amplitude) * jnp.exp(-2 * squares)
 
-    def _sine(self, a: Any, b: Any) -> Array:
+    def _sine(self, a: Points, b: Points) -> Array:
         """Return the sine of a difference from each point's own sine and cosine, which are far fewer."""
         first, second = (np.pi * ((points / self.period) % 1) for points in (a, b))
         return jnp.sin(first) * jnp.cos(second) - jnp.cos(first) * jnp.sin(second)
@@ -192,12 +193,12 @@ class Linear(_OnColumns):
                 self, "origin", np.array(self.origin) if isinstance(self.origin, list | tuple) else self.origin
             )
 
-    def _defaults(self, inputs: Any, num_inputs: int) -> dict[str, Any]:
+    def _defaults(self, inputs: Points, num_inputs: int) -> dict[str, Parameter]:
         if np.shape(self.origin) not in ((), (num_inputs,)):
             raise ValueError(f"origin has the shape {np.shape(self.origin)}, and the kernel has {num_inputs} inputs")
         return {"origin": inputs.mean(0), "length_scale": inputs.std(0) * num_inputs**0.5}
 
-    def between(self, a: Any, b: Any) -> Array:
+    def between(self, a: Points, b: Points) -> Array:
         origin = self.origin * np.ones(len(self.columns))
         inputs = enumerate(self._each_input(a, b))
         products = sum((u - origin[place]) * (v - origin[place]) * length**-2 for place, (u, v, length) in inputs)

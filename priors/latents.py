@@ -1,7 +1,5 @@
 """Latent variables whose scale is near 1 whatever their parameters, so NUTS meets no funnel and no underflow."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -19,19 +17,20 @@ def draw_log_exponential(key: Key, shape: tuple[int, ...]) -> Array:
 
 
 class LogExponential(Distribution):
-    """The law of log E for E ~ Exponential(1). Then −E/a is the logarithm of a Beta(a, 1) variate."""
+    """The distribution of log E for E ~ Exponential(1). Then −E/a is the logarithm of a Beta(a, 1) variate."""
 
     support = constraints.real
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         return draw_log_exponential(key, (*sample_shape, *self.batch_shape))
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         return jnp.asarray(value - jnp.exp(value))
 
 
 class StandardisedGamma(Distribution):
-    """The law of √(1 + a)·log(a·log(1 + 1/G)) for G ~ Gamma(a, 1), given log a.
+    """The distribution of √(1 + a)·log(a·log(1 + 1/G)) for G ~ Gamma(a, 1), given log a.
 
     It tends to `LogExponential` as a falls, where log G has a scale of 1/a, and to a standard normal as a grows.
     """
@@ -44,7 +43,8 @@ class StandardisedGamma(Distribution):
         self.log_shape = jnp.asarray(log_shape, float)
         super().__init__(batch_shape=self.log_shape.shape, validate_args=validate_args)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         gamma_key, exponential_key = jax.random.split(key)
         shape = (*sample_shape, *self.batch_shape)
         # G is Gamma(a + 1) times Beta(a, 1). Leaving that to JAX would overflow the gradient at small a.
@@ -52,7 +52,7 @@ class StandardisedGamma(Distribution):
         log_gamma = jax.random.loggamma(gamma_key, jnp.exp(self.log_shape) + 1, shape) + log_beta
         return self.standardise(log_gamma)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         # The gamma density times the Jacobian, with the terms in 1/a and log a cancelled by hand.
         boosted, scaled = jnp.exp(self.log_shape) + 1, value * self._step
         kernel = scaled - jnp.exp(scaled) - boosted * log1m_exp_neg_exp(scaled - self.log_shape)

@@ -1,7 +1,5 @@
 """Random draws and special functions that stay in logs, where float32 would otherwise underflow."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ from jax.scipy.special import betaln
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
 
 # Below this, exp(x) is under float32's resolution next to 1, so the first-order forms are exact.
 _NEGLIGIBLE_LOG = -20.0
@@ -63,7 +61,7 @@ def draw_log_gamma(key: Key, shape: Array) -> Array:
     return jax.lax.while_loop(lambda carry: carry[2].any(), attempt, start)[1]
 
 
-def draw_log_gamma_on_host(rng: np.random.Generator, shape: NDArray[Any]) -> NDArray[np.float64]:
+def draw_log_gamma_on_host(rng: np.random.Generator, shape: Floats) -> Floats:
     """Do the same in NumPy. Gamma(a) is Gamma(a + 1) times Beta(a, 1), whose logarithm never underflows."""
     return np.asarray(np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape)
 

@@ -1,6 +1,6 @@
 """The pieces of an infinite hidden Markov model: its transition matrix, and a sequence with its path summed out."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,11 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from npbayes.arrays import Key
+from npbayes.arrays import Key, Tensor
 from npbayes.priors.checks import check_count, check_finite
 from npbayes.priors.dependent import check_log_weights, draw_shares
 from npbayes.priors.logspace import draw_categorical
+from npbayes.priors.supports import feasible_like
 
 _IMPOSSIBLE = -1e30  # finite, so that gradients are too
 
@@ -56,20 +57,20 @@ def log_forward(log_initial: Array, log_transitions: Array, log_emissions: Array
     """Return each step's log density given the earlier ones of its sequence, from emissions as (step, state)."""
     log_initial, log_transitions = jnp.maximum(log_initial, _IMPOSSIBLE), jnp.maximum(log_transitions, _IMPOSSIBLE)
 
-    def advance(log_filtered: Array, step: tuple[Array, Any]) -> tuple[Array, Array]:
+    def advance(log_filtered: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         emitted, is_start = step
         moved = jax.nn.logsumexp(log_filtered[:, None] + log_transitions, 0)
         log_joint = jnp.where(is_start, log_initial, moved) + emitted
         total = jax.nn.logsumexp(log_joint)
         return log_joint - total, total
 
-    return jax.lax.scan(advance, log_initial, (jnp.maximum(log_emissions, _IMPOSSIBLE), starts))[1]
+    return jax.lax.scan(advance, log_initial, (jnp.maximum(log_emissions, _IMPOSSIBLE), jnp.asarray(starts)))[1]
 
 
 class HiddenMarkovModel(Distribution):
     """Sequences from a hidden Markov model, with the path summed out, so that NUTS and SVI can fit it.
 
-    A value has the steps on its first axis, and several sequences are laid end to end. A step that is all NaN is a gap.
+    A value has the steps on its first axis, and several sequences are laid end to end. A missing step is all NaN.
 
     Parameters
     ----------
@@ -86,7 +87,11 @@ class HiddenMarkovModel(Distribution):
     pytree_aux_fields = ("lengths",)
 
     def __init__(
-        self, log_initial: ArrayLike, log_transitions: ArrayLike, emissions: Distribution, lengths: Any
+        self,
+        log_initial: ArrayLike,
+        log_transitions: ArrayLike,
+        emissions: Distribution,
+        lengths: int | Sequence[int] | Tensor,
     ) -> None:
         self.log_initial, self.log_transitions = jnp.asarray(log_initial, float), jnp.asarray(log_transitions, float)
         self.emissions, self.lengths = emissions, tuple(np.atleast_1d(lengths).tolist())
@@ -99,17 +104,18 @@ class HiddenMarkovModel(Distribution):
         check_log_weights(log_transitions, "log_transitions")
         super().__init__((), (sum(self.lengths), *emissions.event_shape), validate_args=False)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         drawn = jax.vmap(self._sample_one)(jax.random.split(key, int(np.prod(sample_shape))))
         return drawn.reshape(*sample_shape, *self.event_shape)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         values = jnp.reshape(value, (-1, *self.event_shape))
         return jax.vmap(self._log_prob_one)(values).reshape(jnp.shape(value)[: -self.event_dim])
 
     @property
-    def _starts(self) -> Any:
-        return np.isin(np.arange(sum(self.lengths)), np.cumsum((0, *self.lengths)))
+    def _starts(self) -> Array:
+        return jnp.asarray(np.isin(np.arange(sum(self.lengths)), np.cumsum((0, *self.lengths))))
 
     def _sample_one(self, key: Key) -> Array:
         def advance(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -123,9 +129,8 @@ class HiddenMarkovModel(Distribution):
         return log_forward(self.log_initial, self.log_transitions, self.log_emissions(steps), self._starts).sum()
 
     def log_emissions(self, steps: Array) -> Array:
-        """Return the log density of each step of one value in each state, which is 0 in a gap."""
-        is_gap = jnp.isnan(steps).reshape(len(steps), -1).all(1)
-        support: Any = self.emissions.support
-        harmless = support.feasible_like(jnp.zeros(self.emissions.event_shape, steps.dtype))
-        steps = jnp.where(is_gap.reshape(-1, *[1] * self.emissions.event_dim), harmless, steps)
-        return jnp.where(is_gap[:, None], 0, self.emissions.log_prob(steps[:, None]))
+        """Return the log density of each step of one value in each state, which is 0 if it is missing."""
+        is_missing = jnp.isnan(steps).reshape(len(steps), -1).all(1)
+        harmless = feasible_like(self.emissions, jnp.zeros(self.emissions.event_shape, steps.dtype))
+        steps = jnp.where(is_missing.reshape(-1, *[1] * self.emissions.event_dim), harmless, steps)
+        return jnp.where(is_missing[:, None], 0, self.emissions.log_prob(steps[:, None]))

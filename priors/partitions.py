@@ -1,7 +1,7 @@
 """What stick-breaking weights imply for a partition: its probability, and the weights given the cluster sizes.
 
 Clusters sit in a fixed number of slots, and `counts` holds each slot's rows. The infinite and the truncated process
-are different models whenever the truncation binds, so each has its own law behind the same methods.
+are different models whenever the truncation is too small, so each has its own class with the same methods.
 """
 
 from typing import NamedTuple

@@ -5,7 +5,7 @@ it. A `shift` moves every split to the left by that many cells, so those at the 
 The helpers take NumPy or JAX arrays, and a shift of any shape.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,22 @@ import numpyro
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, biject_to
+from numpyro.distributions.constraints import Constraint
 
+from npbayes.arrays import Ints
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.latents import StandardisedGamma
+from npbayes.priors.supports import ends_of
 
 MAX_DEPTH = 12
 _BISECTIONS = 64
 
+Whole = TypeVar("Whole", Array, Ints)
 
-def polya_tree(name: str, precision: ArrayLike, base: Distribution, *, depth: int = 6, shift: Any = 0) -> Distribution:
+
+def polya_tree(
+    name: str, precision: ArrayLike, base: Distribution, *, depth: int = 6, shift: ArrayLike = 0
+) -> Distribution:
     """Draw a random distribution of one number from a Pólya tree, inside a NumPyro model.
 
     The base's median splits the line, its quartiles split the halves, and so on. At level j the left part's share is
@@ -63,34 +70,35 @@ def polya_tree(name: str, precision: ArrayLike, base: Distribution, *, depth: in
     return Reweighted(base, log_masses)
 
 
-def check_base(base: Any) -> None:
+def check_base(base: object) -> None:
     if not isinstance(base, Distribution):
         raise TypeError(f"base must be a NumPyro distribution, not {base!r}")
     if base.shape() or base.is_discrete:
         raise ValueError("base must be a continuous distribution of one number")
     try:
-        jax.eval_shape(lambda law, value: law.cdf(value), base, 0.5)
+        jax.eval_shape(lambda distribution, value: distribution.cdf(value), base, 0.5)
     except (NotImplementedError, AttributeError) as error:
         raise TypeError(f"base must have a cdf, and NumPyro's {type(base).__name__} has none") from error
 
 
-def check_depth(depth: Any) -> None:
+def check_depth(depth: int) -> None:
     check_count("depth", depth, 1)
     if depth > MAX_DEPTH:
         raise ValueError(f"depth must be at most {MAX_DEPTH}, not {depth}")
 
 
-def _levels(depth: int) -> tuple[Any, Any]:
+def _levels(depth: int) -> tuple[Ints, Ints]:
     """Return the cells in half a split, and the number of splits, at each level. The first is idle without a shift."""
     halves = 2 ** np.arange(depth, -1, -1)
     return halves, 2**depth // (2 * halves) + 1
 
 
-def split_edges(depth: int, shift: Any) -> Any:
+def split_edges(depth: int, shift: Whole) -> Whole:
     """Return the cells at which each split starts, divides and ends, with shape (..., splits, 3)."""
     halves, lengths = _levels(depth)
     half, place = np.repeat(halves, lengths)[:, None], np.concatenate([np.arange(n) for n in lengths])[:, None]
-    return (half * (2 * place + np.arange(3)) - shift[..., None, None] % (2 * half)).clip(0, 2**depth)
+    edges: Whole = half * (2 * place + np.arange(3)) - shift[..., None, None] % (2 * half)
+    return edges.clip(0, 2**depth)
 
 
 def split_weights(sizes: Any, depth: int) -> Any:
@@ -120,19 +128,15 @@ def cell_of(level: Any, num_cells: int) -> tuple[Any, Any]:
     return cell, level * num_cells - cell
 
 
-def ends_of(base: Distribution) -> tuple[Any, Any]:
-    return getattr(base.support, "lower_bound", -np.inf), getattr(base.support, "upper_bound", np.inf)
-
-
-def under_base(base: Distribution, value: Any) -> tuple[Array, Array]:
+def under_base(base: Distribution, value: ArrayLike) -> tuple[Array, Array]:
     """Return the base's distribution function and log density, outside its support too."""
-    low, high = ends_of(base)
+    value, (low, high) = jnp.asarray(value), ends_of(base)
     inside = jnp.clip(value, low, high)
     level = jnp.where(value <= low, 0, jnp.where(value >= high, 1, jnp.clip(base.cdf(inside), 0, 1)))
     return level, jnp.where(value == inside, base.log_prob(inside), -jnp.inf)
 
 
-def quantile_of(base: Distribution, level: Any) -> Array:
+def quantile_of(base: Distribution, level: ArrayLike) -> Array:
     """Invert the distribution function, by bisection where NumPyro needs a further package to do so."""
     resolution = np.finfo(jnp.result_type(float)).eps
     level = jnp.clip(level, resolution, 1 - resolution)
@@ -157,19 +161,20 @@ class Reweighted(Distribution):
         super().__init__()
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint[Any] | None:
         return self.base.support
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         masses, level = jnp.exp(self.log_masses), jax.random.uniform(key, sample_shape)
         below = jnp.append(0, masses.cumsum()) / masses.sum()
         return quantile_of(self.base, jnp.interp(level, below, jnp.linspace(0, 1, len(below))))
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         level, log_base = under_base(self.base, value)
         cell, _ = cell_of(level, len(self.log_masses))
         return jnp.asarray(log_base + self.log_masses[cell] + np.log(len(self.log_masses)))
 
-    def cdf(self, value: Any) -> Array:
+    def cdf(self, value: ArrayLike) -> Array:
         below = jnp.append(0, jnp.exp(self.log_masses).cumsum())
         return jnp.interp(under_base(self.base, value)[0], jnp.linspace(0, 1, len(below)), below)

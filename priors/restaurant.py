@@ -25,15 +25,15 @@ class _OrderOfAppearance(constraints.Constraint[Any]):
     is_discrete = True
     event_dim = 1
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         labels = jnp.asarray(x)
         highest = jax.lax.cummax(labels, labels.ndim - 1)
         return jnp.all((jnp.diff(highest, prepend=-1) <= 1) & (labels >= 0) & (labels % 1 == 0), -1)
 
-    def feasible_like(self, prototype: Any) -> Array:
+    def feasible_like(self, prototype: ArrayLike) -> Array:
         return jnp.zeros_like(prototype)
 
-    def tree_flatten(self) -> Any:
+    def tree_flatten(self) -> tuple[tuple[()], tuple[tuple[()], dict[str, object]]]:
         return (), ((), {})
 
 
@@ -73,14 +73,15 @@ class ChineseRestaurantProcess(Distribution):
         )
         super().__init__(self.concentration.shape, (int(num_customers),), validate_args=validate_args)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         shape = (*sample_shape, *self.batch_shape)
         parameters = (jnp.broadcast_to(each, shape).ravel() for each in (self.concentration, self.discount))
         tables = jax.vmap(partial(_seat, *self.event_shape))(jax.random.split(key, prod(shape)), *parameters)
         return jnp.reshape(tables, (*shape, *self.event_shape))
 
     @validate_sample  # type: ignore[untyped-decorator]
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         (n,) = self.event_shape
         if jnp.shape(value)[-1:] != (n,):
             raise ValueError(f"value must end in an axis of {n} customers, but has shape {jnp.shape(value)}")

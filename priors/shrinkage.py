@@ -1,7 +1,5 @@
 """Priors that shrink each column of a factor model harder than the one before."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpyro
@@ -113,7 +111,8 @@ class SpikeAndSlab(Distribution):
         self.slab_shape, self.slab_scale = slab_shape, slab_scale
         super().__init__(batch_shape=logits.shape, event_shape=(size,))
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         active_key, variance_key, normal_key = jax.random.split(key, 3)
         shape = (*sample_shape, *self.batch_shape)
         active = jax.random.bernoulli(active_key, jax.nn.sigmoid(self.logits), shape)
@@ -121,7 +120,7 @@ class SpikeAndSlab(Distribution):
         scale = jnp.exp(jnp.where(active, log_slab_variance, jnp.log(self.spike_variance)) / 2)
         return scale[..., None] * jax.random.normal(normal_key, (*shape, *self.event_shape))
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         return jnp.logaddexp(*self.log_joints(value))
 
     def log_joints(self, value: ArrayLike) -> tuple[Array, Array]:

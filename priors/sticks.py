@@ -1,7 +1,6 @@
 """Stick-breaking weights of the Dirichlet and Pitman-Yor processes, in log space."""
 
 from numbers import Integral
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +16,10 @@ from npbayes.priors.roles import marked
 
 
 class BetaBreak(Distribution):
-    """The law of log(−log(1 − v)) for v ~ Beta(a, b).
+    """The distribution of log(−log(1 − v)) for v ~ Beta(a, b).
 
     A Beta site cannot come closer to 1 than float32's resolution, which biases sticks at small b. This variable has no
-    such limit, and for a = 1 its law only shifts with log b, so a learned concentration makes no funnel.
+    such limit, and for a = 1 its distribution only shifts with log b, so a learned concentration makes no funnel.
     """
 
     arg_constraints = {"a": constraints.positive, "b": constraints.positive}  # noqa: RUF012
@@ -31,11 +30,12 @@ class BetaBreak(Distribution):
         self.a, self.b = jnp.broadcast_arrays(jnp.asarray(a, float), jnp.asarray(b, float))
         super().__init__(batch_shape=self.a.shape, validate_args=validate_args)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         gammas = jax.random.loggamma(key, jnp.stack([self.a, self.b], -1), (*sample_shape, *self.batch_shape, 2))
         return log_softplus(gammas[..., 0] - gammas[..., 1])
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         log_taken, _ = self.log_shares(value)
         return jnp.asarray((self.a - 1) * log_taken - self.b * jnp.exp(value) + value - betaln(self.a, self.b))
 

@@ -8,7 +8,8 @@ count, so a long run of customers needs one step for each offer. Every term is p
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from npbayes.arrays import Floats
 
 _NEGLIGIBLE = 1e-35
 # By Bernstein's inequality, offers with a mean of half this many, or of any larger limit, pass it negligibly often.
@@ -20,7 +21,7 @@ class CountPMF(NamedTuple):
     """The probabilities of the counts `lowest`, `lowest` + 1, …, outside which a distribution is negligible."""
 
     lowest: int
-    probabilities: NDArray[np.float64]
+    probabilities: Floats
 
 
 def table_count_pmf(n: int, concentration: float, discount: float) -> CountPMF:
@@ -59,7 +60,7 @@ def _accept(pmf: CountPMF, offers: CountPMF, intercept: float, slope: float) -> 
     return _trim(pmf.lowest, total)
 
 
-def _successes(chances: NDArray[np.float64]) -> CountPMF:
+def _successes(chances: Floats) -> CountPMF:
     """Return the distribution of the number of successes in independent trials."""
     width = min(len(chances), _TRIALS_IN_A_LEAF)
     trials = np.pad(np.minimum(chances, 1.0), (0, -len(chances) % width)).reshape(-1, width).T.copy()
@@ -72,7 +73,7 @@ def _successes(chances: NDArray[np.float64]) -> CountPMF:
     return _add_all(leaves.T)
 
 
-def _add_all(rows: NDArray[np.float64]) -> CountPMF:
+def _add_all(rows: Floats) -> CountPMF:
     half = len(rows) // 2
     return _add(_add_all(rows[:half]), _add_all(rows[half:])) if half else CountPMF(0, rows[0])
 
@@ -81,6 +82,6 @@ def _add(first: CountPMF, second: CountPMF) -> CountPMF:
     return _trim(first.lowest + second.lowest, np.convolve(first.probabilities, second.probabilities))
 
 
-def _trim(lowest: int, probabilities: NDArray[np.float64]) -> CountPMF:
+def _trim(lowest: int, probabilities: Floats) -> CountPMF:
     (kept,) = np.nonzero(probabilities > _NEGLIGIBLE)
     return CountPMF(lowest + int(kept[0]), probabilities[kept[0] : kept[-1] + 1])

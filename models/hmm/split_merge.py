@@ -18,7 +18,7 @@ from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.family import Family, Statistics, map_statistics
 
 Pair = NDArray[np.intp]
 
@@ -129,7 +129,7 @@ def _learn(family: Family, x: Array, sides: Statistics, rows: Array, weights: Ar
 @jit
 def _merged(family: Family, statistics: Statistics, pair: Array) -> Statistics:
     joined = family.merge(*(jax.tree.map(lambda values, k=k: values[k, None], statistics) for k in pair))
-    return jax.tree.map(lambda all_, one: all_.at[pair[1]].set(0).at[pair[0]].set(one[0]), statistics, joined)
+    return map_statistics(lambda all_, one: all_.at[pair[1]].set(0).at[pair[0]].set(one[0]), statistics, joined)
 
 
 @jit

@@ -65,7 +65,7 @@ class Target:
         return cells.reshape(-1, num_slots).astype(float)
 
     def state_at(self, path: Path, top: Floats, position: Any) -> State:
-        blank = State(path, top, None, top, position, on_host(_values(self.hyperparameters, position)), None)
+        blank = State(path, top, None, top, position, on_host(_values(self.hyperparameters, position)), None)  # type: ignore[arg-type]
         return self.moved(blank, path, self.steps.x if self.steps.family.has_missing else None)
 
     def filled(self, rng: np.random.Generator, atoms: dict[str, Any], path: Path) -> Array | None:

@@ -16,7 +16,8 @@ from npbayes.models.polya import reading
 from npbayes.models.polya.conjugate import Evidence, log_marginal_likelihood
 from npbayes.models.polya.problem import PolyaProblem
 from npbayes.priors.checks import check_numbers
-from npbayes.priors.polya import cell_of, check_base, check_depth, ends_of, polya_tree
+from npbayes.priors.polya import cell_of, check_base, check_depth, polya_tree
+from npbayes.priors.supports import ends_of
 
 _AUTOMATIC_DEPTHS = (8, 10)
 

@@ -12,7 +12,8 @@ from npbayes.arrays import Floats
 from npbayes.datasets.leftovers import without_empty_rows
 from npbayes.datasets.tables import read_observations, read_table
 from npbayes.priors.compiling import jit
-from npbayes.priors.polya import ends_of, quantile_of, under_base
+from npbayes.priors.polya import quantile_of, under_base
+from npbayes.priors.supports import ends_of
 
 _under_base, _quantile_of = jit(under_base), jit(quantile_of)
 

@@ -6,7 +6,7 @@ as its slope. Such differences of large terms need 64 bits.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,27 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from numpyro.distributions import Distribution
 
 from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
-from npbayes.priors.components.family import Atoms, Family
+from npbayes.priors.components.family import Atoms, FamilyOf
 from npbayes.priors.components.normal import scaled
 from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma
+from npbayes.priors.supports import feasible_like
+
+
+class ConjugatePair(Protocol):
+    """A likelihood and its prior, as `Conjugate` documents them."""
+
+    @property
+    def parameter(self) -> str: ...
+
+    def statistics(self, x: Array) -> Array: ...
+
+    def posterior(self, totals: Array) -> Distribution: ...
+
+    def likelihood(self, parameter: Array) -> Distribution: ...
 
 
 class Totals(NamedTuple):
@@ -29,22 +44,22 @@ class Totals(NamedTuple):
 
 @pytree
 @dataclass(frozen=True)
-class AdditiveFamily(Family):
-    """`conjugate` has the three methods of `Conjugate`. A missing cell is NaN, and adds nothing to the totals."""
+class AdditiveFamily(FamilyOf[Totals]):
+    """A missing cell is NaN, and adds nothing to the totals."""
 
-    conjugate: Any = field(metadata={"static": True})
+    conjugate: ConjugatePair = field(metadata={"static": True})
     num_columns: int = field(metadata={"static": True})
 
     @property
     def needs_64_bits(self) -> bool:
         return True
 
-    def prior(self) -> Any:
+    def prior(self) -> Distribution:
         return self.conjugate.posterior(self._nothing())
 
     def reference(self) -> Array:
         prior = self.prior()
-        return jnp.where(jnp.isfinite(prior.mean), prior.mean, prior.support.feasible_like(jnp.zeros(prior.shape())))
+        return jnp.where(jnp.isfinite(prior.mean), prior.mean, feasible_like(prior, jnp.zeros(prior.shape())))
 
     def row_statistics(self, x: Array) -> Array:
         statistics = jnp.asarray(self.conjugate.statistics(x), float)
@@ -77,7 +92,7 @@ class AdditiveFamily(Family):
 
         def log_odds(totals: Array) -> Array:
             posterior = self.conjugate.posterior(totals)
-            return jnp.sum(posterior.log_prob(parameter) - posterior.log_prob(self.reference()))
+            return jnp.subtract(posterior.log_prob(parameter), posterior.log_prob(self.reference())).sum()
 
         return _flat(jax.grad(log_odds)(self._nothing(len(parameter)))) @ _flat(self.row_statistics(x)).T
 
@@ -99,7 +114,9 @@ class AdditiveFamily(Family):
         return jnp.asarray(self.conjugate.likelihood(parameter).sample(row_key), float)
 
     def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
-        return jnp.where(jnp.isnan(x), self.conjugate.likelihood(atoms[self.conjugate.parameter]).sample(key), x)
+        return jnp.where(
+            jnp.isnan(x), self.conjugate.likelihood(atoms[self.conjugate.parameter]).sample(jnp.asarray(key)), x
+        )
 
     def sample_atoms(self, name: str, size: int) -> Atoms:
         with numpyro.plate(name, size):
@@ -115,14 +132,15 @@ class AdditiveFamily(Family):
 
     def _log_evidence(self, totals: Array) -> Array:
         reference = self.reference()
-        return _flat(self.prior().log_prob(reference) - self.conjugate.posterior(totals).log_prob(reference)).sum(1)
+        posterior = self.conjugate.posterior(totals)
+        return _flat(jnp.subtract(self.prior().log_prob(reference), posterior.log_prob(reference))).sum(1)
 
 
 def _flat(array: Array) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _draw(key: Key, posterior: Any) -> Array:
+def _draw(key: Key, posterior: Distribution) -> Array:
     """Draw from a posterior, keeping off the edge of its support. JAX's own gamma draws are several times slower."""
     limits = np.finfo(jnp.result_type(float))
     if isinstance(posterior, dist.Dirichlet):
@@ -133,4 +151,4 @@ def _draw(key: Key, posterior: Any) -> Array:
     if isinstance(posterior, dist.Gamma):
         gammas = jnp.exp(draw_log_gamma(key, jnp.broadcast_to(posterior.concentration, posterior.batch_shape)))
         return jnp.maximum(gammas / posterior.rate, limits.tiny)
-    return jnp.asarray(posterior.sample(key))
+    return jnp.asarray(posterior.sample(jnp.asarray(key)))

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 
-from npbayes.priors.components.component import Component, as_frame
+from npbayes.priors.components.component import Cells, Component, as_frame
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.units import Units
 
@@ -45,7 +45,7 @@ class Columns(Component):
     def __hash__(self) -> int:
         return hash((*self.families, self.order))
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         frame = as_frame(data)
         if left_out := self.unassigned(frame.columns):
             raise ValueError(f"Columns has no family for column {left_out[0]!r}")
@@ -66,17 +66,15 @@ class Columns(Component):
             raise ValueError(f"Columns names {named[named.duplicated()].tolist()[0]!r} twice")
         return list(zip(self.families.values(), groups, strict=True))
 
-    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Hashable, ...] | None]:
         parts = (family.column_categories(pd.Index(names)) for family, names in self.column_families(columns))
         return {name: categories for part in parts for name, categories in part.items()}
 
     def make_units(self) -> Units:
         if self.order is None:
             raise ValueError("this Columns does not know the table's columns; call .resolve(data) first")
-        places, groups = (
-            {name: place for place, name in enumerate(self.order)},
-            self.column_families(pd.Index(self.order)),
-        )
+        places = {name: place for place, name in enumerate(self.order)}
+        groups = self.column_families(pd.Index(self.order))
         return Product.flattened(
             [(tuple(places[name] for name in names), family.make_units()) for family, names in groups]
         )

@@ -2,19 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Self, TypeAlias
 
+import numpy.typing as npt
 import pandas as pd
 
-from npbayes.priors.components.units import Units
+from npbayes.arrays import Bools
+from npbayes.priors.components.units import BaseMeasure, Units
+
+Cells: TypeAlias = pd.DataFrame | npt.ArrayLike
+"""A table of shape (rows, columns)."""
 
 
 class Component(ABC):
     @abstractmethod
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         """Return a copy whose defaults are fixed from `data`, of shape (rows, columns)."""
 
-    def base_measure(self, name: str, size: int) -> Any:
+    def base_measure(self, name: str, size: int) -> BaseMeasure:
         """Draw the parameters of `size` clusters inside a NumPyro model, at sites whose names begin with `name`.
 
         Index the result by assignments to get the distribution of their rows.
@@ -24,7 +29,7 @@ class Component(ABC):
     @abstractmethod
     def make_units(self) -> Units: ...
 
-    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Hashable, ...] | None]:
         """Return the columns that hold labels, each with its categories if they are known."""
         return {}
 
@@ -32,11 +37,11 @@ class Component(ABC):
         return [(self, list(columns))]
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Cells) -> pd.DataFrame:
     return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
 
 
-def refuse_cells(data: pd.DataFrame, faulty: Any, reason: str) -> None:
+def refuse_cells(data: pd.DataFrame, faulty: Bools, reason: str) -> None:
     """Name the first cell that is marked, if there is one."""
     for row, column in zip(*faulty.nonzero(), strict=True):
         place = f"column {data.columns.tolist()[column]!r} holds {data.iloc[row, column]}"

@@ -4,22 +4,24 @@ import copy
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from npbayes.arrays import Floats
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.additive import AdditiveFamily
-from npbayes.priors.components.component import Component, as_frame, refuse_cells
+from npbayes.priors.components.additive import AdditiveFamily, ConjugatePair
+from npbayes.priors.components.component import Cells, Component, as_frame, refuse_cells
 from npbayes.priors.components.product import Product
-from npbayes.priors.components.rows import log_prob_of_seen
+from npbayes.priors.components.rows import log_prob_observed
 from npbayes.priors.components.units import Encoded, Units
+from npbayes.priors.supports import in_support
 
 _ROWS_CHECKED = 50
 
@@ -52,29 +54,34 @@ class Conjugate(Component):
     def likelihood(self, parameter: Array) -> Distribution:
         """Return the distribution of cells, given parameters of shape (..., columns)."""
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         """Return a copy for the columns of `data`. Override it to set defaults from them, and then call this one."""
         frame, resolved = as_frame(data), copy.copy(self)
         object.__setattr__(resolved, "_num_columns", frame.shape[1])
-        resolved._check(frame)
+        _check(AdditiveFamily(resolved, frame.shape[1]), frame)
         return resolved
 
     def make_units(self) -> Units:
-        return Product(((tuple(range(self._num_columns)), AdditiveUnits(AdditiveFamily(self, self._num_columns))),))
+        return units_of(self, self._num_columns)
 
-    def _check(self, frame: Any) -> None:
-        values, name, family = frame.to_numpy(float), type(self).__name__, AdditiveFamily(self, self._num_columns)
-        with jax.enable_x64(True):
-            support: Any = self.likelihood(family.reference()).support
-            outside = ~np.isnan(values) & ~np.asarray(support(values))
-            refuse_cells(frame, outside, f"{name} gives that value no probability")
-            direct, derived = np.asarray(_log_ratios(family, np.resize(values, (_ROWS_CHECKED, values.shape[1]))))
-        if not np.allclose(direct, derived, rtol=1e-6, atol=1e-6):
-            raise ValueError(
-                f"the statistics, posterior and likelihood of {name} disagree: a row changes the log odds between two "
-                f"parameters by {derived[np.argmax(abs(direct - derived))]:.4g} under the posterior, and by "
-                f"{direct[np.argmax(abs(direct - derived))]:.4g} under the likelihood"
-            )
+
+def units_of(conjugate: Conjugate, num_columns: int) -> Product:
+    return Product(((tuple(range(num_columns)), AdditiveUnits(AdditiveFamily(conjugate, num_columns))),))
+
+
+def _check(family: AdditiveFamily, frame: pd.DataFrame) -> None:
+    """Refuse values outside the likelihood's support, and methods that break Bayes' rule."""
+    values, name = frame.to_numpy(float), type(family.conjugate).__name__
+    with jax.enable_x64(True):
+        possible = np.asarray(in_support(family.conjugate.likelihood(family.reference()), values))
+        refuse_cells(frame, ~np.isnan(values) & ~possible, f"{name} gives that value no probability")
+        direct, derived = np.asarray(_log_ratios(family, np.resize(values, (_ROWS_CHECKED, values.shape[1]))))
+    if not np.allclose(direct, derived, rtol=1e-6, atol=1e-6):
+        worst = np.argmax(abs(direct - derived))
+        raise ValueError(
+            f"the statistics, posterior and likelihood of {name} disagree: a row changes the log odds between two "
+            f"parameters by {derived[worst]:.4g} under the posterior, and by {direct[worst]:.4g} under the likelihood"
+        )
 
 
 @jit
@@ -82,11 +89,9 @@ def _log_ratios(family: AdditiveFamily, x: Array) -> Array:
     """Compare two parameters on each row: by the likelihood, by the posterior, and by the posterior's linear form."""
     conjugate, reference, statistics = family.conjugate, family.reference(), family.row_statistics(x)
     other = family.draw(jax.random.key(0), family.summarise(x, jnp.zeros(len(x), int), 1))[conjugate.parameter]
-    direct = log_prob_of_seen(conjugate.likelihood(other[0]), x) - log_prob_of_seen(conjugate.likelihood(reference), x)
-    odds = [
-        conjugate.posterior(t).log_prob(other[0]) - conjugate.posterior(t).log_prob(reference)
-        for t in (statistics, 0 * statistics)
-    ]
+    direct = log_prob_observed(conjugate.likelihood(other[0]), x) - _log_reference(family, x)
+    posteriors = conjugate.posterior(statistics), conjugate.posterior(0 * statistics)
+    odds = [jnp.subtract(posterior.log_prob(other[0]), posterior.log_prob(reference)) for posterior in posteriors]
     linear = family.log_likelihood({conjugate.parameter: other}, x)[0]
     return jnp.stack([jnp.tile(direct, 2), jnp.concatenate([(odds[0] - odds[1]).reshape(len(x), -1).sum(1), linear])])
 
@@ -96,7 +101,7 @@ class AdditiveUnits:
     """Values go to the family as they are. With `categories`, each column's parameter has an entry for each of its."""
 
     family: AdditiveFamily
-    categories: tuple[tuple[Any, ...], ...] | None = None
+    categories: tuple[tuple[Hashable, ...], ...] | None = None
 
     @property
     def dimension(self) -> int:
@@ -125,13 +130,13 @@ class AdditiveUnits:
 
 @dataclass(frozen=True)
 class _Atoms:
-    conjugate: Any
+    conjugate: ConjugatePair
     parameter: Array
 
-    def __getitem__(self, assignments: ArrayLike) -> Any:
+    def __getitem__(self, assignments: ArrayLike) -> Distribution:
         return self.conjugate.likelihood(self.parameter[assignments])
 
 
 @jit
-def _log_reference(family: AdditiveFamily, x: Array) -> Any:
-    return log_prob_of_seen(family.conjugate.likelihood(family.reference()), x)
+def _log_reference(family: AdditiveFamily, x: Array) -> Array:
+    return log_prob_observed(family.conjugate.likelihood(family.reference()), x)

@@ -1,6 +1,6 @@
 """The components for counts and categories."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -10,15 +10,18 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
 
+from npbayes.arrays import Floats, Tensor
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.components.additive import AdditiveFamily
-from npbayes.priors.components.component import Component, as_frame, refuse_cells
-from npbayes.priors.components.conjugate import AdditiveUnits, Conjugate
+from npbayes.priors.components.component import Cells, Component, as_frame, refuse_cells
+from npbayes.priors.components.conjugate import AdditiveUnits, Conjugate, units_of
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.units import Units
 
 MAX_CATEGORIES = 1000
-_LARGEST_COUNT = 1e9
+_MAX_COUNT = 1e9
+
+PerColumn = float | Sequence[float] | Tensor
 
 
 class _ByColumn(Conjugate):
@@ -38,9 +41,9 @@ class _ByColumn(Conjugate):
         if absent := [name for name in self._settings if getattr(self, name) is None]:
             raise ValueError(f"this {type(self).__name__} has no {absent[0]}; give one, or call .resolve(data) first")
         size = max(np.size(getattr(self, name)) for name in self._settings)
-        return Product(((tuple(range(size)), AdditiveUnits(AdditiveFamily(self, size))),))
+        return units_of(self, size)
 
-    def _spread(self, size: int, **defaults: Any) -> Self:
+    def _spread(self, size: int, **defaults: PerColumn) -> Self:
         """Return a copy with a value for each column in every setting."""
         given = {name: getattr(self, name) for name in self._settings}
         for name, value in given.items():
@@ -60,8 +63,8 @@ class Poisson(_ByColumn):
         Numbers, or one for each column. By default `rate` puts the prior mean at the column's mean.
     """
 
-    shape: Any = 1.0
-    rate: Any = None
+    shape: PerColumn = 1.0
+    rate: PerColumn | None = None
     parameter = "rate"
     _settings = ("shape", "rate")
 
@@ -74,11 +77,11 @@ class Poisson(_ByColumn):
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.Poisson(parameter)
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         counts = _counts(as_frame(data), "Poisson")
         means = np.maximum(np.nansum(counts, 0), 1) / np.maximum(np.sum(~np.isnan(counts), 0), 1)
         shape = self._spread(len(means), rate=1.0).shape
-        return self._spread(len(means), rate=shape / means)
+        return self._spread(len(means), rate=np.divide(shape, means))
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,8 @@ class Bernoulli(_ByColumn):
         Numbers, or one for each column: the ones and the zeros that the prior is worth.
     """
 
-    concentration1: Any = 1.0
-    concentration0: Any = 1.0
+    concentration1: PerColumn = 1.0
+    concentration0: PerColumn = 1.0
     parameter = "probability"
     _settings = ("concentration1", "concentration0")
 
@@ -106,7 +109,7 @@ class Bernoulli(_ByColumn):
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.BernoulliProbs(parameter)
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         frame = as_frame(data)
         values = frame.to_numpy(float)
         refuse_cells(frame, ~np.isnan(values) & (values != 0) & (values != 1), "Bernoulli takes only 0 and 1")
@@ -128,7 +131,7 @@ class Multinomial(_ByColumn):
         The total of a row that is drawn or imputed. By default the median total.
     """
 
-    concentration: Any = 0.5
+    concentration: PerColumn = 0.5
     total_count: int | None = None
     parameter = "probability"
     _settings = ("concentration",)
@@ -146,7 +149,7 @@ class Multinomial(_ByColumn):
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.MultinomialProbs(parameter, self.total_count or 1)
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         counts = _counts(frame := as_frame(data), "Multinomial")
         if counts.shape[1] < 2:
             raise ValueError("Multinomial needs a column of counts for each outcome; for one column, use Poisson()")
@@ -185,7 +188,7 @@ class Categorical(Component):
                 raise ValueError(f"categories holds a label twice: {self.categories!r}")
             object.__setattr__(self, "categories", lists)
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         frame, found = as_frame(data), []
         for name, given in self.column_categories(frame.columns).items():
             found.append(given or tuple(pd.Categorical(frame[name]).categories.tolist()))
@@ -193,7 +196,7 @@ class Categorical(Component):
                 raise ValueError(f"column {name!r} has {len(found[-1]):,} categories, and may have 1 to 1,000")
         return replace(self, categories=found)
 
-    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Any, ...] | None]:
+    def column_categories(self, columns: pd.Index) -> dict[Hashable, tuple[Hashable, ...] | None]:
         lists = self.categories or (None,)
         if len(lists) not in (1, len(columns)):
             raise ValueError(f"categories is for {len(lists)} columns, but the data have {len(columns)}")
@@ -230,8 +233,8 @@ class _Codes(Conjugate):
         return dist.CategoricalProbs(parameter)
 
 
-def _counts(frame: pd.DataFrame, family: str) -> Any:
-    values = frame.to_numpy(float)
-    faulty = (values < 0) | (values % 1 > 0) | (values > _LARGEST_COUNT)
-    refuse_cells(frame, faulty, f"{family} takes whole numbers from 0 to {_LARGEST_COUNT:,.0f}")
+def _counts(frame: pd.DataFrame, family: str) -> Floats:
+    values: Floats = frame.to_numpy(float)
+    faulty = (values < 0) | (values % 1 > 0) | (values > _MAX_COUNT)
+    refuse_cells(frame, faulty, f"{family} takes whole numbers from 0 to {_MAX_COUNT:,.0f}")
     return values

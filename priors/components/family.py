@@ -1,20 +1,37 @@
 """What the engines need of a component family."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, Self, TypeVar
 
+import jax
 from jax import Array
 
-from npbayes.arrays import Key
+from npbayes.arrays import Key, Tensor
 
 Atoms = dict[str, Array]
 """The parameters of several clusters. Every array has the clusters on its first axis."""
 
-Statistics = Any
-"""Sufficient statistics: a pytree with the clusters on the first axis, a `count` field, and zeros for no rows."""
+
+class Statistics(Protocol):
+    """Sufficient statistics: a pytree with the clusters on the first axis, and zeros for no rows."""
+
+    @property
+    def count(self) -> Array: ...
+
+    def _replace(self, *, count: Any) -> Self: ...
 
 
-class Family(Protocol):
-    """A likelihood with its conjugate base measure, as a JAX pytree.
+S = TypeVar("S", bound=Statistics)
+
+
+def map_statistics(function: Callable[..., Tensor], first: S, *rest: S) -> S:
+    """Act as `jax.tree.map`, and keep the type."""
+    mapped: S = jax.tree.map(function, first, *rest)
+    return mapped
+
+
+class FamilyOf(Protocol[S]):
+    """A likelihood with its conjugate base measure, as a JAX pytree. `S` is the type of its statistics.
 
     Rows `x` have shape (rows, columns), and densities come back with shape (clusters, rows). Methods that take
     statistics are given those of all clusters, so a family may hold parameters that the clusters share.
@@ -34,42 +51,42 @@ class Family(Protocol):
         return x
 
     def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
-        """Return the rows with a new draw in the gaps that the statistics need."""
+        """Return the rows with a new draw of the missing values that the statistics need."""
         return x
 
     def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
         """Return complete rows as `draw_rows` does, given an atom for each and its observed cells."""
         return x
 
-    def expect(self, statistics: Statistics, x: Array, weights: Array) -> tuple[Statistics, Array | float]:
-        """Return `summarise_weighted` averaged over the gaps as `statistics` predict them, and the gaps' entropy."""
+    def expect(self, statistics: S, x: Array, weights: Array) -> tuple[S, Array | float]:
+        """Return `summarise_weighted` averaged over missing values as `statistics` predict them, and their entropy."""
         return self.summarise_weighted(x, weights), 0.0
 
-    def summarise(self, x: Array, labels: Array, size: int) -> Statistics:
+    def summarise(self, x: Array, labels: Array, size: int) -> S:
         """Return the statistics of `size` clusters from each row's label."""
 
-    def summarise_weighted(self, x: Array, weights: Array) -> Statistics:
+    def summarise_weighted(self, x: Array, weights: Array) -> S:
         """Return the statistics from weights of shape (clusters, rows)."""
 
-    def merge(self, first: Statistics, second: Statistics) -> Statistics:
+    def merge(self, first: S, second: S) -> S:
         """Return the statistics of both sets of rows, cluster by cluster."""
 
-    def reweight(self, statistics: Statistics, factor: Array | float) -> Statistics:
+    def reweight(self, statistics: S, factor: Array | float) -> S:
         """Return the statistics with every row counted `factor` times."""
 
-    def log_marginal_terms(self, statistics: Statistics) -> Array:
+    def log_marginal_terms(self, statistics: S) -> Array:
         """Return a term for each cluster. Their sum is the log marginal likelihood of all rows."""
 
-    def draw(self, key: Key, statistics: Statistics) -> Atoms:
+    def draw(self, key: Key, statistics: S) -> Atoms:
         """Draw all clusters' parameters from their posterior."""
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
         """Return the log density of each row under each atom."""
 
-    def expected_log_likelihood(self, statistics: Statistics, x: Array) -> Array:
+    def expected_log_likelihood(self, statistics: S, x: Array) -> Array:
         """Return the log density averaged over the posterior of the parameters."""
 
-    def log_predictive(self, statistics: Statistics, x: Array) -> Array:
+    def log_predictive(self, statistics: S, x: Array) -> Array:
         """Return the log of the density averaged over the posterior of the parameters."""
 
     def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
@@ -83,3 +100,7 @@ class Family(Protocol):
 
     def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
         """Return the values of those sites at which `sample_atoms` gives `atoms`."""
+
+
+Family = FamilyOf[Statistics]
+"""A family as the engines see it: they hand its statistics back to it, and read only the counts."""

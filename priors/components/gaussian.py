@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from npbayes.priors.components import gaussian_defaults as defaults
-from npbayes.priors.components.component import Component
+from npbayes.priors.components.component import Cells, Component
+from npbayes.priors.components.gaussian_defaults import Setting
 from npbayes.priors.components.whitening import GaussianAtoms, Whitening
 
 
@@ -33,29 +34,30 @@ class Gaussian(Component):
         A matrix, its diagonal or a number.
     """
 
-    covariance: Any = "full"
-    mean: Any = None
+    covariance: str | Setting = "full"
+    mean: Setting | None = None
     mean_precision: float | None = None
     degrees_of_freedom: float | None = None
-    scale: Any = None
+    scale: Setting | None = None
 
     def __post_init__(self) -> None:
-        for name, value in defaults.checked(self._settings()).items():
+        for name, value in defaults.checked(_settings(self)).items():
             object.__setattr__(self, name, value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Gaussian) and all(
-            map(np.array_equal, self._settings().values(), other._settings().values())
+            map(np.array_equal, _settings(self).values(), _settings(other).values())
         )
 
     def __hash__(self) -> int:
         return hash((self.mean_precision, self.degrees_of_freedom))
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: Cells) -> Self:
         """Return a copy whose defaults are fixed from `data`, of shape (rows, columns)."""
-        values = np.asarray(data, float).reshape(len(data), -1)
+        values = np.asarray(data, float)
+        values = values.reshape(len(values), -1)
         names = list(getattr(data, "columns", range(values.shape[1])))
-        return replace(self, **defaults.completed(self._settings(), values, names))
+        return replace(self, **defaults.completed(_settings(self), values, names))
 
     def base_measure(self, name: str, size: int) -> GaussianAtoms:
         """Draw the parameters of `size` clusters inside a NumPyro model.
@@ -68,8 +70,9 @@ class Gaussian(Component):
     def make_units(self) -> Whitening:
         return whitening(self)
 
-    def _settings(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+def _settings(component: Gaussian) -> dict[str, Any]:
+    return {field.name: getattr(component, field.name) for field in fields(component)}
 
 
 def whitening(component: Gaussian) -> Whitening:
@@ -79,11 +82,11 @@ def whitening(component: Gaussian) -> Whitening:
     needed = ["mean", "mean_precision"] + ([] if known else ["degrees_of_freedom", "scale"])
     if absent := [name for name in needed if getattr(component, name) is None]:
         raise ValueError(f"this Gaussian has no {absent[0]}; give one, or call .resolve(data) first")
-    scale = component.covariance if known else component.scale
-    dimension = max(np.size(component.mean), len(np.atleast_1d(scale)))
+    mean, scale = np.asarray(component.mean), np.asarray(component.covariance if known else component.scale)
+    dimension = max(mean.size, len(np.atleast_1d(scale)))
     return Whitening(
         structure,
-        np.broadcast_to(component.mean, dimension),
+        np.broadcast_to(mean, dimension),
         np.linalg.cholesky(defaults.as_matrix(scale, dimension)),
         component.mean_precision or 0.0,
         component.degrees_of_freedom or 0.0,

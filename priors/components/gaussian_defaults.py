@@ -1,37 +1,37 @@
 """Checks on a Gaussian component's settings, and the defaults that follow the data."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Tensor
 from npbayes.priors.components.local_scale import completed_sample, local_covariance, min_scales
 
-Floats = NDArray[np.float64]
+Setting = float | Sequence[float] | Sequence[Sequence[float]] | Tensor
 
 STRUCTURES = ("full", "diagonal", "spherical", "tied")
 _MAX_ROWS = 50_000
 MAX_COLUMNS_FOR_A_MATRIX = 200
 
 
-def structure_of(covariance: Any) -> str:
+def structure_of(covariance: object) -> str:
     return covariance if isinstance(covariance, str) else "known"
 
 
-def as_matrix(scale: Any, dimension: int) -> Floats:
+def as_matrix(scale: Setting, dimension: int) -> Floats:
     """Return a number, a diagonal or a matrix as a matrix."""
     return np.asarray(scale, float) if np.ndim(scale) == 2 else np.diag(np.broadcast_to(scale, dimension))
 
 
-def checked(settings: dict[str, Any]) -> dict[str, Any]:
+def checked(settings: dict[str, Any]) -> dict[str, Floats | float]:
     """Return the given settings as floats and read-only arrays, or say which one cannot be right."""
     structure = structure_of(settings["covariance"])
     if (isinstance(settings["covariance"], str) and structure not in STRUCTURES) or settings["covariance"] is None:
         raise ValueError(f"covariance must be one of {STRUCTURES} or a matrix, not {settings['covariance']!r}")
-    most_axes = {"covariance": 2, "mean": 1, "mean_precision": 0, "degrees_of_freedom": 0, "scale": 2}
+    max_axes = {"covariance": 2, "mean": 1, "mean_precision": 0, "degrees_of_freedom": 0, "scale": 2}
     given = {
-        name: _numbers(name, value, most_axes[name])
+        name: _numbers(name, value, max_axes[name])
         for name, value in settings.items()
         if value is not None and (name != "covariance" or structure == "known")
     }
@@ -87,7 +87,7 @@ def _sampled(values: Floats) -> Floats:
     return sample if (np.fmax.reduce(sample) > np.fmin.reduce(sample)).all() else values
 
 
-def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable]) -> Any:
+def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable]) -> Floats:
     if np.isinf(values).any():
         raise ValueError(f"column {columns[np.isinf(values).any(0).argmax()]!r} has infinite values")
     constant = np.nanmax(values, 0) - np.nanmin(values, 0) <= 1e-14 * np.nanmax(np.abs(values), 0)
@@ -99,7 +99,7 @@ def _scale(structure: str, weight: float, values: Floats, columns: list[Hashable
         )
     scale = weight * local_covariance(completed_sample(values))
     scale += np.diag(np.maximum(min_scales(values) - np.diag(scale), 0))
-    return {"diagonal": np.diag(scale), "spherical": np.diag(scale).mean()}.get(structure, scale)
+    return np.asarray({"diagonal": np.diag(scale), "spherical": np.diag(scale).mean()}.get(structure, scale))
 
 
 def _check_sizes(settings: dict[str, Any], dimension: int) -> None:
@@ -113,19 +113,20 @@ def _check_sizes(settings: dict[str, Any], dimension: int) -> None:
         )
 
 
-def _numbers(name: str, value: Any, most_axes: int) -> Any:
+def _numbers(name: str, value: Setting, max_axes: int) -> Floats | float:
     try:
         array = np.array(value, float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be given in numbers, not as {value!r}") from error
-    if array.ndim > most_axes or not array.size or not np.isfinite(array).all():
-        form = ("a finite number", "a finite number or vector", "a finite number, vector or matrix")[most_axes]
+    if array.ndim > max_axes or not array.size or not np.isfinite(array).all():
+        form = ("a finite number", "a finite number or vector", "a finite number, vector or matrix")[max_axes]
         raise ValueError(f"{name} must be {form}, not {value!r}")
     array.flags.writeable = False
     return array if array.ndim else float(array)
 
 
-def _check_positive(name: str, value: Any) -> None:
+def _check_positive(name: str, given: Floats | float) -> None:
+    value = np.asarray(given)
     square = np.ndim(value) == 2 and len(value) == len(value.T)
     if np.ndim(value) < 2 or square:
         diagonal = np.diag(value) if square else np.asarray(value)

@@ -1,11 +1,10 @@
 """An estimate of the covariance within clusters that needs no clustering."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 
-Floats = NDArray[np.float64]
+from npbayes.arrays import Floats
 
 _MAX_ROWS = 1000
 _NEIGHBOUR_SHARE = 0.3
@@ -18,8 +17,8 @@ def local_covariance(values: Floats) -> Floats:
     """Estimate it from the mean outer product of the differences between rows and their near neighbours.
 
     Neighbours tend to share a cluster, so this follows the clusters' own size and shape, where the total covariance
-    follows the gaps between them. Each round finds the neighbours in the metric of the last, as Art, Gnanadesikan and
-    Kettenring (1982) do. Every column must vary. The result changes with the units as a covariance does.
+    follows the distances between them. Each round finds the neighbours in the metric of the last, as Art, Gnanadesikan
+    and Kettenring (1982) do. Every column must vary. The result changes with the units as a covariance does.
     """
     sd, rng = values.std(0, ddof=1), np.random.default_rng(0)
     rows = values[rng.permutation(len(values))[:_MAX_ROWS]]
@@ -36,7 +35,7 @@ def local_covariance(values: Floats) -> Floats:
 
 
 def completed_sample(values: Floats) -> Floats:
-    """Return complete rows to set a prior from: a sample, in which each gap is copied from the nearest row."""
+    """Return complete rows to set a prior from: a sample, in which missing values come from the nearest row."""
     if not np.isnan(values).any():
         return values
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(values).all(1)))
@@ -52,7 +51,7 @@ def completed_sample(values: Floats) -> Floats:
 
 
 def min_scales(values: Floats) -> Floats:
-    """Return for each column the least prior scale at which rows gain nothing from a cluster on one rounded value.
+    """Return for each column the smallest prior scale at which rows gain nothing from a cluster on one rounded value.
 
     Such a cluster's variance is the scale over its size, and its density should not pass 1 / the rounding step.
     """
@@ -81,8 +80,8 @@ def _num_neighbours(ordered: Floats, dimension: int) -> int:
     # In many dimensions even the nearest rows are a cluster's width apart, so fewer are needed.
     most = max(1, round(_NEIGHBOUR_SHARE / np.sqrt(dimension) * (len(ordered) - 1)))
     counts = np.arange(min(_MIN_NEIGHBOURS, most), most + 1)
-    level = np.median(ordered[:, counts], 0) / counts ** (2 / dimension)  # flat where the density is even
-    return int(counts[level <= _JUMP * level.min()][-1])
+    density = np.median(ordered[:, counts], 0) / counts ** (2 / dimension)  # flat where the density is even
+    return int(counts[density <= _JUMP * density.min()][-1])
 
 
 def resolutions(values: Floats) -> Floats:

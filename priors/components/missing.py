@@ -1,12 +1,13 @@
 """Gaussian families for rows with missing cells.
 
-A row is its whitened values, followed by a 1 for each missing cell. The likelihood integrates the gaps out, whatever
-they hold. Statistics take the values as they stand, so Gibbs keeps a draw in the gaps, by `augment`.
+A row is its whitened values, followed by a mask with 1 for each missing cell. The likelihood integrates those cells
+out, whatever they hold. Statistics take the values as they stand, so Gibbs keeps a draw in them, by `augment`.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +16,15 @@ from jax.scipy.special import gammaln
 
 from npbayes.arrays import Key
 from npbayes.priors.compiling import pytree
-from npbayes.priors.components.family import Atoms, Family
-from npbayes.priors.components.normal import LOG_2PI, Moments
+from npbayes.priors.components.family import Atoms, FamilyOf
+from npbayes.priors.components.normal import LOG_2PI, Moments, NormalFamily
+from npbayes.priors.components.normal_diagonal import DiagonalNormal
 from npbayes.priors.components.triangular import orthonormalised
 
 _ELEMENTS_AT_ONCE = 2**21
+
+Inner = TypeVar("Inner", bound=NormalFamily)
+T = TypeVar("T")
 
 
 class _Conditional(NamedTuple):
@@ -31,13 +36,13 @@ class _Conditional(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _MaskedNormal(Family, ABC):
+class _MaskedNormal(FamilyOf[Moments], ABC, Generic[Inner]):
     """Column j of `directions` is where the data's column j points in whitened units, with length 1.
 
-    Of a table with `num_rows` rows, `num_incomplete` have gaps, and the others are spared the algebra.
+    Of a table with `num_rows` rows, `num_incomplete` have missing cells, and the others are spared the algebra.
     """
 
-    inner: Any
+    inner: Inner
     directions: Array
     max_missing: int = field(metadata={"static": True})
     num_rows: int = field(metadata={"static": True})
@@ -64,13 +69,13 @@ class _MaskedNormal(Family, ABC):
     def features(self, x: Array) -> Array:
         return x[:, : self.inner.dimension]
 
-    def summarise(self, x: Array, labels: Array, size: int) -> Any:
+    def summarise(self, x: Array, labels: Array, size: int) -> Moments:
         return self.inner.summarise(self.features(x), labels, size)
 
-    def summarise_weighted(self, x: Array, weights: Array) -> Any:
+    def summarise_weighted(self, x: Array, weights: Array) -> Moments:
         return self.inner.summarise_weighted(self.features(x), weights)
 
-    def log_predictive(self, statistics: Moments, x: Array) -> Any:
+    def log_predictive(self, statistics: Moments, x: Array) -> Array:
         return self.inner.log_predictive(statistics, self.features(x))
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
@@ -110,25 +115,25 @@ class _MaskedNormal(Family, ABC):
         given = _Conditional(*(part[:, 0] for part in each))
         return self.features(x) + self._spread_out(given, jax.random.normal(key, given.pull.shape) - given.pull)
 
-    def merge(self, first: Moments, second: Moments) -> Any:
+    def merge(self, first: Moments, second: Moments) -> Moments:
         return self.inner.merge(first, second)
 
-    def reweight(self, statistics: Moments, factor: Array | float) -> Any:
+    def reweight(self, statistics: Moments, factor: Array | float) -> Moments:
         return self.inner.reweight(statistics, factor)
 
-    def log_marginal_terms(self, statistics: Moments) -> Any:
+    def log_marginal_terms(self, statistics: Moments) -> Array:
         return self.inner.log_marginal_terms(statistics)
 
-    def draw(self, key: Key, statistics: Moments) -> Any:
+    def draw(self, key: Key, statistics: Moments) -> Atoms:
         return self.inner.draw(key, statistics)
 
-    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Any:
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         return self.inner.draw_rows(key, atoms, new)
 
-    def sample_atoms(self, name: str, size: int) -> Any:
+    def sample_atoms(self, name: str, size: int) -> Atoms:
         return self.inner.sample_atoms(name, size)
 
-    def site_values(self, name: str, atoms: Atoms) -> Any:
+    def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
         return self.inner.site_values(name, atoms)
 
     def _missing(self, x: Array) -> Array:
@@ -148,16 +153,17 @@ class _MaskedNormal(Family, ABC):
 
         return log_densities.at[:, rows].add(self._map(gain, x, mean, root))
 
-    def _map(self, function: Any, x: Array, *arrays: Array) -> Any:
+    def _map(self, function: Callable[..., T], x: Array, *arrays: Array) -> T:
         if len(arrays[0]) * x.size * self.max_missing <= _ELEMENTS_AT_ONCE:
             return jax.vmap(function)(*arrays)
-        return jax.lax.map(lambda one: function(*one), arrays)
+        mapped: T = jax.lax.map(lambda one: function(*one), arrays)
+        return mapped
 
 
 @pytree
 @dataclass(frozen=True)
-class IndependentMasked(_MaskedNormal):
-    """For a diagonal or spherical covariance, under which a gap learns nothing from the other cells."""
+class IndependentMasked(_MaskedNormal[DiagonalNormal]):
+    """For a diagonal or spherical covariance, under which a missing cell learns nothing from the other cells."""
 
     def _given(self, mean: Array, root: Array, x: Array) -> _Conditional:
         missing = self._missing(x)
@@ -179,27 +185,27 @@ class IndependentMasked(_MaskedNormal):
 
 @pytree
 @dataclass(frozen=True)
-class CorrelatedMasked(_MaskedNormal):
+class CorrelatedMasked(_MaskedNormal[NormalFamily]):
     """For a covariance matrix. A row costs the cube of `max_missing` for each cluster."""
 
     def _given(self, mean: Array, root: Array, x: Array) -> _Conditional:
         root = root * jnp.eye(self.inner.dimension) if root.ndim == 1 else root
         missing, effects = self._missing(x), self.directions.T @ root
         ranked = jnp.cumsum(missing, 1)[:, None] > jnp.arange(self.max_missing)[:, None]
-        gaps, real = ranked.argmax(2), ranked[..., -1]
-        precision = (effects @ effects.T)[gaps[..., None], gaps[:, None]]
+        places, real = ranked.argmax(2), ranked[..., -1]
+        precision = (effects @ effects.T)[places[..., None], places[:, None]]
         factor = orthonormalised(jnp.where(real[..., None] & real[:, None], precision, jnp.eye(self.max_missing)))
-        pulls = real * jnp.take_along_axis((self.features(x) - mean) @ root @ effects.T, gaps, 1)
+        pulls = real * jnp.take_along_axis((self.features(x) - mean) @ root @ effects.T, places, 1)
         return _Conditional(
             jnp.sum(pulls[..., None] * factor, 1),
-            factor.mT @ (real[..., None] * self.directions.T[gaps]),
+            factor.mT @ (real[..., None] * self.directions.T[places]),
             jnp.log(jnp.diagonal(factor, 0, 1, 2)).sum(1),
         )
 
     def _spread_out(self, given: _Conditional, noise: Array) -> Array:
         return jnp.sum(noise[..., None] * given.spread, 1)
 
-    def _weighted_covariance(self, given: _Conditional, weights: Array) -> Any:
+    def _weighted_covariance(self, given: _Conditional, weights: Array) -> Array:
         spreads = given.spread.reshape(-1, self.inner.dimension)
         return self.inner.weighted_squares(spreads.T, jnp.repeat(weights, self.max_missing))
 
@@ -211,7 +217,7 @@ class CorrelatedMasked(_MaskedNormal):
         return jnp.asarray(density + size * jnp.log(shrinkage) + given.log_volume)
 
 
-def _student(freedom: Array, count: Array, squares: Array) -> Array:
+def _student(freedom: float, count: Array, squares: Array) -> Array:
     """Return the log density of `count` normals with this sum of squares, under one Gamma(freedom/2, 1/2) precision."""
     power = (freedom + count) / 2
     return gammaln(power) - gammaln(freedom / 2) - count / 2 * jnp.log(jnp.pi) - power * jnp.log1p(squares)

@@ -7,7 +7,7 @@ about each cluster's own mean, since raw sums of squares lose a tight, distant c
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from npbayes.arrays import Key
-from npbayes.priors.components.family import Atoms, Family
+from npbayes.priors.components.family import Atoms, FamilyOf
 
 LOG_2PI = float(np.log(2 * np.pi))
 _ELEMENTS_AT_ONCE = 2**15
@@ -42,11 +42,11 @@ def scaled(factor: Array | float, array: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class NormalFamily(Family, ABC):
+class NormalFamily(FamilyOf[Moments], ABC):
     """mean ~ Normal(0, cov / mean_precision). Subclasses give the covariance its structure and its prior."""
 
-    mean_precision: Any
-    degrees_of_freedom: Any
+    mean_precision: float
+    degrees_of_freedom: float
     dimension: int = field(metadata={"static": True})
     shares_covariance: ClassVar[bool] = False
 
@@ -102,10 +102,10 @@ class NormalFamily(Family, ABC):
         return Moments(count, mean, scatter)
 
     def merge(self, first: Moments, second: Moments) -> Moments:
-        count, gap = first.count + second.count, second.mean - first.mean
+        count, shift = first.count + second.count, second.mean - first.mean
         share = second.count / jnp.maximum(count, 1e-30)
-        between = scaled(first.count * share, self._square(gap))
-        return Moments(count, first.mean + scaled(share, gap), first.scatter + second.scatter + between)
+        between = scaled(first.count * share, self._square(shift))
+        return Moments(count, first.mean + scaled(share, shift), first.scatter + second.scatter + between)
 
     def reweight(self, statistics: Moments, factor: Array | float) -> Moments:
         return Moments(factor * statistics.count, statistics.mean, scaled(factor, statistics.scatter))

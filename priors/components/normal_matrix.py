@@ -56,10 +56,10 @@ class FullNormal(NormalFamily):
 
     def _inverse_root(self, spread: Array) -> Array:
         identity = jnp.eye(self.dimension)
-        # A ridge at the level of rounding error keeps a very elongated scatter positive definite.
+        # A ridge the size of rounding error keeps a very elongated scatter positive definite.
         return inverse_root(identity + spread + 8 * np.finfo(spread.dtype).eps * identity * spread)
 
-    def _half_freedoms(self, freedom: Array) -> Array:
+    def _half_freedoms(self, freedom: Array | float) -> Array:
         return (jnp.expand_dims(freedom, -1) - jnp.arange(self.dimension)) / 2
 
     def _bartlett(self, key: Key, freedom: Array, root: Array) -> Array:

@@ -1,8 +1,8 @@
 """Several families side by side. Given its cluster, each one's columns are independent of the others'."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,26 +11,29 @@ from jax import Array
 
 from npbayes.arrays import Floats, Key
 from npbayes.priors.compiling import pytree
-from npbayes.priors.components.family import Atoms, Family
+from npbayes.priors.components.family import Atoms, Family, FamilyOf, Statistics
 from npbayes.priors.components.rows import RowAtoms
 from npbayes.priors.components.units import Encoded, Units
+
+T = TypeVar("T")
+Rows = TypeVar("Rows", Array, Floats)
 
 Part = tuple[tuple[int, ...], Units]
 """The places of some columns, and their units."""
 
 
-def atoms_of_part(atoms: dict[str, Any], number: int) -> dict[str, Any]:
+def atoms_of_part(atoms: dict[str, T], number: int) -> dict[str, T]:
     return {name.removeprefix(f"{number}_"): values for name, values in atoms.items() if name.startswith(f"{number}_")}
 
 
 class Joined(NamedTuple):
     count: Array  # type: ignore[assignment]
-    parts: tuple[Any, ...]
+    parts: tuple[Statistics, ...]
 
 
 @pytree
 @dataclass(frozen=True)
-class ProductFamily(Family):
+class ProductFamily(FamilyOf[Joined]):
     """Each of the `parts` takes the next so many columns of a row, and its atoms' names begin with its number."""
 
     parts: tuple[Family, ...]
@@ -44,7 +47,7 @@ class ProductFamily(Family):
     def needs_64_bits(self) -> bool:
         return any(part.needs_64_bits for part in self.parts)
 
-    def columns(self, x: Any) -> list[Any]:
+    def columns(self, x: Rows) -> list[Rows]:
         ends = np.cumsum(self.widths)
         return [x[:, end - width : end] for end, width in zip(ends, self.widths, strict=True)]
 
@@ -57,7 +60,7 @@ class ProductFamily(Family):
     def summarise_weighted(self, x: Array, weights: Array) -> Joined:
         return _joined(self._each("summarise_weighted", self.columns(x), weights=weights))
 
-    def expect(self, statistics: Joined, x: Array, weights: Array) -> tuple[Joined, Any]:
+    def expect(self, statistics: Joined, x: Array, weights: Array) -> tuple[Joined, Array | float]:
         parts, entropies = zip(*self._each("expect", statistics.parts, self.columns(x), weights=weights), strict=True)
         return _joined(parts), sum(entropies)
 
@@ -67,23 +70,23 @@ class ProductFamily(Family):
     def reweight(self, statistics: Joined, factor: Array | float) -> Joined:
         return _joined(self._each("reweight", statistics.parts, factor=factor))
 
-    def log_marginal_terms(self, statistics: Joined) -> Any:
-        return sum(self._each("log_marginal_terms", statistics.parts))
+    def log_marginal_terms(self, statistics: Joined) -> Array:
+        return _total(self._each("log_marginal_terms", statistics.parts))
 
     def draw(self, key: Key, statistics: Joined) -> Atoms:
         return _numbered(self._each("draw", self._keys(key), statistics.parts))
 
-    def log_likelihood(self, atoms: Atoms, x: Array) -> Any:
-        return sum(self._each("log_likelihood", self._atoms(atoms), self.columns(x)))
+    def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
+        return _total(self._each("log_likelihood", self._atoms(atoms), self.columns(x)))
 
-    def expected_log_likelihood(self, statistics: Joined, x: Array) -> Any:
-        return sum(self._each("expected_log_likelihood", statistics.parts, self.columns(x)))
+    def expected_log_likelihood(self, statistics: Joined, x: Array) -> Array:
+        return _total(self._each("expected_log_likelihood", statistics.parts, self.columns(x)))
 
-    def log_predictive(self, statistics: Joined, x: Array) -> Any:
-        return sum(self._each("log_predictive", statistics.parts, self.columns(x)))
+    def log_predictive(self, statistics: Joined, x: Array) -> Array:
+        return _total(self._each("log_predictive", statistics.parts, self.columns(x)))
 
-    def log_new_cluster(self, atoms: Atoms, x: Array) -> Any:
-        return sum(self._each("log_new_cluster", self._atoms(atoms), self.columns(x)))
+    def log_new_cluster(self, atoms: Atoms, x: Array) -> Array:
+        return _total(self._each("log_new_cluster", self._atoms(atoms), self.columns(x)))
 
     def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         return jnp.hstack(self._each("draw_rows", self._keys(key), self._atoms(atoms), new=new))
@@ -102,7 +105,7 @@ class ProductFamily(Family):
         parts = self._each("site_values", _names(name, self.parts), self._atoms(atoms))
         return {site: value for part in parts for site, value in part.items()}
 
-    def _each(self, method: str, *by_part: Any, **shared: Any) -> list[Any]:
+    def _each(self, method: str, *by_part: Iterable[object], **shared: object) -> list[Any]:
         return [getattr(part, method)(*own, **shared) for part, *own in zip(self.parts, *by_part, strict=True)]
 
     def _atoms(self, atoms: Atoms) -> list[Atoms]:
@@ -129,7 +132,7 @@ class Product:
         return sum(len(places) for places, _ in self.parts)
 
     @property
-    def family(self) -> Family:
+    def family(self) -> ProductFamily:
         return ProductFamily(*zip(*((units.family, units.dimension) for _, units in self.parts), strict=True))
 
     def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
@@ -161,11 +164,15 @@ def _parts(units: Units) -> Iterator[Part]:
     yield from units.parts if isinstance(units, Product) else [(tuple(range(units.dimension)), units)]
 
 
-def _names(name: str, parts: Sequence[Any]) -> list[str]:
+def _names(name: str, parts: Sequence[object]) -> list[str]:
     return [name] if len(parts) == 1 else [f"{name}_{number}" for number in range(len(parts))]
 
 
-def _joined(parts: Sequence[Any]) -> Joined:
+def _total(terms: list[Array]) -> Array:
+    return jnp.asarray(sum(terms))
+
+
+def _joined(parts: Sequence[Statistics]) -> Joined:
     return Joined(parts[0].count, tuple(parts))
 
 
@@ -173,6 +180,6 @@ def _numbered(parts: list[Atoms]) -> Atoms:
     return {f"{number}_{name}": values for number, atoms in enumerate(parts) for name, values in atoms.items()}
 
 
-def _gathered(parts: list[dict[str, Any]], join: Callable[[list[Any]], Any]) -> dict[str, Any]:
+def _gathered(parts: list[dict[str, T]], join: Callable[[list[T]], T]) -> dict[str, T]:
     names = dict.fromkeys(name for part in parts for name in part)
     return {name: join([part[name] for part in parts if name in part]) for name in names}

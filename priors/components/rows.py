@@ -1,7 +1,6 @@
-"""The distribution of a row whose columns follow several laws, and whose cells may be missing."""
+"""The distribution of a row whose columns follow several distributions, and whose cells may be missing."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +10,32 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from npbayes.priors.components.units import BaseMeasure
+from npbayes.priors.supports import feasible_like
+
 Places = tuple[tuple[int, ...], ...]
 
 
-def log_prob_of_seen(law: Any, values: Any) -> Any:
+def log_prob_observed(distribution: Distribution, values: Array) -> Array:
     """Return the log density of the cells that are not NaN, summed over the last axis."""
     seen = ~jnp.isnan(values)
-    if isinstance(law, dist.MultivariateNormal):
-        # A gap becomes an independent standard normal at 0, whose constant density is taken back out.
-        covariance = jnp.where(seen[..., None] & seen[..., None, :], law.covariance_matrix, jnp.eye(seen.shape[-1]))
-        centred = dist.MultivariateNormal(0.0, covariance, validate_args=False)
-        return jnp.asarray(centred.log_prob(jnp.where(seen, jnp.nan_to_num(values) - law.mean, 0))) + (
-            jnp.sum(~seen, -1) * np.log(2 * np.pi) / 2
+    if isinstance(distribution, dist.MultivariateNormal):
+        # A missing cell becomes an independent standard normal at 0, whose constant density is taken back out.
+        covariance = jnp.where(
+            seen[..., None] & seen[..., None, :], distribution.covariance_matrix, jnp.eye(seen.shape[-1])
         )
-    if isinstance(law, dist.MultinomialProbs):  # given the row's own total
+        centred = dist.MultivariateNormal(0.0, covariance, validate_args=False)
+        log_density = centred.log_prob(jnp.where(seen, jnp.nan_to_num(values) - distribution.mean, 0))
+        return jnp.add(log_density, jnp.sum(~seen, -1) * np.log(2 * np.pi) / 2)
+    if isinstance(distribution, dist.MultinomialProbs):  # given the row's own total
         counts = jnp.nan_to_num(values)
-        return jnp.asarray(dist.MultinomialProbs(law.probs, counts.sum(-1), validate_args=False).log_prob(counts))
-    safe = jnp.where(seen, values, law.support.feasible_like(jnp.zeros(seen.shape[-1])))
-    return jnp.sum(jnp.where(seen, law.log_prob(safe.astype(int) if law.is_discrete else safe), 0), -1)
+        return jnp.asarray(
+            dist.MultinomialProbs(distribution.probs, counts.sum(-1), validate_args=False).log_prob(counts)
+        )
+    safe = jnp.where(seen, values, feasible_like(distribution, jnp.zeros(seen.shape[-1])))
+    return jnp.sum(
+        jnp.where(seen, distribution.log_prob(safe.astype(int) if distribution.is_discrete else safe), 0), -1
+    )
 
 
 class Row(Distribution):
@@ -43,21 +50,24 @@ class Row(Distribution):
         batch_shape = jnp.broadcast_shapes(*(part.shape()[:-1] for part in parts))
         super().__init__(batch_shape, (sum(map(len, places)),), validate_args=False)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         keys = jax.random.split(key, len(self.parts))
         drawn = [jnp.asarray(part.sample(key, sample_shape), float) for part, key in zip(self.parts, keys, strict=True)]
         return jnp.concatenate(drawn, -1)[..., np.argsort(np.concatenate(self.places))]
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         pairs = zip(self.parts, self.places, strict=True)
-        return jnp.asarray(sum(log_prob_of_seen(part, value[..., list(places)]) for part, places in pairs))
+        return jnp.asarray(
+            sum(log_prob_observed(part, jnp.asarray(value)[..., list(places)]) for part, places in pairs)
+        )
 
 
 @dataclass(frozen=True)
 class RowAtoms:
     """The atoms of several families. ``atoms[z]`` is the distribution of rows assigned to clusters `z`."""
 
-    parts: tuple[Any, ...]
+    parts: tuple[BaseMeasure, ...]
     places: Places
 
     def __getitem__(self, assignments: ArrayLike) -> Distribution:

@@ -4,8 +4,6 @@ jaxlib shares a large batch of LAPACK calls among its threads and waits for them
 when two chains run on two cores, it hangs for good. So nothing here hands LAPACK more than one matrix.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +11,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 FEW_COLUMNS = 6
@@ -69,17 +68,18 @@ class WishartRoot(Distribution):
     support = constraints.lower_cholesky
     pytree_data_fields = ("freedom",)
 
-    def __init__(self, freedom: Any, size: int) -> None:
+    def __init__(self, freedom: float, size: int) -> None:
         self.freedom = freedom
         super().__init__(event_shape=(size, size))
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         (diagonal_key, below_key), size = jax.random.split(key), self.event_shape[0]
         squares = jax.random.chisquare(diagonal_key, self.freedom - jnp.arange(size), (*sample_shape, size))
         below = jnp.tril(jax.random.normal(below_key, self.shape(sample_shape)), -1)
         return below + jnp.sqrt(squares)[..., None] * jnp.eye(size)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         size = self.event_shape[0]
         freedoms, diagonal = self.freedom - jnp.arange(size), jnp.diagonal(value, axis1=-2, axis2=-1)
         chis = (freedoms - 1) * jnp.log(diagonal) - (freedoms / 2 - 1) * np.log(2) - gammaln(freedoms / 2)
@@ -98,9 +98,13 @@ class RootNormal(Distribution):
         self.root = root
         super().__init__(root.shape[:-2], root.shape[-1:])
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         return solve_transposed(self.root, jax.random.normal(key, self.shape(sample_shape)))
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        standard, diagonal = (value[..., None] * self.root).sum(-2), jnp.diagonal(self.root, axis1=-2, axis2=-1)
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
+        standard, diagonal = (
+            (jnp.expand_dims(value, -1) * self.root).sum(-2),
+            jnp.diagonal(self.root, axis1=-2, axis2=-1),
+        )
         return jnp.sum(jnp.log(diagonal) - (standard**2 + np.log(2 * np.pi)) / 2, -1)

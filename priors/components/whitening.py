@@ -15,13 +15,13 @@ from jax.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
 from npbayes.arrays import Floats
-from npbayes.priors.components.family import Family
 from npbayes.priors.components.missing import CorrelatedMasked, IndependentMasked
+from npbayes.priors.components.normal import NormalFamily
 from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
 from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
 from npbayes.priors.components.units import Encoded
 
-_FAMILIES: dict[str, Callable[[float, float, int], Family]] = {
+_FAMILIES: dict[str, Callable[[float, float, int], NormalFamily]] = {
     "full": FullNormal,
     "tied": TiedNormal,
     "diagonal": DiagonalNormal,
@@ -57,7 +57,7 @@ class Whitening:
         return len(self.mean)
 
     @property
-    def family(self) -> Family:
+    def family(self) -> NormalFamily:
         # In one dimension a matrix is its diagonal, which needs no factorising.
         structure = "diagonal" if (self.structure, self.dimension) == ("full", 1) else self.structure
         return _FAMILIES[structure](self.mean_precision, self.degrees_of_freedom, self.dimension)
@@ -75,12 +75,14 @@ class Whitening:
             return Encoded(self.family, self.whiten(values), np.full(len(values), self.log_jacobian))
         directions = solve_triangular(self.factor, np.eye(self.dimension), lower=True)
         lengths, counts = np.linalg.norm(directions, axis=0), missing.sum(1)
-        is_correlated = isinstance(self.family, FullNormal | KnownNormal)
-        most = int(counts.max()) if fitted else min(1 << (int(counts.max()) - 1).bit_length(), self.dimension)
         sizes = (len(values), int(np.count_nonzero(counts))) if fitted else (0, 0)
-        family = (CorrelatedMasked if is_correlated else IndependentMasked)(
-            self.family, directions / lengths, most if is_correlated else 1, *sizes
-        )
+        family: CorrelatedMasked | IndependentMasked
+        if isinstance(inner := self.family, DiagonalNormal) and not isinstance(inner, KnownNormal):
+            family = IndependentMasked(inner, directions / lengths, 1, *sizes)
+        else:
+            most = int(counts.max())
+            max_missing = most if fitted else min(1 << (most - 1).bit_length(), self.dimension)
+            family = CorrelatedMasked(inner, directions / lengths, max_missing, *sizes)
         x = np.hstack([self.whiten(np.where(missing, self.mean, values)), missing])
         return Encoded(family, x, self.log_jacobian - missing @ np.log(lengths))
 

@@ -71,7 +71,7 @@ def loop_rows(units: Units, family: Any, x: NDArray[Any]) -> LoopRows:
 def _gamma_arguments(tally: AdditiveFamily, x: Array) -> Array:
     """Return the arguments' kinds, their values under the prior, and then what each row adds to them."""
     tallies = tally.row_statistics(x)
-    law = tally.conjugate.posterior(jnp.concatenate([0 * tallies[:1], tallies]))
+    law: Any = tally.conjugate.posterior(jnp.concatenate([0 * tallies[:1], tallies]))
     if isinstance(law, dist.Gamma):
         values, kinds = jnp.stack(jnp.broadcast_arrays(law.concentration, law.rate), -1), [loop.SHAPE, loop.RATE]
     else:

@@ -1,7 +1,7 @@
 """Clusters as statistics on the host: picking, padding, and what merging two of them would gain."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,8 @@ from scipy.special import betaln
 from npbayes.arrays import Floats
 from npbayes.models.mixture.rows.passes import Labels, merge
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.additive import Totals
+from npbayes.priors.components.family import Family, Statistics, map_statistics
 from npbayes.priors.components.normal import Moments
 from npbayes.priors.components.normal_matrix import TiedNormal
 from npbayes.priors.components.product import Joined, ProductFamily
@@ -22,17 +23,20 @@ _GROUPS_AT_ONCE = 16
 _ROWS_AT_ONCE = 2048
 _NUM_NEIGHBOURS = 3
 
+T = TypeVar("T")
+
 
 def picked(statistics: Statistics, which: Any) -> Statistics:
-    return jax.tree.map(lambda values: np.asarray(values)[which], statistics)
+    return map_statistics(lambda values: np.asarray(values)[which], statistics)
 
 
 def joined(parts: Sequence[Statistics]) -> Statistics:
-    return jax.tree.map(lambda *values: np.concatenate(values), *parts)
+    return map_statistics(lambda *values: np.concatenate(values), *parts)
 
 
-def padded(tree: Any, size: int) -> Any:
-    return jax.tree.map(lambda a: np.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1)), tree)
+def padded(tree: T, size: int) -> T:
+    longer: T = jax.tree.map(lambda a: np.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1)), tree)
+    return longer
 
 
 def width_for(num_clusters: int) -> int:
@@ -45,7 +49,7 @@ def summarise(family: Family, x: Floats, members: Labels) -> Statistics:
     """Return the statistics of some rows as one cluster. Many rows are stood for by the first few thousand."""
     weights = (np.arange(_ROWS_AT_ONCE) < len(members)) * max(len(members) / _ROWS_AT_ONCE, 1.0)
     rows = x[np.resize(members, _ROWS_AT_ONCE)].astype(float)
-    return jax.tree.map(np.asarray, _summarise(family, rows, weights[None]))
+    return map_statistics(np.asarray, _summarise(family, rows, weights[None]))
 
 
 def merge_gains(family: Family, statistics: Statistics, pairs: Labels) -> Floats:
@@ -100,6 +104,7 @@ def _centres(statistics: Statistics) -> Floats:
         return np.hstack([_centres(part) for part in statistics.parts])
     if isinstance(statistics, Moments):
         return np.asarray(statistics.mean)
+    assert isinstance(statistics, Totals)
     means = statistics.totals.reshape(len(statistics.count), -1) / np.maximum(statistics.count, 1e-30)[:, None]
     return np.asarray(np.sign(means) * np.sqrt(np.abs(means)))
 

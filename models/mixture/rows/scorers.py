@@ -5,7 +5,7 @@ gaps, go through the family's own methods.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ class Clusters:
 
     log_weights: Any
     atoms: Atoms | None = None
-    statistics: Statistics = None
+    statistics: Any = None
 
     def logits(self, family: Family, x: Array) -> Array:
         if self.atoms is None:
@@ -114,7 +114,7 @@ def _factors(dimension: int, crossed: bool) -> tuple[NDArray[np.intp], NDArray[n
 def _coefficients(clusters: Clusters, family: NormalFamily) -> tuple[Array, Array]:
     """Return them, and for each cluster the size of the terms that must cancel at its mean."""
     mean, root = family.typical_atoms(clusters.statistics) if clusters.atoms is None else _of_atoms(clusters.atoms)
-    constant = clusters.logits(family, jnp.zeros((1, family.dimension)))
+    constant = clusters.logits(cast(Family, family), jnp.zeros((1, family.dimension)))
     if not isinstance(family, FullNormal):
         precision = jnp.broadcast_to(root**2, mean.shape)
         return jnp.hstack([constant, precision * mean, -precision / 2]), jnp.sum(precision * mean**2, 1)

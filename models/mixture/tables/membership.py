@@ -40,7 +40,7 @@ def read_groups(groups: Any, rows: pd.Index | None = None, filled: Any = True) -
 def with_groups(units: Units, num_groups: int) -> Product:
     """Return the units of rows whose last column is their group, or −1 for a new one."""
     places = tuple(range(units.dimension))
-    return Product.flattened([(places, units), ((units.dimension,), _GroupUnits(_Membership(None, 1, num_groups)))])
+    return Product.flattened([(places, units), ((units.dimension,), _GroupUnits(_Membership(None, 1, num_groups)))])  # type: ignore[arg-type,list-item]
 
 
 def sizes_by_group(statistics: Any) -> Array:

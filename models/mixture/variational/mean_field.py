@@ -22,7 +22,7 @@ from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.mixture.draws import trimmed
 from npbayes.models.mixture.target import Target
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Statistics
+from npbayes.priors.components.family import Statistics, map_statistics
 
 _NEGLIGIBLE_COUNT = 1e-3
 _LOWEST_LOGIT = -1e30
@@ -116,7 +116,7 @@ def _in_best_order(target: Target, statistics: Statistics, position: Array) -> S
     if len(order) == target.truncation:
         law, orders = _law(target, target.hyperparameters.values(position)), jnp.stack([order, jnp.roll(order, -1)])
         order = orders[jnp.argmax(jax.vmap(law.log_terms)(_sizes(target, statistics)[orders]).sum(1))]
-    return jax.tree.map(lambda values: values[order], statistics)
+    return map_statistics(lambda values: values[order], statistics)
 
 
 @partial(jit, static_argnames="batch_size")

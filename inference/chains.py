@@ -15,10 +15,10 @@ from tqdm import tqdm
 from npbayes.inference import interrupts
 from npbayes.inference.allowance import num_cores
 from npbayes.inference.checkpoint import Checkpoint
+from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import Schedule
 from npbayes.inference.progress import Progress, stack_padded
-from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.runtime import Pool
 
 # Chains take turns this long, so that all have draws when the user interrupts.

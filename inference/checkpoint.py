@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from npbayes.inference.files import replacing, writable_path
+from npbayes.inference.options import SVI, Engine, Schedule
 from npbayes.inference.progress import Progress, stack_padded
 from npbayes.inference.runtime import warn
 
-_VERSION = 1
+_VERSION = 2
 _MIN_SECONDS_APART = 10.0
 _MAX_SHARE_OF_TIME = 0.05
 
@@ -25,11 +26,11 @@ class Checkpoint:
     `first_num_draws` is what the run was begun with, which decides how much of each draw is stored.
     """
 
-    def __init__(self, path: str | os.PathLike[str], identity: Any, num_draws: int) -> None:
+    def __init__(self, path: str | os.PathLike[str], identity: object, engine: Engine, schedule: Schedule, seed: int) -> None:
         self._path = writable_path(path)
-        self._fingerprint = _fingerprint(identity)
+        self._fingerprint = _fingerprint(_settings(identity, engine, schedule, seed))
         self._arrays = self._read() if self._path.exists() else {}
-        self.first_num_draws = int(self._arrays.setdefault("first_num_draws", np.array(num_draws)))
+        self.first_num_draws = int(self._arrays.setdefault("first_num_draws", np.array(schedule.num_draws)))
         self._due = time.monotonic() + _MIN_SECONDS_APART
         self.stage = 0
 
@@ -77,6 +78,11 @@ class Checkpoint:
             raise ValueError(f"checkpoint {str(self._path)!r} is damaged or is another kind of file") from error
         if version > _VERSION:
             raise ValueError(f"checkpoint {str(self._path)!r} is from a newer release of npbayes; upgrade it")
+        if fingerprint != self._fingerprint and version < _VERSION:
+            raise ValueError(
+                f"checkpoint {str(self._path)!r} has version {version}, and is from another model, other data or other "
+                "settings, or from a sampler that has since changed. numpy.load reads its draws; give another path"
+            )
         if fingerprint != self._fingerprint:
             raise ValueError(
                 f"checkpoint {str(self._path)!r} is from another model, other data or other settings; "
@@ -85,7 +91,17 @@ class Checkpoint:
         return arrays
 
 
-def _fingerprint(tree: Any) -> str:
+def _settings(identity: object, engine: Engine, schedule: Schedule, seed: int) -> object:
+    """The number of draws is no part of a run's identity, since a call may ask for more."""
+    options = {name: value for name, value in vars(engine).items() if name != "target_accept_prob" or value}
+    settings = [repr(value) for value in options.values() if not callable(value)]
+    if isinstance(engine, SVI):  # it optimises again on resuming, and version 1 reached other optima
+        settings.append("version 2")
+    lengths = schedule.num_chains, schedule.num_warmup, schedule.thinning
+    return identity, engine.name, settings, lengths, seed, jax.enable_x64.value
+
+
+def _fingerprint(tree: object) -> str:
     digest = hashlib.sha256()
     for path, leaf in jax.tree.leaves_with_path(tree):
         array = np.asarray(leaf)

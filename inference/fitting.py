@@ -1,26 +1,28 @@
-"""`fit`: from a model and its data to a result, under any engine."""
+"""`fit` and `load`: from a model and its data, or from a file, to a result."""
 
 import os
-from typing import Any
+from typing import Any, overload
 
-import jax
-
+from npbayes.inference import generic, serialization, storage
 from npbayes.inference.checkpoint import Checkpoint
-from npbayes.inference.generic import GenericProblem
+from npbayes.inference.declaration import Declaration
+from npbayes.inference.discrete.terms import Model
+from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.job import Job
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.process_group import ProcessGroup
-from npbayes.inference.protocol import Problem
+from npbayes.inference.result import Fit, Run
 from npbayes.inference.runtime import entry_point
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.svi import Undeclared
+from npbayes.inference.zoo import Result, ZooModel
 from npbayes.priors.checks import check_count
 
 
-@entry_point
-def fit(
-    model: Any,
-    *args: Any,
+@overload
+def fit(  # type: ignore[overload-overlap]
+    model: ZooModel[Result],
+    *args: object,
     method: str | Engine = "auto",
     num_chains: int = 4,
     num_warmup: int | None = None,
@@ -29,8 +31,40 @@ def fit(
     seed: int = 0,
     progress_bar: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: object,
+) -> Result: ...
+
+
+@overload
+def fit(
+    model: Model,
+    *args: object,
+    method: str | Engine = "auto",
+    num_chains: int = 4,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    thinning: int = 1,
+    seed: int = 0,
+    progress_bar: bool = True,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **kwargs: object,
+) -> GenericFit: ...
+
+
+@entry_point
+def fit(
+    model: Model,
+    *args: object,
+    method: str | Engine = "auto",
+    num_chains: int = 4,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    thinning: int = 1,
+    seed: int = 0,
+    progress_bar: bool = True,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **kwargs: object,
+) -> Fit:
     """Fit a model to data.
 
     Parameters
@@ -70,13 +104,12 @@ def fit(
         check_count(name, value, least)
     check_count("num_warmup", num_warmup, 0, optional=True)
     check_count("num_samples", num_samples, thinning, optional=True)
-    problem = _bind(model, args, kwargs)
-    engine, reason = _choose(method, problem)
-    if isinstance(engine, Gibbs) and engine.target_accept_prob and not isinstance(problem, GenericProblem):
-        raise ValueError("this model's Gibbs sampler has no NUTS step; leave out target_accept_prob")
-    problem = problem.prepare(engine)
-    _check_sharding(engine, problem, checkpoint)
-    usual_warmup, usual_draws = problem.default_length(engine)
+    declaration = _declare(model, args, kwargs)
+    engine, reason = _choose(method, declaration)
+    problem = declaration.under(engine)
+    if checkpoint is not None and ProcessGroup(engine.sharded).size > 1:
+        raise ValueError("a fit across several processes cannot keep a checkpoint; leave out checkpoint=")
+    usual_warmup, usual_draws = problem.declaration.lengths[engine.name]
     schedule = Schedule(
         int(num_chains),
         int(usual_warmup if num_warmup is None else num_warmup),
@@ -84,43 +117,59 @@ def fit(
         int(thinning),
     )
     check_draws(schedule, {"any draw": 0.0})
-    store = None if checkpoint is None else _checkpoint(checkpoint, problem, engine, schedule, int(seed))
-    job = Job(engine, reason, schedule, int(seed), progress_bar, store)
-    return job.fit(problem)
+    store = None if checkpoint is None else Checkpoint(checkpoint, problem.identity(), engine, schedule, int(seed))
+    return Job(reason, schedule, int(seed), progress_bar, store).fit(problem)
 
 
-def _checkpoint(path: Any, problem: Problem, engine: Engine, schedule: Schedule, seed: int) -> Checkpoint:
-    """The number of draws is no part of a run's identity, since a call may ask for more."""
-    options = dict(vars(engine))
-    if options.get("target_accept_prob", 0) is None:  # format 1's checkpoints of Gibbs have no such option
-        del options["target_accept_prob"]
-    settings = [repr(value) for value in options.values() if not callable(value)]
-    lengths = schedule.num_chains, schedule.num_warmup, schedule.thinning
-    identity = problem.identity(), engine.name, settings, lengths, seed, jax.enable_x64.value
-    return Checkpoint(path, identity, schedule.num_draws)
+@overload
+def load(path: str | os.PathLike[str], model: ZooModel[Result]) -> Result: ...  # type: ignore[overload-overlap]
 
 
-def _bind(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Problem:
+@overload
+def load(path: str | os.PathLike[str], model: Model) -> GenericFit: ...
+
+
+@overload
+def load(path: str | os.PathLike[str], model: None = None) -> Any: ...
+
+
+@entry_point
+def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
+    """Open a fit written by `Fit.save`.
+
+    Parameters
+    ----------
+    path
+        The file. It holds no code, and none is run.
+    model
+        The model that was fitted. It is needed only if it was, or held, your own code. With a model from the zoo, an
+        editor knows the fit's methods, and a fit of another kind of model is refused.
+    """
+    header, groups = storage.read(path)
+    saved, given = header["model"].get("class"), serialization.name_of(type(model))
+    if given and saved != given:
+        raise ValueError(f"{os.fspath(path)!r} holds a fit of {saved or 'your own model'}, and not of {given}")
+    result: type[Fit] = serialization.class_named(header["result"])
+    return result(serialization.decode(header["model"], model), groups, Run.from_header(header["run"]))
+
+
+def _declare(model: Model, args: tuple[object, ...], kwargs: dict[str, object]) -> Declaration:
     if isinstance(model, type):
         raise TypeError(f"model must be an instance: write {model.__name__}() and not {model.__name__}")
     if isinstance(model, ZooModel):
-        return model._bind(*args, **kwargs)
+        return model.declare(*args, **kwargs)
+    if hasattr(model, "_bind"):
+        bound = model._bind(*args, **kwargs)
+        return bound if isinstance(bound, Declaration) else Undeclared(bound)  # type: ignore[return-value]
     if callable(model):
-        return GenericProblem.of(model, args, kwargs)
+        return generic.declare(model, args, kwargs)
     raise TypeError(f"model must come first, as in fit(DPMixture(), data); got {type(model).__name__}")
 
 
-def _check_sharding(engine: Engine, problem: Problem, checkpoint: Any) -> None:
-    if engine.sharded and not problem.can_shard:
-        raise ValueError("this model cannot be sharded under this engine; leave out sharded=True")
-    if checkpoint is not None and ProcessGroup(engine.sharded).size > 1:
-        raise ValueError("a fit across several processes cannot keep a checkpoint; leave out checkpoint=")
-
-
-def _choose(method: str | Engine, problem: Problem) -> tuple[Engine, str]:
+def _choose(method: str | Engine, declaration: Declaration) -> tuple[Engine, str]:
     if isinstance(method, Gibbs | NUTS | SVI):
         return method, ""
     if not isinstance(method, str) or method.lower() not in (*ENGINES, "auto"):
         raise ValueError(f"method must be 'auto', 'gibbs', 'nuts', 'svi', Gibbs(), NUTS() or SVI(), not {method!r}")
-    name, reason = problem.choose_method() if method.lower() == "auto" else (method.lower(), "")
+    name, reason = declaration.choose_method() if method.lower() == "auto" else (method.lower(), "")
     return ENGINES[name](), reason

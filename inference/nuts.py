@@ -1,14 +1,18 @@
-"""NumPyro's NUTS as a sampler for the runner, compiled once for a model and a shape of data."""
+"""The one NUTS wrapper (Hoffman and Gelman 2014), over NumPyro's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
+import jax
 from jax import Array
 from jax.tree_util import Partial
+from numpyro import handlers
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
-from npbayes.arrays import Key
+from npbayes.arrays import Key, Tensor
+from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.inference.options import NUTS
 from npbayes.priors.compiling import jit, pytree
 
@@ -20,46 +24,108 @@ STATISTICS = ("diverging", "energy", "n_steps", "acceptance_rate", "step_size", 
 
 @pytree
 @dataclass(frozen=True)
-class NUTSKernel:
-    """NUTS on `model`, which takes no arguments and has only continuous latent sites.
-
-    `describe` turns a key and the sites' values into the arrays of a draw. Both are `Partial`s, so that the data they
-    hold are traced and not compiled in.
-    """
+class Transition:
+    """NUTS on `model`, as pure functions. The model takes no arguments, and has only continuous latent sites."""
 
     model: Partial
-    describe: Partial
     options: NUTS = field(metadata={"static": True})
     num_warmup: int = field(metadata={"static": True})
 
-    @jit
-    def init(self, key: Key, sites: Sites) -> HMCState:
-        return self._build(unconstrain_fn(self.model, (), {}, sites), key)[0]
+    def potential(self, position: Mapping[str, Array]) -> Array:
+        return jax.numpy.asarray(potential_energy(self.model, (), {}, dict(position)))
 
-    @jit
+    def init(self, key: Key, position: Mapping[str, Array]) -> HMCState:
+        """Start at an unconstrained position."""
+        return self._build(key, position)[0]
+
     def step(self, key: Key, state: HMCState) -> HMCState:
         # NumPyro's step exists only after its `init` has run. What that computes here is unused, and never compiled.
-        return self._build(state.z, key)[1](state._replace(rng_key=key))
+        return self._build(key, state.z)[1](state._replace(rng_key=key))
 
-    @jit
-    def record(self, key: Key, state: HMCState) -> Sites:
-        sites = constrain_fn(self.model, (), {}, state.z, return_deterministic=True)
-        return dict(self.describe(key, sites)) | statistics(state)
+    def moved(self, state: HMCState, position: Mapping[str, Array]) -> HMCState:
+        """Return the state after another move has changed its position."""
+        energy, gradient = jax.value_and_grad(self.potential)(position)
+        return state._replace(z=position, potential_energy=energy, z_grad=gradient)
 
-    def _build(self, position: Sites, key: Key) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
-        init, step = hmc(lambda point: potential_energy(self.model, (), {}, point))
-        state = init(
-            position,
-            self.num_warmup,
-            dense_mass=self.options.dense_mass,
-            target_accept_prob=self.options.target_accept_prob,
-            max_tree_depth=self.options.max_tree_depth,
-            trajectory_length=None,
-            rng_key=key,
-        )
-        return state, step
+    def sites(self, state: HMCState) -> Sites:
+        return dict(constrain_fn(self.model, (), {}, state.z))
+
+    def _build(self, key: Key, position: Mapping[str, Array]) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
+        init, step = hmc(self.potential)
+        return init(position, self.num_warmup, trajectory_length=None, rng_key=key, **vars(self.options)), step
+
+
+@dataclass(frozen=True)
+class NUTSKernel(MarkovKernel[HMCState]):
+    """NUTS on a zoo model's definition, compiled once for a model and a shape of data.
+
+    `model` and `describe` are `Partial`s of functions that outlive the fit, so that the data which they hold are traced
+    and not compiled in.
+
+    Attributes
+    ----------
+    model
+        The definition. It takes no further arguments.
+    describe
+        Takes a key and what `model` returns at a draw, and gives that draw's arrays. It is compiled.
+    start
+        Gives the latent sites' first values.
+    finish
+        Completes a draw on the host.
+    guard
+        A context to hold during every call.
+    """
+
+    algorithm: str
+    model: Partial
+    describe: Partial
+    start: Callable[[Key], Mapping[str, Tensor]]
+    options: NUTS
+    num_warmup: int
+    finish: Callable[[Key, Sites], Record] | None = None
+    guard: Callable[[], AbstractContextManager[object]] = nullcontext
+
+    def init(self, key: Key) -> HMCState:
+        sites = self.start(key)
+        with self.guard():
+            return _ready(_init(self._transition, key, sites))
+
+    def step(self, key: Key, state: HMCState) -> HMCState:
+        with self.guard():
+            return _ready(_step(self._transition, key, state))
+
+    def record(self, key: Key, state: HMCState) -> Record:
+        with self.guard():
+            draw: Sites = jax.block_until_ready(_record(self._transition, self.describe, key, state))
+        return self.finish(key, draw) if self.finish else draw
+
+    def running(self) -> AbstractContextManager[object]:
+        return self.guard()
+
+    @property
+    def _transition(self) -> Transition:
+        return Transition(self.model, self.options, self.num_warmup)
 
 
 def statistics(state: HMCState) -> Sites:
     values = (state.diverging, state.energy, state.num_steps, state.accept_prob, state.adapt_state.step_size)
     return dict(zip(STATISTICS, (*values, -state.potential_energy), strict=True))
+
+
+def _ready(state: HMCState) -> HMCState:
+    jax.block_until_ready(state)
+    return state
+
+
+@jit
+def _init(transition: Transition, key: Key, sites: Mapping[str, Tensor]) -> HMCState:
+    return transition.init(key, unconstrain_fn(transition.model, (), {}, dict(sites)))
+
+
+_step = jit(Transition.step)
+
+
+@jit
+def _record(transition: Transition, describe: Partial, key: Key, state: HMCState) -> Sites:
+    returned = handlers.substitute(transition.model, transition.sites(state))()
+    return dict(describe(key, returned)) | statistics(state)

@@ -1,6 +1,6 @@
 """The options of each engine, and the length of a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -71,7 +71,7 @@ class SVI:
     Parameters
     ----------
     num_steps
-        The most steps to take. The search stops sooner if the bound settles.
+        The most steps to take. The search stops sooner if the ELBO converges.
     batch_size
         Rows in a step of a zoo model. By default a step uses them all.
     guide
@@ -101,6 +101,25 @@ def _check_accept_prob(value: float) -> None:
 
 Engine = Gibbs | NUTS | SVI
 ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (Gibbs, NUTS, SVI)}
+
+
+_REFUSALS = {
+    "gibbs.collapsed": "{} has no collapsed sampler; leave collapsed out",
+    "gibbs.target_accept_prob": "this model's Gibbs sampler has no NUTS step; leave out target_accept_prob",
+    "gibbs.sharded": "this model cannot be sharded under this engine; leave out sharded=True",
+    "svi.sharded": "this model cannot be sharded under this engine; leave out sharded=True",
+    "svi.guide": "{} has its own variational family and takes no guide; use SVI() without one",
+    "svi.batch_size": "{} takes no batch_size; leave it out",
+}
+
+
+def refuse_options(engine: Engine, honoured: Collection[str], model_name: str) -> None:
+    """Refuse an option that is set, and that the model's kernel would ignore."""
+    if isinstance(engine, SVI) and (engine.guide or engine.batch_size) and not {"svi.guide", "svi.batch_size"} & {*honoured}:
+        raise ValueError(f"{model_name} takes neither a guide nor a batch_size; use SVI() without them")
+    for name, value in vars(engine).items():
+        if value and (option := f"{engine.name}.{name}") in _REFUSALS and option not in honoured:
+            raise ValueError(_REFUSALS[option].format(model_name))
 
 
 def refuse_guide_and_batches(engine: Engine, model: Any, instead: str = "use SVI() without them") -> None:

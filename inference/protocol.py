@@ -1,46 +1,15 @@
-"""What a model offers the engines. A zoo model binds its data into a `Problem`, and the rest follows from that."""
+"""The interface of the families that have no `Declaration`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
 from npbayes.arrays import Key
+from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.result import Fit, Run
 
-Draws = dict[str, NDArray[Any]]
-"""Arrays of shape (chain, draw, ...), then any of shape (chain, ...) that the chains conclude with."""
-
-
-class MarkovKernel(Protocol):
-    """A Markov chain as pure functions of a key and a state, which is a pytree of arrays.
-
-    The runner calls these from Python, so each compiles what it needs, in JAX or Numba, and a state may change shape.
-    """
-
-    algorithm: str  # a phrase for the report
-
-    def init(self, key: Key) -> Any: ...
-
-    def step(self, key: Key, state: Any) -> Any: ...
-
-    def record(self, key: Key, state: Any) -> Mapping[str, Any]:
-        """Return the arrays of one draw. Those whose length varies between draws are padded with zeros."""
-
-    def running(self) -> AbstractContextManager[object]:
-        """Return a context that the calling thread holds while the chains run."""
-        return nullcontext()
-
-    def complete(self, draws: Draws) -> Draws:
-        """Add to the records whatever is cheaper to compute for all of them at once."""
-        return draws
-
-    def conclude(self, state: Any) -> Mapping[str, Any]:
-        """Return arrays that sum up a whole chain, such as averages too large to record for each draw."""
-        return {}
+__all__ = ["Ascent", "Draws", "Foothold", "MarkovKernel", "Problem"]
 
 
 class Ascent(Protocol):

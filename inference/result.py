@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,18 +15,19 @@ from npbayes.inference import arviz_bridge, display, serialization, storage
 from npbayes.inference.diagnostics import Check, Report, check_divergences, check_mixing, summarise
 from npbayes.inference.groups import Groups, pooled
 from npbayes.inference.memory import FILE_BUDGET, STORAGE_BUDGET
-from npbayes.inference.runtime import entry_point, mark_entry_points
+from npbayes.inference.runtime import mark_entry_points
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OPTIONAL_GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive")
+_KEYS_IN_FILES = {"converged": "settled", "elbos": "bounds"}
 
 
 @dataclass(frozen=True)
 class Run:
-    """How a fit was made. `settled`, `steps` and `bounds` belong to SVI."""
+    """How a fit was made. `converged`, `steps` and `elbos` belong to SVI."""
 
     method: str
     algorithm: str
@@ -37,9 +38,16 @@ class Run:
     num_draws: int
     thinning: int
     interrupted: bool
-    settled: bool | None
+    converged: bool | None
     steps: list[int]
-    bounds: list[float]
+    elbos: list[float]
+
+    def as_header(self) -> dict[str, object]:
+        return {_KEYS_IN_FILES.get(name, name): value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> "Run":
+        return cls(**{field.name: header[_KEYS_IN_FILES.get(field.name, field.name)] for field in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -75,14 +83,14 @@ class Fit(ABC):
         self.method = run.method
         self.stored = groups
         self.run = run
-        self._go_on: Callable[[int, bool], Fit] | None = None
+        self.continuation: Callable[[int, bool], Fit] | None = None
         self._derived: xr.Dataset | None = None  # the log-likelihood, as `idata` worked it out unasked
 
     def __init_subclass__(cls) -> None:
         mark_entry_points(cls)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_go_on": None}  # the chains hold compiled code
+        return vars(self) | {"continuation": None}  # the chains hold compiled code
 
     @cached_property
     def idata(self) -> Any:
@@ -144,19 +152,19 @@ class Fit(ABC):
         A fit that was loaded or unpickled has no chains. To extend a run in a later session, give it a ``checkpoint``.
         """
         check_count("num_samples", num_samples, self.run.thinning)
-        if self._go_on is None:
+        if self.continuation is None:
             raise ValueError(
                 "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make "
                 "the same call again with a larger num_samples"
             )
-        return self._go_on(int(num_samples), progress_bar)
+        return self.continuation(int(num_samples), progress_bar)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `npbayes.load` and ArviZ open. An earlier file stays whole if this fails."""
         header = {
             "result": serialization.name_of(type(self)),
             "model": serialization.encode(self.model),
-            "run": asdict(self.run),
+            "run": self.run.as_header(),
         }
         storage.write(path, header, self._groups_to_save())
 
@@ -211,10 +219,10 @@ class Fit(ABC):
             yield Check("run", "notice", f"interrupted; it keeps {run.num_draws:,} draws a chain.")
         if self.method != "svi":
             yield from self._chain_checks()
-        elif run.settled:
-            yield Check("bound", "ok", f"settled at {run.bounds[-1]:,.1f} after {run.steps[-1]:,} steps.")
+        elif run.converged:
+            yield Check("ELBO", "ok", f"converged at {run.elbos[-1]:,.1f} after {run.steps[-1]:,} steps.")
         else:
-            yield Check("bound", "failure", f"not settled after {run.steps[-1]:,} steps. Raise SVI(num_steps=).")
+            yield Check("ELBO", "failure", f"not converged after {run.steps[-1]:,} steps. Raise SVI(num_steps=).")
         if self.method == "svi":
             yield Check("approximation", "notice", "variational intervals tend to be too narrow.")
         if "diverging" in self.stored.get("sample_stats", ()):
@@ -294,19 +302,3 @@ class Fit(ABC):
 
 
 mark_entry_points(Fit)
-
-
-@entry_point
-def load(path: str | os.PathLike[str], model: Any = None) -> Any:
-    """Open a fit written by `Fit.save`.
-
-    Parameters
-    ----------
-    path
-        The file. It holds no code, and none is run.
-    model
-        The model that was fitted. It is needed only if it was, or held, your own code.
-    """
-    header, groups = storage.read(path)
-    result = serialization.class_named(header["result"])
-    return result(serialization.decode(header["model"], model), groups, Run(**header["run"]))

@@ -15,9 +15,11 @@ _CLASSES: dict[str, type] = {}
 
 
 def registered(name: str) -> Callable[[T], T]:
-    """Give a class the name under which files hold it. Saved fits depend on it, so it must never change."""
+    """Give a model's or a fit's class the name under which files hold it. It must never change."""
 
     def register(cls: T) -> T:
+        if (known := _CLASSES.get(name, cls)).__module__ != cls.__module__:  # a notebook's cell may run again
+            raise ValueError(f"the name {name!r} is taken by {known.__module__}.{known.__name__}")
         _CLASSES[name] = cls
         return cls
 
@@ -30,7 +32,7 @@ def name_of(cls: type) -> str | None:
 
 def class_named(name: str) -> Any:
     if name not in _CLASSES:
-        raise ValueError(f"this release of npbayes has no {name!r}; upgrade it to open the file")
+        raise ValueError(f"this release of npbayes has no {name!r}; upgrade it to open the file, or import the module that has it")
     return _CLASSES[name]
 
 

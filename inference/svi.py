@@ -1,45 +1,69 @@
-"""The driver of a variational optimisation: its step limit, its progress and its interruption."""
+"""An `Ascent` as a variational kernel, and a `protocol.Problem` as a declaration."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from tqdm import tqdm
-
-from npbayes.inference.protocol import Ascent
-
-
-@dataclass(frozen=True)
-class Summit:
-    """Where an ascent ended, and the bound on the way."""
-
-    state: Any
-    steps: list[int]
-    bounds: list[float]
-    settled: bool
-    interrupted: bool
+from npbayes.inference.declaration import Declaration, Problem
+from npbayes.inference.options import Engine, Schedule
+from npbayes.inference.variational import Iterate, Search, VariationalKernel
 
 
-def ascend(ascent: Ascent, most_steps: int | None, seed: np.random.SeedSequence, bar: tqdm) -> Summit:
-    """Climb until the bound settles, the steps run out or the user interrupts."""
-    limit = most_steps or ascent.most_steps
-    state, steps, bounds, settled, interrupted = None, [], [], False, False
-    bar.reset(limit)
-    bar.set_description("optimising")
-    try:
-        for foothold in ascent.climb(seed.generate_state(2), limit):
-            state = foothold.state
-            steps.append(foothold.num_steps)
-            bounds.append(foothold.bound)
-            bar.update(min(foothold.num_steps, limit) - bar.n)
-            if foothold.num_steps >= limit:
-                break
-        else:
-            settled = True
-    except KeyboardInterrupt:
-        if not bounds:
-            raise
-        interrupted = True
-    if not np.isfinite(bounds[-1]):
-        raise FloatingPointError("the variational bound is not finite; check that the priors suit the data's scale")
-    return Summit(state, steps, bounds, settled, interrupted)
+@dataclass
+class _Kernel(VariationalKernel[Any]):
+    ascent: Any
+
+    @property
+    def max_steps(self) -> int:
+        return int(self.ascent.most_steps)
+
+    def init(self, search: Search[Any], start: int) -> Iterate[Any]:
+        self.footholds, self.done = self.ascent.climb(search.key, search.max_steps), False
+        return Iterate(None)
+
+    def step(self, search: Search[Any], current: Iterate[Any]) -> Iterate[Any]:
+        if (foothold := next(self.footholds, None)) is None:
+            self.done = True
+            return current
+        search.num_steps = foothold.num_steps
+        return Iterate(foothold.state, foothold.bound)
+
+    def has_converged(self, before: Iterate[Any], after: Iterate[Any]) -> bool:
+        return self.done
+
+    def draws(self, state: Any, schedule: Schedule) -> Any:
+        return self.ascent.sampler(state, schedule)
+
+
+class _Problem(Problem):
+    def enlarged(self, draws: Any) -> Any:
+        larger = self.data.enlarged(draws)
+        return larger and _under(larger, self.engine)
+
+
+class Undeclared:
+    def __init__(self, problem: Any) -> None:
+        self.problem, self.choose_method = problem, problem.choose_method
+
+    def under(self, engine: Engine) -> Problem:
+        if getattr(engine, "target_accept_prob", None) and engine.name == "gibbs":
+            raise ValueError("this model's Gibbs sampler has no NUTS step; leave out target_accept_prob")
+        prepared = self.problem.prepare(engine)
+        if engine.sharded and not prepared.can_shard:
+            raise ValueError("this model cannot be sharded under this engine; leave out sharded=True")
+        return _under(prepared, engine)
+
+
+def _under(old: Any, engine: Engine) -> Problem:
+    declared: Declaration = Declaration(
+        model=old.model,
+        data=old,
+        gibbs=lambda _, *args: old.gibbs(*args),
+        nuts=lambda _, *args: old.nuts(*args),
+        svi=lambda _, options: _Kernel(old.svi(options)),
+        result=lambda _, *args: old.result(*args),
+        identity=lambda _: old.identity(),
+        choose_method=old.choose_method,
+        lengths={engine.name: old.default_length(engine)},
+        in_64_bits=(engine.name,) if old.needs_64_bits else (),
+    )
+    return _Problem(declared, old.model, engine, None)

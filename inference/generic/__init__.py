@@ -1,5 +1,5 @@
-"""The three engines for a user's own NumPyro function, working from its trace alone."""
+"""The three engines for any NumPyro function, working from its trace alone."""
 
-from npbayes.inference.generic.problem import GenericProblem
+from npbayes.inference.generic.declaration import declare
 
-__all__ = ["GenericProblem"]
+__all__ = ["declare"]

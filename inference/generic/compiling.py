@@ -10,12 +10,14 @@ import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from npbayes.priors.compiling import compiler_options
+
+T = TypeVar("T")
 
 _MAX_KEPT = 32
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
@@ -27,7 +29,7 @@ _BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
 _one_at_a_time = threading.Lock()
 
 
-class Program:
+class Program(Generic[T]):
     """A function compiled for arguments shaped like the examples. Calls trace nothing, so any thread may make them.
 
     One that is `seldom_run` is compiled several times faster, into slower code. A program does not own its code, so
@@ -39,7 +41,7 @@ class Program:
         The shapes and types of the result.
     """
 
-    def __init__(self, function: Callable[..., Any], *examples: Any, seldom_run: bool = False) -> None:
+    def __init__(self, function: Callable[..., T], *examples: object, seldom_run: bool = False) -> None:
         abstract = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)), examples)
         closed, self.shapes = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(*abstract)
         jaxpr, self._constants = closed.jaxpr, jax.device_put(list(closed.consts))
@@ -60,12 +62,15 @@ class Program:
         self._key = f"{name} {seldom_run} {jax.default_device.value}"
         self._executable(lambda: lowered)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> T:
         inputs, executable = (*self._constants, *jax.tree.leaves(arguments)), self._executable(self._lower)
-        if not self._runs_alone:
-            return jax.tree.unflatten(self._result, executable(*inputs))
-        with _one_at_a_time:
-            return jax.tree.unflatten(self._result, jax.block_until_ready(executable(*inputs)))
+        if self._runs_alone:
+            with _one_at_a_time:
+                leaves = jax.block_until_ready(executable(*inputs))
+        else:
+            leaves = executable(*inputs)
+        result: T = jax.tree.unflatten(self._result, leaves)
+        return result
 
     def _executable(self, lower: Callable[[], Any]) -> Any:
         executable = _executables.get(self._key) or lower().compile(self._options)
@@ -76,7 +81,7 @@ class Program:
                 _executables.popitem(last=False)
         return executable
 
-    def identity(self) -> Any:
+    def identity(self) -> object:
         """Return a pytree that differs whenever the program or the data in it do."""
         return self._digest, self._constants
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from npbayes.inference.diagnostics import Check
 from npbayes.inference.generic.layout import public
 from npbayes.inference.generic.packing import pack
 from npbayes.inference.generic.prediction import local_sites
@@ -15,7 +16,7 @@ from npbayes.inference.generic.quantities import check_truncation, tail_name
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
-from npbayes.inference.protocol import Draws
+from npbayes.inference.kernels import Draws
 
 NOTES = "npbayes_notes"
 
@@ -42,7 +43,7 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "unstored": [public(name) for name in layout.shapes if name not in stored and name not in observed],
         "local": local_sites(target),
         "has_labels": bool(layout.pieces),
-        "checks": [astuple(check_truncation(p, layout.num_rows(p), quantities[tail_name(p)])) for p in layout.pieces],
+        "checks": list(map(astuple, truncation_checks(target, draws))),
         "fingerprint": fingerprint,
         "arguments": arguments,
     }
@@ -57,6 +58,11 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "constant_data": arrays,
     }
     return {name: group for name, group in groups.items() if group}
+
+
+def truncation_checks(target: Target, draws: Draws) -> list[Check]:
+    layout = target.layout
+    return [check_truncation(p, layout.num_rows(p), draws[f"label_free/{tail_name(p)}"]) for p in layout.pieces]
 
 
 def site_group(target: Target, draws: Mapping[str, np.ndarray], coords: Mapping[str, Any]) -> xr.Dataset:

@@ -14,8 +14,8 @@ from numpyro.primitives import Messenger
 from npbayes.inference.discrete.terms import Message, Values
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.target import Target
+from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_request
-from npbayes.inference.protocol import Draws
 
 ForDraw = Callable[[Array, Values], Mapping[str, Array]]
 

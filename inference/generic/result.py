@@ -23,7 +23,7 @@ from npbayes.inference.generic.quantities import label_free
 from npbayes.inference.generic.replay import ForDraw, for_each_draw, simulate
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups
-from npbayes.inference.protocol import Draws
+from npbayes.inference.kernels import Draws
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import registered

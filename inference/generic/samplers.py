@@ -1,13 +1,14 @@
-"""NumPyro's Gibbs and NUTS kernels on a user's model, as samplers for the runner."""
+"""The Markov kernels of any NumPyro function: NUTS, enumerated Gibbs, or one that a zoo model brings."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro import handlers, infer
+from jax.tree_util import Partial
+from numpyro import handlers
 from numpyro.infer.gibbs import with_conditioning
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, potential_energy
@@ -21,71 +22,93 @@ from npbayes.inference.generic.metric import ACCEPT_PROB, Metric, with_tuned_ste
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
 from npbayes.inference.generic.starts import EXAMPLE_KEY, Start, Starts, no_start
-from npbayes.inference.nuts import statistics
+from npbayes.inference.generic.target import Target
+from npbayes.inference.kernels import MarkovKernel, Record, State
+from npbayes.inference.nuts import Transition, statistics
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import MarkovKernel
 from npbayes.priors.logspace import new_key
 
 
-class _Chain(MarkovKernel, ABC):
-    """Compiles a chain's functions at once, because NumPyro's handlers cannot be traced in two threads."""
+class Compiled(MarkovKernel[State]):
+    """A chain's functions, compiled at once, because NumPyro's handlers cannot be traced in two threads.
 
-    def __init__(self, recorder: Recorder, algorithm: str) -> None:
-        self._recorder, self._target = recorder, recorder.target
-        self._pieces = ordered_pieces(self._target.layout)
-        self.algorithm = algorithm + (", and exchanges of neighbouring sticks" if self._pieces else "")
-        self._starts = Starts(self._target)
-        self._init = Program(self._begin, EXAMPLE_KEY, self._starts.shapes, seldom_run=True)
-        self._step = Program(self._advance, EXAMPLE_KEY, self._init.shapes[0])
-        self._record = Program(self._describe, EXAMPLE_KEY, self._init.shapes[0])
+    `begin` returns the first state, with its potential energy and the gradients of that.
+    """
 
-    def init(self, key: Key) -> Any:
+    def __init__(
+        self,
+        algorithm: str,
+        target: Target,
+        begin: Callable[[Array, Start], tuple[State, Array, Values]],
+        step: Callable[[Array, State], State],
+        record: Callable[[Array, State], Record],
+    ) -> None:
+        self.algorithm = algorithm + (", and exchanges of neighbouring sticks" if ordered_pieces(target.layout) else "")
+        self._starts = Starts(target)
+        self._begin = Program(begin, EXAMPLE_KEY, self._starts.shapes, seldom_run=True)
+        self._step = Program(step, EXAMPLE_KEY, self._begin.shapes[0])
+        self._record = Program(record, EXAMPLE_KEY, self._begin.shapes[0])
+
+    def init(self, key: Key) -> State:
         start_key, key = new_key(np.random.default_rng(key), 2)
         start, _ = self._starts.clustered(start_key)
-        state, energy, gradients = self._init(key, start)
+        state, energy, gradients = self._begin(key, start)
         if not all(np.isfinite(leaf).all() for leaf in (energy, *gradients.values())):
             raise no_start(start.hopeless, gradients)
         return state
 
-    def step(self, key: Key, state: Any) -> Any:
+    def step(self, key: Key, state: State) -> State:
         return self._step(key, state)
 
-    def record(self, key: Key, state: Any) -> Any:
+    def record(self, key: Key, state: State) -> Record:
         return self._record(key, state)
 
-    @abstractmethod
-    def _begin(self, key: Key, start: Start) -> tuple[Any, Array, Values]:
-        """Return the first state, with its potential energy and the gradients of that."""
 
-    @abstractmethod
-    def _advance(self, key: Key, state: Any) -> Any: ...
+class SiteKernel(MarkovKernel[State]):
+    """A zoo model's own kernel, whose records are the latent sites. All else follows from those, as for any function."""
 
-    @abstractmethod
-    def _describe(self, key: Key, state: Any) -> dict[str, Array]: ...
+    def __init__(self, kernel: MarkovKernel[State], recorder: Recorder, sweeps_per_step: int) -> None:
+        self.algorithm = getattr(kernel, "algorithm", "The model's own kernel")
+        self._kernel, self._sweeps_per_step, self._inputs = kernel, sweeps_per_step, recorder.target.abstract_inputs()
+        self._record = Program(lambda key, values: recorder(key, values, {}), EXAMPLE_KEY, self._inputs)
+
+    def init(self, key: Key) -> State:
+        return self._kernel.init(key)
+
+    def step(self, key: Key, state: State) -> State:
+        for sweep_key in new_key(np.random.default_rng(key), self._sweeps_per_step):
+            state = self._kernel.step(sweep_key, state)
+        return state
+
+    def record(self, key: Key, state: State) -> Record:
+        own_key, key = new_key(np.random.default_rng(key), 2)
+        sites = self._kernel.record(own_key, state)
+        for name, like in self._inputs.items():
+            if name not in sites or np.shape(sites[name]) != like.shape:
+                raise ValueError(f"the kernel's record must hold the latent site {name!r}, with the shape {like.shape}")
+        return self._record(key, {name: np.asarray(sites[name], like.dtype) for name, like in self._inputs.items()})
 
 
-class SummedNUTS(_Chain):
+def summed_nuts(recorder: Recorder, options: NUTS, num_warmup: int) -> Compiled[HMCState]:
     """NUTS on the continuous sites. The discrete ones are summed out, and drawn for each record."""
+    target, pieces = recorder.target, ordered_pieces(recorder.target.layout)
+    nuts = Transition(Partial(target.full.summed), options, num_warmup)
 
-    def __init__(self, recorder: Recorder, options: NUTS, num_warmup: int) -> None:
-        self._model, self._num_warmup = recorder.target.full.summed, num_warmup
-        self._kernel = infer.NUTS(self._model, **vars(options))
-        summed = ", ".join(recorder.target.discrete)
-        super().__init__(recorder, f"NUTS with {summed} summed out" if summed else "NUTS")
-
-    def _begin(self, key: Key, start: Start) -> tuple[HMCState, Array, Values]:
-        state = self._kernel.init(key, self._num_warmup, start.unconstrained, (), {})
+    def begin(key: Array, start: Start) -> tuple[HMCState, Array, Values]:
+        state = nuts.init(key, start.unconstrained)
         return state, state.potential_energy, state.z_grad
 
-    def _advance(self, key: Key, state: HMCState) -> Any:
+    def step(key: Array, state: HMCState) -> HMCState:
         relabel_key, key = jax.random.split(key)
-        if self._pieces:
-            point = relabel(relabel_key, self._pieces, self._kernel.get_potential_fn(), state.z)
-            state = self._kernel.refresh(state._replace(z=point), (), {})
-        return self._kernel.sample(state._replace(rng_key=key), (), {})
+        if pieces:
+            state = nuts.moved(state, relabel(relabel_key, pieces, nuts.potential, state.z))
+        return nuts.step(key, state)
 
-    def _describe(self, key: Key, state: HMCState) -> dict[str, Array]:
-        return self._recorder(key, constrain_fn(self._model, (), {}, state.z), statistics(state))
+    def record(key: Array, state: HMCState) -> Record:
+        return recorder(key, nuts.sites(state), statistics(state))
+
+    algorithm = f"NUTS with {', '.join(target.discrete)} summed out" if target.discrete else "NUTS"
+    return Compiled(algorithm, target, begin, step, record)
 
 
 class _GibbsState(NamedTuple):
@@ -97,7 +120,7 @@ class _GibbsState(NamedTuple):
     diverging: Array
 
 
-class GenericGibbs(_Chain):
+class GenericGibbs(Compiled[_GibbsState]):
     """NUTS for the continuous sites, in the first block, and `EnumeratedGibbs` for the discrete ones, in the last."""
 
     def __init__(self, recorder: Recorder, sweeps_per_step: int, num_warmup: int, accept_prob: float | None) -> None:
@@ -115,9 +138,10 @@ class GenericGibbs(_Chain):
         )
         blocks = [f"Gibbs for {', '.join(target.discrete)}"] if target.discrete else []
         blocks += ["NUTS for the continuous sites"] if target.continuous else []
-        super().__init__(recorder, " and ".join(blocks))
+        self._recorder, self._target, self._pieces = recorder, target, ordered_pieces(target.layout)
+        super().__init__(" and ".join(blocks), target, self._first, self._advance, self._describe)
 
-    def _begin(self, key: Key, start: Start) -> tuple[_GibbsState, Array, Values]:
+    def _first(self, key: Key, start: Start) -> tuple[_GibbsState, Array, Values]:
         target, (sweep_key, key) = self._target, jax.random.split(key)
         discrete, _ = sweep(sweep_key, target.full.model, target.full.structure.sites, target.discrete, start.values)
         inner = self._kernel.init(key, self._warmup_sweeps, discrete | start.unconstrained, (), {})

@@ -112,7 +112,7 @@ class Target:
         return pointwise_log_likelihood(self.full.model, self.full.structure, values, factors=self.likelihood.factors)
 
     @cached_property
-    def probe(self) -> Program:
+    def probe(self) -> Program[tuple[dict[str, Array], dict[str, Array]]]:
         """From the inputs to each site's terms, and to the observed data."""
 
         def probe(values: Values) -> tuple[dict[str, Array], dict[str, Array]]:

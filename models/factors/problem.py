@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 from numpyro import handlers
 
 from npbayes.arrays import Key
-from npbayes.inference.nuts import NUTSKernel
+from npbayes.inference.old_nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run

@@ -8,7 +8,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from npbayes.arrays import Key
-from npbayes.inference.nuts import NUTSKernel
+from npbayes.inference.old_nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.protocol import Draws, MarkovKernel
 from npbayes.inference.result import Run

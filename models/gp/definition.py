@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 
 from npbayes.datasets.tables import Table, read_table
 from npbayes.inference.serialization import registered
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.models.gp.basis import check_size, is_small, survey, with_basis
 from npbayes.models.gp.problem import ProcessProblem
 from npbayes.models.gp.process import Process
@@ -32,7 +32,7 @@ _LOG_ODDS_SCALE = 2.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _GaussianProcess(ZooModel):
+class _GaussianProcess(Definition):
     _classifies: ClassVar[bool]
     kernel: Kernel = field(default_factory=kernels.Matern)
     mean: Any = field(default=None, kw_only=True)

@@ -13,7 +13,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from npbayes.arrays import Floats, Key
-from npbayes.inference.nuts import NUTSKernel, Sites
+from npbayes.inference.nuts import Sites
+from npbayes.inference.old_nuts import NUTSKernel
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.gp.peaks import Peak, unpack

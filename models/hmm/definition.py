@@ -16,7 +16,7 @@ from npbayes.datasets.tables import Table
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_hyperparameter
 from npbayes.inference.protocol import Problem
 from npbayes.inference.serialization import registered
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.models.hmm.problem import FIRST_LEVEL, HMMProblem
 from npbayes.models.mixture.tables import reading
 from npbayes.priors.components.component import Component
@@ -27,7 +27,7 @@ from npbayes.priors.sticks import stick_breaking
 
 @registered("HDPHMM")
 @dataclass(frozen=True, eq=False, repr=False)
-class HDPHMM(ZooModel):
+class HDPHMM(Definition):
     """A hidden Markov model that learns its number of states: the sticky hierarchical Dirichlet process HMM.
 
     ::

@@ -16,7 +16,7 @@ from numpyro.infer.hmc import HMCState
 
 from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.inference.nuts import NUTSKernel
+from npbayes.inference.old_nuts import NUTSKernel
 from npbayes.inference.options import NUTS
 from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.hmm import transitions

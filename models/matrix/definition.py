@@ -13,7 +13,7 @@ from scipy import sparse
 
 from npbayes.datasets.matrices import Matrix, read_matrix
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.priors.checks import check_finite, check_numbers
 
 FIRST_LEVEL = 20
@@ -32,7 +32,7 @@ class Product(NamedTuple):
     offset: Any = 0.0
 
 
-class MatrixModel(ZooModel):
+class MatrixModel(Definition):
     """A subclass is a dataclass with the fields `scale` and `truncation`, and its hyperparameters."""
 
     _hyperparameter_names: ClassVar[tuple[str, ...]]

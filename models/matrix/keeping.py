@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npbayes.arrays import Key
-from npbayes.inference.nuts import NUTSKernel
+from npbayes.inference.old_nuts import NUTSKernel
 from npbayes.inference.options import Schedule
 from npbayes.inference.protocol import MarkovKernel
 

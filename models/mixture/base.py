@@ -15,7 +15,7 @@ from npbayes.datasets.batches import batches_of
 from npbayes.datasets.tables import Table, read_observations, table_of
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.protocol import Problem
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.models.mixture import truncation as levels
 from npbayes.models.mixture.large_problem import LargeProblem, ScalableProblem
 from npbayes.models.mixture.results import coded
@@ -25,7 +25,7 @@ from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
 
 
-class Mixture(ZooModel):
+class Mixture(Definition):
     """A subclass is a dataclass with a `component`, a `truncation` and its hyperparameters."""
 
     _has_labelled_sticks: ClassVar[bool] = True

@@ -11,7 +11,7 @@ import pandas as pd
 from npbayes.arrays import Floats
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
 from npbayes.inference.serialization import registered
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.models.polya import reading
 from npbayes.models.polya.conjugate import Evidence, log_marginal_likelihood
 from npbayes.models.polya.problem import PolyaProblem
@@ -24,7 +24,7 @@ _AUTOMATIC_DEPTHS = (8, 10)
 
 @registered("PolyaTree")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PolyaTree(ZooModel):
+class PolyaTree(Definition):
     """The density of one variable, as random departures from a base distribution at every scale.
 
     The base's quantiles cut the line into 2^depth cells, which a binary tree of splits gathers::

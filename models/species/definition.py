@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from npbayes.datasets.counts import read_counts
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, checked_pitman_yor
 from npbayes.inference.serialization import registered
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.models.species.laws import Spectrum
 from npbayes.models.species.problem import SpeciesProblem
 from npbayes.priors.restaurant import ChineseRestaurantProcess
@@ -17,7 +17,7 @@ from npbayes.priors.restaurant import ChineseRestaurantProcess
 
 @registered("PitmanYorSpecies")
 @dataclass(frozen=True, eq=False, repr=False)
-class PitmanYorSpecies(ZooModel):
+class PitmanYorSpecies(Definition):
     """Species, words or other kinds drawn from a Pitman-Yor process: how many are still unseen?
 
     After n draws of K kinds::

@@ -13,7 +13,7 @@ from jax import Array
 from npbayes.datasets.corpus import read_corpus
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
 from npbayes.inference.serialization import registered
-from npbayes.inference.zoo import ZooModel
+from npbayes.inference.zoo import Definition
 from npbayes.models.topics import truncation as levels
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, NAMES
 from npbayes.models.topics.problem import TopicProblem
@@ -35,7 +35,7 @@ class Parameters(NamedTuple):
         return self.log_shares[cells.documents] + self.log_topics.T[cells.words]
 
 
-class _TopicModel(ZooModel):
+class _TopicModel(Definition):
     def __call__(
         self, corpus: Any = None, *, vocabulary: Any = None, lengths: Any = None, num_words: int | None = None
     ) -> None:

@@ -16,7 +16,8 @@ from scipy import sparse
 from scipy.special import log_softmax
 
 from npbayes.arrays import Key
-from npbayes.inference.nuts import STATISTICS, NUTSKernel, Sites
+from npbayes.inference.nuts import STATISTICS, Sites
+from npbayes.inference.old_nuts import NUTSKernel
 from npbayes.inference.options import NUTS
 from npbayes.models.topics.concentrations import ALPHA, ETA
 from npbayes.models.topics.gibbs import State, TopicGibbs, state_at

@@ -1,15 +1,15 @@
 """Bayesian nonparametric models on NumPyro, JAX and ArviZ.
 
-The public names are those in ``__all__`` here and in the modules `datasets`, `priors`, `testing` and `sklearn`.
+The public names are those in ``__all__`` here and in the modules `datasets`, `priors`, `testing`, `zoo` and `sklearn`.
 """
 
-from npbayes import datasets, priors, testing
+from npbayes import datasets, priors, testing, zoo
 from npbayes.inference.comparison import compare
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.discrete import EnumeratedGibbs
-from npbayes.inference.fitting import fit
+from npbayes.inference.fitting import fit, load
 from npbayes.inference.options import NUTS, SVI, Gibbs
-from npbayes.inference.result import Fit, load
+from npbayes.inference.result import Fit
 from npbayes.models import (
     HDPHMM,
     HDPLDA,
@@ -73,4 +73,5 @@ __all__ = [
     "load",
     "priors",
     "testing",
+    "zoo",
 ]

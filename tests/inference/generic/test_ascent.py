@@ -50,7 +50,7 @@ def test_the_posterior_and_the_evidence_are_exact(guide):
     assert_means(result.draws("z")[..., 0], expit(np.log(3 / 7) + 2 * flags[0] - 2))
     evidence = stats.multivariate_normal.logpdf(Y, cov=np.eye(len(Y)) + 100)
     evidence += np.log(0.7 * stats.norm.pdf(flags) + 0.3 * stats.norm.pdf(flags, 2)).sum()
-    assert result.run.bounds[-1] == pytest.approx(evidence, abs=0.05)
+    assert result.run.elbos[-1] == pytest.approx(evidence, abs=0.05)
     assert result.diagnose().ok
 
 

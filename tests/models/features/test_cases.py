@@ -76,7 +76,7 @@ def test_the_variational_bound_is_the_log_joint_when_the_features_are_certain():
     fit = quiet_fit(npb.IBPFeatures(concentration=0.7, noise_scale=0.2, feature_scale=2.0), x, method="svi")
     evidence = stats.multivariate_normal(cov=4 * held @ held.T + 0.04 * np.eye(12)).logpdf(x.T).sum()
     prior = 2 * np.log(0.7 * beta(6, 7)) - 0.7 * np.sum(1 / np.arange(1, 13))
-    assert fit.run.bounds[-1] == pytest.approx(evidence + prior, abs=0.02)
+    assert fit.run.elbos[-1] == pytest.approx(evidence + prior, abs=0.02)
 
 
 def test_alignment_undoes_order_and_sign_and_leaves_out_a_chain_that_differs():

@@ -48,7 +48,7 @@ def test_an_automatic_basis_matches_the_exact_process_and_a_small_one_is_reporte
     )
     assert len(fit.model.basis) <= 48
     assert fit.diagnose().ok, fit
-    assert fit.run.bounds[-1] == pytest.approx(exact.run.bounds[-1], abs=0.1)
+    assert fit.run.elbos[-1] == pytest.approx(exact.run.elbos[-1], abs=0.1)
     np.testing.assert_allclose(fit.curve(GRID[7:43], 0.9), exact.curve(GRID[7:43], 0.9), atol=0.005)
     np.testing.assert_allclose(fit.curve(GRID, 0.9), exact.curve(GRID, 0.9), atol=0.15)
     assert "Try basis=18 or basis='exact'" in small.diagnose().warning

@@ -127,8 +127,8 @@ def test_the_regression_matches_quadrature(basis):
 
 def test_the_regressions_bound_is_close_below_the_evidence():
     fit, (means, evidence) = quiet_fit(regression(), X[:8, 0], Y[:8] - 1, method="svi"), quadrature("exact")
-    assert fit.run.settled
-    assert fit.run.bounds[-1] == pytest.approx(evidence - 0.05, abs=0.1)
+    assert fit.run.converged
+    assert fit.run.elbos[-1] == pytest.approx(evidence - 0.05, abs=0.1)
     assert np.log(fit.posterior["length_scale"]).mean() == pytest.approx(means[0], abs=0.1)
     assert not quiet_fit(regression(), X[:8, 0], Y[:8] - 1, method=npb.SVI(num_steps=1)).diagnose().ok
 
@@ -162,8 +162,8 @@ def test_the_classifier_matches_importance_sampling():
 
 def test_the_classifiers_bound_is_close_below_the_evidence():
     (fit, draws), (means, evidence) = classifier_draws("svi"), weighted_prior()
-    assert fit.run.settled
-    assert evidence - 0.1 < fit.run.bounds[-1] < evidence + 0.02
+    assert fit.run.converged
+    assert evidence - 0.1 < fit.run.elbos[-1] < evidence + 0.02
     np.testing.assert_allclose(draws.mean((0, 1))[:7], means[:7], atol=0.15)
 
 

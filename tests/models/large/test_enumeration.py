@@ -81,7 +81,7 @@ def test_two_processes_give_the_posterior_of_one(tmp_path):
     first, second = (npb.load(tmp_path / f"svi-{rank}.nc") for rank in range(2))
     alone = quiet_fit(first.model, many, method="svi", num_chains=1)
     assert first.clusters().equals(second.clusters())
-    assert first.run.bounds[-1] == pytest.approx(alone.run.bounds[-1], abs=0.1)
+    assert first.run.elbos[-1] == pytest.approx(alone.run.elbos[-1], abs=0.1)
     assert np.array_equal(np.concatenate([first.labels(), second.labels()]), alone.labels())
     first.plot().canvas.draw()
 

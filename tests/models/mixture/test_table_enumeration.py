@@ -147,4 +147,4 @@ def test_the_variational_bound_with_gaps_lies_just_below_the_evidence(structure)
     design = np.column_stack([np.ones(len(x)), x[:, 1] - 0.6][: 2 if structure == "full" else 1])
     prior = np.diag([0.3, 0.8][: design.shape[1]])
     sizes = [np.linalg.det(prior + rows.T @ rows) * (4 + len(rows)) for rows in (design, design[~np.isnan(x[:, 0])])]
-    assert fit.run.bounds[-1] == pytest.approx(evidence - np.log(sizes[0] / sizes[1]) / 2, abs=0.1)
+    assert fit.run.elbos[-1] == pytest.approx(evidence - np.log(sizes[0] / sizes[1]) / 2, abs=0.1)

@@ -24,7 +24,7 @@ def variational(model, x, seed=0, **options):
 def test_the_bound_lies_just_below_the_exact_evidence(structure):
     gaussian = exact.component(structure, 2)
     x = np.array([[-20, 0.4], [-20.3, -0.5], [-19.2, 0.9], [-20.3, 0.1], [21.1, 41.6], [20.8, 40.7], [21.0, 40.9]])
-    bound = variational(npb.DPMixture(gaussian, concentration=1.0, truncation=2), x).run.bounds[-1]
+    bound = variational(npb.DPMixture(gaussian, concentration=1.0, truncation=2), x).run.elbos[-1]
     log_joints = exact.log_joints(gaussian, x, 1.0, 0.0, 2)
     # One mode of the posterior holds a partition in one of its two orders, so the bound may miss up to log 2.
     assert log_joints.max() - np.log(2) - 1e-3 <= bound <= logsumexp(log_joints) + 1e-3
@@ -37,8 +37,8 @@ def test_the_answer_does_not_depend_on_the_start():
         assert fit.diagnose().ok, fit
         assert fit.labels().nunique() == 5
         assert adjusted_rand_score(TRUTH, fit.labels()) > 0.99
-        assert (np.diff(fit.run.bounds) >= 0).all()
-    assert np.ptp([fit.run.bounds[-1] for fit in fits]) < 0.5
+        assert (np.diff(fit.run.elbos) >= 0).all()
+    assert np.ptp([fit.run.elbos[-1] for fit in fits]) < 0.5
 
 
 @slow
@@ -59,7 +59,7 @@ def test_splits_find_more_clusters_than_the_search_starts_with():
 @slow
 def test_minibatches_reach_the_same_bound():
     whole, batched = variational(npb.DPMixture(), X), variational(npb.DPMixture(), X, batch_size=100)
-    assert batched.run.bounds[-1] == pytest.approx(whole.run.bounds[-1], abs=0.5)
+    assert batched.run.elbos[-1] == pytest.approx(whole.run.elbos[-1], abs=0.5)
     assert "batches of 100" in repr(batched)
 
 

@@ -86,8 +86,8 @@ def test_a_planted_fault_is_caught(method, monkeypatch):
 
 def test_the_variational_bound_is_close_below_the_evidence():
     fit, evidence = quiet_fit(SMALL, X, method="svi", num_chains=1), logsumexp(log_joint(X))
-    assert fit.run.settled
-    assert evidence - 0.1 < fit.run.bounds[-1] < evidence + 1e-3
+    assert fit.run.converged
+    assert evidence - 0.1 < fit.run.elbos[-1] < evidence + 1e-3
 
 
 def test_the_bayes_factor_matches_quadrature():

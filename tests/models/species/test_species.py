@@ -66,8 +66,8 @@ def test_the_posterior_matches_quadrature(method, counts):
 @pytest.mark.parametrize(("counts", "gap"), [(COUNTS, 0.5), (LARGE, 0.05)], ids=["72 draws", "4 million draws"])
 def test_the_variational_bound_is_close_below_the_evidence(counts, gap):
     fit, (mean, sd, evidence) = quiet_fit(npb.PitmanYorSpecies(), counts, method="svi", num_chains=1), exact(counts)
-    assert fit.run.settled
-    assert evidence - gap < fit.run.bounds[-1] < evidence + 1e-3
+    assert fit.run.converged
+    assert evidence - gap < fit.run.elbos[-1] < evidence + 1e-3
     assert (np.abs(parameters(fit).mean((0, 1)) - mean) < 0.3 * sd).all()
 
 

@@ -80,8 +80,8 @@ def test_a_streamed_corpus_in_minibatches(monkeypatch, tmp_path):
     quiet_fit(npb.HDPLDA(), Batches(counts), method=npb.SVI(batch_size=32)).save(tmp_path / "fit.nc")
     fit, whole = npb.load(tmp_path / "fit.nc"), quiet_fit(npb.HDPLDA(), counts, method="svi")
     assert sorted(true_topics(fit)) == [0, 1, 2]
-    assert fit.run.settled
-    assert fit.run.bounds[-1] == pytest.approx(whole.run.bounds[-1], rel=2e-3)
+    assert fit.run.converged
+    assert fit.run.elbos[-1] == pytest.approx(whole.run.elbos[-1], rel=2e-3)
     assert fit.transform(Batches(counts)).shape[0] == 400
     with pytest.raises(ValueError, match="streamed"):
         fit.transform()

@@ -1,30 +1,29 @@
-"""Stochastic variational inference on a user's model: several starts, then the best of them until it settles."""
+"""Stochastic variational inference on a user's model: several starts, then the best of them to convergence."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from numpyro import handlers, infer, optim
 from numpyro.infer.svi import SVIState
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
+from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.guides import Family
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
 from npbayes.inference.generic.starts import EXAMPLE_KEY, Starts, no_start
+from npbayes.inference.kernels import IndependentDraws, MarkovKernel
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, MarkovKernel
+from npbayes.inference.variational import Iterate, Search, VariationalKernel
 from npbayes.priors.logspace import new_key
 
-_NUM_STARTS = 8
 _NUM_CLUSTERED_STARTS = 3
 _STAGE_STEPS = 500
 _FIRST_RATE = 0.05
@@ -36,35 +35,46 @@ _MAX_SKIPPED = 0.02
 
 
 @dataclass(frozen=True)
-class _Climber:
-    """An optimiser's state, its parameters averaged over the last stage, and estimates of their bound."""
+class _Stage:
+    """An optimiser's state, its parameters averaged over the last stage, and estimates of their ELBO."""
 
-    state: Any
-    params: Any
-    estimates: NDArray[Any]
+    state: SVIState
+    params: Values
+    estimates: Floats
 
     @property
-    def bound(self) -> float:
+    def elbo(self) -> float:
         return float(self.estimates.mean()) if np.isfinite(self.estimates).all() else -np.inf
 
-    def or_better(self, other: "_Climber") -> "_Climber":
-        return other if other.bound > self.bound else self
+    def or_better(self, other: "_Stage") -> "_Stage":
+        return other if other.elbo > self.elbo else self
 
-    def is_above(self, other: "_Climber") -> bool:
+    def is_above(self, other: "_Stage") -> bool:
         """Both sets of estimates use the same random numbers, so most of their noise cancels in the difference."""
-        if not np.isfinite([self.bound, other.bound]).all():
-            return self.bound > other.bound
+        if not np.isfinite([self.elbo, other.elbo]).all():
+            return self.elbo > other.elbo
         gains = self.estimates - other.estimates
         return bool(gains.mean() > _MIN_GAIN + 2 * gains.std() / np.sqrt(len(gains)))
 
 
-class GenericAscent:
+class _State(NamedTuple):
+    """Every stage estimates the ELBO with the same `key`."""
+
+    best: _Stage
+    latest: _Stage
+    key: Key
+    rate: float = _FIRST_RATE
+    stalls: int = 0
+
+
+class Adam(VariationalKernel[_State]):
     """Adam on NumPyro's `Trace_ELBO`, in stages.
 
-    A stage that gains nothing beyond noise cuts the learning rate, and the bound has settled after three in a row.
+    A stage that gains nothing beyond noise cuts the learning rate, and the ELBO has converged after three in a row.
     """
 
-    most_steps = 50_000
+    max_steps = 50_000
+    num_starts = 8
 
     def __init__(self, family: Family) -> None:
         self._family, self._target = family, family.target
@@ -81,68 +91,62 @@ class GenericAscent:
         )
         self._stage = Program(self._run_stage, EXAMPLE_KEY, self._init.shapes, 0, 0.0)
 
-    def identity(self) -> Any:
+    def identity(self) -> object:
         return self._init.identity(), self._stage.identity()
 
-    def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        keys = new_key(np.random.default_rng(key), 1 + _NUM_STARTS, 2)
-        num_steps = 0
-
-        def advance(state: Any, length: int, rate: float = _FIRST_RATE) -> _Climber:
-            nonlocal num_steps
-            length = min(length, most_steps - num_steps)
-            num_steps += length
-            state, params, estimates = self._stage(keys[0, 0], state, length, rate)
-            return _Climber(state, params, np.asarray(estimates, float))
-
-        trial_steps = int(np.clip(most_steps // (4 * _NUM_STARTS), 1, _STAGE_STEPS))
-        best = _Climber(None, None, np.array([-np.inf]))
-        for number, (start_key, key) in enumerate(keys[1:]):
-            is_clustered = number < _NUM_CLUSTERED_STARTS and bool(self._units)
-            start, units = (
-                self._starts.clustered(start_key) if is_clustered else (self._starts.random(start_key), self._units)
-            )
-            trial = advance(self._init(key, {name: start.values[name] for name in self._example}, units), trial_steps)
-            if self._reorders and not is_clustered and np.isfinite(trial.bound):
-                reordered = self._init(key, self._reordered(key, trial.params), units)
-                trial = trial.or_better(advance(reordered, trial_steps))
-            best = best.or_better(trial)
-            if np.isfinite(best.bound):
-                yield Foothold(best.params, best.bound, num_steps)
-        if not np.isfinite(best.bound):
-            error = no_start(start.hopeless, {})
+    def init(self, search: Search[_State], start: int) -> Iterate[_State]:
+        keys = new_key(np.random.default_rng(search.key), 1 + self.num_starts, 2)
+        (start_key, key), length = keys[1 + start], int(np.clip(search.max_steps // (4 * self.num_starts), 1, _STAGE_STEPS))
+        is_clustered = start < _NUM_CLUSTERED_STARTS and bool(self._units)
+        point, units = self._starts.clustered(start_key) if is_clustered else (self._starts.random(start_key), self._units)
+        first = self._init(key, {name: point.values[name] for name in self._example}, units)
+        trial = self._advance(search, keys[0, 0], first, length, _FIRST_RATE)
+        if self._reorders and not is_clustered and np.isfinite(trial.elbo):
+            reordered = self._init(key, self._reordered(key, trial.params), units)
+            trial = trial.or_better(self._advance(search, keys[0, 0], reordered, length, _FIRST_RATE))
+        if start == self.num_starts - 1 and not np.isfinite(max(trial.elbo, search.best.elbo)):
+            error = no_start(point.hopeless, {})
             error.add_note("Under SVI, the guide must also stay within the support of each site.")
             raise error
+        return Iterate(_State(trial, trial, keys[0, 0]), trial.elbo)
 
-        rate, stalls, current = _FIRST_RATE, 0, best
-        while stalls < _NUM_STALLS:
-            current = advance(current.state, _STAGE_STEPS, rate)
-            if current.is_above(best):
-                stalls = 0
-            elif np.isfinite(current.bound):
-                stalls, rate = stalls + 1, rate / _RATE_FACTOR
-            else:
-                current, rate = best, rate / _RATE_FACTOR
-            best = best.or_better(current)
-            yield Foothold(best.params, best.bound, num_steps)
+    def step(self, search: Search[_State], current: Iterate[_State]) -> Iterate[_State]:
+        best, latest, key, rate, stalls = current.state
+        latest = self._advance(search, key, latest.state, _STAGE_STEPS, rate)
+        if latest.is_above(best):
+            stalls = 0
+        elif np.isfinite(latest.elbo):
+            stalls, rate = stalls + 1, rate / _RATE_FACTOR
+        else:
+            latest, rate = best, rate / _RATE_FACTOR
+        best = best.or_better(latest)
+        return Iterate(_State(best, latest, key, rate, stalls), best.elbo)
 
-    def sampler(self, state: Any, schedule: Schedule) -> MarkovKernel:
+    def has_converged(self, before: Iterate[_State], after: Iterate[_State]) -> bool:
+        return after.state.stalls >= _NUM_STALLS
+
+    def draws(self, state: _State, schedule: Schedule) -> MarkovKernel:
         recorder = Recorder.within_budget(self._target, schedule)
 
-        def record(key: Array, params: Any) -> dict[str, Array]:
+        def record(key: Array, params: Values) -> dict[str, Array]:
             draw_key, key = jax.random.split(key)
             return recorder(key, self._draw(draw_key, params), {})
 
         summed = f" and {', '.join(self._target.discrete)} summed out" if self._target.discrete else ""
-        algorithm = f"SVI with {self._family.name}{summed}, from the best of {_NUM_STARTS} starts"
-        return _IndependentDraws(Program(record, EXAMPLE_KEY, state), state, algorithm)
+        algorithm = f"SVI with {self._family.name}{summed}, from the best of {self.num_starts} starts"
+        program = Program(record, EXAMPLE_KEY, state.best.params)
+        return IndependentDraws(algorithm, lambda key: (), lambda key, _: program(key, state.best.params))
 
-    def _svi(self, key: Key, start: Any, units: Any, rate: Any) -> tuple[Any, SVIState]:
+    def _advance(self, search: Search[_State], key: Key, state: SVIState, length: int, rate: float) -> _Stage:
+        state, params, estimates = self._stage(key, state, search.take(length), rate)
+        return _Stage(state, params, np.asarray(estimates, float))
+
+    def _svi(self, key: Array, start: Values, units: Values, rate: Array | float) -> tuple[infer.SVI, SVIState]:
         # A short memory lets Adam forget the huge gradients of a poor start.
         svi = infer.SVI(self._model, self._family.build(start, units), optim.Adam(rate, b2=0.99), infer.Trace_ELBO())
         return svi, svi.init(key)
 
-    def _ready(self, key: Key, rate: Any = _FIRST_RATE) -> Any:
+    def _ready(self, key: Array, rate: Array | float = _FIRST_RATE) -> infer.SVI:
         """NumPyro's SVI works only after its `init` has run. What that computes here is unused, and never compiled."""
         return self._svi(key, {}, self._units, rate)[0]
 
@@ -159,10 +163,10 @@ class GenericAscent:
         state, mean, skipped = jax.lax.fori_loop(0, length, step, first)
         params, keys = svi.constrain_fn(mean), jax.random.split(key, _NUM_PARTICLES)
         estimates = jax.lax.map(lambda key: -svi.loss.loss(key, params, svi.model, svi.guide), keys)
-        # An optimiser that cannot move would look settled.
+        # An optimiser that cannot move would look converged.
         return state, params, jnp.where(skipped > _MAX_SKIPPED, jnp.nan, estimates)
 
-    def _draw(self, key: Array, params: Any) -> dict[str, Array]:
+    def _draw(self, key: Array, params: Values) -> dict[str, Array]:
         drawn = self._family.draw(key, self._ready(key).guide, params)
         return drawn | {name: params[name] for name in self._target.layout.params}
 
@@ -171,11 +175,11 @@ class GenericAscent:
         return self._family.is_automatic and bool(ordered_pieces(self._target.layout))
 
     @cached_property
-    def _reordered(self) -> Program:
+    def _reordered(self) -> Program[Values]:
         """From parameters to a start with the large clusters first, since gradients cannot reorder sticks."""
         pieces = ordered_pieces(self._target.layout)
 
-        def reordered(key: Array, params: Any) -> Any:
+        def reordered(key: Array, params: Values) -> Any:
             values = self._draw(key, params)
             model = handlers.substitute(
                 self._target.full.summed, {k: values.pop(k) for k in self._target.layout.params}
@@ -188,19 +192,3 @@ class GenericAscent:
             return constrain_fn(model, (), {}, jax.lax.scan(sweep, unconstrain_fn(model, (), {}, values), keys)[0])
 
         return Program(reordered, EXAMPLE_KEY, self._stage.shapes[1], seldom_run=True)
-
-
-@dataclass(frozen=True)
-class _IndependentDraws(MarkovKernel):
-    draw: Program
-    params: Any
-    algorithm: str
-
-    def init(self, key: Key) -> Any:
-        return ()
-
-    def step(self, key: Key, state: Any) -> Any:
-        return state
-
-    def record(self, key: Key, state: Any) -> Any:
-        return self.draw(key, self.params)

@@ -26,7 +26,7 @@ def ours(states: np.ndarray, x: np.ndarray, num_sweeps: int) -> float:
     """Time whole sweeps from the true path, with their split-merge moves and spare states."""
     keys = new_key(np.random.default_rng(0), 2, num_sweeps)
     with jax.enable_x64(True):
-        sampler = npb.HDPHMM()._bind(x).gibbs(npb.Gibbs(sweeps_per_draw=1), Schedule(1, 0, 1, 1))
+        sampler = npb.HDPHMM().declare(x).under(npb.Gibbs(sweeps_per_draw=1)).markov_kernel(Schedule(1, 0, 1, 1))
         state, runs = sampler.state_at(states, np.array([2.0, 5.0, 1.0])), []
         for key in keys.reshape(-1, 2):
             runs.append(timed(sampler.step, key, state))

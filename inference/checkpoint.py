@@ -26,7 +26,9 @@ class Checkpoint:
     `first_num_draws` is what the run was begun with, which decides how much of each draw is stored.
     """
 
-    def __init__(self, path: str | os.PathLike[str], identity: object, engine: Engine, schedule: Schedule, seed: int) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], identity: object, engine: Engine, schedule: Schedule, seed: int
+    ) -> None:
         self._path = writable_path(path)
         self._fingerprint = _fingerprint(_settings(identity, engine, schedule, seed))
         self._arrays = self._read() if self._path.exists() else {}

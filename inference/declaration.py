@@ -63,7 +63,7 @@ class Declaration(Generic[Model, Data]):
     def under(self, engine: Engine) -> "Problem[Model, Data]":
         """Return the problem that this engine will fit first, or refuse it."""
         declared = (self.variant and self.variant(engine)) or self
-        size = declared.truncation and declared.truncation.start(engine.name)
+        size = declared.truncation.start(engine.name) if declared.truncation else None
         problem = Problem(declared, declared.model, engine, None).at(size)
         if declared.check:
             declared.check(problem)

@@ -121,9 +121,7 @@ class Hyperparameters:
         heights = jax.vmap(lambda point: self.log_prior(point) + log_likelihood(self.values(point)))(points)
         return points[jnp.argmax(jnp.where(jnp.isfinite(heights), heights, -jnp.inf))]
 
-    def move_one(
-        self, key: Key | None, position: Array, name: str, log_likelihood: Callable[[Array], Array]
-    ) -> Array:
+    def move_one(self, key: Key | None, position: Array, name: str, log_likelihood: Callable[[Array], Array]) -> Array:
         """Take a reversible step on the posterior of one of them, if it is learned. Without a key, go to its mode."""
         if name not in self.priors:
             return position

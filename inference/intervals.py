@@ -1,25 +1,30 @@
 """Posterior means and intervals of large arrays, a block at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from typing_extensions import TypeVar
+
+from npbayes.arrays import Floats
+
+T = TypeVar("T", default=Any)
 
 _ELEMENTS_AT_ONCE = 2**23
 
 
-class Interval(NamedTuple):
+class Interval(NamedTuple, Generic[T]):
     """A posterior mean with the two ends of a central interval, all in the same form."""
 
-    mean: Any
-    lower: Any
-    upper: Any
+    mean: T
+    lower: T
+    upper: T
 
     def to_frame(self) -> pd.DataFrame:
         """Return the three side by side."""
-        if np.ndim(self.mean):
+        if isinstance(self.mean, pd.Series | pd.DataFrame):
             return pd.concat(self._asdict(), axis=1)
         return pd.DataFrame([self], columns=self._fields)
 
@@ -43,19 +48,21 @@ def blocks(length: int, elements_in_each: int) -> Iterator[slice]:
 
 
 def summarised(
-    draws_of: Callable[[slice], NDArray[Any]], length: int, elements_in_each: int, interval: float | None
-) -> list[NDArray[Any]]:
+    draws_of: Callable[[slice], Floats], length: int, elements_in_each: int, interval: float | None
+) -> list[Floats]:
     """Return the mean, and the ends of any interval, of an array whose draws come a slice at a time."""
     levels, parts = [] if interval is None else central_interval(interval), []
     for block in blocks(length, elements_in_each):
         draws = draws_of(block)
         # With Weibull's positions, a further draw falls inside with just this probability, however few the draws.
-        ends: Any = np.quantile(draws, levels, 0, method="weibull") if levels else []
+        ends = list(np.quantile(draws, levels, 0, method="weibull")) if levels else []
         parts.append([draws.mean(0, dtype=float), *ends])
     return [np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)]
 
 
-def labelled(arrays: list[NDArray[Any]], rows: pd.Index, columns: pd.Index | None = None) -> Any:
+def labelled(
+    arrays: list[Floats], rows: pd.Index, columns: pd.Index | None = None
+) -> pd.Series | pd.DataFrame | Interval:
     """Return a mean as a table or a series, and a mean with its two ends as an `Interval` of those."""
     tables = [pd.Series(array, rows) if columns is None else pd.DataFrame(array, rows, columns) for array in arrays]
     return tables[0] if len(tables) == 1 else Interval(*tables)

@@ -55,7 +55,7 @@ class Job:
             return self._result(*outcome)
 
     def grow(self, problem: Problem, bar: tqdm) -> tuple[_Stage, Draws, Run]:
-        """Run as the checkpoint was begun, raising any truncation that is too small, and then to the length asked for."""
+        """Run as the checkpoint began, raising a truncation that is too small, and then to the length asked for."""
         asked, before = self.schedule, None
         first = replace(asked, num_draws=self.checkpoint.first_num_draws) if self.checkpoint else asked
         while True:

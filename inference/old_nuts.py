@@ -53,5 +53,3 @@ class NUTSKernel:
             rng_key=key,
         )
         return state, step
-
-

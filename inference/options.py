@@ -115,7 +115,11 @@ _REFUSALS = {
 
 def refuse_options(engine: Engine, honoured: Collection[str], model_name: str) -> None:
     """Refuse an option that is set, and that the model's kernel would ignore."""
-    if isinstance(engine, SVI) and (engine.guide or engine.batch_size) and not {"svi.guide", "svi.batch_size"} & {*honoured}:
+    if (
+        isinstance(engine, SVI)
+        and (engine.guide or engine.batch_size)
+        and not {"svi.guide", "svi.batch_size"} & {*honoured}
+    ):
         raise ValueError(f"{model_name} takes neither a guide nor a batch_size; use SVI() without them")
     for name, value in vars(engine).items():
         if value and (option := f"{engine.name}.{name}") in _REFUSALS and option not in honoured:

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OPTIONAL_GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive")
+Findings = tuple[str, dict[str, str], pd.DataFrame]
+"""A report's title, its lines about what was found, and its table."""
+
 _KEYS_IN_FILES = {"converged": "settled", "elbos": "bounds"}
 
 
@@ -286,8 +289,7 @@ class Fit(ABC):
         raise KeyError("posterior")
 
     @abstractmethod
-    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
-        """Return the report's title, its lines about what was found, and its table."""
+    def _findings(self) -> Findings: ...
 
     @abstractmethod
     def _model_checks(self) -> Iterator[Check]: ...

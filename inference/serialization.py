@@ -32,7 +32,9 @@ def name_of(cls: type) -> str | None:
 
 def class_named(name: str) -> Any:
     if name not in _CLASSES:
-        raise ValueError(f"this release of npbayes has no {name!r}; upgrade it to open the file, or import the module that has it")
+        raise ValueError(
+            f"this release of npbayes has no {name!r}; upgrade it to open the file, or import the module that has it"
+        )
     return _CLASSES[name]
 
 

@@ -156,7 +156,8 @@ def _advance(kernel: VariationalKernel[State], search: Search[State]) -> Iterato
                 improved = True
                 yield from _converge(kernel, search)
             yield
-    for search.best in kernel.polish(search):
+    for polished in kernel.polish(search):
+        search.best = polished
         yield
 
 

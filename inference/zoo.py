@@ -3,12 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Self
 
 from typing_extensions import TypeVar
 
 from npbayes.inference import generic
 from npbayes.inference.declaration import Declaration
+from npbayes.inference.generic.declaration import make_result
 from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.hyperparameters import checked_hyperparameter
 from npbayes.inference.kernels import MarkovKernel
@@ -95,12 +97,14 @@ class ZooModel(Definition, Generic[Result]):
         """
         for cls in (type(self), self.result_type):
             if name_of(cls) is None:
-                raise TypeError(f"mark {cls.__name__} with @npbayes.zoo.registered(name), so that its fits can be saved")
+                raise TypeError(
+                    f"mark {cls.__name__} with @npbayes.zoo.registered(name), so that its fits can be saved"
+                )
         return generic.declare(
             self.resolve(*args, **kwargs),
             args,
             kwargs,
-            result_type=self.result_type,
+            result=partial(make_result, self.result_type),
             automatic=vars(self).get("truncation") == "auto",
             kernel=lambda model: model.kernel(*args, **kwargs),
         )

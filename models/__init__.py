@@ -3,13 +3,13 @@
 from npbayes.models.factors.definition import InfiniteFactorAnalysis, ShrinkageSVD
 from npbayes.models.features.definition import IBPFactorAnalysis, IBPFeatures
 from npbayes.models.gp.definition import GPClassification, GPRegression
-from npbayes.models.hmm.definition import HDPHMM
+from npbayes.models.hmm.model import HDPHMM
 from npbayes.models.mixture.definition import DPMixture, PitmanYorMixture
 from npbayes.models.mixture.finite import FiniteMixture, MixtureOfFiniteMixtures
 from npbayes.models.mixture.hierarchical import HDPMixture
 from npbayes.models.mixture.regression import DPRegression
-from npbayes.models.polya.definition import PolyaTree
-from npbayes.models.species.definition import PitmanYorSpecies
+from npbayes.models.polya.model import PolyaTree
+from npbayes.models.species.model import PitmanYorSpecies
 from npbayes.models.topics.definition import HDPLDA, LDA
 
 __all__ = [

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from numpyro import handlers
 
+from npbayes.arrays import Key
 from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics
 from npbayes.inference.calibration.verdict import Verdict, judge, moments, rank_among
 from npbayes.inference.diagnostics import DiagnosticWarning
@@ -18,18 +19,17 @@ from npbayes.priors.checks import check_count
 from npbayes.priors.logspace import new_key
 
 _MAX_RANKED_DRAWS = 50
-_LENGTH = {"num_chains": 1, "num_warmup": 300, "num_samples": 500}
 
-MarkovKernel = Callable[[Any, Sites], Mapping[str, Any]]
+Sampler = Callable[[Key, Sites], Mapping[str, ArrayLike]]
 
 
 @entry_point
 def simulation_based_calibration(
-    model: Callable[..., Any],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
+    model: Callable[..., object],
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
     *,
-    method: str | Engine | MarkovKernel = "auto",
+    method: str | Engine | Sampler = "auto",
     statistics: Statistics | None = None,
     num_simulations: int = 200,
     seed: int = 0,
@@ -56,13 +56,23 @@ def simulation_based_calibration(
     check_count("num_simulations", num_simulations, 20)
     simulator, rng = Simulator(model, args, kwargs), np.random.default_rng(seed)
 
-    def given(observed: Sites) -> Any:
+    def given(observed: Sites) -> object:
         return handlers.condition(model, observed)(*args, **(kwargs or {}))
 
-    def our_sampler(key: Any, observed: Sites) -> Sites:
+    def our_sampler(key: Key, observed: Sites) -> Sites:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DiagnosticWarning)  # one short chain is never ok
-            result = fit(given, observed, method=method, seed=int(key[0]), progress_bar=False, **_LENGTH)  # type: ignore[arg-type]
+            assert not callable(method)
+            result = fit(
+                given,
+                observed,
+                method=method,
+                num_chains=1,
+                num_warmup=300,
+                num_samples=500,
+                seed=int(key[0]),
+                progress_bar=False,
+            )
         return {name: result.idata.posterior[name].values[0] for name in simulator.latent}
 
     sampler = method if callable(method) else our_sampler
@@ -77,9 +87,9 @@ def simulation_based_calibration(
     return judge({name: -moments(v).mean(1) * np.sqrt(num_simulations) for name, v in arrays.items()}, arrays)
 
 
-def _spread_out(draws: Mapping[str, Any], names: list[str]) -> list[Sites]:
+def _spread_out(draws: Mapping[str, ArrayLike], names: list[str]) -> list[Sites]:
     if absent := [name for name in names if name not in draws]:
         raise ValueError(f"the sampler returned no draws of site {absent[0]!r}")
-    arrays, num_draws = {name: np.asarray(draws[name]) for name in names}, len(draws[names[0]])
+    arrays, num_draws = {name: np.asarray(draws[name]) for name in names}, np.shape(draws[names[0]])[0]
     places = np.linspace(0, num_draws - 1, min(num_draws, _MAX_RANKED_DRAWS)).astype(int)
     return [{name: values[place] for name, values in arrays.items()} for place in places]

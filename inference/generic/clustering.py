@@ -47,8 +47,8 @@ class ClusterSearch:
     """
 
     components: Components
-    expected: Program
-    density: Program
+    expected: Program[tuple[Array, Array]]
+    density: Program[tuple[Array, Array]]
 
     @classmethod
     def all_for(cls, target: Target, unconstrained: Values, values: Values) -> Iterator["ClusterSearch"]:

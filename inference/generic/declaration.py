@@ -63,7 +63,7 @@ def declare(
     args: tuple[object, ...],
     kwargs: Mapping[str, object],
     *,
-    result_type: type[GenericFit] = GenericFit,
+    result: Callable[[Traced, Draws, Run], GenericFit] | None = None,
     automatic: bool = False,
     kernel: Callable[[M], MarkovKernel | None] = lambda model: None,
 ) -> Declaration:
@@ -92,7 +92,7 @@ def declare(
         gibbs=gibbs,
         nuts=_nuts,
         svi=traces.optimiser,
-        result=partial(_result, result_type),
+        result=result or partial(make_result, GenericFit),
         identity=_identity,
         choose_method=lambda: ("gibbs", "the model has a kernel of its own") if has_kernel else _choose_method(first),
         lengths={"nuts": (500, 1000), "svi": (0, 250)},
@@ -132,7 +132,7 @@ def _nuts(problem: Traced, options: NUTS, schedule: Schedule) -> MarkovKernel:
     return summed_nuts(Recorder.within_budget(target_of(problem), schedule), options, schedule.num_warmup)
 
 
-def _result(result_type: type[GenericFit], problem: Traced, draws: Draws, run: Run) -> GenericFit:
+def make_result(result_type: type[GenericFit], problem: Traced, draws: Draws, run: Run) -> GenericFit:
     target = target_of(problem)
     return result_type(problem.model, make_groups(target, draws), run, target.given)
 

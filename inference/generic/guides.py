@@ -1,6 +1,6 @@
 """The variational family: NumPyro's mean-field guide, another autoguide, or a user's own function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from numpyro.infer import init_to_value
 from numpyro.infer.autoguide import AutoGuide, AutoLaplaceApproximation, AutoNormal
 from numpyro.primitives import Messenger
 
+from npbayes.arrays import Tensor
 from npbayes.inference.discrete import without_subsampling
 from npbayes.inference.discrete.terms import Message, Values, run
 from npbayes.inference.generic.target import Target
@@ -32,7 +33,7 @@ class Family:
     def is_automatic(self) -> bool:
         return isinstance(self._maker, type) and issubclass(self._maker, AutoGuide)
 
-    def build(self, start: Values, units: Values) -> Any:
+    def build(self, start: Values, units: Mapping[str, Tensor]) -> Any:
         """Return a guide without arguments. An autoguide is centred on `start`, and serves only the present trace.
 
         The default guide holds the parameters of some sites in `units`, since Adam's steps have one size for all.
@@ -90,7 +91,7 @@ class Family:
 class _InUnits(Messenger):
     """Run `AutoNormal` with parameters that are multiples of some units. Those are parameters too, but never move."""
 
-    def __init__(self, guide: Any, units: Values) -> None:
+    def __init__(self, guide: Any, units: Mapping[str, Tensor]) -> None:
         super().__init__(guide)
         self._first, self._units = units, dict[str, Any]()
 

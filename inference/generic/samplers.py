@@ -65,7 +65,7 @@ class Compiled(MarkovKernel[State]):
 
 
 class SiteKernel(MarkovKernel[State]):
-    """A zoo model's own kernel, whose records are the latent sites. All else follows from those, as for any function."""
+    """A zoo model's own kernel, whose records are the latent sites. The rest of a draw follows from those."""
 
     def __init__(self, kernel: MarkovKernel[State], recorder: Recorder, sweeps_per_step: int) -> None:
         self.algorithm = getattr(kernel, "algorithm", "The model's own kernel")

@@ -1,7 +1,7 @@
-"""Where a chain or an ascent begins: a random point with a finite density, moved to the clusters if there are any."""
+"""Where an engine begins: a random point with a finite density, moved to the clusters if there are any."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from numpyro.distributions import biject_to
 from numpyro.infer import init_to_sample, init_to_uniform
 from numpyro.infer.util import constrain_fn
 
+from npbayes.arrays import Key, Tensor
 from npbayes.inference.discrete.terms import Message, log_terms, run
 from npbayes.inference.generic.clustering import ClusterSearch
 from npbayes.inference.generic.compiling import Program
@@ -31,6 +32,10 @@ class Start(NamedTuple):
     hopeless: dict[str, Array]
 
 
+_Scored = tuple[Start, Array, Array]
+"""A start, how many of its terms are not finite, and the sum of the others."""
+
+
 class Starts:
     """Makes starts without tracing, so that any thread may. `shapes` are those of one."""
 
@@ -46,16 +51,16 @@ class Starts:
 
         self._placed = Program(placed, self.shapes, seldom_run=True) if self._searches else None
 
-    def clustered(self, key: Any) -> tuple[Start, dict[str, Any]]:
+    def clustered(self, key: Key) -> tuple[Start, dict[str, Tensor]]:
         """Return a start whose components are on the clusters that a search finds, and units like `plain_units`."""
         start, units = self.random(key), self.plain_units()
         rng, discrete = np.random.default_rng(np.asarray(key)), {name: start.values[name] for name in self._discrete}
         for search in self._searches:
             point, found = search(rng, start.unconstrained, discrete)
-            start, units = start._replace(unconstrained=point), units | dict(found)
+            start, units = start._replace(unconstrained=dict(point)), units | dict(found)
         return self._placed(start) if self._placed else start, units
 
-    def plain_units(self) -> dict[str, Any]:
+    def plain_units(self) -> dict[str, Tensor]:
         """Return a 1 for each unconstrained parameter of a component."""
         like = {name: self.shapes.unconstrained[name] for search in self._searches for name in search.components.names}
         return {name: np.ones(array.shape, array.dtype) for name, array in like.items()}
@@ -68,14 +73,14 @@ def find_start(key: Array, target: Target) -> Start:
     """
 
     @jit  # traced once, for its shapes and for the loop
-    def attempt(number: Array) -> tuple[Start, Array, Array]:
+    def attempt(number: Array) -> _Scored:
         return _candidate(jax.random.fold_in(key, number), target, from_prior=number % 2 == 0)
 
-    def unfinished(carry: Any) -> Any:
+    def unfinished(carry: tuple[Array, _Scored]) -> Array:
         number, (_, faults, _) = carry
         return (number < 2) | ((faults > 0) & (number < _MAX_CANDIDATES))
 
-    def keep_better(carry: Any) -> Any:
+    def keep_better(carry: tuple[Array, _Scored]) -> tuple[Array, _Scored]:
         number, best = carry
         (old, old_faults, old_score), (new, faults, score) = best, attempt(number)
         better = (number == 0) | (faults < old_faults) | ((faults == old_faults) & (score > old_score))
@@ -88,7 +93,7 @@ def find_start(key: Array, target: Target) -> Start:
     return start
 
 
-def _candidate(key: Array, target: Target, from_prior: Array) -> tuple[Start, Array, Array]:
+def _candidate(key: Array, target: Target, from_prior: Array) -> _Scored:
     def choose(site: Message) -> Array | None:
         drawn = init_to_sample(site)
         return None if drawn is None else jnp.where(from_prior, drawn, init_to_uniform(site))
@@ -111,7 +116,7 @@ def _candidate(key: Array, target: Target, from_prior: Array) -> tuple[Start, Ar
     return Start(values, unconstrained, hopeless), (~finite).sum(), jnp.where(finite, flat, 0).sum()
 
 
-def no_start(hopeless: Mapping[str, Any], gradients: Mapping[str, Any]) -> ValueError:
+def no_start(hopeless: Mapping[str, Array], gradients: Mapping[str, Array]) -> ValueError:
     """Explain why a start has no finite density or gradient."""
     for name, wrong in hopeless.items():
         if np.any(wrong):

@@ -1,5 +1,6 @@
 """Stochastic variational inference on a user's model: several starts, then the best of them to convergence."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from numpyro import handlers, infer, optim
 from numpyro.infer.svi import SVIState
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
-from npbayes.arrays import Floats, Key
+from npbayes.arrays import Floats, Key, Tensor
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.guides import Family
@@ -96,9 +97,14 @@ class Adam(VariationalKernel[_State]):
 
     def init(self, search: Search[_State], start: int) -> Iterate[_State]:
         keys = new_key(np.random.default_rng(search.key), 1 + self.num_starts, 2)
-        (start_key, key), length = keys[1 + start], int(np.clip(search.max_steps // (4 * self.num_starts), 1, _STAGE_STEPS))
+        (start_key, key), length = (
+            keys[1 + start],
+            int(np.clip(search.max_steps // (4 * self.num_starts), 1, _STAGE_STEPS)),
+        )
         is_clustered = start < _NUM_CLUSTERED_STARTS and bool(self._units)
-        point, units = self._starts.clustered(start_key) if is_clustered else (self._starts.random(start_key), self._units)
+        point, units = (
+            self._starts.clustered(start_key) if is_clustered else (self._starts.random(start_key), self._units)
+        )
         first = self._init(key, {name: point.values[name] for name in self._example}, units)
         trial = self._advance(search, keys[0, 0], first, length, _FIRST_RATE)
         if self._reorders and not is_clustered and np.isfinite(trial.elbo):
@@ -141,7 +147,9 @@ class Adam(VariationalKernel[_State]):
         state, params, estimates = self._stage(key, state, search.take(length), rate)
         return _Stage(state, params, np.asarray(estimates, float))
 
-    def _svi(self, key: Array, start: Values, units: Values, rate: Array | float) -> tuple[infer.SVI, SVIState]:
+    def _svi(
+        self, key: Array, start: Values, units: Mapping[str, Tensor], rate: Array | float
+    ) -> tuple[infer.SVI, SVIState]:
         # A short memory lets Adam forget the huge gradients of a poor start.
         svi = infer.SVI(self._model, self._family.build(start, units), optim.Adam(rate, b2=0.99), infer.Trace_ELBO())
         return svi, svi.init(key)
@@ -150,7 +158,7 @@ class Adam(VariationalKernel[_State]):
         """NumPyro's SVI works only after its `init` has run. What that computes here is unused, and never compiled."""
         return self._svi(key, {}, self._units, rate)[0]
 
-    def _run_stage(self, key: Key, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
+    def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
         svi = self._ready(key, rate)
 
         def step(number: Array, carry: tuple[SVIState, Any, Array]) -> tuple[SVIState, Any, Array]:
@@ -161,6 +169,7 @@ class Adam(VariationalKernel[_State]):
 
         first = (state, svi.optim.get_params(state.optim_state), jnp.zeros(()))
         state, mean, skipped = jax.lax.fori_loop(0, length, step, first)
+        assert svi.constrain_fn
         params, keys = svi.constrain_fn(mean), jax.random.split(key, _NUM_PARTICLES)
         estimates = jax.lax.map(lambda key: -svi.loss.loss(key, params, svi.model, svi.guide), keys)
         # An optimiser that cannot move would look converged.

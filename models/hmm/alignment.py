@@ -1,18 +1,16 @@
 """The states that stand for all draws, and each draw's transitions among them."""
 
-from typing import Any
-
 import numpy as np
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.target import Path
 from npbayes.models.mixture.summaries.clustering import Clustering
-from npbayes.models.mixture.summaries.point_partition import by_size_among, point_partition
+from npbayes.models.mixture.summaries.point_partition import Loss, by_size_among, point_partition
 
 
 def find_states(
-    draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path, counted: Any, loss: str
+    draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path, counted: Bools, loss: Loss
 ) -> Path:
     """Partition the tracked steps, and give each other step its most probable state in the `paths` of some draws."""
     labels = np.zeros(paths.shape[1], np.int64)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats, Ints
+from npbayes.inference.kernels import Draws
 from npbayes.models.hmm.target import Path, Steps
 from npbayes.models.mixture.draws import is_by_cluster
 from npbayes.models.mixture.summaries.imputation import Imputation
@@ -18,8 +18,6 @@ from npbayes.priors.components.units import Units
 if TYPE_CHECKING:
     from npbayes.models.hmm.finite import FiniteHMM
 
-Starts = NDArray[np.bool_]
-
 _FARTHEST = 1e100  # its square still fits in float64
 
 
@@ -28,7 +26,7 @@ class HMMDraws:
     """`arrays` have the draws of all chains on the first axis. Methods take `which` of them to use."""
 
     units: Units
-    arrays: dict[str, NDArray[Any]]
+    arrays: Draws
 
     def __len__(self) -> int:
         return len(self.arrays["weight"])
@@ -43,25 +41,25 @@ class HMMDraws:
 
         return (FiniteHMM.from_draw({name: values[i] for name, values in self.arrays.items()}) for i in which)
 
-    def log_likelihoods(self, which: Any, values: Floats, starts: Starts) -> Floats:
+    def log_likelihoods(self, which: Ints, values: Floats, starts: Bools) -> Floats:
         """Return each draw's of each sequence."""
         with jax.enable_x64(True):
             steps, log_jacobian = self._steps(values, starts)
             found = np.array([hmm.log_likelihoods(steps) for hmm in self.each(which)])
         return np.asarray(found + np.add.reduceat(log_jacobian, np.flatnonzero(starts)))
 
-    def log_conditionals(self, values: Floats, starts: Starts) -> Floats:
+    def log_conditionals(self, values: Floats, starts: Bools) -> Floats:
         """Return each draw's log density of each step given the others."""
         with jax.enable_x64(True):
             steps, log_jacobian = self._steps(values, starts)
             return np.array([hmm.log_conditionals(steps) + log_jacobian for hmm in self.each(range(len(self)))])
 
-    def posterior_paths(self, rng: np.random.Generator, which: Any, values: Floats, starts: Starts) -> Path:
+    def posterior_paths(self, rng: np.random.Generator, which: Ints, values: Floats, starts: Bools) -> Path:
         with jax.enable_x64(True):
             steps, _ = self._steps(values, starts)
             return np.array([hmm.draw_posterior_path(rng, steps)[0].astype(np.int16) for hmm in self.each(which)])
 
-    def continued_paths(self, rng: np.random.Generator, which: Any, stored: Starts, starts: Starts) -> Path:
+    def continued_paths(self, rng: np.random.Generator, which: Ints, stored: Bools, starts: Bools) -> Path:
         """Return whole paths, walking on from each sequence's `stored` steps to its end."""
         paths, rest = np.zeros((len(which), len(starts)), np.int16), np.flatnonzero(~stored)
         paths[:, stored] = self.arrays["assignment"][which]
@@ -71,19 +69,19 @@ class HMMDraws:
                 path[run] = hmm.walk(rng, starts[run], path[run[0] - 1])
         return paths
 
-    def simulation(self, rng: np.random.Generator, which: Any, starts: Starts, states: Any) -> Imputation:
-        """Walk a path in each draw, on from its own one of `states`. The steps' values are then gaps to fill."""
+    def simulation(self, rng: np.random.Generator, which: Ints, starts: Bools, states: Ints) -> Imputation:
+        """Walk a path in each draw, on from its own one of `states`. The steps' values are then missing cells."""
         pairs = zip(self.each(which), states, strict=True)
         paths = np.array([hmm.walk(rng, starts, state) for hmm, state in pairs])
         blank = np.full((len(starts), self.units.dimension), np.nan)
         return Imputation(self.emissions.thinned(which), blank, np.arange(len(starts)), paths)
 
-    def sequences(self, rng: np.random.Generator, which: Any, starts: Starts) -> Floats:
+    def sequences(self, rng: np.random.Generator, which: Ints, starts: Bools) -> Floats:
         """Draw new sequences in each draw, as (draw, step, column)."""
         paths = np.array([hmm.walk(rng, starts) for hmm in self.each(which)])
         values = self.emissions.rows_from(rng, np.repeat(which, len(starts)), paths.ravel())
         return values.reshape(*paths.shape, -1)
 
-    def _steps(self, values: Floats, starts: Starts) -> tuple[Steps, Floats]:
+    def _steps(self, values: Floats, starts: Bools) -> tuple[Steps, Floats]:
         family, x, log_jacobian = self.units.encode(values, fitted=True)
         return Steps.on_device(np.clip(x, -_FARTHEST, _FARTHEST), family, starts), log_jacobian

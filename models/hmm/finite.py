@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats, Ints, Numbers
+from npbayes.inference.kernels import Record
 from npbayes.models.hmm import loops
 from npbayes.models.hmm.target import Path, Steps, on_host
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
@@ -49,15 +49,15 @@ class Markov:
 
     rows: Floats
 
-    def filter(self, likelihood: Floats, starts: NDArray[np.bool_]) -> tuple[Floats, float]:
+    def filter(self, likelihood: Floats, starts: Bools) -> tuple[Floats, float]:
         rows, filtered = self._padded(likelihood), np.empty(likelihood.shape)
         return filtered, loops.forward(likelihood, rows[-1], rows[:-1], starts, filtered)
 
-    def draw_path(self, rng: np.random.Generator, filtered: Floats, starts: NDArray[np.bool_]) -> Path:
+    def draw_path(self, rng: np.random.Generator, filtered: Floats, starts: Bools) -> Path:
         arrivals = self._padded(filtered)[:-1].T.copy()
         return np.asarray(loops.draw_backwards(rng.random(len(starts)), filtered, arrivals, starts))
 
-    def smooth(self, likelihood: Floats, starts: NDArray[np.bool_]) -> Smoothed:
+    def smooth(self, likelihood: Floats, starts: Bools) -> Smoothed:
         """The backward pass is a forward pass through reversed time."""
         rows, (filtered, log_total) = self._padded(likelihood), self.filter(likelihood, starts)
         ends, reverse = np.roll(starts, -1), Markov(np.vstack([rows[:-1].T, np.ones(rows.shape[1])]))
@@ -66,7 +66,7 @@ class Markov:
         before[starts], after[ends] = rows[-1], 1
         return Smoothed(filtered, before, after, log_total)
 
-    def walk(self, rng: np.random.Generator, starts: NDArray[np.bool_], state: int = 0) -> Path:
+    def walk(self, rng: np.random.Generator, starts: Bools, state: int = 0) -> Path:
         """Draw a path from the prior, after a step in `state`."""
         return np.asarray(loops.draw_forwards(rng.random(len(starts)), np.cumsum(self.rows, 1), int(state), starts))
 
@@ -79,7 +79,7 @@ class Markov:
 
 @dataclass(frozen=True)
 class FiniteHMM(Markov):
-    atoms: dict[str, Any]
+    atoms: Atoms
 
     @classmethod
     def from_draw(cls, draw: Mapping[str, Any]) -> "FiniteHMM":
@@ -87,7 +87,7 @@ class FiniteHMM(Markov):
         rows = np.vstack([np.exp(draw["log_transition"][:size, :size], dtype=float), draw["weight"][:size]])
         return cls(rows, {name: values[:size] for name, values in atoms_of(draw).items()})
 
-    def as_draw(self, path: Path, tracked: NDArray[np.intp]) -> dict[str, Any]:
+    def as_draw(self, path: Path, tracked: Ints) -> Record:
         """Return its arrays, with the states in order of their steps in `path`."""
         sizes = np.bincount(path, minlength=self.rows.shape[1])
         order = np.argsort(-sizes, kind="stable")
@@ -128,15 +128,16 @@ class FiniteHMM(Markov):
         return np.asarray(np.log(np.einsum("tk,tk->t", odds, likelihood[:, :size]) / odds.sum(1)) + log_scales)
 
 
-def among(statistics: Statistics, slots: Any, allowed: Any, num_steps: int) -> tuple[Statistics, NDArray[np.bool_]]:
+def among(statistics: Statistics, slots: Ints, allowed: Bools | bool, num_steps: int) -> tuple[Statistics, Bools]:
     """Return the statistics of some slots, and which of those are allowed, both padded with empty ones."""
 
-    def padded(values: NDArray[Any]) -> NDArray[Any]:
+    def padded(values: Numbers) -> Numbers:
         grown = np.zeros((_padded_size(len(slots), num_steps), *values.shape[1:]), values.dtype)
         grown[: len(slots)] = values
         return grown
 
-    return jax.tree.map(lambda values: padded(values[slots]), statistics), padded(np.broadcast_to(allowed, len(slots)))
+    is_allowed = padded(np.broadcast_to(allowed, len(slots))).astype(bool)
+    return jax.tree.map(lambda values: padded(values[slots]), statistics), is_allowed
 
 
 def _padded_size(num_states: int, num_steps: int) -> int:

@@ -1,18 +1,18 @@
-"""Blocked Gibbs for the hidden Markov model: the parameters are drawn, and then the whole path at once."""
+"""Blocked Gibbs (Fox, Sudderth, Jordan and Willsky 2011): the parameters are drawn, and then the whole path at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats, Key
-from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.inference.protocol import MarkovKernel
+from npbayes.arrays import Bools, Floats, Ints, Key, Tensor
+from npbayes.inference.hyperparameters import Hyperparameters, Values
+from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, FiniteHMM, among
 from npbayes.models.hmm.split_merge import num_attempts, split_and_merge
@@ -31,8 +31,8 @@ class Parameters(NamedTuple):
     """`hmm` is among the `slots` that are occupied or open, and `emitted` is 0 in those that are not open."""
 
     hmm: FiniteHMM
-    slots: NDArray[np.intp]
-    is_open: NDArray[np.bool_]
+    slots: Ints
+    is_open: Bools
     emitted: Emitted
     num_tables: float
 
@@ -47,8 +47,8 @@ def update_hyperparameters(rng: np.random.Generator, target: Target, state: Stat
         given = new_key(rng), target.hyperparameters, state.position, tables
         position, values, order = on_host(_update_top_level(*given, truncated=bool(target.truncation)))
         state = state._replace(position=position, values=values)
-        if target.truncation and swapping:
-            state, tables = _reordered(state, order), tables[order]
+        if order is not None and swapping:
+            state, tables = _reordered(state, np.asarray(order)), tables[order]
     top = _draw_top(rng, target, state, tables)
     cells, key = transitions.Cells.of(state.counts, top).padded(), new_key(rng)
     position, values = on_host(transitions.update_concentrations(key, target.hyperparameters, state.position, cells))
@@ -65,7 +65,7 @@ def draw_parameters(
     """
     tables = transitions.draw_tables(rng, state.counts, state.top, state.values)
     top = _draw_top(rng, target, state, tables)
-    is_open = top > (_least_open_weight(state) if target.truncation else _cut(state, top))
+    is_open = top > (_min_open_weight(state) if target.truncation else _cut(state, top))
     slots = np.flatnonzero(is_open | (tables > 0))
     is_open = is_open[slots] | (not closing)
     rows = transitions.draw_rows(rng, state.counts[slots][:, slots], top[slots], state.values)
@@ -85,13 +85,13 @@ def redraw_path(rng: np.random.Generator, target: Target, state: State) -> State
     return target.moved(state, slots.astype(np.int32)[path], target.filled(rng, hmm.atoms, path))
 
 
-def described(target: Target, state: State, parameters: Parameters) -> dict[str, Any]:
+def described(target: Target, state: State, parameters: Parameters) -> Record:
     left_out = mass_left_out(state.top[-1], state.values) if target.truncation else 0.0
     draw = parameters.hmm.as_draw(parameters.renumbered(state), target.tracked)
-    return draw | state.values | {"left_out": left_out, "num_tables": parameters.num_tables}
+    return {**draw, **state.values, "left_out": left_out, "num_tables": parameters.num_tables}
 
 
-def mass_left_out(last_weight: Any, values: dict[str, Any]) -> Any:
+def mass_left_out(last_weight: float, values: Values) -> Array:
     return last_weight * values["top_concentration"] / (values["top_concentration"] + 1)
 
 
@@ -99,11 +99,11 @@ SWEEP = (split_and_merge, update_hyperparameters, redraw_path)
 
 
 @dataclass(frozen=True)
-class PathGibbs(MarkovKernel):
+class PathGibbs(MarkovKernel[State]):
     """For the infinite process, the slots double whenever the states come near to filling half of them."""
 
     target: Target
-    moves: tuple[Any, ...]
+    moves: tuple[Callable[[np.random.Generator, Target, State], State], ...]
 
     @property
     def algorithm(self) -> str:  # type: ignore[override]
@@ -114,7 +114,7 @@ class PathGibbs(MarkovKernel):
         path = scattered_start(rng, features, min(int(rng.integers(4, 12)), self.target.truncation or 12))
         return self.state_at(path, self.target.hyperparameters.start(rng))
 
-    def state_at(self, path: Path, position: Any) -> State:
+    def state_at(self, path: Path, position: Tensor) -> State:
         sizes = np.bincount(path, minlength=self.target.truncation or self._slots_for(int(path.max()) + 1))
         return self.target.state_at(path.astype(np.int32), np.maximum(sizes, 1) / (len(path) + len(sizes)), position)
 
@@ -124,11 +124,11 @@ class PathGibbs(MarkovKernel):
             state = self._with_room(move(rng, self.target, state))
         return state
 
-    def record(self, key: Key, state: State) -> dict[str, Any]:
+    def record(self, key: Key, state: State) -> Record:
         state, parameters = draw_parameters(np.random.default_rng(key), self.target, state)
         likelihood, log_scales = parameters.emitted
         log_likelihood = parameters.hmm.filter(likelihood, self.target.steps.starts)[1] + log_scales.sum()
-        return described(self.target, state, parameters) | {"total_log_likelihood": log_likelihood}
+        return {**described(self.target, state, parameters), "total_log_likelihood": log_likelihood}
 
     def _slots_for(self, num_states: int) -> int:
         needed = num_states + max(num_attempts(self.target) + 1, num_states // 4)
@@ -143,7 +143,7 @@ class PathGibbs(MarkovKernel):
         return state._replace(statistics=statistics, top=top, counts=self.target.count(state.path, len(top)))
 
 
-def _reordered(state: State, order: NDArray[Any]) -> State:
+def _reordered(state: State, order: Ints) -> State:
     return state._replace(
         path=np.argsort(order).astype(np.int32)[state.path],
         counts=state.counts[[*order, -1]][:, order],
@@ -151,35 +151,36 @@ def _reordered(state: State, order: NDArray[Any]) -> State:
     )
 
 
-def _least_open_weight(state: State) -> float:
+def _min_open_weight(state: State) -> float:
     return min(_MIN_OPEN_WEIGHT, 1 / len(state.path))
 
 
 def _cut(state: State, top: Floats) -> float:
     """Return the weight above which a state is open. At most half the slots are, so that all such atoms have one."""
-    return max(_least_open_weight(state), float(np.sort(top)[len(top) // 2 - 1]))
+    return max(_min_open_weight(state), float(np.sort(top)[len(top) // 2 - 1]))
 
 
 def _draw_top(rng: np.random.Generator, target: Target, state: State, tables: Floats) -> Floats:
     concentration = float(state.values["top_concentration"])
     if target.truncation:
         return transitions.draw_truncated_top(rng, tables, concentration)
-    return transitions.draw_infinite_top(rng, tables, concentration, _least_open_weight(state))
+    return transitions.draw_infinite_top(rng, tables, concentration, _min_open_weight(state))
 
 
 @partial(jit, static_argnames="truncated")
 def _update_top_level(
     key: Key, hyperparameters: Hyperparameters, position: Array, tables: Array, truncated: bool
-) -> tuple[Array, dict[str, Array], Any]:
-    def law_at(concentration: Array) -> Any:
+) -> tuple[Array, Values, Array | None]:
+    def sticks_at(concentration: Array) -> TruncatedSticks | InfiniteSticks:
         return (TruncatedSticks if truncated else InfiniteSticks)(concentration, jnp.zeros(()))
 
     hyper_key, order_key = jax.random.split(key)
     position = hyperparameters.move_one(
-        hyper_key, position, "top_concentration", lambda value: law_at(value).log_likelihood(tables)
+        hyper_key, position, "top_concentration", lambda value: sticks_at(value).log_likelihood(tables)
     )
     values = hyperparameters.values(position)
-    return position, values, law_at(values["top_concentration"]).draw_order(order_key, tables) if truncated else None
+    sticks = sticks_at(values["top_concentration"])
+    return position, values, sticks.draw_order(order_key, tables) if isinstance(sticks, TruncatedSticks) else None
 
 
 @jit

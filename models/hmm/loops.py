@@ -68,7 +68,7 @@ def draw_forwards(uniforms: Any, cumulative: Any, state: int, starts: Any) -> An
 
 
 @njit()
-def settle(t: int, state: int, path: Any, starts: Any, counts: Any) -> None:
+def assign(t: int, state: int, path: Any, starts: Any, counts: Any) -> None:
     """Give a step its state, and count its transitions from and to those neighbours that have theirs."""
     path[t] = state
     if starts[t]:
@@ -116,5 +116,5 @@ def allocate(
             first, second = first * leaving[0, path[t + 1]], second * leaving[1, path[t + 1]]
         on_second = uniforms[m] * (first + second) < second if len(uniforms) else given[t] == pair[1]
         log_chance += np.log((second if on_second else first) / (first + second))
-        settle(t, pair[1] if on_second else pair[0], path, starts, counts)
+        assign(t, pair[1] if on_second else pair[0], path, starts, counts)
     return log_chance

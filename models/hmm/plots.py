@@ -1,6 +1,8 @@
 """The picture of a fitted hidden Markov model."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,14 +12,16 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Ints
 from npbayes.datasets.sequences import is_time
 from npbayes.datasets.tables import positions_of
 from npbayes.inference.intervals import spread_evenly
 from npbayes.inference.style import COLOURS, column_name, finish, write_shares
+from npbayes.models.hmm.sequences import Series
 
-if TYPE_CHECKING:
-    from npbayes.models.hmm.result import HMMFit
+Times = NDArray[np.number | np.datetime64]
 
 _USUAL_COLUMNS = 3
 _MAX_POINTS = 20_000
@@ -26,29 +30,41 @@ _MAX_WRITTEN_STATES = 8
 _OTHERS = "0.7"
 
 
-def plot(fit: "HMMFit", columns: Any, part: slice) -> Figure:
-    places = positions_of(columns, fit._table.columns)[: _USUAL_COLUMNS if columns is None else None]
+@dataclass(frozen=True)
+class Regimes:
+    """Each step's state and chance of a change, the mean transitions, and each draw's count of states."""
+
+    series: Series
+    categories: Mapping[Hashable, Sequence[Hashable] | None]
+    states: Ints
+    changes: Floats
+    transitions: Floats
+    counts: Ints
+
+
+def plot(found: Regimes, columns: object, part: slice) -> Figure:
+    places = positions_of(columns, found.series.table.columns)[: _USUAL_COLUMNS if columns is None else None]
     layout: Any = [*([f"series {i}"] * 2 for i in range(len(places))), ["changes"] * 2, ["transitions", "count"]]
     heights = [*[2.8 if len(places) == 1 else 1.9] * len(places), 1.3, 3]
     figure, axes = plt.subplot_mosaic(
         layout, figsize=(10.5, sum(heights) + 0.8), height_ratios=heights, layout="constrained"
     )
-    times, name = _times(fit, part)
+    times, name = _times(found, part)
     for i, place in enumerate(places):
-        _series(fit, part, times, place, ax := axes[f"series {i}"])
-        finish(ax, "" if i else "States", "", column_name(fit._table.columns[place]))
+        _series(found, part, times, place, ax := axes[f"series {i}"])
+        finish(ax, "" if i else "States", "", column_name(found.series.table.columns[place]))
         ax.sharex(axes["changes"])
         ax.tick_params(labelbottom=False)
-    _legend(len(fit._states), axes["series 0"])
-    _changes(fit, part, times, name, axes["changes"])
-    _transitions(fit.transitions().to_numpy(), axes["transitions"])
-    _count(fit._draws.arrays["num_states"], axes["count"])
+    _legend(len(found.transitions), axes["series 0"])
+    _changes(found, part, times, name, axes["changes"])
+    _transitions(found.transitions, axes["transitions"])
+    _count(found.counts, axes["count"])
     return figure
 
 
-def _times(fit: "HMMFit", part: slice) -> tuple[Any, Any]:
-    index = fit._times(part)
-    if fit._starts[part].sum() > 1:
+def _times(found: Regimes, part: slice) -> tuple[Times, Hashable]:
+    index = found.series.times(part)
+    if found.series.starts[part].sum() > 1:
         return np.arange(len(index)), "step, with the sequences end to end"
     if not is_time(index) or isinstance(index, pd.TimedeltaIndex):
         return np.arange(len(index)), "step"
@@ -58,10 +74,10 @@ def _times(fit: "HMMFit", part: slice) -> tuple[Any, Any]:
     return times.to_numpy(), index.name or "step"
 
 
-def _series(fit: "HMMFit", part: slice, times: Any, place: int, ax: Axes) -> None:
+def _series(found: Regimes, part: slice, times: Times, place: int, ax: Axes) -> None:
     shown = spread_evenly(len(times), _MAX_POINTS)
-    values, states = fit._table.values[part, place][shown], fit._aligned.labels[part][shown]
-    labels = fit.model.component.column_categories(fit._table.columns).get(fit._table.columns[place])
+    values, states = found.series.table.values[part, place][shown], found.states[part][shown]
+    labels = found.categories.get(found.series.table.columns[place])
     if labels is None:
         ax.plot(times[shown], values, color="0.85", linewidth=0.6, zorder=1)
     elif len(labels) <= _MAX_LABELS:
@@ -69,23 +85,30 @@ def _series(fit: "HMMFit", part: slice, times: Any, place: int, ax: Axes) -> Non
         ax.set_ylim(-0.5, len(labels) - 0.5)
     colours = np.array([*COLOURS, _OTHERS])[np.minimum(states, len(COLOURS))]
     ax.scatter(times[shown], values, np.clip(6000 / len(shown), 2, 22), colours, linewidths=0, zorder=2)
-    for start in times[fit._starts[part]][1:_MAX_LABELS]:
+    for start in times[found.series.starts[part]][1:_MAX_LABELS]:
         ax.axvline(start, color="0.4", linewidth=0.8, linestyle=":")
 
 
 def _legend(num_states: int, ax: Axes) -> None:
     entries = [*enumerate(COLOURS), ("others", _OTHERS)][:num_states]
     handles = [Line2D([], [], marker="o", linestyle="", color=colour, label=str(name)) for name, colour in entries]
-    options: dict[str, Any] = {"frameon": False, "handletextpad": 0, "columnspacing": 0.8, "borderaxespad": 0}
     ax.legend(
-        handles=handles, ncols=len(handles), loc="lower right", bbox_to_anchor=(1, 1), fontsize="small", **options
+        handles=handles,
+        ncols=len(handles),
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        fontsize="small",
+        frameon=False,
+        handletextpad=0,
+        columnspacing=0.8,
+        borderaxespad=0,
     )
 
 
-def _changes(fit: "HMMFit", part: slice, times: Any, name: Any, ax: Axes) -> None:
+def _changes(found: Regimes, part: slice, times: Times, name: Hashable, ax: Axes) -> None:
     firsts = spread_evenly(len(times), _MAX_POINTS)
-    peaks = np.maximum.reduceat(fit.change_probability().to_numpy()[part], firsts)
-    ax.vlines(times[firsts], 0, peaks, color="0.25", linewidth=np.clip(400 / len(firsts), 0.6, 3))
+    highest = np.maximum.reduceat(found.changes[part], firsts)
+    ax.vlines(times[firsts], 0, highest, color="0.25", linewidth=np.clip(400 / len(firsts), 0.6, 3))
     ax.set_ylim(0, 1.02)
     if times.dtype.kind == "M":
         ax.xaxis.set_major_locator(locator := AutoDateLocator())
@@ -93,7 +116,7 @@ def _changes(fit: "HMMFit", part: slice, times: Any, name: Any, ax: Axes) -> Non
     finish(ax, "Change of state", name, "probability")
 
 
-def _transitions(matrix: np.ndarray, ax: Axes) -> None:
+def _transitions(matrix: Floats, ax: Axes) -> None:
     image = ax.imshow(matrix, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     if len(matrix) > _MAX_WRITTEN_STATES:
         ax.figure.colorbar(image, ax=ax)
@@ -104,7 +127,7 @@ def _transitions(matrix: np.ndarray, ax: Axes) -> None:
     finish(ax, "Transitions", "to state", "from state")
 
 
-def _count(draws: np.ndarray, ax: Axes) -> None:
+def _count(draws: Ints, ax: Axes) -> None:
     values, times = np.unique(draws, return_counts=True)
     ax.bar(values, times / len(draws), color=COLOURS[0])
     ax.set_xlim(values[0] - 1.5, values[-1] + 1.5)

@@ -1,27 +1,29 @@
 """What a fitted hidden Markov model offers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from npbayes.datasets.frames import numpy_index
-from npbayes.datasets.sequences import continued, read_sequences, until_last_observation
+from npbayes.arrays import Floats, Ints
+from npbayes.datasets.sequences import continued, read_sequences
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
-from npbayes.inference.indexes import coordinate, decode_index
+from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import Interval, central_interval, labelled, spread_evenly, summarised
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Fit, Run
+from npbayes.inference.result import Findings, Fit, Run
 from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
+from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
-from npbayes.models.hmm.groups import prior_groups
+from npbayes.models.hmm.groups import prior_groups, series_of
+from npbayes.models.hmm.sequences import Series
 from npbayes.models.mixture.summaries import groups
 from npbayes.models.mixture.summaries.clustering import Clustering
 from npbayes.models.mixture.summaries.imputation import Imputation
@@ -36,6 +38,7 @@ from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.tables import reading
 from npbayes.priors.checks import check_count
+from npbayes.priors.components.component import Component
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,9 +57,10 @@ class HMMFit(Fit):
     steps have the sequence as the first level of their index.
     """
 
+    model: HMMDefinition
     _gibbs_mixes_better = True
 
-    def __init__(self, model: Any, groups: Groups, run: Run) -> None:
+    def __init__(self, model: HMMDefinition, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
         self.model = reading.as_fitted(model, self._table)
         rematch(groups, self._make_posterior)
@@ -84,10 +88,14 @@ class HMMFit(Fit):
         Empty rows at the end of a sequence are not counted.
         """
         means = parameter_means(self.posterior, parameter_labels(self._draws.units, self._table.columns))
-        steps = np.bincount(self._aligned.labels[self._fitted], minlength=len(self._states))
+        steps = np.bincount(self._aligned.labels[self._series.fitted], minlength=len(self._states))
         return pd.DataFrame({"steps": steps} | means, self._states)
 
-    def transitions(self, interval: float | None = None) -> Any:
+    @overload
+    def transitions(self, interval: None = None) -> pd.DataFrame: ...
+    @overload
+    def transitions(self, interval: float) -> Interval[pd.DataFrame]: ...
+    def transitions(self, interval: float | None = None) -> pd.DataFrame | Interval[pd.DataFrame]:
         """Return the mean transition matrix among `states`, from row to column, given that the next state is not new.
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper).
@@ -108,10 +116,20 @@ class HMMFit(Fit):
     def change_probability(self) -> pd.Series:
         """Return the probability that each step is in another state than the one before it. A first step has 0."""
         paths = self._paths[1]
-        chances = np.where(self._starts, 0, np.mean(paths != np.roll(paths, 1, 1), 0))
+        chances = np.where(self._series.starts, 0, np.mean(paths != np.roll(paths, 1, 1), 0))
         return pd.Series(chances, self._table.rows, name="change_probability")
 
-    def forecast(self, steps: int, interval: float | None = None, *, sequence: Any = None, seed: int = 0) -> Any:
+    @overload
+    def forecast(
+        self, steps: int, interval: None = None, *, sequence: object = None, seed: int = 0
+    ) -> pd.DataFrame | pd.Series: ...
+    @overload
+    def forecast(
+        self, steps: int, interval: float, *, sequence: object = None, seed: int = 0
+    ) -> Interval[pd.DataFrame | pd.Series]: ...
+    def forecast(
+        self, steps: int, interval: float | None = None, *, sequence: object = None, seed: int = 0
+    ) -> pd.DataFrame | pd.Series | Interval[pd.DataFrame | pd.Series]:
         """Return the predictive mean of the next `steps`, or for labels their mode, from 4,000 simulations.
 
         Parameters
@@ -127,31 +145,37 @@ class HMMFit(Fit):
         """
         check_count("steps", steps, 1)
         check_request("the forecasts", 4.0 * steps * _NUM_FORECASTS, "ask for fewer steps")
-        (which, paths), rng, part = self._paths, np.random.default_rng(seed), self._part(sequence)
+        (which, paths), rng, part = self._paths, np.random.default_rng(seed), self._series.part(sequence)
         last = np.resize(paths[:, part.stop - 1], _NUM_FORECASTS)
         simulation = self._draws.simulation(rng, np.resize(which, _NUM_FORECASTS), np.zeros(steps, bool), last)
-        return self._summarised(simulation, rng, interval, continued(self._times(part), steps))
+        return self._summarised(simulation, rng, interval, continued(self._series.times(part), steps))
 
-    def impute(self, interval: float | None = None, *, seed: int = 0) -> Any:
+    @overload
+    def impute(self, interval: None = None, *, seed: int = 0) -> pd.DataFrame | pd.Series: ...
+    @overload
+    def impute(self, interval: float, *, seed: int = 0) -> Interval[pd.DataFrame | pd.Series]: ...
+    def impute(
+        self, interval: float | None = None, *, seed: int = 0
+    ) -> pd.DataFrame | pd.Series | Interval[pd.DataFrame | pd.Series]:
         """Return the data with each missing number filled by its posterior mean, and each label by its mode.
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper).
         """
         (which, paths), values = self._paths, self._table.values
         rows = np.flatnonzero(np.isnan(values).any(1))
-        gaps = Imputation(self._draws.emissions.thinned(which), values, rows, paths[:, rows])
-        return self._summarised(gaps, np.random.default_rng(seed), interval, self._table.rows)
+        missing = Imputation(self._draws.emissions.thinned(which), values, rows, paths[:, rows])
+        return self._summarised(missing, np.random.default_rng(seed), interval, self._table.rows)
 
-    def log_density(self, new: Any, sequences: Any = None) -> pd.Series:
+    def log_density(self, new: object, sequences: object = None) -> pd.Series:
         """Return the log posterior predictive density of each new sequence, which is given as for `fit`.
 
         It is the log of an average over the draws. For a sequence as long as the fitted data, a few draws carry that
         average, and it tends to be a little low. A symbol that the fit has not seen scores below all that it has.
         """
         steps, starts, names = read_sequences(new, sequences, "new")
-        table = reading.read_new(steps, self.model.component, self._table.columns, "new")
+        table = reading.read_new(steps, self._component, self._table.columns, "new")
         found = self._draws.log_likelihoods(self._affordable(len(starts)), table.values, starts)
-        unseen = table.log_chances_of_unseen(self.model.component, len(self._starts)).sum(1)
+        unseen = table.log_chances_of_unseen(self._component, len(self._series.starts)).sum(1)
         found += np.add.reduceat(unseen, np.flatnonzero(starts))
         return pd.Series(logsumexp(found, 0) - np.log(len(found)), names, name="log_density")
 
@@ -161,9 +185,9 @@ class HMMFit(Fit):
         check_request(f"{n:,} steps", 16.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
         rng = np.random.default_rng(seed)
         values = self._draws.sequences(rng, rng.integers(len(self._draws), size=1), np.arange(n) == 0)[0]
-        return reading.labelled(values, self.model.component, self._table)
+        return reading.labelled(values, self._component, self._table)
 
-    def plot(self, columns: Any = None, sequence: Any = None) -> "Figure":
+    def plot(self, columns: object = None, sequence: object = None) -> "Figure":
         """Draw the series coloured by state, the probability of a change, the transitions and the count of states.
 
         Parameters
@@ -173,91 +197,83 @@ class HMMFit(Fit):
         sequence
             One to show alone, by its name or its place in the fitted list. By default all are shown, end to end.
         """
-        from npbayes.models.hmm.plots import plot  # Matplotlib loads slowly
+        from npbayes.models.hmm.plots import Regimes, plot  # Matplotlib loads slowly
 
-        return plot(self, columns, slice(0, len(self._starts)) if sequence is None else self._part(sequence))
+        found = Regimes(
+            self._series,
+            self._component.column_categories(self._table.columns),
+            self._aligned.labels,
+            self.change_probability().to_numpy(),
+            self.transitions().to_numpy(),
+            self._draws.arrays["num_states"],
+        )
+        return plot(
+            found, columns, slice(0, len(self._series.starts)) if sequence is None else self._series.part(sequence)
+        )
 
     @cached_property
+    def _series(self) -> Series:
+        return series_of(self.stored)
+
+    @property
     def _table(self) -> Table:
-        return groups.table_of(self.stored)
+        return self._series.table
 
-    @cached_property
-    def _bounds(self) -> np.ndarray:
-        return np.cumsum([0, *self.stored["constant_data"]["length"].values])
-
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return np.isin(np.arange(self._bounds[-1]), self._bounds)
-
-    @cached_property
-    def _fitted(self) -> np.ndarray:
-        return until_last_observation(self._table.filled, self._starts)
-
-    @cached_property
-    def _names(self) -> pd.Index | None:
-        text = self.stored["constant_data"].attrs.get("sequences")
-        return None if text is None else decode_index(text)
-
-    def _part(self, sequence: Any) -> slice:
-        names = [0] if self._names is None else self._names.tolist()
-        if sequence is not None and sequence not in names:
-            raise ValueError(f"sequence must be one of those fitted, such as {names[0]!r}, not {sequence!r}")
-        place = len(names) - 1 if sequence is None else names.index(sequence)
-        return slice(*self._bounds[place : place + 2])
-
-    def _times(self, part: slice) -> pd.Index:
-        rows = self._table.rows[part]
-        return numpy_index(rows if self._names is None else rows.droplevel(0))
+    @property
+    def _component(self) -> Component:
+        return self.model.resolved[0]
 
     @cached_property
     def _draws(self) -> HMMDraws:
         arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self.raw.items() if "draw" in a.dims}
-        units = self.model.component.make_units()
+        units = self._component.make_units()
         return HMMDraws(units, arrays | missing_atoms(self.raw, units, self._table.values, self.run.seed))
 
-    def _affordable(self, num_steps: int) -> np.ndarray:
+    def _affordable(self, num_steps: int) -> Ints:
         return spread_evenly(len(self._draws), max(_STEPS_TO_SPEND // num_steps, 100))
 
     @cached_property
-    def _paths(self) -> tuple[np.ndarray, np.ndarray]:
+    def _paths(self) -> tuple[Ints, Ints]:
         """Some draws, and their whole paths. Paths that were past the storage budget are drawn again."""
-        which, stored = self._affordable(len(self._starts)), self._draws.arrays["assignment"]
-        if stored.shape[1] == len(self._starts):
+        which, stored = self._affordable(len(self._series.starts)), self._draws.arrays["assignment"]
+        if stored.shape[1] == len(self._series.starts):
             return which, stored[which]
         rng = np.random.default_rng(self.run.seed)
-        if stored.shape[1] == self._fitted.sum():
-            return which, self._draws.continued_paths(rng, which, self._fitted, self._starts)
-        return which, self._draws.posterior_paths(rng, which, self._table.values, self._starts)
+        if stored.shape[1] == self._series.fitted.sum():
+            return which, self._draws.continued_paths(rng, which, self._series.fitted, self._series.starts)
+        return which, self._draws.posterior_paths(rng, which, self._table.values, self._series.starts)
 
     @property
-    def _stored(self) -> tuple[np.ndarray, np.ndarray]:
+    def _tracked(self) -> tuple[Ints, Ints]:
         """Each draw's states of the tracked steps, and those steps."""
         return self._draws.arrays["assignment"], self.raw["tracked_row"].values
 
-    def _find_states(self, loss: str) -> np.ndarray:
-        return alignment.find_states(self._draws, *self._stored, *self._paths, self._fitted, loss)
+    def _find_states(self, loss: Loss) -> Ints:
+        return alignment.find_states(self._draws, *self._tracked, *self._paths, self._series.fitted, loss)
 
     @cached_property
     def _aligned(self) -> Clustering:
         if "label" not in self.raw:  # a saved fit keeps the states that its posterior is matched to
             self.stored["raw"] = self.raw.assign(label=("row", self._find_states("vi")))
-        return Clustering(self._draws.emissions, *self._stored, self.raw["label"].values, by_rows=True)
+        return Clustering(self._draws.emissions, *self._tracked, self.raw["label"].values, by_rows=True)
 
     @property
     def _states(self) -> pd.Index:
         return pd.RangeIndex(self._aligned.labels.max() + 1, name="state")
 
     @cached_property
-    def _transitions(self) -> np.ndarray:
+    def _transitions(self) -> Floats:
         return alignment.transitions(self._draws, self._aligned)
 
     @property
-    def _scalars(self) -> dict[str, Any]:
+    def _scalars(self) -> dict[str, object]:
         return {name: self.raw[name].values for name in ["num_states", *sorted(self.model.hyperparameters.priors)]}
 
-    def _summarised(self, gaps: Imputation, rng: np.random.Generator, interval: float | None, rows: pd.Index) -> Any:
-        arrays = gaps.summaries(rng, interval, reading.labelled_places(self.model.component, self._table.columns))
-        tables = [reading.labelled(values, self.model.component, self._table, rows) for values in arrays]
+    def _summarised(
+        self, missing: Imputation, rng: np.random.Generator, interval: float | None, rows: pd.Index
+    ) -> pd.DataFrame | pd.Series | Interval:
+        arrays = missing.summaries(rng, interval, reading.labelled_places(self._component, self._table.columns))
+        tables = [reading.labelled(values, self._component, self._table, rows) for values in arrays]
         return tables[0] if interval is None else Interval(*tables)
 
     def _make_posterior(self) -> xr.Dataset:
@@ -267,30 +283,32 @@ class HMMFit(Fit):
         variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
         return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords).assign_attrs(MATCHED)
 
-    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+    def _label_free(self) -> Mapping[Hashable, xr.DataArray]:
         return self.raw[list(self._scalars)]
 
     def _model_checks(self) -> Iterator[Check]:
-        return report.checks(self)
+        return report.checks(self.stored, self._series, self._draws, self.model.resolved[1], len(self._states))
 
-    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
-        return report.findings(self)
+    def _findings(self) -> Findings:
+        states = self.emissions()
+        states.insert(1, "dwell", self.dwell_times()["dwell"])
+        return report.findings(self.model, self.raw, self._series, states)
 
     def _unit_of(self, log_likelihood: xr.Dataset) -> str:
         return "observation given the others"
 
     def _log_likelihood_bytes(self) -> float:
-        return 8.0 * len(self._draws) * len(self._starts)
+        return 8.0 * len(self._draws) * len(self._series.starts)
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         shape, table = self.raw["num_states"].shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out data with log_density()")
             seen = table.filled
-            values = self._draws.log_conditionals(table.values, self._starts)[:, seen].reshape(*shape, -1)
+            values = self._draws.log_conditionals(table.values, self._series.starts)[:, seen].reshape(*shape, -1)
             return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
         if name == "prior":
-            return prior_groups(self.model, table, self._starts, seed)
+            return prior_groups(self.model, self._series, seed)
         check_request("the posterior predictive", float(len(self._draws) * table.values.nbytes), "use sample(n)")
-        values = self._draws.sequences(np.random.default_rng(seed), np.arange(len(self._draws)), self._starts)
+        values = self._draws.sequences(np.random.default_rng(seed), np.arange(len(self._draws)), self._series.starts)
         return {name: groups.replicates_group(values.reshape(*shape, *table.values.shape), table)}

@@ -1,4 +1,4 @@
-"""An exact move that splits a state in two or merges two, with the rows and the atoms integrated out.
+"""Sequentially allocated split-merge (Dahl and Newcomb 2022), with the rows and the atoms integrated out.
 
 A state's steps are allocated to the two sides in batches that grow by two thirds. Each batch is drawn as a
 two-state chain whose emissions and transitions are learned from all earlier ones.
@@ -10,17 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import betaln
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.target import Path, State, Target, on_host
 from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
 
-Pair = NDArray[np.intp]
+Pair = Ints
 
 
 class _Allocation(NamedTuple):
@@ -102,16 +101,16 @@ def _allocate(
     members = np.flatnonzero(path == pair[0])
     path[members], counts[pair[0]], counts[:, pair[0]] = loops.UNDECIDED, 0, 0
     for anchor, side in zip(anchors, pair, strict=True):
-        loops.settle(anchor, side, path, starts, counts)
+        loops.assign(anchor, side, path, starts, counts)
     queue = np.roll(members[path[members] == loops.UNDECIDED], rng.integers(len(members)))
     top = replaced(whole.top * whole.counts.any(0), pair, whole.top[pair[0]] / 2)
     prior, width = transitions.row_priors(top, whole.values), int(np.clip(len(path) // 32, 64, 4096))
     sides, batch, done, log_chance = jax.tree.map(lambda s: 0 * s[:2], whole.statistics), anchors, 0, 0.0
     while len(batch):
-        settled, batch = batch, queue[done : done + min(max(2 * done // 3, 4), width)]
+        allocated, batch = batch, queue[done : done + min(max(2 * done // 3, 4), width)]
         rows, weights = np.zeros((2, width), np.intp), np.zeros((2, width))
-        rows[0, : len(settled)], rows[1, : len(batch)] = settled, batch
-        weights[:, : len(settled)] = path[settled] == pair[:, None]
+        rows[0, : len(allocated)], rows[1, : len(batch)] = allocated, batch
+        weights[:, : len(allocated)] = path[allocated] == pair[:, None]
         sides, log_emissions = _learn(family, x if whole.filled is None else whole.filled, sides, rows, weights)
         source = (rng.random(len(batch)), path) if given is None else (np.empty(0), given)
         log_chance += loops.allocate(batch, np.asarray(log_emissions), pair, *source, path, starts, counts, prior)

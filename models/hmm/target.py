@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats, Key
-from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.arrays import Bools, Floats, Ints, Key, Tensor
+from npbayes.inference.hyperparameters import Hyperparameters, Values
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.logspace import new_key
 
-Path = NDArray[np.integer[Any]]
+Path = Ints
+T = TypeVar("T")
 
 
 class Steps(NamedTuple):
@@ -23,10 +23,10 @@ class Steps(NamedTuple):
 
     x: Array
     family: Family
-    starts: NDArray[np.bool_]
+    starts: Bools
 
     @classmethod
-    def on_device(cls, x: Floats, family: Family, starts: NDArray[np.bool_]) -> "Steps":
+    def on_device(cls, x: Floats, family: Family, starts: Bools) -> "Steps":
         x, family = jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, float)), (x, family))
         return cls(x, family, starts)
 
@@ -34,15 +34,15 @@ class Steps(NamedTuple):
 class State(NamedTuple):
     """States sit in slots. `counts` has the path's transitions as (from, to), and in a last row the first states.
 
-    `top` holds β, which means something only in occupied slots. With gaps, `filled` has the steps with a draw in them.
+    `top` holds β, which means something only in occupied slots. `filled` has the steps with their missing cells drawn.
     """
 
     path: Path
     counts: Floats
     statistics: Statistics
     top: Floats
-    position: Any
-    values: dict[str, Any]
+    position: Tensor
+    values: Values
     filled: Array | None
 
 
@@ -53,7 +53,7 @@ class Target:
     steps: Steps
     hyperparameters: Hyperparameters
     truncation: int | None
-    tracked: NDArray[np.intp]
+    tracked: Ints
 
     @cached_property
     def features(self) -> Floats:
@@ -64,12 +64,15 @@ class Target:
         cells = np.bincount(sources * num_slots + path, minlength=(num_slots + 1) * num_slots)
         return cells.reshape(-1, num_slots).astype(float)
 
-    def state_at(self, path: Path, top: Floats, position: Any) -> State:
-        blank = State(path, top, None, top, position, on_host(_values(self.hyperparameters, position)), None)  # type: ignore[arg-type]
-        return self.moved(blank, path, self.steps.x if self.steps.family.has_missing else None)
+    def state_at(self, path: Path, top: Floats, position: Tensor) -> State:
+        x, family, _ = self.steps
+        statistics, values = on_host((_summarise(family, x, path, len(top)), _values(self.hyperparameters, position)))
+        return State(
+            path, self.count(path, len(top)), statistics, top, position, values, x if family.has_missing else None
+        )
 
-    def filled(self, rng: np.random.Generator, atoms: dict[str, Any], path: Path) -> Array | None:
-        """Return the steps with a new draw in their gaps, if the statistics need one."""
+    def filled(self, rng: np.random.Generator, atoms: Atoms, path: Path) -> Array | None:
+        """Return the steps with a new draw in their missing cells, if the statistics need one."""
         x, family, _ = self.steps
         return _augment(new_key(rng), family, atoms, path, x) if family.has_missing else None
 
@@ -79,9 +82,10 @@ class Target:
         return state._replace(path=path, counts=self.count(path, len(state.top)), statistics=statistics, filled=filled)
 
 
-def on_host(tree: Any) -> Any:
+def on_host(tree: T) -> T:
     """Do what `jax.device_get` does, in a third of its time for small arrays."""
-    return jax.tree.map(np.asarray, tree)
+    moved: T = jax.tree.map(np.asarray, tree)
+    return moved
 
 
 @jit

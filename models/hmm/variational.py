@@ -1,12 +1,13 @@
-"""The hidden Markov model's variational fit: whole paths in one factor, and the parameters in another.
+"""Structured mean field (Johnson and Willsky 2014): whole paths in one factor, and the parameters in another.
 
 The path's expected statistics and counts are the whole state. The objective is their marginal likelihood plus the
-path's entropy. β is integrated out at the expected number of tables, so it is close to a bound and not strictly one.
+path's entropy. β is integrated out at the expected number of tables, so it is close to an ELBO and not strictly one.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,11 @@ import numpy as np
 from jax import Array
 from scipy.special import digamma, xlogy
 
-from npbayes.arrays import Floats, Key
-from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.arrays import Floats, Ints, Key, Tensor
+from npbayes.inference.hyperparameters import Hyperparameters, Values
+from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, MarkovKernel
+from npbayes.inference.variational import Iterate, Search, VariationalKernel
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.finite import Emitted, Markov, among
 from npbayes.models.hmm.gibbs import described, draw_parameters, update_hyperparameters
@@ -27,8 +29,7 @@ from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.logspace import new_key
 
 _NEGLIGIBLE_COUNT = 0.05
-_SETTLED_GAIN_FOR_A_STEP = 1e-5
-_STEPS_IN_A_TRIAL = 8
+_MIN_GAIN_FOR_A_STEP = 1e-5
 
 
 class Factors(NamedTuple):
@@ -37,11 +38,10 @@ class Factors(NamedTuple):
     statistics: Statistics
     counts: Floats
     top: Floats
-    position: Any
-    values: dict[str, Any]
-    bound: float = -np.inf
+    position: Tensor
+    values: Values
 
-    def among(self, states: Any, num_steps: int) -> "Factors":
+    def among(self, states: Ints, num_steps: int) -> "Factors":
         statistics, _ = among(self.statistics, states, True, num_steps)
         return self._replace(statistics=statistics, counts=self.counts[[*states, -1]][:, states], top=self.top[states])
 
@@ -52,7 +52,7 @@ class Factors(NamedTuple):
         return markov, on_host(_expected(target.steps.family, self.statistics, target.steps.x))
 
 
-def step(target: Target, factors: Factors) -> Factors:
+def step(target: Target, factors: Factors) -> tuple[Factors, float]:
     """Update the path's factor, and then the parameters'."""
     (x, family, starts), size = target.steps, len(factors.top)
     markov, (likelihood, _) = factors.path_factor(target)
@@ -71,8 +71,8 @@ def step(target: Target, factors: Factors) -> Factors:
     return _fitted_to(target, factors._replace(statistics=statistics, counts=counts).among(kept, len(x)), entropy)
 
 
-def _fitted_to(target: Target, factors: Factors, entropy: float) -> Factors:
-    statistics, counts, top, position, values, _ = factors
+def _fitted_to(target: Target, factors: Factors, entropy: float) -> tuple[Factors, float]:
+    statistics, counts, top, position, values = factors
     for _ in range(5):
         tables = transitions.expected_tables(counts, top, values)
         top = tables / (tables.sum() + values["top_concentration"])
@@ -83,44 +83,50 @@ def _fitted_to(target: Target, factors: Factors, entropy: float) -> Factors:
     position, values, others = on_host(
         _top_level(target.hyperparameters, position, padded, target.steps.family, statistics)
     )
-    bound = transitions.log_path_probability(counts, top, values) - xlogy(tables, top).sum() + others + entropy
-    return Factors(statistics, counts, top, position, values, float(bound))
+    elbo = transitions.log_path_probability(counts, top, values) - xlogy(tables, top).sum() + others + entropy
+    return Factors(statistics, counts, top, position, values), float(elbo)
 
 
 @dataclass(frozen=True)
-class PathAscent:
-    """It starts from a `pilot` run, and keeps the deletion of a state if that raises the objective."""
+class StructuredMeanField(VariationalKernel[Factors]):
+    """It starts from a `pilot` run, and proposes to delete each state."""
 
-    target: Target
+    make_target: Callable[[Schedule | None], Target]
     pilot: Callable[[Key], State]
     log_jacobian: float
-    tracked: Callable[[Schedule], Any]
-    most_steps = 20_000
+    max_steps = 20_000
+    trial_steps = 8
 
-    def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        start, length = self.pilot(key), len(self.target.steps.starts)
-        best = Factors(start.statistics, start.counts, start.top, start.position, start.values)
-        best = best.among(np.flatnonzero(start.counts.any(0)), length)
-        tolerance, num_steps, spared = max(_SETTLED_GAIN_FOR_A_STEP * length, 1e-3), 0, 0
-        trial, tries_left = best, _STEPS_IN_A_TRIAL
-        while True:
-            trial, num_steps, tries_left = step(self.target, trial), num_steps + 1, tries_left - 1
-            if trial.bound > best.bound + tolerance:
-                best, tries_left, spared = trial, 1, 0
-            yield Foothold(best, best.bound + self.log_jacobian, num_steps)
-            if not tries_left:
-                if (size := len(best.top)) == 1 or (spared := spared + 1) > size:
-                    return
-                trial, tries_left = best.among(np.delete(np.arange(size), -spared), length), _STEPS_IN_A_TRIAL
+    def init(self, search: Search[Factors], start: int) -> Iterate[Factors]:
+        path, counts, statistics, top, position, values, _ = self.pilot(search.key)
+        return Iterate(
+            Factors(statistics, counts, top, position, values).among(np.flatnonzero(counts.any(0)), len(path))
+        )
 
-    def sampler(self, state: Factors, schedule: Schedule) -> MarkovKernel:
-        target = Target(self.target.steps, self.target.hyperparameters, self.target.truncation, self.tracked(schedule))
+    def step(self, search: Search[Factors], current: Iterate[Factors]) -> Iterate[Factors]:
+        factors, elbo = step(self._target, current.state)
+        return Iterate(factors, elbo + self.log_jacobian)
+
+    def tolerance(self, current: Iterate[Factors]) -> float:
+        return max(_MIN_GAIN_FOR_A_STEP * len(self._target.steps.starts), 1e-3)
+
+    def proposals(self, search: Search[Factors]) -> Iterator[Factors]:
+        for rank in reversed(range(len(search.best.state.top))):
+            if (size := len(search.best.state.top)) > max(rank, 1):
+                yield search.best.state.among(np.delete(np.arange(size), rank), len(self._target.steps.starts))
+
+    @cached_property
+    def _target(self) -> Target:
+        return self.make_target(None)
+
+    def draws(self, state: Factors, schedule: Schedule) -> MarkovKernel:
+        target = self.make_target(schedule)
         markov, (likelihood, _) = state.path_factor(target)
         return _PathDraws(target, state, markov, markov.filter(likelihood, target.steps.starts)[0])
 
 
 @dataclass(frozen=True)
-class _PathDraws(MarkovKernel):
+class _PathDraws(MarkovKernel[State]):
     """Each draw takes a path from its factor, and then the parameters given that path."""
 
     target: Target
@@ -142,7 +148,7 @@ class _PathDraws(MarkovKernel):
             filled = self.target.filled(rng, _draw(new_key(rng), family, self.factors.statistics), path)
         return update_hyperparameters(rng, self.target, self.target.moved(state, path, filled), swapping=False)
 
-    def record(self, key: Key, state: State) -> dict[str, Any]:
+    def record(self, key: Key, state: State) -> Record:
         return described(self.target, *draw_parameters(np.random.default_rng(key), self.target, state))
 
 
@@ -157,10 +163,12 @@ def _expected(family: Family, statistics: Statistics, x: Array) -> Emitted:
 
 
 @jit
-def _summarise(family: Family, old: Statistics, x: Array, weights: Array, likelihood: Array) -> tuple[Statistics, Any]:
+def _summarise(
+    family: Family, old: Statistics, x: Array, weights: Array, likelihood: Array
+) -> tuple[Statistics, Array]:
     """Return the expected statistics, and the emissions' part of the entropy."""
-    statistics, gaps = family.expect(old, x, weights.T)
-    return statistics, gaps - jnp.sum(weights * jnp.log(likelihood), where=likelihood > 0)
+    statistics, missing = family.expect(old, x, weights.T)
+    return statistics, missing - jnp.sum(weights * jnp.log(likelihood), where=likelihood > 0)
 
 
 @jit

@@ -108,5 +108,5 @@ class Mixture(Definition):
             return LargeProblem.reading(self, batches)
         model, table = self._read(data)
         if callable(self.component):
-            return coded.CodedProblem.around(model, table)
+            return coded.declare_coded(model, table)  # type: ignore[return-value]
         return ScalableProblem.of(model, table, self.truncation == "auto")

@@ -1,6 +1,6 @@
 """The exact marginal likelihood of a Pólya tree under every shift at once, and its conjugate posterior."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy import special
 
-from npbayes.arrays import Floats, Key
+from npbayes.arrays import Floats, Ints, Key, Numbers
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
@@ -20,6 +20,9 @@ _FARTHEST_POSITION = 30.0
 _NEGLIGIBLE_LOG = 25.0
 
 
+N = TypeVar("N", bound=np.generic)
+
+
 class Evidence(NamedTuple):
     """The splits of all the shifted trees, each listed once, with what the data put in their two parts.
 
@@ -28,14 +31,14 @@ class Evidence(NamedTuple):
     distinct pairs of a weight and a count are in `runs`, and `places` finds each split's two parts and its whole there.
     """
 
-    runs: Any
-    places: Any
-    slots: Any
-    slots_of: Any
-    log_base: Any
+    runs: Numbers
+    places: Numbers
+    slots: Numbers
+    slots_of: Numbers
+    log_base: float
 
     @classmethod
-    def of(cls, cell_counts: NDArray[Any], log_base: float, shifted: bool) -> "Evidence":
+    def of(cls, cell_counts: Ints, log_base: float, shifted: bool) -> "Evidence":
         num_cells, below = len(cell_counts), np.append(0, cell_counts.cumsum())
         depth, shifts = num_cells.bit_length() - 1, np.arange(num_cells if shifted else 1)
         halves = 2 ** np.arange(depth + 1)[:, None]
@@ -65,7 +68,7 @@ class Evidence(NamedTuple):
         return jnp.asarray(self.log_base + jax.nn.logmeanexp(self.by_shift(precision)))
 
 
-def _padded(array: NDArray[Any], multiple: int, value: int) -> NDArray[Any]:
+def _padded(array: NDArray[N], multiple: int, value: int) -> NDArray[N]:
     return np.concatenate([array, np.full((multiple - len(array) % multiple, *array.shape[1:]), value, array.dtype)])
 
 
@@ -85,11 +88,11 @@ def _log_gain(a: Array, n: Array) -> Array:
 
 
 @jit
-def _heights(evidence: Evidence, hyperparameters: Hyperparameters, positions: Array) -> Any:
+def _heights(evidence: Evidence, hyperparameters: Hyperparameters, positions: Array) -> Array:
     def height(position: Array) -> Array:
         return hyperparameters.log_prior(position) + evidence.log_probability(**hyperparameters.values(position))
 
-    return jax.lax.map(height, positions)
+    return jnp.asarray(jax.lax.map(height, positions))
 
 
 def log_marginal_likelihood(evidence: Evidence, hyperparameters: Hyperparameters) -> float:
@@ -107,9 +110,11 @@ def log_marginal_likelihood(evidence: Evidence, hyperparameters: Hyperparameters
 
 
 @jit
-def _draw_shifts(key: Key, evidence: Evidence, precisions: Array) -> Any:
+def _draw_shifts(key: Key, evidence: Evidence, precisions: Array) -> Array:
     keys = jax.random.split(key, len(precisions))
-    return jax.lax.map(lambda pair: jax.random.categorical(pair[0], evidence.by_shift(pair[1])), (keys, precisions))
+    return jnp.asarray(
+        jax.lax.map(lambda pair: jax.random.categorical(pair[0], evidence.by_shift(pair[1])), (keys, precisions))
+    )
 
 
 def draw_shifts(rng: np.random.Generator, evidence: Evidence, precisions: Floats) -> NDArray[np.int64]:
@@ -120,7 +125,7 @@ def draw_shifts(rng: np.random.Generator, evidence: Evidence, precisions: Floats
 class Trees(NamedTuple):
     """The posterior of the cells' masses, given the rows in each cell, for several precisions and shifts."""
 
-    cell_counts: NDArray[Any]
+    cell_counts: Ints
     precisions: Floats
     shifts: NDArray[np.int64]
 
@@ -128,7 +133,7 @@ class Trees(NamedTuple):
     def depth(self) -> int:
         return len(self.cell_counts).bit_length() - 1
 
-    def subset(self, draws: Any) -> "Trees":
+    def subset(self, draws: Ints | slice) -> "Trees":
         return Trees(self.cell_counts, self.precisions[draws], self.shifts[draws])
 
     def expected_log_masses(self, *, leave_one_out: bool = False) -> Floats:
@@ -142,13 +147,13 @@ class Trees(NamedTuple):
         log_gammas = draw_log_gamma_on_host(rng, prior + counts)
         return np.exp(self._masses(log_gammas - np.logaddexp(log_gammas[..., :1], log_gammas[..., 1:]), sizes))
 
-    def _splits(self) -> tuple[Any, Any, Any]:
+    def _splits(self) -> tuple[Floats, Floats, Floats]:
         shifts, places = np.unique(self.shifts, return_inverse=True)
         edges = split_edges(self.depth, shifts)
         sizes, counts = np.diff(edges), np.diff(np.append(0, self.cell_counts.cumsum())[edges])
         return sizes[places], self.precisions[:, None, None] * split_weights(sizes, self.depth)[places], counts[places]
 
-    def _masses(self, log_shares: Floats, sizes: Any) -> Floats:
+    def _masses(self, log_shares: Floats, sizes: Floats) -> Floats:
         return np.asarray(cell_log_masses(log_shares, sizes, self.depth, self.shifts))
 
 

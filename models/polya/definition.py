@@ -1,20 +1,19 @@
 """The Pólya tree as a NumPyro model."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
-from npbayes.inference.serialization import registered
+from npbayes.inference.scalars import Target
 from npbayes.inference.zoo import Definition
 from npbayes.models.polya import reading
 from npbayes.models.polya.conjugate import Evidence, log_marginal_likelihood
-from npbayes.models.polya.problem import PolyaProblem
 from npbayes.priors.checks import check_numbers
 from npbayes.priors.polya import cell_of, check_base, check_depth, polya_tree
 from npbayes.priors.supports import ends_of
@@ -22,62 +21,29 @@ from npbayes.priors.supports import ends_of
 _AUTOMATIC_DEPTHS = (8, 10)
 
 
-@registered("PolyaTree")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PolyaTree(Definition):
-    """The density of one variable, as random departures from a base distribution at every scale.
-
-    The base's quantiles cut the line into 2^depth cells, which a binary tree of splits gathers::
-
-        shift ~ Uniform(0, …, 2^depth − 1)                         moves every split by that many cells
-        left share of a split at level j ~ Beta(precision·j², precision·j²)
-        x_i ~ the base, with each cell's mass the product of the shares above it
-
-    The shares and the shift are summed out exactly, so the engines see only the precision. The data are one column.
-
-    Parameters
-    ----------
-    base
-        A continuous NumPyro distribution with a ``cdf``. By default a fitted normal, logistic or Cauchy law, or with
-        `bounds` an exponential or a uniform one: whichever gives the tree the highest marginal likelihood.
-    bounds
-        ``(low, high)`` for the fitted base, with None for an open end. Values may lie on a bound.
-    precision
-        How closely the density follows the base: a number, or a prior to learn it under. By default LogNormal(0, 2).
-    depth
-        The number of levels, at most 12. By default about one cell for two rows, with 8 to 10 levels.
-    shifted
-        Whether to average over the shifts. Without them it is the classical tree, whose edges show.
-    resolution
-        The step to which the data were rounded. Tied values are spread evenly over it, since a tree would give each a
-        spike. By default the least gap between values, if some are tied. 0 takes the values as they are.
-
-    References
-    ----------
-    Lavine (1992); Hanson (2006); Holmes, Caron, Griffin and Stephens (2015).
-    """
-
-    base: Any = None
+class PolyaDefinition(Definition):
+    base: dist.Distribution | None = None
     bounds: tuple[float | None, float | None] | None = None
     precision: Hyperparameter = field(default_factory=lambda: dist.LogNormal(0.0, 2.0))
     depth: int | Literal["auto"] = "auto"
     shifted: bool = True
     resolution: float | Literal["auto"] = "auto"
 
-    def __call__(self, data: Any = None, *, num_rows: int | None = None) -> None:
+    def __call__(self, data: object = None, *, num_rows: int | None = None) -> None:
         """Run the generative process: observe `data` with the tree summed out, or draw a tree and `num_rows` rows."""
-        precision = self.hyperparameters.sample()["precision"]
         if data is not None:
             model = self.resolve(data)
-            evidence = model._evidence(model._unrounded(reading.read_sample(data, "data")))
-            numpyro.factor("x", evidence.log_probability(precision))
+            evidence = model.evidence(model.unrounded(reading.read_sample(data, "data")))
+            Target(evidence, self.hyperparameters).model("x")
             return
         if num_rows is None or self.base is None or self.depth == "auto":
             raise TypeError("give the data, or num_rows to draw from a model with a base and a depth")
+        precision = self.hyperparameters.sample()["precision"]
         shift = numpyro.sample("shift", dist.DiscreteUniform(0, 2**self.depth - 1)) if self.shifted else 0
-        law = polya_tree("masses", precision, self.base, depth=self.depth, shift=shift)
+        rows = polya_tree("masses", precision, self.base, depth=self.depth, shift=shift)
         with numpyro.plate("row", num_rows):
-            numpyro.sample("x", law)
+            numpyro.sample("x", rows)
 
     def __post_init__(self) -> None:
         self._check_positive("precision")
@@ -95,7 +61,7 @@ class PolyaTree(Definition):
             if not 0 <= self.resolution < np.inf:
                 raise ValueError(f"resolution must be 'auto' or a finite number from 0, not {self.resolution}")
 
-    def resolve(self, data: Any) -> Self:
+    def resolve(self, data: object) -> Self:
         """Return a copy with the base, the depth and the resolution set from the data."""
         values = reading.read_sample(data, "data")
         self._check_range(values, "data")
@@ -107,18 +73,18 @@ class PolyaTree(Definition):
         )
         if self.base is not None:
             return model
-        rivals = (replace(model, base=base, bounds=None) for base in reading.candidate_bases(values, *self._ends))
-        return max(rivals, key=lambda rival: rival._log_marginal(rival._unrounded(values)))
+        rivals = (replace(model, base=base, bounds=None) for base in reading.candidate_bases(values, *self.ends))
+        return max(rivals, key=lambda rival: rival.log_marginal(rival.unrounded(values)))
 
-    def log_marginal_likelihood(self, data: Any) -> float:
+    def log_marginal_likelihood(self, data: object) -> float:
         """Return the log density of the data with the tree, its shift and its precision integrated out.
 
         It needs no fit. A base that is left out is fitted to these same data, and then taken as known.
         """
         model = self.resolve(data)
-        return model._log_marginal(model._unrounded(reading.read_sample(data, "data")))
+        return model.log_marginal(model.unrounded(reading.read_sample(data, "data")))
 
-    def log_bayes_factor(self, first: Any, second: Any, *, precision: Hyperparameter | None = None) -> float:
+    def log_bayes_factor(self, first: object, second: object, *, precision: Hyperparameter | None = None) -> float:
         """Return the log Bayes factor for two samples coming from one distribution, against each from its own.
 
         Positive values favour one distribution, and negative values two. Beyond ±3 the odds move by 20 to 1. Every
@@ -134,15 +100,20 @@ class PolyaTree(Definition):
         # In a fixed order, so that the spreading of ties does not depend on how the samples were given.
         one, other = sorted(sorted(values) for values in samples.values())
         model = replace(self, precision=precision).resolve(pooled := pd.Series(one + other))
-        x = model._unrounded(pooled, evenly=False)  # the pool would be more even than its parts, which favours two
-        return model._log_marginal(x) - model._log_marginal(x[: len(one)]) - model._log_marginal(x[len(one) :])
+        x = model.unrounded(pooled, evenly=False)  # the pool would be more even than its parts, which favours two
+        return model.log_marginal(x) - model.log_marginal(x[: len(one)]) - model.log_marginal(x[len(one) :])
 
     @property
     def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters.of(precision=self.precision)
 
     @property
-    def _ends(self) -> tuple[float, float]:
+    def fitted_base(self) -> dist.Distribution:
+        assert self.base is not None, "the model is resolved"
+        return self.base
+
+    @property
+    def ends(self) -> tuple[float, float]:
         low, high = (self.bounds or (None, None)) if self.base is None else ends_of(self.base)
         return -np.inf if low is None else float(low), np.inf if high is None else float(high)
 
@@ -153,36 +124,31 @@ class PolyaTree(Definition):
             raise TypeError(f"bounds must be a pair (low, high), with None for an open end, not {self.bounds!r}")
         for end in self.bounds:
             check_numbers(bounds=0 if end is None else end)
-        if not self._ends[0] < self._ends[1]:
+        if not self.ends[0] < self.ends[1]:
             raise ValueError(f"bounds must be (low, high) with low below high, not {self.bounds!r}")
-        return tuple(end if np.isfinite(end) else None for end in self._ends)
+        return tuple(end if np.isfinite(end) else None for end in self.ends)
 
     def _check_range(self, values: pd.Series, argument: str) -> None:
-        low, high = self._ends
+        low, high = self.ends
         outside = ~values.between(low, high).to_numpy()
         reading.refuse_rows(values, outside, argument, f"outside the range from {low:g} to {high:g}")
 
-    def _unrounded(self, values: pd.Series, evenly: bool = True) -> Floats:
-        x = reading.unrounded(values.to_numpy(), float(self.resolution), self.base, evenly)
-        unusable = ~np.isfinite(reading.locate(self.base, x)[1])
+    def unrounded(self, values: pd.Series, evenly: bool = True) -> Floats:
+        x = reading.unrounded(values.to_numpy(), float(self.resolution), self.fitted_base, evenly)
+        unusable = ~np.isfinite(reading.locate(self.fitted_base, x)[1])
         reading.refuse_rows(values, unusable, "data", "where the base's density is 0 or infinite; use bounds= instead")
         return x
 
-    def _cells(self, x: Floats) -> tuple[Any, Floats]:
-        """Return each value's cell, and the base's log density there."""
-        level, log_base = reading.locate(self.base, x)
+    def cells(self, x: Floats) -> tuple[Ints, Floats]:
+        # Each value's cell, and the base's log density there.
+        level, log_base = reading.locate(self.fitted_base, x)
         return cell_of(level, 2 ** int(self.depth))[0], log_base
 
-    def _counts(self, x: Floats) -> Any:
-        return np.bincount(self._cells(x)[0], minlength=2 ** int(self.depth))
+    def cell_counts(self, x: Floats) -> Ints:
+        return np.bincount(self.cells(x)[0], minlength=2 ** int(self.depth))
 
-    def _evidence(self, x: Floats) -> Evidence:
-        return Evidence.of(self._counts(x), float(self._cells(x)[1].sum()), self.shifted)
+    def evidence(self, x: Floats) -> Evidence:
+        return Evidence.of(self.cell_counts(x), float(self.cells(x)[1].sum()), self.shifted)
 
-    def _log_marginal(self, x: Floats) -> float:
-        return log_marginal_likelihood(self._evidence(x), self.hyperparameters)
-
-    def _bind(self, data: Any = None, *extra: Any, **unknown: Any) -> PolyaProblem:
-        self._refuse_surplus("one column of numbers", extra, unknown)
-        model, values = self.resolve(data), reading.read_sample(data, "data")
-        return PolyaProblem(model, values, model._unrounded(values))
+    def log_marginal(self, x: Floats) -> float:
+        return log_marginal_likelihood(self.evidence(x), self.hyperparameters)

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats
 from npbayes.datasets.leftovers import without_empty_rows
 from npbayes.datasets.tables import read_observations, read_table
 from npbayes.priors.compiling import jit
@@ -18,12 +18,12 @@ from npbayes.priors.supports import ends_of
 _under_base, _quantile_of = jit(under_base), jit(quantile_of)
 
 
-def read_sample(data: Any, argument: str) -> pd.Series:
+def read_sample(data: object, argument: str) -> pd.Series:
     """Read values to fit. A missing one is an empty row, and says nothing."""
     return read_values(without_empty_rows(read_observations(data, argument)[0]), argument)
 
 
-def read_values(data: Any, argument: str) -> pd.Series:
+def read_values(data: object, argument: str) -> pd.Series:
     table = read_table(data, argument)
     if len(table.columns) > 1:
         raise ValueError(
@@ -33,36 +33,36 @@ def read_values(data: Any, argument: str) -> pd.Series:
     return pd.Series(table.values[:, 0], table.rows, name=table.columns[0])
 
 
-def locate(base: dist.Distribution, values: Any) -> tuple[Floats, Floats]:
+def locate(base: dist.Distribution, values: Floats) -> tuple[Floats, Floats]:
     """Return the base's distribution function and log density, in 64 bits and even while a model is traced."""
     with jax.enable_x64(True), jax.core.eval_context():
         level, log_base = _under_base(base, np.array(values, float))
     return np.asarray(level), np.asarray(log_base)
 
 
-def quantiles(base: dist.Distribution, levels: Any) -> Floats:
+def quantiles(base: dist.Distribution, levels: Floats) -> Floats:
     with jax.enable_x64(True):
         return np.asarray(_quantile_of(base, np.array(levels, float)))
 
 
-def refuse_rows(values: pd.Series, wrong: Any, argument: str, why: str) -> None:
+def refuse_rows(values: pd.Series, wrong: Bools, argument: str, why: str) -> None:
     if np.any(wrong):
         row, value = values.index[wrong][:1].tolist()[0], values[wrong].iloc[0]
         raise ValueError(f"{argument} holds {value:g} in row {row!r}, {why}")
 
 
-def candidate_bases(values: pd.Series, low: float, high: float) -> Iterator[Any]:
-    """Yield laws with light, medium and heavy tails, cut off at the bounds, and those that suit a bound itself."""
+def candidate_bases(values: pd.Series, low: float, high: float) -> Iterator[dist.Distribution]:
+    """Yield bases with light, medium and heavy tails, cut off at the bounds, and those that suit a bound itself."""
     x = values.to_numpy()
     ends: dict[str, Any] = {name: end for name, end in (("low", low), ("high", high)) if np.isfinite(end)}
     if x.min() == x.max():
         raise ValueError(f"column {values.name!r} of data has the one value {x[0]:g}, so it sets no scale; give a base")
     mean, sd = float(x.mean()), float(x.std())
-    laws: list[Any] = [dist.Normal(mean, sd), dist.Logistic(mean, sd * 3**0.5 / np.pi)]
+    bases: list[Any] = [dist.Normal(mean, sd), dist.Logistic(mean, sd * 3**0.5 / np.pi)]
     if spread := float(np.median(np.abs(x - np.median(x)))):
-        laws.append(dist.Cauchy(float(np.median(x)), spread))
-    laws += [dist.Laplace(end, float(np.abs(x - end).mean())) for end in ends.values()]
-    yield from (dist.TruncatedDistribution(law, **ends) for law in laws)
+        bases.append(dist.Cauchy(float(np.median(x)), spread))
+    bases += [dist.Laplace(end, float(np.abs(x - end).mean())) for end in ends.values()]
+    yield from (dist.TruncatedDistribution(base, **ends) for base in bases)
     if len(ends) == 2:
         yield dist.Uniform(low, high)
 

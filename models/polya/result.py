@@ -1,11 +1,12 @@
 """What a fitted Pólya tree offers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from npbayes.arrays import Floats
 from npbayes.datasets.tables import aligned
@@ -15,9 +16,10 @@ from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import decode_index
 from npbayes.inference.intervals import Interval, blocks, spread_evenly, summarised
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Fit, SeparableData
+from npbayes.inference.result import Findings, Fit, SeparableData
 from npbayes.inference.serialization import registered
 from npbayes.models.polya.conjugate import Trees, levels_at
+from npbayes.models.polya.definition import PolyaDefinition
 from npbayes.models.polya.reading import locate, quantiles, read_values
 from npbayes.priors.checks import check_count
 from npbayes.priors.polya import cell_of
@@ -41,30 +43,40 @@ class PolyaFit(Fit):
     conjugate posterior at every draw of the precision and the shift, and bands use 2,000 random trees.
     """
 
-    def density(self, grid: Any, interval: float | None = None) -> Any:
+    model: PolyaDefinition
+
+    @overload
+    def density(self, grid: object, interval: None = None) -> pd.Series: ...
+    @overload
+    def density(self, grid: object, interval: float) -> Interval[pd.Series]: ...
+    def density(self, grid: object, interval: float | None = None) -> pd.Series | Interval[pd.Series]:
         """Return the posterior mean density at each point of `grid`, indexed by the points.
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper), a credible band that holds point by point.
         """
         points = self._read(grid, "grid")
-        cells, log_base = self.model._cells(points.to_numpy())
+        cells, log_base = self.model.cells(points.to_numpy())
         scale = np.exp(log_base) * len(self._mean_masses)
         return self._with_band(lambda masses, at: masses[:, cells[at]] * scale[at], points, interval, "density")
 
-    def cdf(self, grid: Any, interval: float | None = None) -> Any:
+    @overload
+    def cdf(self, grid: object, interval: None = None) -> pd.Series: ...
+    @overload
+    def cdf(self, grid: object, interval: float) -> Interval[pd.Series]: ...
+    def cdf(self, grid: object, interval: float | None = None) -> pd.Series | Interval[pd.Series]:
         """Return the probability of a value at or below each point of `grid`, with an `interval` as for `density`."""
         points = self._read(grid, "grid")
-        cells, through = cell_of(locate(self.model.base, points)[0], len(self._mean_masses))
+        cells, through = cell_of(locate(self.model.fitted_base, points)[0], len(self._mean_masses))
 
         def below(masses: Floats, at: slice) -> Floats:
             return np.asarray(masses.cumsum(1)[:, cells[at]] - masses[:, cells[at]] * (1 - through[at])).clip(0, 1)
 
         return self._with_band(below, points, interval, "cdf")
 
-    def log_density(self, new: Any) -> pd.Series:
+    def log_density(self, new: object) -> pd.Series:
         """Return the log posterior predictive density of each new value. It is −inf outside the base's support."""
         points = self._read(new, "new")
-        cells, log_base = self.model._cells(points.to_numpy())
+        cells, log_base = self.model.cells(points.to_numpy())
         log_ratios = np.log(self._mean_masses * len(self._mean_masses))
         return pd.Series(log_base + log_ratios[cells], points.index, name="log_density")
 
@@ -74,18 +86,23 @@ class PolyaFit(Fit):
         check_count("seed", seed)
         check_request(f"{n:,} values", 32.0 * n, "draw them in parts")
         levels = levels_at(self._mean_masses[None], np.random.default_rng(seed).random((1, n)))[0]
-        return pd.Series(quantiles(self.model.base, levels), name=self._values.name)
+        return pd.Series(quantiles(self.model.fitted_base, levels), name=self._values.name)
 
     def plot(self) -> "Figure":
         """Draw the density and the distribution function, with 90% bands, beside the data and the base."""
-        from npbayes.models.polya.plots import plot  # Matplotlib loads slowly
+        from npbayes.models.polya.plots import grid_for, plot  # Matplotlib loads slowly
 
-        return plot(self)
+        grid = grid_for(self._values if self._values.nunique() > 1 else self.sample(200), self.model.ends)
+        return plot(
+            self._values, self._unrounded, self.model.fitted_base, grid, self.density(grid, 0.9), self.cdf(grid, 0.9)
+        )
 
-    def _read(self, points: Any, argument: str) -> pd.Series:
+    def _read(self, points: object, argument: str) -> pd.Series:
         return read_values(aligned(points, pd.Index([self._values.name]), argument), argument)
 
-    def _with_band(self, of: Any, points: pd.Series, interval: float | None, name: str) -> Any:
+    def _with_band(
+        self, of: Callable[[Floats, slice], Floats], points: pd.Series, interval: float | None, name: str
+    ) -> pd.Series | Interval:
         found = [of(self._mean_masses[None], slice(None))[0]]
         if interval is not None:
             found += summarised(lambda at: of(self._random_masses, at), len(points), _MAX_BAND_DRAWS, interval)[1:]
@@ -100,13 +117,13 @@ class PolyaFit(Fit):
 
     @cached_property
     def _unrounded(self) -> Floats:
-        return np.asarray(self.model._unrounded(self._values))
+        return np.asarray(self.model.unrounded(self._values))
 
     @cached_property
     def _trees(self) -> Trees:
         shifts = self.stored["sample_stats"]["shift"].values.ravel()
-        precisions = np.ravel(self.posterior.get("precision", self.model.precision))
-        return Trees(self.model._counts(self._unrounded), np.broadcast_to(precisions, shifts.shape), shifts)
+        precisions = np.ravel(self.model.hyperparameters.fixed.get("precision") or self.posterior["precision"])
+        return Trees(self.model.cell_counts(self._unrounded), np.broadcast_to(precisions, shifts.shape), shifts)
 
     def _in_blocks(self, trees: Trees) -> Iterator[Trees]:
         return (trees.subset(block) for block in blocks(len(trees.shifts), 16 * len(trees.cell_counts)))
@@ -141,9 +158,9 @@ class PolyaFit(Fit):
             few = in_play < _FEW_SHIFTS
             yield Check("shifts", "notice" if few else "ok", text + few * " Steps in the density may be their edges.")
 
-    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+    def _findings(self) -> Findings:
         levels = levels_at(self._mean_masses[None], np.array([[0.05, 0.5, 0.95]]))[0]
-        low, middle, high = map(number, quantiles(self.model.base, levels))
+        low, middle, high = map(number, quantiles(self.model.fitted_base, levels))
         findings = {"A new value": f"has median {middle}, and lies from {low} to {high} with probability 0.9."}
         return f"PolyaTree fitted to {some(len(self._values), 'row')}", findings, self.summary()
 
@@ -157,9 +174,9 @@ class PolyaFit(Fit):
         check_request(f"the group {name}", self._log_likelihood_bytes(), "fit again with a smaller num_samples")
         rng, shape = np.random.default_rng(seed), self.posterior["median"].shape
         if name == "log_likelihood":
-            cells, log_base = self.model._cells(self._unrounded)
+            cells, log_base = self.model.cells(self._unrounded)
             parts = [self._log_masses_for_loo(rng, trees)[:, cells] for trees in self._in_blocks(self._trees)]
-            return {name: self._by_row(np.concatenate(parts) + log_base + self.model.depth * np.log(2), shape)}
+            return {name: self._by_row(np.concatenate(parts) + log_base + np.log(len(self._mean_masses)), shape)}
         if name == "posterior_predictive":
             return {name: self._by_row(self._simulate(rng, self._trees)[:, 1:], shape)}
         precisions = self.model.hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS)["precision"]
@@ -181,8 +198,8 @@ class PolyaFit(Fit):
         for block in self._in_blocks(trees):
             chances = np.pad(rng.random((len(block.shifts), len(self._values))), ((0, 0), (1, 0)), constant_values=0.5)
             levels.append(levels_at(block.draw_masses(rng), chances))
-        return quantiles(self.model.base, np.concatenate(levels))
+        return quantiles(self.model.fitted_base, np.concatenate(levels))
 
-    def _by_row(self, values: Floats, shape: tuple[int, ...]) -> Any:
+    def _by_row(self, values: Floats, shape: tuple[int, ...]) -> xr.Dataset:
         rows = self.stored["observed_data"]["row"].values
         return draws_dataset({"x": (("row",), values.reshape(*shape, len(rows)))}, row=rows)

@@ -1,21 +1,24 @@
 """What a fitted species model offers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from npbayes.arrays import Ints
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import decode_index
 from npbayes.inference.intervals import Interval, central_interval
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Fit
+from npbayes.inference.result import Findings, Fit
 from npbayes.inference.serialization import registered
-from npbayes.models.species.laws import Urn
+from npbayes.models.species.definition import SpeciesDefinition
+from npbayes.models.species.urn import MAX_SIMULATED_DRAWS, Urn
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -33,7 +36,13 @@ class SpeciesFit(Fit):
     seen, which is the chance that the next draw is new. In place of ``az.loo``, use `log_density` on new draws.
     """
 
-    def coverage(self, interval: float | None = None) -> Any:
+    model: SpeciesDefinition
+
+    @overload
+    def coverage(self, interval: None = None) -> float: ...
+    @overload
+    def coverage(self, interval: float) -> Interval[float]: ...
+    def coverage(self, interval: float | None = None) -> float | Interval[float]:
         """Return the chance that the next draw is of a kind already seen.
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper) of that share of the population.
@@ -44,7 +53,13 @@ class SpeciesFit(Fit):
         ends = np.quantile(1 - self.posterior["unseen_mass"], central_interval(interval))
         return Interval(mean, *map(float, ends))
 
-    def new_species(self, m: Any, interval: float | None = None) -> Any:
+    @overload
+    def new_species(self, m: ArrayLike, interval: None = None) -> float | pd.Series: ...
+    @overload
+    def new_species(self, m: ArrayLike, interval: float) -> Interval[float | pd.Series]: ...
+    def new_species(
+        self, m: ArrayLike, interval: float | None = None
+    ) -> float | pd.Series | Interval[float | pd.Series]:
         """Return the expected number of unseen kinds among `m` more draws.
 
         Parameters
@@ -70,7 +85,7 @@ class SpeciesFit(Fit):
         ]
         return found[0] if interval is None else Interval(*found)
 
-    def log_density(self, new: Any) -> pd.Series:
+    def log_density(self, new: object) -> pd.Series:
         """Return the log probability that the next draw is each of the kinds in `new`.
 
         Kinds are the labels of the fitted counts, or their positions if they had none. An unseen kind gets the expected
@@ -106,15 +121,18 @@ class SpeciesFit(Fit):
         """Draw the counts beside what the model expects of them, and the new kinds to come."""
         from npbayes.models.species.plots import plot  # Matplotlib loads slowly
 
-        return plot(self)
+        unseen = float(self.posterior["unseen_mass"].max())
+        reach = min(2 * self._urn.total, MAX_SIMULATED_DRAWS / 50 / max(unseen, 1e-9))
+        forecast = self.new_species(np.unique(np.linspace(0, reach, 40).round()), interval=0.9)
+        return plot(self._counts, self._urn, forecast.to_frame().reset_index())
 
-    def _new_kinds_within(self, sizes: np.ndarray, levels: list[float]) -> list[Any]:
+    def _new_kinds_within(self, sizes: Ints, levels: list[float]) -> list[list[float]]:
         urn, rng, ends = self._urn, np.random.default_rng(self.run.seed), {}
         for size in np.unique(sizes):  # each size goes on from the last
             more = int(size - (urn.total - self._urn.total))
             urn = urn._replace(total=urn.total + more, kinds=urn.kinds + urn.draw_new_kinds(rng, more))
             ends[size] = np.quantile(urn.kinds - len(self._counts), levels, method="inverted_cdf")
-        return list(np.transpose([ends[size] for size in sizes]))
+        return [[ends[size][end] for size in sizes] for end in range(2)]
 
     @cached_property
     def _counts(self) -> pd.Series:
@@ -128,7 +146,7 @@ class SpeciesFit(Fit):
         values |= {name: self.posterior[name].values for name in self.model.hyperparameters.priors}
         return Urn(values["concentration"], values["discount"], int(self._counts.sum()), len(self._counts))
 
-    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+    def _label_free(self) -> Mapping[Hashable, xr.DataArray]:
         return self.posterior[sorted(self.model.hyperparameters.priors)]
 
     def _model_checks(self) -> Iterator[Check]:
@@ -141,7 +159,7 @@ class SpeciesFit(Fit):
         else:
             yield Check("singletons", "ok", text)
 
-    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+    def _findings(self) -> Findings:
         total, (low, high) = self._urn.total, np.quantile(self.posterior["unseen_mass"], [0.05, 0.95])
         unseen = self.posterior["unseen_mass"].values.mean()
         findings = {

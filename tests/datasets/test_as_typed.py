@@ -31,8 +31,8 @@ DOORS = {
     BATCHED: lambda table: npb.DPMixture()._bind(lambda: (table[start : start + 20] for start in range(0, 99, 20))),
     "grouped": lambda table: npb.HDPMixture()._bind(table, np.arange(len(table)) % 2),
     "regression": lambda table: npb.DPRegression()._bind(table[["a"]], table["b"]),
-    "hmm": lambda table: npb.HDPHMM()._bind(table),
-    "sequences": lambda table: npb.HDPHMM()._bind([table, table]),
+    "hmm": lambda table: npb.HDPHMM().declare(table),
+    "sequences": lambda table: npb.HDPHMM().declare([table, table]),
     "polya": lambda table: npb.PolyaTree().resolve(table["b"]),
     "gp": lambda table: npb.GPRegression()._bind(table[["a"]], table["b"]),
     "svd": lambda table: npb.ShrinkageSVD().resolve(table),
@@ -99,8 +99,8 @@ def test_labels_with_digits_stay_labels(labels):
         lambda sex: npb.DPMixture(npb.Columns({"sex": npb.Categorical()}))._bind(TABLE.assign(sex=sex)),
         lambda sex: npb.DPRegression()._bind(TABLE, sex),
         lambda sex: npb.HDPMixture()._bind(TABLE, sex),
-        lambda sex: npb.HDPHMM()._bind(sex),
-        lambda sex: npb.HDPHMM()._bind(TABLE, sex),
+        lambda sex: npb.HDPHMM().declare(sex),
+        lambda sex: npb.HDPHMM().declare(TABLE, sex),
     ],
     ids=["column", "family", "outcome", "groups", "symbols", "sequences"],
 )
@@ -195,9 +195,9 @@ def test_an_empty_row_needs_no_group_sequence_time_or_kind():
     table = TABLE.assign(who=np.repeat(["x", "y"], N // 2))
     padded = with_empty_rows(table)
     for model in npb.HDPMixture(), npb.HDPHMM():
-        np.testing.assert_equal(model._bind(padded, "who").identity(), model._bind(table, "who").identity())
+        np.testing.assert_equal(*(model.declare(each, "who").under(npb.Gibbs()).identity() for each in (padded, table)))
         with pytest.raises(ValueError, match="no label for row 3"):
-            model._bind(table.assign(who=table["who"].mask(table.index == 3)), "who")
+            model.declare(table.assign(who=table["who"].mask(table.index == 3)), "who")
     dated = with_empty_rows(TABLE.assign(day=pd.date_range("2020", periods=N)))
     assert len(read_sequences(dated.set_index(pd.to_datetime(dated.pop("day")))).steps) == N
     counts = pd.read_csv(io.StringIO("kind,n\noak,3\nash,1\n,\n,\n"), index_col=0)

@@ -16,7 +16,9 @@ from numpyro import handlers
 from numpyro.distributions import Distribution
 
 from npbayes.datasets.tables import Table
-from npbayes.inference.generic import GenericProblem
+from npbayes.inference import generic
+from npbayes.inference.declaration import Declaration
+from npbayes.inference.generic.declaration import Traced, target_of
 from npbayes.inference.generic.groups import make_groups
 from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.indexes import coordinate, decode_index, encode_index
@@ -63,20 +65,13 @@ class Atoms:
         return law, values
 
 
-@dataclass(frozen=True)
-class CodedProblem(GenericProblem):
-    rows: Any = None
-    empty_rows: Any = None
+def declare_coded(model: Any, table: Table, *further: Any) -> Declaration:
+    def result(problem: Traced, draws: Draws, run: Run) -> CodedMixtureFit:
+        groups, empty = make_groups(target_of(problem), draws), np.flatnonzero(~table.filled).tolist()
+        groups["observed_data"].attrs |= {"rows": encode_index(table.rows), "empty_rows": json.dumps(empty)}
+        return CodedMixtureFit(model, groups, run, problem.data.arguments)
 
-    @classmethod
-    def around(cls, model: Any, table: Table, *further: Any) -> "CodedProblem":
-        target = GenericProblem.of(model, (table.values, *further), {}).target
-        return cls(target, rows=table.rows, empty_rows=np.flatnonzero(~table.filled).tolist())
-
-    def result(self, draws: Draws, run: Run) -> "CodedMixtureFit":
-        groups = make_groups(self.target, draws)
-        groups["observed_data"].attrs |= {"rows": encode_index(self.rows), "empty_rows": json.dumps(self.empty_rows)}
-        return CodedMixtureFit(self.target.function, groups, run, self.target.given)
+    return generic.declare(model, (table.values, *further), {}, result=result)
 
 
 @registered("CodedMixtureFit")

@@ -78,7 +78,9 @@ def test_an_index_out_of_range_is_refused_in_a_fit_unless_it_is_masked_or_meant(
         npb.fit(by_index, GROUPS + 1)
     group = np.array([0, 1, 99])
     masked, clipped = handlers.mask(by_index, group < 3), lambda group: observe(effects().at[group].get(mode="clip"))
-    assert [generic.declare(model, (group,), {}).data.target(model).inputs for model in (masked, clipped)] == [["effect"]] * 2
+    assert [generic.declare(model, (group,), {}).data.target(model).inputs for model in (masked, clipped)] == [
+        ["effect"]
+    ] * 2
 
 
 def independent(x):

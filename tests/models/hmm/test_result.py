@@ -12,7 +12,8 @@ from scipy.special import logsumexp
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
-from npbayes.models.hmm import marginal, problem
+from npbayes.models.hmm import model as declared
+from npbayes.models.hmm.nuts import Observed
 from npbayes.models.hmm.target import Steps
 
 pytestmark = pytest.mark.slow
@@ -100,7 +101,7 @@ def test_the_numpyro_model_has_the_density_that_nuts_explores():
         sites = {name: site["value"] for name, site in trace.items() if site["type"] == "sample" and name != "x"}
         family, x, log_jacobian = model.component.make_units().encode(VALUES[:, None])
         steps = Steps.on_device(x, family, np.isin(np.arange(308), [0, 1, 8]))
-        fast = log_density(marginal.marginal_model, (4, steps, model.hyperparameters), {}, sites)[0]
+        fast = log_density(Observed(steps, model.hyperparameters, 4, (1, 7, 300)).model, (), {}, sites)[0]
         assert float(log_density(model, (RAGGED,), {}, sites)[0]) == pytest.approx(float(fast) + log_jacobian.sum())
 
 
@@ -136,7 +137,7 @@ def test_a_flat_middle_third_gives_a_finite_fit_and_names_the_column():
 
 
 def test_a_long_series_stores_only_some_steps(monkeypatch):
-    monkeypatch.setattr(problem, "STORAGE_BUDGET", 0)
+    monkeypatch.setattr(declared, "STORAGE_BUDGET", 0)
     truth, x = regimes(30, 1500)
     fit = short_fit(npb.HDPHMM(), x, num_chains=1)
     assert fit.raw.sizes["tracked_row"] == 1000

@@ -128,7 +128,7 @@ def test_loo_at_a_fixed_precision_is_close_to_the_closed_form():
     import arviz as az
 
     fit = quiet_fit(npb.PolyaTree(precision=3, shifted=False), TWO_GROUPS)
-    cells, log_base = fit.model._cells(TWO_GROUPS.to_numpy())
+    cells, log_base = fit.model.cells(TWO_GROUPS.to_numpy())
     exact = fit._trees.expected_log_masses(leave_one_out=True)[0, cells] + log_base + np.log(256)
     loo = az.loo(fit.idata)
     assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(exact.sum(), abs=0.5)

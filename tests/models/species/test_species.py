@@ -12,7 +12,7 @@ from scipy.special import expit, gammaln, logsumexp, softmax
 
 import npbayes as npb
 from npbayes.datasets.counts import read_counts
-from npbayes.models.species.laws import Urn
+from npbayes.models.species.urn import Urn
 from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow

@@ -1,17 +1,15 @@
 """The Pitman-Yor partition's probability from its counts, and what further draws will hold."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
-from numpy.typing import NDArray
 from scipy import special
 
+from npbayes.arrays import Floats, Ints
 from npbayes.priors.logspace import log_multichoose
-
-Floats = NDArray[np.float64]
 
 MAX_SIMULATED_DRAWS = 5_000_000
 _MIN_DISCOUNT = 1e-9  # the closed forms divide by it, and their limit at 0 is the Dirichlet process
@@ -20,11 +18,11 @@ _MIN_DISCOUNT = 1e-9  # the closed forms divide by it, and their limit at 0 is t
 class Spectrum(NamedTuple):
     """`num_kinds[j]` kinds were each seen `frequencies[j]` times. That is all that the likelihood needs."""
 
-    frequencies: Any
-    num_kinds: Any
+    frequencies: Floats
+    num_kinds: Floats
 
     @classmethod
-    def of(cls, counts: Any) -> "Spectrum":
+    def of(cls, counts: Ints) -> "Spectrum":
         frequencies, num_kinds = (values.astype(float) for values in np.unique(counts, return_counts=True))
         # Padding to a power of two lets data sets of a similar size share compiled code.
         padding = (0, max(64, 1 << (len(frequencies) - 1).bit_length()) - len(frequencies))
@@ -45,7 +43,7 @@ class Urn(NamedTuple):
     concentration: Floats
     discount: Floats
     total: float = 0
-    kinds: Any = 0
+    kinds: Ints | int = 0
 
     @property
     def unseen_weight(self) -> Floats:
@@ -60,7 +58,7 @@ class Urn(NamedTuple):
         growth = np.log(special.poch(start + more, discount) / special.poch(start, discount))
         return np.asarray(self.unseen_weight * np.expm1(growth) / discount)
 
-    def draw_new_kinds(self, rng: np.random.Generator, more: int) -> NDArray[np.int64]:
+    def draw_new_kinds(self, rng: np.random.Generator, more: int) -> Ints:
         """Count the draws that miss all the kinds seen, and then seat only those."""
         waiting = rng.binomial(more, self.draw_unseen_mass(rng)) if self.total else np.full(self.discount.shape, more)
         if waiting.max() > MAX_SIMULATED_DRAWS:

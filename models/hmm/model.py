@@ -1,0 +1,190 @@
+"""`HDPHMM`, and what it declares to the engines. The kernels are imported when needed, since Numba loads slowly."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from npbayes.arrays import Bools, Ints, Key
+from npbayes.datasets.tables import GivenRows, Table
+from npbayes.inference.declaration import Declaration, Problem, gibbs_up_to
+from npbayes.inference.kernels import Draws, MarkovKernel
+from npbayes.inference.memory import STORAGE_BUDGET, check_memory
+from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
+from npbayes.inference.result import Run
+from npbayes.inference.serialization import encode, registered
+from npbayes.inference.truncation import Truncation
+from npbayes.inference.variational import VariationalKernel
+from npbayes.inference.zoo import ZooModel
+from npbayes.models.hmm.definition import HMMDefinition
+from npbayes.models.hmm.groups import engine_groups
+from npbayes.models.hmm.report import is_too_small, sufficient_truncation
+from npbayes.models.hmm.result import HMMFit
+from npbayes.models.hmm.sequences import Series
+from npbayes.models.hmm.target import State, Steps, Target
+from npbayes.models.mixture.summaries.point_partition import by_size
+from npbayes.models.mixture.summaries.redrawing import without_large_atoms
+from npbayes.models.mixture.tables.parts import refuse_far_rows
+from npbayes.priors.components.units import Encoded, Units
+from npbayes.priors.logspace import new_key
+
+MAX_STEPS = 5_000_000
+MAX_STEPS_FOR_GIBBS = 100_000
+_CAPS = {"gibbs": 500, "nuts": 40, "svi": 500}
+_PILOT_SWEEPS = 150
+_USUAL_STATES = 16
+_BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
+
+
+@registered("HDPHMM")
+@dataclass(frozen=True, eq=False, repr=False)
+class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
+    """A hidden Markov model that learns its number of states: the sticky hierarchical Dirichlet process HMM.
+
+    ::
+
+        β ~ stick breaking(top_concentration)       π_j ~ Dirichlet(concentration·β + stickiness·δ_j)
+        θ_k ~ the component's base measure          z_1 ~ Categorical(β)
+        z_t ~ Categorical(π_{z_{t−1}})              x_t ~ component(θ_{z_t})
+
+    Fit it to a series or a table with a row for each step, or to a list of them. For a long table that holds several
+    sequences, ``fit(model, data, sequences=...)`` takes a label for each row or the name of a column. NaN is missing.
+
+    Parameters
+    ----------
+    component
+        As for `DPMixture`, but it must be conjugate.
+    stickiness
+        The extra weight on staying in a state, in transitions. A number, which may be 0, or a prior to learn it under.
+        By default LogNormal(2, 2.5), which allows both none and stays of thousands of steps.
+    concentration
+        How closely the rows of the transition matrix follow β. By default LogNormal(1, 1).
+    top_concentration
+        Larger means more states. By default Gamma(2, 2).
+    truncation
+        ``"auto"`` for the infinite process, or the most states.
+
+    References
+    ----------
+    Teh, Jordan, Beal and Blei (2006); Fox, Sudderth, Jordan and Willsky (2011).
+    """
+
+    def declare(self, data: object = None, sequences: object = None, *extra: object, **unknown: object) -> Declaration:
+        self._refuse_surplus("a sequence or a list of them", extra, unknown)
+        model, series = self.read(data, sequences)
+        component, size = model.resolved
+        fitted = Data(series, series.table.only(series.fitted), series.starts[series.fitted], component.make_units())
+        return Declaration[HMMDefinition, Data](
+            model=model,
+            data=fitted,
+            gibbs=_gibbs,
+            nuts=_nuts,
+            svi=_svi,
+            result=_result,
+            identity=lambda problem: (encode(problem.model), problem.automatic, fitted.table.values, fitted.starts),
+            choose_method=gibbs_up_to(len(fitted.starts), MAX_STEPS_FOR_GIBBS, "steps"),
+            lengths={"gibbs": (300, 1000), "nuts": (300, 500), "svi": (5, 250)},
+            truncation=Truncation(
+                size=size,
+                automatic=self.truncation == "auto",
+                first={"svi": 100},
+                caps=_CAPS,
+                infinite=("gibbs",),
+                is_too_small=lambda size, draws: is_too_small(draws),
+                sufficient=_sufficient,
+            ),
+            in_64_bits=tuple(_CAPS),
+            check=_check,
+        )
+
+
+@dataclass(frozen=True)
+class Data:
+    """`table` and `starts` have only the fitted steps of the `series`."""
+
+    series: Series
+    table: Table
+    starts: Bools
+    units: Units
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        return Encoded(*self.units.encode(self.table.values, fitted=True))
+
+    @property
+    def log_jacobian(self) -> float:
+        return float(self.encoded.log_jacobian.sum())
+
+    def tracked(self, count: int) -> Ints:
+        """Return the steps whose states are stored: all, or a fair sample."""
+        return np.sort(np.random.default_rng(0).permutation(len(self.starts))[:count])
+
+
+HMMProblem = Problem[HMMDefinition, Data]
+
+
+def _check(problem: HMMProblem) -> None:
+    num_steps, size = len(problem.data.starts), problem.model.resolved[1]
+    if num_steps > MAX_STEPS:
+        raise ValueError(f"data has {num_steps:,} steps, and the limit is {MAX_STEPS:,}; fit a part of it")
+    if size > _CAPS["gibbs"]:
+        raise ValueError(f"truncation is at most {_CAPS['gibbs']}; for more, use truncation='auto' with Gibbs")
+    if isinstance(problem.engine, Gibbs) and problem.engine.collapsed:
+        raise ValueError("HDPHMM draws whole paths, and has no collapsed sampler; use Gibbs()")
+    refuse_far_rows(problem.data.table, problem.data.units)
+    states = _USUAL_STATES if problem.automatic else size
+    num_bytes = _BYTES_FOR_A_STEP_AND_STATE * num_steps * states
+    check_memory(f"{num_steps:,} steps × {states} states", num_bytes, "fit a part of the series")
+
+
+def _gibbs(problem: HMMProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
+    from npbayes.models.hmm.gibbs import SWEEP, PathGibbs
+
+    num_sweeps = options.sweeps_per_draw or int(np.clip(6_000 // len(problem.data.starts), 1, 3))
+    return PathGibbs(_target(problem, schedule), SWEEP + SWEEP[-1:] * (num_sweeps - 1))
+
+
+def _nuts(problem: HMMProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
+    from npbayes.models.hmm.nuts import forward_nuts
+
+    return forward_nuts(_target(problem, schedule), partial(_pilot, problem), options, schedule.num_warmup)
+
+
+def _svi(problem: HMMProblem, options: SVI) -> VariationalKernel:
+    from npbayes.models.hmm.variational import StructuredMeanField
+
+    return StructuredMeanField(partial(_target, problem), partial(_pilot, problem), problem.data.log_jacobian)
+
+
+def _sufficient(size: int | None, draws: Draws) -> int:
+    if size is None:
+        return max(sufficient_truncation(draws), int(draws["num_states"].max()))
+    return sufficient_truncation(draws, size, 3 * draws["left_out"])  # a margin for the next draws
+
+
+def _result(problem: HMMProblem, draws: Draws, run: Run) -> HMMFit:
+    data, series = problem.data, problem.data.series
+    tracked = GivenRows(series.table.rows, series.fitted).places(data.tracked(draws["assignment"].shape[-1]))
+    groups = engine_groups(draws, series, tracked, problem.truncation_mode, data.log_jacobian)
+    return HMMFit(problem.model, without_large_atoms(groups, data.units, series.table.values, run.seed), run)
+
+
+def _target(problem: HMMProblem, schedule: Schedule | None = None) -> Target:
+    data = problem.data
+    count = max(STORAGE_BUDGET // (2 * schedule.num_chains * schedule.num_draws), 1000) if schedule else 0
+    steps = Steps.on_device(data.encoded.x, data.encoded.family, data.starts)
+    return Target(steps, problem.model.hyperparameters, problem.truncation, data.tracked(count))
+
+
+def _pilot(problem: HMMProblem, key: Key) -> State:
+    """Return a state within the truncation, with the states in order of size, from a short Gibbs run."""
+    from npbayes.models.hmm.gibbs import SWEEP, PathGibbs
+
+    rng, target = np.random.default_rng(key), _target(problem)
+    free = PathGibbs(replace(target, truncation=None), SWEEP)
+    state = free.init(key)
+    for _ in range(_PILOT_SWEEPS):
+        state = free.step(new_key(rng), state)
+    steps = target.steps if state.filled is None else target.steps._replace(x=state.filled)
+    path = np.minimum(by_size(state.path), problem.model.resolved[1] - 1)
+    return PathGibbs(replace(target, steps=steps), ()).state_at(path, state.position)

@@ -1,0 +1,46 @@
+"""The sequences of a fit, end to end in one table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from npbayes.arrays import Bools, Ints
+from npbayes.datasets.frames import numpy_index
+from npbayes.datasets.sequences import until_last_observation
+from npbayes.datasets.tables import Table
+
+
+@dataclass(frozen=True)
+class Series:
+    """`starts` marks each sequence's first step. One sequence alone has no `names`."""
+
+    table: Table
+    starts: Bools
+    names: pd.Index | None
+
+    @cached_property
+    def bounds(self) -> Ints:
+        return np.flatnonzero(np.append(self.starts, True))
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @cached_property
+    def fitted(self) -> Bools:
+        """The steps that the engines see. Empty ones at the end of a sequence say nothing."""
+        return until_last_observation(self.table.filled, self.starts)
+
+    def part(self, sequence: object) -> slice:
+        """Return the steps of the sequence that has this name, or of the last."""
+        names = [0] if self.names is None else self.names.tolist()
+        if sequence is not None and sequence not in names:
+            raise ValueError(f"sequence must be one of those fitted, such as {names[0]!r}, not {sequence!r}")
+        place = len(names) - 1 if sequence is None else names.index(sequence)
+        return slice(*self.bounds[place : place + 2])
+
+    def times(self, part: slice) -> pd.Index:
+        rows = self.table.rows[part]
+        return numpy_index(rows if self.names is None else rows.droplevel(0))

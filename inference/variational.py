@@ -26,13 +26,10 @@ class Search(Generic[State]):
     """One optimisation as far as it has come. `best` is set once the first start is made."""
 
     key: Key
+    rng: np.random.Generator
     max_steps: int
     num_steps: int = 0
-    rng: np.random.Generator = field(init=False)
     best: Iterate[State] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.rng = np.random.default_rng(np.asarray(self.key))
 
     @property
     def steps_left(self) -> int:
@@ -109,10 +106,18 @@ class Optimum(Generic[State]):
 
 
 def optimize(
-    kernel: VariationalKernel[State], key: Key, max_steps: int | None = None, bar: tqdm | None = None
+    kernel: VariationalKernel[State],
+    key: Key,
+    max_steps: int | None = None,
+    bar: tqdm | None = None,
+    *,
+    rng: np.random.Generator | None = None,
 ) -> Optimum[State]:
-    """Raise the ELBO until nothing helps or the steps run out. With a `bar`, Ctrl-C returns the best state so far."""
-    search = Search[State](key, max_steps or kernel.max_steps)
+    """Raise the ELBO until nothing helps or the steps run out. With a `bar`, Ctrl-C returns the best state so far.
+
+    A search within another may go on with that one's `rng`.
+    """
+    search = Search[State](key, rng or np.random.default_rng(np.asarray(key)), max_steps or kernel.max_steps)
     steps: list[int] = []
     elbos: list[float] = []
     converged = interrupted = False

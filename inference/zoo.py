@@ -86,7 +86,7 @@ class ZooModel(Definition, Generic[Result]):
         is_automatic = vars(self).get("truncation") == "auto"
         return replace(self, truncation=_FIRST_TRUNCATION) if is_automatic else self  # type: ignore[type-var]
 
-    def kernel(self, *args: Any, **kwargs: Any) -> MarkovKernel | None:
+    def gibbs_kernel(self, *args: Any, **kwargs: Any) -> MarkovKernel | None:
         """Override it to give Gibbs a `MarkovKernel` for these data, whose records hold all the latent sites."""
         return None
 
@@ -106,7 +106,7 @@ class ZooModel(Definition, Generic[Result]):
             kwargs,
             result=partial(make_result, self.result_type),
             automatic=vars(self).get("truncation") == "auto",
-            kernel=lambda model: model.kernel(*args, **kwargs),
+            kernel=lambda model: model.gibbs_kernel(*args, **kwargs),
         )
 
 

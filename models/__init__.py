@@ -10,7 +10,7 @@ from npbayes.models.mixture.hierarchical import HDPMixture
 from npbayes.models.mixture.regression import DPRegression
 from npbayes.models.polya.model import PolyaTree
 from npbayes.models.species.model import PitmanYorSpecies
-from npbayes.models.topics.definition import HDPLDA, LDA
+from npbayes.models.topics.model import HDPLDA, LDA
 
 __all__ = [
     "HDPHMM",

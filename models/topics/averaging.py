@@ -1,15 +1,15 @@
 """A chain of a topic model as the runner sees it. The topics are summed as it goes, and no draw of them is stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.topics.concentrations import ALPHA, ETA
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.gibbs import State
@@ -17,30 +17,21 @@ from npbayes.models.topics.tokens import Tokens
 from npbayes.models.topics.top_level import TopLevel
 
 
-class Kernel(Protocol):
-    def init(self, key: Key) -> Any: ...
-
-    def step(self, key: Key, state: Any) -> Any: ...
-
-    def describe(self, key: Key, state: Any) -> tuple[State, dict[str, Any]]:
-        """Return the tokens' topics with the parameters, and any statistics of the step."""
-
-
-class Tally(NamedTuple):
+class RunningSums(NamedTuple):
     """Sums over the draws so far, by the topics' identities. `counts` is the three arrays of a sparse matrix."""
 
-    counts: tuple[Any, Any, Any] = (np.zeros(0), np.zeros(0, np.int32), np.zeros(1, np.int32))
-    lifetimes: NDArray[Any] = np.zeros(0)
-    priors: NDArray[Any] = np.zeros(0)
+    counts: tuple[Floats, Ints, Ints] = (np.zeros(0), np.zeros(0, np.int32), np.zeros(1, np.int32))
+    lifetimes: Floats = np.zeros(0)
+    priors: Floats = np.zeros(0)
     alpha: float = 0.0
     eta: float = 0.0
     num_draws: int = 0
 
-    def add(self, state: State, tokens: Tokens) -> "Tally":
+    def add(self, state: State, tokens: Tokens) -> "RunningSums":
         size, alpha = int(state.num_born), state.values[ALPHA]
         drawn = tokens.word_counts(state.identities[state.labels], size)
         counts = self._matrix(size, tokens.num_words) + drawn
-        return Tally(
+        return RunningSums(
             (counts.data, counts.indices, counts.indptr),
             _lengthened(self.lifetimes, size) + (np.diff(drawn.indptr) > 0),
             _lengthened(self.priors, size) + np.bincount(state.identities, alpha * state.weights, size),
@@ -65,46 +56,54 @@ class Tally(NamedTuple):
 class Averages(NamedTuple):
     """`history` has the log-likelihood and the count of topics after each step, warm-up included."""
 
-    inner: Any
-    draw: dict[str, Any]
-    history: NDArray[np.float64]
-    tally: Tally
+    inner: object
+    draw: Record
+    history: Floats
+    sums: RunningSums
 
 
 @dataclass(frozen=True)
-class Averaging(MarkovKernel):
-    kernel: Kernel
+class Averaging(MarkovKernel[Averages]):
+    """`describe` gives the tokens' topics and the parameters at a state of the `kernel`, and the step's statistics."""
+
+    kernel: MarkovKernel
+    describe: Callable[[Key, Any], tuple[State, Record]]
     tokens: Tokens
     top_level: TopLevel
     schedule: Schedule
-    algorithm: str
+
+    @property
+    def algorithm(self) -> str:  # type: ignore[override]
+        return self.kernel.algorithm
 
     def init(self, key: Key) -> Averages:
         inner = self.kernel.init(key)
-        return Averages(inner, self._describe(key, inner)[1], np.zeros((0, 2)), Tally())
+        return Averages(inner, self._describe(key, inner)[1], np.zeros((0, 2)), RunningSums())
 
     def step(self, key: Key, state: Averages) -> Averages:
         inner = self.kernel.step(key, state.inner)
         described, draw = self._describe(key[::-1], inner)
-        history = np.vstack([state.history, [draw["token_log_likelihood"], draw["num_topics"]]])
-        tally = state.tally.add(described, self.tokens) if self.schedule.keeps(len(history)) else state.tally
-        return Averages(inner, draw, history, tally)
+        history = np.vstack([state.history, np.array([draw["token_log_likelihood"], draw["num_topics"]])])
+        sums = state.sums.add(described, self.tokens) if self.schedule.keeps(len(history)) else state.sums
+        return Averages(inner, draw, history, sums)
 
-    def record(self, key: Key, state: Averages) -> dict[str, Any]:
+    def record(self, key: Key, state: Averages) -> Record:
         return state.draw
 
-    def conclude(self, state: Averages) -> dict[str, Any]:
+    def conclude(self, state: Averages) -> Record:
         history = {"past_likelihoods": state.history[:, 0], "past_counts": state.history[:, 1].astype(int)}
-        return state.tally.estimate(self.tokens.num_words).packed() | history
+        return {**state.sums.estimate(self.tokens.num_words).packed(), **history}
 
-    def _describe(self, key: Key, inner: Any) -> tuple[State, dict[str, Any]]:
-        state, statistics = self.kernel.describe(key, inner)
-        return state, state.values | statistics | {
+    def _describe(self, key: Key, inner: object) -> tuple[State, Record]:
+        state, statistics = self.describe(key, inner)
+        return state, {
+            **state.values,
+            **statistics,
             "num_topics": np.count_nonzero(np.bincount(state.labels)),
             "token_log_likelihood": state.log_likelihood,
             "left_out": self.top_level.left_out(state.weights),
         }
 
 
-def _lengthened(values: NDArray[Any], size: int) -> NDArray[Any]:
+def _lengthened(values: Floats, size: int) -> Floats:
     return np.append(values, np.zeros(size - len(values)))

@@ -1,15 +1,14 @@
-"""Whether to trust a topic model. Its chains settle in different modes, so R-hat would fail on any real corpus."""
+"""Whether to trust a topic model. Its chains end in different modes, so R-hat would fail on any real corpus."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from npbayes.arrays import Floats
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference import mixing
 from npbayes.inference.diagnostics import Check
-from npbayes.models.topics import truncation as levels
+from npbayes.models.topics import truncation as sizes
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.merging import overlap
 
@@ -19,7 +18,7 @@ _MIN_STEPS = 32
 _STANDARD_ERRORS = 3
 
 
-def check_levelled(history: NDArray[Any], num_draws: int) -> Check:
+def check_plateau(history: Floats, num_draws: int) -> Check:
     """Compare the last quarter of each chain with the quarter before. `history` is (chain, step), with the warm-up."""
     name, advice, quarter = "likelihood", "Raise num_warmup.", history.shape[1] // 4
     if history.shape[1] < _MIN_STEPS:
@@ -39,7 +38,7 @@ def check_levelled(history: NDArray[Any], num_draws: int) -> Check:
     return Check(name, "ok", f"levelled off: {found}.")
 
 
-def recurrence(chosen: Estimate, others: list[Estimate]) -> NDArray[np.float64]:
+def recurrence(chosen: Estimate, others: list[Estimate]) -> Floats:
     """Return for each topic the share of the other chains that have one like it."""
     return np.asarray(np.mean([overlap(chosen.counts, other.counts).max(1) >= MIN_COSINE for other in others], 0))
 
@@ -56,15 +55,15 @@ def check_recurrence(chosen: Estimate, others: list[Estimate]) -> Check:
     return Check("topics", "notice", f"{found} {advice} See recurrence().")
 
 
-def check_truncation(mode: str, level: int, num_tokens: int, left_out: NDArray[Any], enough: int) -> Check:
+def check_truncation(mode: str, size: int, num_tokens: int, left_out: Floats, enough: int) -> Check:
     if mode == "infinite":
         return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
-    found = f"level {level} leaves out {100 * left_out.mean():.2g}% of the mass"
-    if not levels.binds(num_tokens, left_out):
-        return Check("truncation", "ok", f"{found}, and does not bind.")
+    found = f"{size} topics leave out {100 * left_out.mean():.2g}% of the mass"
+    if not sizes.is_too_small(num_tokens, left_out):
+        return Check("truncation", "ok", f"{found}, which is small enough.")
     cap = " at this engine's cap" if mode == "automatic" else ""
-    advice = f"Try truncation={max(enough, 2 * level)}, or method='gibbs' with truncation='auto', which needs none."
-    return Check("truncation", "failure", f"it binds{cap}: {found}. {advice}")
+    advice = f"Try truncation={max(enough, 2 * size)}, or method='gibbs' with truncation='auto', which needs none."
+    return Check("truncation", "failure", f"too small{cap}: {found}. {advice}")
 
 
 def check_corpus(corpus: Corpus) -> Iterator[Check]:
@@ -74,7 +73,7 @@ def check_corpus(corpus: Corpus) -> Iterator[Check]:
         yield Check("corpus", "notice", f"{num_empty:,} of the documents have no words, and get the prior's shares.")
 
 
-def _noise(quarters: NDArray[Any]) -> float:
+def _noise(quarters: Floats) -> float:
     """Return the standard error of a difference of two quarters' means, from their scatter about their trends."""
     steps = np.arange(quarters.shape[1])
     residuals = quarters - np.polynomial.polynomial.polyval(

@@ -6,16 +6,16 @@ any prior, and one compiled step serves all three.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from numpyro.distributions import biject_to
 from scipy.special import digamma
 
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
@@ -31,14 +31,14 @@ class Evidence(NamedTuple):
     rate: float
 
 
-def drawn_rate(rng: np.random.Generator, concentration: float, sizes: NDArray[Any]) -> float:
+def drawn_rate(rng: np.random.Generator, concentration: float, sizes: Floats | Ints) -> float:
     """Draw Σ −log q_j, in logs throughout, since q underflows at a small concentration."""
     sizes = sizes[sizes > 0]
     log_gammas = draw_log_gamma_on_host(rng, np.full(len(sizes), concentration))
     return float(np.logaddexp(0, np.log(rng.gamma(sizes)) - log_gammas).sum())
 
 
-def expected_rate(concentration: float, sizes: NDArray[Any]) -> float:
+def expected_rate(concentration: float, sizes: Floats | Ints) -> float:
     return float((digamma(concentration + sizes) - digamma(concentration)).sum())
 
 
@@ -73,13 +73,13 @@ class Concentrations:
 
 @jit
 def _moved(key: Array | None, alone: Hyperparameters, value: Array, power: Array, rate: Array) -> Array:
-    """Take an exact step, or climb if there is no key."""
+    """Take an exact step, or go towards the mode if there is no key."""
 
     def log_likelihood(values: dict[str, Array]) -> Array:
-        # Measured from the likelihood's peak, so that a million tables lose nothing to float32.
-        peak = jnp.where(rate > 0, jnp.maximum(power, 1) / rate, 1.0)
-        ratio = values["value"] / peak
-        return power * jnp.log(ratio) - rate * peak * (ratio - 1)
+        # Measured from the likelihood's mode, so that a million tables lose nothing to float32.
+        mode = jnp.where(rate > 0, jnp.maximum(power, 1) / rate, 1.0)
+        ratio = values["value"] / mode
+        return power * jnp.log(ratio) - rate * mode * (ratio - 1)
 
     position = jnp.reshape(biject_to(alone.priors["value"].support).inv(value), 1) + jnp.zeros(1)
     if key is None:

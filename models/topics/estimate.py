@@ -1,13 +1,15 @@
 """One chain's topics, which is what every engine ends with."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats, Ints
+from npbayes.inference.kernels import Draws, Record
 from npbayes.inference.memory import check_request
+from npbayes.priors.checks import check_count
 
 ARRAYS = {
     "count": ("entry",),
@@ -25,16 +27,16 @@ class Estimate(NamedTuple):
 
     counts: sparse.csr_array
     smoothing: float
-    prior: NDArray[np.float64]
+    prior: Floats
     rest: float
 
     @classmethod
-    def sorted(cls, counts: sparse.csr_array, smoothing: float, prior: NDArray[Any], rest: float) -> "Estimate":
+    def sorted(cls, counts: sparse.csr_array, smoothing: float, prior: Floats, rest: float) -> "Estimate":
         order = np.argsort(-prior, kind="stable")
         return cls(counts[order], smoothing, prior[order], rest)
 
     @classmethod
-    def unpacked(cls, arrays: Mapping[str, Any], num_words: int) -> "Estimate":
+    def unpacked(cls, arrays: Draws, num_words: int) -> "Estimate":
         """Undo `packed`, whatever zeros have been added to match other chains."""
         prior = arrays["prior"][arrays["prior"] > 0]
         starts = np.append(0, arrays["num_entries"][: len(prior)].cumsum())
@@ -42,12 +44,12 @@ class Estimate(NamedTuple):
         counts = sparse.csr_array(entries, (len(prior), num_words))
         return cls(counts, float(arrays["smoothing"]), prior, float(arrays["rest"]))
 
-    def packed(self) -> dict[str, Any]:
+    def packed(self) -> Record:
         entries = self.counts.data.astype(np.float32), self.counts.indices.astype(np.int32), np.diff(self.counts.indptr)
         return dict(zip(ARRAYS, (*entries, self.prior, self.smoothing, self.rest), strict=True))
 
     @property
-    def weights(self) -> NDArray[np.float64]:
+    def weights(self) -> Floats:
         return self.prior / float(self.prior.sum())
 
     @property
@@ -55,8 +57,17 @@ class Estimate(NamedTuple):
         """The chance of one more word, never seen, in the topic that gives it least. Every known word has more."""
         return float(self.smoothing / (self.counts.sum(1).max() + self.smoothing * (self.counts.shape[1] + 1)))
 
-    def probabilities(self, topics: Any = slice(None)) -> NDArray[np.float64]:
+    def probabilities(self, topics: slice | list[int] = slice(None)) -> Floats:
         counts = self.counts[topics]
         check_request("the topics", 8.0 * counts.shape[0] * counts.shape[1], "use top_words(), or a smaller vocabulary")
         table = counts.toarray() + self.smoothing
         return np.asarray(table / table.sum(1, keepdims=True))
+
+    def top_words(self, frequencies: Ints, n: int, relevance: float, topics: Iterable[int]) -> Ints:
+        """Return the ids of each topic's first words, by their relevance (Sievert and Shirley 2014)."""
+        check_count("n", n, 1)
+        if not 0 <= relevance <= 1:
+            raise ValueError(f"relevance must be from 0 to 1, not {relevance}")
+        discounts = np.where(frequencies > 0, np.maximum(frequencies, 1.0) ** (relevance - 1), 0)
+        scores = (self.probabilities([k])[0] * discounts for k in topics)
+        return np.array([np.argsort(-score, kind="stable")[:n] for score in scores])

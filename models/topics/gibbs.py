@@ -1,12 +1,14 @@
 """Direct-assignment Gibbs (Teh, Jordan, Beal and Blei 2006): shares and topics are integrated out, and β is drawn."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference.display import some
+from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, Concentrations, Evidence, drawn_rate
 from npbayes.models.topics.merging import pairs_to_merge
 from npbayes.models.topics.tokens import Tokens
@@ -25,7 +27,7 @@ class State(NamedTuple):
     """
 
     labels: NDArray[np.int32]
-    weights: NDArray[np.float64]
+    weights: Floats
     rest: float
     values: dict[str, float]
     identities: NDArray[np.int64]
@@ -35,7 +37,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TopicGibbs:
+class TopicGibbs(MarkovKernel[State]):
     """A step takes `sweeps_per_step` sweeps. Within the first `merging_sweeps`, topics are also merged."""
 
     tokens: Tokens
@@ -43,6 +45,10 @@ class TopicGibbs:
     concentrations: Concentrations
     sweeps_per_step: int = 1
     merging_sweeps: int = 0
+
+    @property
+    def algorithm(self) -> str:  # type: ignore[override]
+        return f"Sparse direct-assignment Gibbs, with {some(self.sweeps_per_step, 'sweep')} in a step"
 
     def init(self, key: Key) -> State:
         """Scatter the tokens over many topics, since topics die far more easily than they are born."""
@@ -64,8 +70,8 @@ class TopicGibbs:
             state = self._sweep(rng, state)
         return state
 
-    def describe(self, key: Key, state: State) -> tuple[State, dict[str, Any]]:
-        return state, {}
+    def record(self, key: Key, state: State) -> Record:
+        return state.values
 
     def run(self, key: Key, num_sweeps: int) -> State:
         """Return the end of a short chain, for another engine to start from."""
@@ -113,5 +119,5 @@ class TopicGibbs:
         return state._replace(labels=slots[state.labels], weights=weights)
 
 
-def state_at(labels: NDArray[Any], weights: NDArray[Any], rest: float, values: dict[str, float]) -> State:
+def state_at(labels: Ints, weights: Floats, rest: float, values: dict[str, float]) -> State:
     return State(labels.astype(np.int32), weights, rest, values, np.arange(len(weights)), len(weights), 0, 0.0)

@@ -1,18 +1,17 @@
 """A topic model's draws and corpus as ArviZ groups, and the way back."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Ints
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import decode_index, encode_index
+from npbayes.inference.kernels import Draws
 from npbayes.inference.nuts import STATISTICS
-from npbayes.inference.protocol import Draws
 from npbayes.models.topics.estimate import ARRAYS, Estimate
 
 _NUM_CHECKED = 100
@@ -56,7 +55,7 @@ def corpus_of(groups: Groups) -> Corpus:
     return Corpus(batches, held, documents, vocabulary, *totals, num_ignored, ignored, from_text)
 
 
-def checked_documents(num_documents: int) -> NDArray[Any]:
+def checked_documents(num_documents: int) -> Ints:
     """Return the places of the documents that the predictive groups imitate."""
     return np.unique(np.linspace(0, num_documents - 1, _NUM_CHECKED).astype(int))
 

@@ -1,15 +1,13 @@
 """Which topics would be better as one. Moving a token at a time, the two halves of a topic take very long to join."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import gammaln
 
+from npbayes.arrays import Floats, Ints
 from npbayes.models.topics.tokens import Tokens
 
-Floats = NDArray[np.float64]
 Pairs = NDArray[np.int64]
 
 
@@ -46,7 +44,7 @@ def document_gains(counts: sparse.csr_array, pairs: Pairs, priors: Floats) -> Fl
 
 
 def best_disjoint(pairs: Pairs, gains: Floats) -> Pairs:
-    chosen: list[Any] = []
+    chosen: list[Ints] = []
     used: set[int] = set()
     for pair in pairs[np.argsort(-gains)[: np.count_nonzero(gains > 0)]]:
         if used.isdisjoint(pair):

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from npbayes.arrays import Floats, Ints
 from npbayes.datasets.corpus import Corpus, read_corpus
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Fit, SeparableData
+from npbayes.inference.result import Findings, Fit, SeparableData
 from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import registered
 from npbayes.models.topics import checks, scoring, simulation
-from npbayes.models.topics import truncation as levels
+from npbayes.models.topics import truncation as sizes
 from npbayes.models.topics.concentrations import GAMMA
+from npbayes.models.topics.definition import HDPDefinition, TopicDefinition
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.groups import checked_documents, corpus_of, estimates_of
 from npbayes.models.topics.shares import mean_shares
@@ -36,13 +38,15 @@ _MAX_SHARE_IGNORED = 0.5
 class TopicFit(Fit):
     """A fitted topic model.
 
-    Chains settle on different topics, so the results are those of one: the chain with the highest likelihood, averaged
+    Chains end with different topics, so the results are those of one: the chain with the highest likelihood, averaged
     over its draws. Only topics in use are kept, numbered from the largest weight. In place of ``az.loo``, use
     `perplexity` on held-out documents.
 
     Methods take documents in any form that `fit` does, and by default use the fitted ones. Words are matched by name.
     Those outside the vocabulary score below all others, and are otherwise left out.
     """
+
+    model: TopicDefinition
 
     def topics(self) -> pd.DataFrame:
         """Return each topic's probability of each word. The rows sum to 1."""
@@ -67,7 +71,7 @@ class TopicFit(Fit):
         words = self._corpus.vocabulary.to_numpy()[ids]
         return pd.DataFrame(words, self._index, pd.RangeIndex(ids.shape[1], name="rank"))
 
-    def transform(self, docs: Any = None) -> pd.DataFrame:
+    def transform(self, docs: object = None) -> pd.DataFrame:
         """Return each document's topic shares. They are smoothed by the prior, which is all that an empty one gets."""
         corpus, estimate = self._read(docs), self._estimate
         check_request("the shares", 8.0 * len(corpus.documents) * len(self._index), "pass fewer documents at a time")
@@ -75,7 +79,7 @@ class TopicFit(Fit):
         shares = np.concatenate([mean_shares(batch, topics, estimate.prior) for batch in corpus.batches()])
         return pd.DataFrame(shares, corpus.documents, self._index, copy=False)
 
-    def log_density(self, new: Any) -> pd.Series:
+    def log_density(self, new: object) -> pd.Series:
         """Return the log probability of each document's words, as a sequence, given its length and the topics.
 
         This is an estimate by a particle filter, which errs a little on the low side. A word outside the vocabulary
@@ -84,14 +88,14 @@ class TopicFit(Fit):
         corpus = self._read(new)
         return pd.Series(scoring.log_densities(corpus, self._estimate), corpus.documents, name="log_density")
 
-    def perplexity(self, docs: Any) -> float:
+    def perplexity(self, docs: object) -> float:
         """Return exp(−`log_density` for each token). Lower is better, and only held-out documents give a fair score."""
         if not (corpus := self._read(docs)).num_tokens:
             raise ValueError("docs have no words that are in the vocabulary")
         total = scoring.log_densities(corpus, self._estimate).sum()
         return float(np.exp(-total / (corpus.num_tokens + corpus.num_ignored)))
 
-    def coherence(self, docs: Any = None, n: int = 10) -> pd.Series:
+    def coherence(self, docs: object = None, n: int = 10) -> pd.Series:
         """Return each topic's NPMI: from −1 if its first `n` words never share a document, to 1 if they always do."""
         check_count("n", n, 2)
         return pd.Series(scoring.coherence(self._read(docs), self._top_ids(n, 1.0)), self._index, name="coherence")
@@ -102,7 +106,7 @@ class TopicFit(Fit):
             raise ValueError("recurrence compares chains, so it needs Gibbs or NUTS with num_chains of 2 or more")
         return pd.Series(checks.recurrence(self._estimate, self._estimates[1:]), self._index, name="recurrence")
 
-    def ldavis_data(self, docs: Any = None) -> dict[str, Any]:
+    def ldavis_data(self, docs: object = None) -> dict[str, Any]:
         """Return the arrays for ``pyLDAvis.prepare(**fit.ldavis_data(), sort_topics=False, start_index=0)``."""
         corpus = self._read(docs)
         return {
@@ -122,7 +126,12 @@ class TopicFit(Fit):
         return pd.DataFrame(counts.toarray(), pd.RangeIndex(n, name="document"), self._corpus.vocabulary)
 
     def plot(
-        self, kind: str | None = None, *, topics: Any = None, against: Any = None, ax: "Axes | None" = None
+        self,
+        kind: str | None = None,
+        *,
+        topics: ArrayLike | None = None,
+        against: object = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """Draw what was found.
 
@@ -138,14 +147,15 @@ class TopicFit(Fit):
         ax
             Where to draw one `kind`.
         """
-        from npbayes.models.topics.plots import plot  # Matplotlib loads slowly
+        from npbayes.models.topics.plots import Topics, plot  # Matplotlib loads slowly
 
-        return plot(self, kind, topics, against, ax)
+        found = Topics(self._estimate, self._corpus, self._history("past_counts"), self.run.num_warmup, self.transform)
+        return plot(found, kind, topics, against, ax)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_corpus"
-        }  # it holds a closure
+    def __getstate__(self) -> dict[str, object]:
+        state = super().__getstate__()
+        state.pop("_corpus", None)  # it holds a closure
+        return state
 
     @cached_property
     def _corpus(self) -> Corpus:
@@ -166,12 +176,12 @@ class TopicFit(Fit):
     def _index(self) -> pd.Index:
         return pd.RangeIndex(len(self._estimate.prior), name="topic")
 
-    def _history(self, name: str) -> NDArray[Any]:
+    def _history(self, name: str) -> Floats:
         """Return a trace with its warm-up, as far as all chains came."""
         raw = self.stored["raw"]
         return np.asarray(raw[name].values[:, raw["past_counts"].values.all(0)])
 
-    def _read(self, docs: Any) -> Corpus:
+    def _read(self, docs: object) -> Corpus:
         if docs is None or isinstance(docs, Corpus):
             return docs or self._corpus
         corpus = read_corpus(docs, self._corpus.vocabulary, from_text=self._corpus.from_text)
@@ -180,33 +190,27 @@ class TopicFit(Fit):
             warn(message)
         return corpus
 
-    def _top_ids(self, n: int, relevance: float, topics: Any = None) -> NDArray[np.int64]:
-        check_count("n", n, 1)
-        if not 0 <= relevance <= 1:
-            raise ValueError(f"relevance must be from 0 to 1, not {relevance}")
-        frequencies = self._corpus.frequencies
-        discounts = np.where(frequencies > 0, np.maximum(frequencies, 1.0) ** (relevance - 1), 0)
-        scores = (self._estimate.probabilities([k])[0] * discounts for k in (self._index if topics is None else topics))
-        return np.array([np.argsort(-score, kind="stable")[:n] for score in scores])
+    def _top_ids(self, n: int, relevance: float, num_topics: int | None = None) -> Ints:
+        return self._estimate.top_words(self._corpus.frequencies, n, relevance, self._index[:num_topics])
 
-    def _judged(self) -> Mapping[str, np.ndarray]:
+    def _judged(self) -> Mapping[str, Floats]:
         return {"likelihood": self._history("past_likelihoods")}
 
     def _chain_checks(self) -> Iterator[Check]:
-        yield checks.check_levelled(self._judged()["likelihood"], self.run.num_draws * self.run.thinning)
+        yield checks.check_plateau(self._judged()["likelihood"], self.run.num_draws * self.run.thinning)
         yield checks.check_recurrence(self._estimate, self._estimates[1:])
 
     def _model_checks(self) -> Iterator[Check]:
-        if hasattr(self.model, "truncation"):
+        if isinstance(self.model, HDPDefinition):
             mode, num_tokens = self.truncation_mode, self._corpus.num_tokens
             gamma = self.posterior.get(GAMMA, self.model.top_concentration)
-            enough = levels.sufficient(num_tokens, self.posterior["num_topics"].values, np.asarray(gamma))
-            level = len(self._index) if (mode, self.method) == ("automatic", "svi") else self.model.truncation
+            enough = sizes.sufficient(num_tokens, self.posterior["num_topics"].values, np.asarray(gamma))
+            size = len(self._index) if (mode, self.method) == ("automatic", "svi") else int(self.model.truncation)
             left_out = self.stored["sample_stats"]["left_out"].values
-            yield checks.check_truncation(mode, level, num_tokens, left_out, enough)
+            yield checks.check_truncation(mode, size, num_tokens, left_out, enough)
         yield from checks.check_corpus(self._corpus)
 
-    def _findings(self) -> tuple[str, dict[str, str], pd.DataFrame]:
+    def _findings(self) -> Findings:
         corpus, weights, shown = self._corpus, self._estimate.weights, self._index[:10]
         title = (
             f"{type(self.model).__name__} fitted to {len(corpus.documents):,} documents, with {corpus.num_tokens:,} "
@@ -216,7 +220,7 @@ class TopicFit(Fit):
         findings = {"Topics": f"{len(weights):,} in use, of which the largest {largest:,} have 90% of the weight."}
         if learned := [f"{name} {number(self.posterior[name].values.mean())}" for name in self._learned]:
             findings["Learned"] = f"{', '.join(learned)}."
-        words = [" ".join(map(str, corpus.vocabulary[ids])) for ids in self._top_ids(8, 1.0, shown)]
+        words = [" ".join(map(str, corpus.vocabulary[ids])) for ids in self._top_ids(8, 1.0, len(shown))]
         return title, findings, pd.DataFrame({"weight": weights[shown], "words": words}, shown)
 
     @property
@@ -243,7 +247,7 @@ class TopicFit(Fit):
         lengths, shape = self._corpus.lengths[places], self.posterior["num_topics"].shape
         if name == "prior":
             drawn = pd.DataFrame(self.model.hyperparameters.prior_draws(seed, _NUM_PRIOR_DRAWS))
-            top_level, num_words = self.model._top_level, len(self._corpus.vocabulary)
+            top_level, num_words = self.model.top_level, len(self._corpus.vocabulary)
             made = [simulation.from_prior(rng, top_level, row, lengths, num_words) for row in drawn.to_dict("records")]
             groups["prior"] = draws_dataset({key: drawn[key].to_numpy()[None] for key in self._learned})
             name, shape = "prior_predictive", (1, _NUM_PRIOR_DRAWS)

@@ -1,15 +1,14 @@
 """How well topics predict documents, and how well their words belong together."""
 
 import zlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats, Ints
 from npbayes.datasets.corpus import Corpus
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.shares import padded
@@ -20,7 +19,7 @@ _TOPICS_IN_BLOCK = 32
 _TOKENS_AT_ONCE = 512
 
 
-def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
+def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:
     """Estimate each document's log probability with a particle filter over its tokens' topics.
 
     The topics not in use count as one, in which all words are equally likely. A document's words seed its random
@@ -45,7 +44,7 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> NDArray[np.float64]:
 
 
 @jit
-def _filtered(particles: Array, table: Array, words: Array, num_words: Array, uniforms: Array) -> Any:
+def _filtered(particles: Array, table: Array, words: Array, num_words: Array, uniforms: Array) -> Array:
     """A particle is the prior plus its tokens by topic. Each token draws a parent and a topic together."""
     places = jnp.arange(_NUM_PARTICLES)
 
@@ -62,10 +61,13 @@ def _filtered(particles: Array, table: Array, words: Array, num_words: Array, un
         chance = edges[-1] / _NUM_PARTICLES / particles[0].sum()
         return particles[parents].at[places, topics].add(1), score + jnp.log(chance)
 
-    return jax.lax.fori_loop(0, num_words, add_token, (particles, jnp.zeros((), particles.dtype)))
+    filtered: tuple[Array, Array] = jax.lax.fori_loop(
+        0, num_words, add_token, (particles, jnp.zeros((), particles.dtype))
+    )
+    return filtered
 
 
-def coherence(corpus: Corpus, top_words: NDArray[Any]) -> NDArray[np.float64]:
+def coherence(corpus: Corpus, top_words: Ints) -> Floats:
     """Return for each row of word ids the mean NPMI of its pairs, counting the documents that hold both words."""
     first, second = (top_words[:, side].ravel() for side in np.triu_indices(top_words.shape[1], 1))
     together, alone = np.zeros(len(first)), np.zeros(len(corpus.vocabulary))

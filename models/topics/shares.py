@@ -1,16 +1,16 @@
 """Documents' topic shares given the topics, a chunk of documents at a time. The cost follows the nonzero counts."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import digamma
-from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats, Ints, Numbers
 from npbayes.priors.compiling import jit
 
 MIN_ODDS = 1e-15
@@ -24,9 +24,9 @@ _TRANSFORM_ROUNDS = 50
 class Chunk(NamedTuple):
     """Documents cut into segments of equal length, so that one compiled shape serves them all."""
 
-    words: Any
-    counts: Any
-    owners: Any
+    words: Numbers
+    counts: Numbers
+    owners: Ints
 
     def assign(self, likelihoods: Array, odds: Array) -> tuple[Array, Array]:
         """Share each token out by `likelihoods` (segment, cell, topic) times `odds` (document, topic).
@@ -37,10 +37,10 @@ class Chunk(NamedTuple):
         pulls = jnp.einsum("sl,slk->sk", self.counts / totals, likelihoods)
         return totals, odds * jax.ops.segment_sum(pulls, self.owners, len(odds))
 
-    def settle(self, likelihoods: Array, prior: Array, num_plain: Any, num_variational: Any = 0) -> Array:
+    def iterate(self, likelihoods: Array, prior: Array, num_plain: Array | int, num_variational: int = 0) -> Array:
         """Return the documents' odds. The plain rounds use their mean shares, and find a good start for the others."""
 
-        def improve(number: Array, odds: Array) -> Any:
+        def improve(number: Array, odds: Array) -> object:
             shares = prior + self.assign(likelihoods, odds)[1]
             return jax.lax.cond(number < num_plain, lambda: shares, lambda: _geometric_mean(shares))
 
@@ -66,13 +66,13 @@ def chunks(counts: sparse.csr_array) -> Iterator[tuple[Chunk, int]]:
         first = last
 
 
-def padded(values: NDArray[Any], fill: float = 0.0) -> Array:
+def padded(values: Floats, fill: float = 0.0) -> Array:
     """Round the last axis, of topics, up to one of a few lengths, so that a new count seldom means compiling."""
     widths = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % _TOPIC_MULTIPLE)]
     return jax.device_put(np.pad(values.astype(jnp.result_type(float)), widths, constant_values=fill))  # type: ignore[no-any-return]
 
 
-def mean_shares(counts: sparse.csr_array, topics: NDArray[Any], prior: NDArray[Any]) -> NDArray[np.float64]:
+def mean_shares(counts: sparse.csr_array, topics: Floats, prior: Floats) -> Floats:
     """Return each document's shares: the prior plus its expected tokens, normalised."""
     table, weights = padded(topics.T / topics.max(0)[:, None]), padded(np.maximum(prior, MIN_ODDS))
     found = [np.asarray(_mean_shares(chunk, table, weights))[:size, : len(prior)] for chunk, size in chunks(counts)]
@@ -82,7 +82,7 @@ def mean_shares(counts: sparse.csr_array, topics: NDArray[Any], prior: NDArray[A
 
 @jit
 def _mean_shares(chunk: Chunk, table: Array, prior: Array) -> Array:
-    return chunk.settle(table[chunk.words], prior, _TRANSFORM_ROUNDS)
+    return chunk.iterate(table[chunk.words], prior, _TRANSFORM_ROUNDS)
 
 
 def _geometric_mean(shares: Array) -> Array:

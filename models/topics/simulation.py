@@ -1,17 +1,14 @@
 """New documents, from fitted topics or from the prior."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats, Ints
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.top_level import TopLevel
-
-Ints = NDArray[np.int64]
 
 
 def from_estimate(rng: np.random.Generator, estimate: Estimate, lengths: Ints) -> sparse.csr_array:
@@ -38,7 +35,7 @@ def from_prior(
 
 
 def _documents(
-    rng: np.random.Generator, prior: NDArray[Any], draw_words: Callable[[int, int], Ints], lengths: Ints, num_words: int
+    rng: np.random.Generator, prior: Floats, draw_words: Callable[[int, int], Ints], lengths: Ints, num_words: int
 ) -> sparse.csr_array:
     sizes = rng.multinomial(lengths, rng.dirichlet(np.maximum(prior, 1e-300), len(lengths))).T
     used = np.flatnonzero(sizes.sum(1))

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import njit
 from npbayes.models.topics.tokens import Tokens
-from npbayes.models.topics.word_lists import BLOCK, count_sizes, listed, place_for, prefetch
+from npbayes.models.topics.word_lists import BLOCK, Holders, Index, count_sizes, listed, place_for, prefetch
 
 _TOKENS_AHEAD = 4
 
@@ -22,14 +23,14 @@ _TOKENS_AHEAD = 4
 class Swept(NamedTuple):
     """Each topic's tokens and tables, the tables among all topics' words, and Σ log p(token | the others)."""
 
-    totals: NDArray[np.int64]
-    tables: NDArray[np.int64]
+    totals: Ints
+    tables: Ints
     word_tables: int
     log_likelihood: float
 
 
 def sweep(
-    rng: np.random.Generator, tokens: Tokens, labels: NDArray[np.int32], weights: NDArray[Any], rest: float,
+    rng: np.random.Generator, tokens: Tokens, labels: NDArray[np.int32], weights: Floats, rest: float,
     alpha: float, gamma: float, eta: float,
 ) -> Swept:  # fmt: skip
     """Update `labels` in place. New topics are broken off the weight `rest`, and are numbered after the others."""
@@ -40,14 +41,14 @@ def sweep(
     return Swept(totals, tables, _num_word_tables(rng, eta, sizes), log_likelihood)
 
 
-def _num_word_tables(rng: np.random.Generator, eta: float, sizes: NDArray[np.int64]) -> int:
+def _num_word_tables(rng: np.random.Generator, eta: float, sizes: Ints) -> int:
     """Seat the first customer of all groups at once, then the second, and so on. `sizes` counts the groups by size."""
     arriving = sizes[: np.flatnonzero(sizes)[-1] + 1][:0:-1].cumsum()[::-1]
     return int(rng.binomial(arriving, eta / (eta + np.arange(len(arriving)))).sum())
 
 
 @njit()
-def _num_tables(rng: Any, concentration: float, num_customers: int) -> int:
+def _num_tables(rng: np.random.Generator, concentration: float, num_customers: int) -> int:
     """Draw from Antoniak's distribution, by seating the customers."""
     tables = min(num_customers, 1)
     for seated in range(1, num_customers):
@@ -57,9 +58,9 @@ def _num_tables(rng: Any, concentration: float, num_customers: int) -> int:
 
 @njit()
 def _sweep(
-    rng: Any, words: Any, document_starts: Any, holders: Any, starts: Any, ends: Any, seats: Any, labels: Any,
-    weights: Any, rest: float, alpha: float, gamma: float, eta: float,
-) -> tuple[Any, Any, float]:  # fmt: skip
+    rng: np.random.Generator, words: Ints, document_starts: Ints, holders: Holders, starts: Ints, ends: Ints,
+    seats: Ints, labels: Ints, weights: Floats, rest: float, alpha: float, gamma: float, eta: float,
+) -> tuple[Ints, Ints, float]:  # fmt: skip
     num_topics, num_words = len(weights), len(starts)
     room = num_topics + len(words)  # every token could open a topic, and untouched memory costs nothing
     totals, tables, in_document = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
@@ -76,7 +77,7 @@ def _sweep(
         factors[k] = priors[k] * inverses[k]
         smoothing_sum += factors[k]
 
-    def move(k: Any, change: int, document_sum: float, smoothing_sum: float) -> tuple[float, float]:
+    def move(k: Index, change: int, document_sum: float, smoothing_sum: float) -> tuple[float, float]:
         """Add a token to a topic or take one out, except in its word's list, and return the two sums."""
         before = inverses[k]
         totals[k] += change
@@ -86,7 +87,7 @@ def _sweep(
         document_sum += in_document[k] * after - (in_document[k] - change) * before
         return document_sum, smoothing_sum + priors[k] * (after - before)
 
-    def odds(place: Any, offset: Any) -> Any:
+    def odds(place: Index, offset: Index) -> Any:
         holder = holders[np.uint64(place + offset)]
         return holder.count * factors[holder.topic]
 

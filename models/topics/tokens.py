@@ -1,10 +1,12 @@
 """A corpus as a run of tokens, which is how the samplers see it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+
+from npbayes.arrays import Floats, Ints
 
 
 class Tokens(NamedTuple):
@@ -30,16 +32,16 @@ class Tokens(NamedTuple):
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.document_starts)
 
-    def word_counts(self, labels: NDArray[Any], num_topics: int) -> sparse.csr_array:
+    def word_counts(self, labels: Ints, num_topics: int) -> sparse.csr_array:
         """Count the tokens by topic and word."""
         return _counted(labels[self.by_word], self.word_starts, num_topics)
 
-    def document_counts(self, labels: NDArray[Any], num_topics: int) -> sparse.csr_array:
+    def document_counts(self, labels: Ints, num_topics: int) -> sparse.csr_array:
         """Count the tokens by topic and document."""
         return _counted(labels, self.document_starts, num_topics)
 
 
-def _counted(labels: NDArray[Any], starts: NDArray[Any], num_topics: int) -> sparse.csr_array:
+def _counted(labels: Ints, starts: Ints, num_topics: int) -> sparse.csr_array:
     columns = np.ones(len(labels), np.int32), labels, starts.astype(np.int32)
     counts = sparse.csc_array(columns, (num_topics, len(starts) - 1)).tocsr()
     counts.sum_duplicates()
@@ -49,9 +51,9 @@ def _counted(labels: NDArray[Any], starts: NDArray[Any], num_topics: int) -> spa
 class Cells(NamedTuple):
     """The nonzero counts of a corpus, in the order of its tokens."""
 
-    documents: Any
-    words: Any
-    counts: Any
+    documents: Ints
+    words: Ints
+    counts: Floats
 
     @classmethod
     def of(cls, counts: sparse.csr_array) -> "Cells":

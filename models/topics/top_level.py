@@ -1,17 +1,13 @@
-"""The laws of the topics' top-level weights β, given how many tables serve each topic in all documents."""
+"""The distributions of the topics' top-level weights β, given how many tables serve each topic in all documents."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammaln
 
+from npbayes.arrays import Floats, Ints
 from npbayes.models.topics.concentrations import Evidence, drawn_rate
 from npbayes.priors.logspace import draw_log_gamma_on_host
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -95,8 +91,8 @@ def _from_each(tables: Ints) -> Ints:
     return tables[::-1].cumsum()[::-1]
 
 
-def _last_term(gamma: float, tables: Any) -> Any:
-    return gammaln(gamma + tables) - gammaln(1 + tables)
+def _last_term(gamma: float, tables: int) -> float:
+    return float(gammaln(gamma + tables) - gammaln(1 + tables))
 
 
 def _breaks(rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """For each word, the topics that hold it and their counts, laid out for the sweep over tokens.
 
-A list grows in blocks, so that the loop over it has few lengths to guess between. A count of 0 marks a gap, which any
-topic may fill. No holder ever moves, so a token can keep its holder's place.
+A list grows in blocks, so that the loop over it has few lengths to guess between. A count of 0 marks a vacancy, which
+any topic may fill. No holder ever moves, so a token can keep its holder's place.
 """
 
 from typing import Any
@@ -10,8 +10,13 @@ import numba
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
+from npbayes.arrays import Ints
 from npbayes.inference.loops import njit
+
+Holders = NDArray[np.void]
+Index = int | np.integer
 
 BLOCK = 4
 _HOLDER = np.dtype([("topic", np.uint32), ("count", np.int32)], align=True)
@@ -35,7 +40,7 @@ prefetch: Any = intrinsic(_prefetch)
 
 
 @njit()
-def listed(by_word: Any, word_starts: Any, labels: Any, num_topics: int) -> tuple[Any, Any, Any, Any]:
+def listed(by_word: Ints, word_starts: Ints, labels: Ints, num_topics: int) -> tuple[Holders, Ints, Ints, Ints]:
     """Return the holders, where each word's list starts and ends, and the place of each token's holder."""
     num_words = len(word_starts) - 1
     holders = np.empty(len(labels) + BLOCK * num_words, _HOLDER)
@@ -52,15 +57,15 @@ def listed(by_word: Any, word_starts: Any, labels: Any, num_topics: int) -> tupl
                 end += 1
             seats[token] = places[k]
             holders[seats[token]].count += 1
-        for gap in range(end, end + BLOCK):
-            holders[gap].topic, holders[gap].count = 0, 0
+        for spare in range(end, end + BLOCK):
+            holders[spare].topic, holders[spare].count = 0, 0
         starts[word], ends[word] = start, end + (start - end) % BLOCK
     return holders, starts, ends, seats
 
 
 @njit(inline="always")
-def place_for(holders: Any, starts: Any, ends: Any, word: Any, topic: Any) -> Any:
-    """Return the topic's place in the word's list, or else give it a gap, in a new block if need be."""
+def place_for(holders: Holders, starts: Ints, ends: Ints, word: Index, topic: Index) -> np.uint64:
+    """Return the topic's place in the word's list, or else give it a vacancy, in a new block if need be."""
     place = end = np.uint64(ends[word])
     for j in range(np.uint64(starts[word]), end):
         if holders[j].topic == topic and holders[j].count > 0:
@@ -75,9 +80,9 @@ def place_for(holders: Any, starts: Any, ends: Any, word: Any, topic: Any) -> An
 
 
 @njit()
-def count_sizes(holders: Any, starts: Any, ends: Any, most: int) -> Any:
-    """Return how many holders have each count, from 0 to `most`."""
-    sizes = np.zeros(most + 1, np.int64)
+def count_sizes(holders: Holders, starts: Ints, ends: Ints, largest: int) -> Ints:
+    """Return how many holders have each count, from 0 to `largest`."""
+    sizes = np.zeros(largest + 1, np.int64)
     for word in range(len(starts)):
         for j in range(starts[word], ends[word]):
             sizes[holders[j].count] += 1

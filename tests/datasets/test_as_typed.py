@@ -163,7 +163,7 @@ def test_counts_and_point_estimates_name_their_totals():
     with pytest.raises(ValueError, match="row 60 of X"):
         DPMeans().fit(with_row(TABLE, TABLE.sum()))
     with pytest.raises(ValueError, match="row 60 of the corpus"):
-        npb.HDPLDA()._bind(with_row(TABLE.round(), TABLE.round().sum()))
+        npb.HDPLDA().declare(with_row(TABLE.round(), TABLE.round().sum()))
     assert len(read_counts({"the": 16, "all": 8, "total": 4, "sum": 2, "mean": 1, "average": 1})) == 6
 
 
@@ -249,7 +249,7 @@ sys.modules["pyarrow"] = None
 import polars as pl, npbayes as npb
 frame = pl.DataFrame({"x": [0.5, None, 2.0, 7.0], "s": ["a", "b", None, "a"], "on": [True, None, False, True]})
 print(npb.DPMixture()._bind(frame.with_columns(c=pl.col("s").cast(pl.Categorical)).lazy()).table.values[1].tolist())
-print(npb.HDPLDA()._bind(pl.Series(["red fox", "grey wolf"])) is not None, npb.PolyaTree().resolve(frame["x"]).depth)
+print(npb.HDPLDA().declare(pl.Series(["red fox", "grey wolf"])) is not None, npb.PolyaTree().resolve(frame["x"]).depth)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert printed.stdout.splitlines() == ["[nan, 1.0, nan, 1.0]", "True 8"], printed.stderr

@@ -63,9 +63,9 @@ def test_a_word_prior_that_underflows(method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "truncation"), [("gibbs", 1), ("gibbs", 2), ("svi", 2)])
-def test_a_cap_that_binds_is_reported(method, truncation):
+def test_a_cap_that_is_too_small_is_reported(method, truncation):
     fit = quiet_fit(npb.HDPLDA(truncation=truncation), disjoint()[0], method=method, num_chains=1)
-    assert f"it binds: level {truncation} leaves out" in fit.diagnose().warning
+    assert f"too small: {truncation} topics leave out" in fit.diagnose().warning
     assert "Try truncation=" in fit.diagnose().warning
 
 
@@ -101,11 +101,11 @@ print(npb.fit(npb.HDPLDA(), docs, num_warmup=30, num_samples=5, progress_bar=Fal
 
 def test_a_likelihood_that_still_rises_fails_and_noise_does_not():
     noise, steps = np.random.default_rng(0).normal(size=(4, 200)), np.linspace(0, 1, 200)
-    assert checks.check_levelled(0.001 * noise + 0.3 * steps, 50).status == "failure"
-    assert checks.check_levelled(0.3 * noise, 50).status == "ok"
-    assert checks.check_levelled(0.001 * noise - np.exp(-20 * steps), 50).status == "ok"
-    assert "when the draws began" in checks.check_levelled(0.001 * noise - np.exp(-10 * steps), 200).message
-    assert "too few" in checks.check_levelled(noise[:, :20], 10).message
+    assert checks.check_plateau(0.001 * noise + 0.3 * steps, 50).status == "failure"
+    assert checks.check_plateau(0.3 * noise, 50).status == "ok"
+    assert checks.check_plateau(0.001 * noise - np.exp(-20 * steps), 50).status == "ok"
+    assert "when the draws began" in checks.check_plateau(0.001 * noise - np.exp(-10 * steps), 200).message
+    assert "too few" in checks.check_plateau(noise[:, :20], 10).message
 
 
 @slow

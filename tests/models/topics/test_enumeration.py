@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 import npbayes as npb
 from npbayes.inference.chains import Runner
+from npbayes.inference.kernels import MarkovKernel
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import MarkovKernel
 from npbayes.models.topics.token_loop import sweep
 from npbayes.models.topics.tokens import Tokens
 
@@ -63,7 +63,7 @@ def events(labels):
 
 
 def exact(model):
-    size = model._top_level.size
+    size = model.top_level.size
     listed = itertools.product(*(range(size or i + 1) for i in range(len(WORDS))))
     listed = [z for z in listed if size or list(dict.fromkeys(z)) == list(range(max(z) + 1))]
     chances = [joint_chance(model, z, size or max(z) + 1) for z in listed]
@@ -73,6 +73,7 @@ def exact(model):
 @dataclass
 class Labelling(MarkovKernel):
     kernel: object
+    describe: object
 
     def init(self, key):
         return self.kernel.init(key)
@@ -81,15 +82,15 @@ class Labelling(MarkovKernel):
         return self.kernel.step(key, state)
 
     def record(self, key, state):
-        return {"labels": self.kernel.describe(key, state)[0].labels}
+        return {"labels": self.describe(key, state)[0].labels}
 
 
 @cache
 def drawn(target, method):
     engine = npb.Gibbs(sweeps_per_draw=1) if method == "gibbs" else npb.NUTS(target_accept_prob=0.9)
     schedule = Schedule(2, 300, 5000 if method == "gibbs" else 2500, 1)
-    sampler = getattr(MODELS[target]._bind(COUNTS).prepare(engine), method)(engine, schedule)
-    runner = Runner(Labelling(sampler.kernel), np.random.SeedSequence(0).spawn(2))
+    sampler = MODELS[target].declare(COUNTS).under(engine).markov_kernel(schedule)
+    runner = Runner(Labelling(sampler.kernel, sampler.describe), np.random.SeedSequence(0).spawn(2))
     return events(runner.run(schedule, runner.restore(None), tqdm(disable=True), None)["labels"])
 
 

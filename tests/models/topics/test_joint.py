@@ -28,7 +28,7 @@ ALL_BUT_INFINITE = npb.HDPLDA(**PRIORS, **TOP, truncation=80)
 
 def definition(model, words):
     """The model's own process, with the assignments drawn. The two Delta sites give a step something to set."""
-    drawn = model._sample_parameters(DOCUMENTS[-1] + 1, NUM_WORDS)
+    drawn = model.sample_parameters(DOCUMENTS[-1] + 1, NUM_WORDS)
     numpyro.sample("beta", dist.Delta(jnp.exp(drawn.log_weights), event_dim=1))
     topics = numpyro.sample("phi", dist.Delta(jnp.exp(drawn.log_topics), event_dim=2))
     z = numpyro.sample("z", dist.Categorical(logits=drawn.log_shares[DOCUMENTS]).to_event(1))
@@ -52,7 +52,7 @@ def statistics(latent, observed):
 
 
 def verdict(model):
-    top_level, concentrations = model._top_level, Concentrations(model.hyperparameters)
+    top_level, concentrations = model.top_level, Concentrations(model.hyperparameters)
 
     def step(key, latent, observed):
         words, weights, labels = observed["words"].astype(np.int32), latent["beta"].astype(float), latent["z"]
@@ -101,7 +101,7 @@ def test_a_wrong_term_in_the_concentrations_is_found(monkeypatch):
 @pytest.mark.slow
 def test_a_wrong_term_in_the_weights_is_found(monkeypatch):
     assert right_verdict(MODELS["infinite"]).ok
-    law = type(MODELS["infinite"]._top_level)
-    right = law.weights
-    monkeypatch.setattr(law, "weights", lambda self, rng, tables, gamma: right(self, rng, tables + 1, gamma))
+    kind = type(MODELS["infinite"].top_level)
+    right = kind.weights
+    monkeypatch.setattr(kind, "weights", lambda self, rng, tables, gamma: right(self, rng, tables + 1, gamma))
     assert not verdict(MODELS["infinite"]).ok

@@ -102,10 +102,10 @@ def _normalised(source: Any, words: pd.Index | None) -> Any:
     return np.asarray(source) if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray) else source
 
 
-def _kept(blocks: Iterator[Block], most_cells: float) -> list[Block] | None:
+def _kept(blocks: Iterator[Block], max_cells: float) -> list[Block] | None:
     kept, num_cells = [], 0
     for block in blocks:
-        if (num_cells := num_cells + block.counts.nnz) > most_cells:
+        if (num_cells := num_cells + block.counts.nnz) > max_cells:
             return None
         kept.append(block)
     return kept

@@ -20,7 +20,7 @@ def read_counts(counts: Any) -> pd.Series:
         frame, flat = read_observations(counts, "counts")
         is_named = not isinstance(frame.index, pd.RangeIndex) and frame.index.to_flat_index().notna()
         kept = filled_rows(frame) | is_named  # a kind with a name and no count is no empty row
-        table = table_of(frame[kept] if kept.any() else frame, flat, "counts", gaps=False)
+        table = table_of(frame[kept] if kept.any() else frame, flat, "counts", missing=False)
     except TypeError as error:
         raise TypeError(f"{error}. To count a list of kinds, use pandas.Series(kinds).value_counts()") from error
     if len(table.columns) > 1:

@@ -170,7 +170,7 @@ def _checked(cells: sparse.coo_array, words: pd.Index | None, name: Namer) -> sp
         wrong = np.flatnonzero(~((values >= 0) & (values <= LARGEST_COUNT) & (values % 1 == 0)))
     if len(wrong):
         row, column, value = int(cells.row[wrong[0]]), int(cells.col[wrong[0]]), values[wrong[0]]
-        advice = "fill gaps with .fillna(0)" if np.isnan(value) else "tf-idf and other weights will not do"
+        advice = "fill missing cells with .fillna(0)" if np.isnan(value) else "tf-idf and other weights will not do"
         raise ValueError(
             f"{name(row)} has the count {value:g} for word {column if words is None else words[column]!r}; counts "
             f"must be whole numbers from 0 to {LARGEST_COUNT:g}, so {advice}"

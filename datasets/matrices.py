@@ -1,4 +1,4 @@
-"""A matrix as its observed cells, whether it came as a table with gaps or as a sparse matrix."""
+"""A matrix as its observed cells, whether it came as a table with missing cells or as a sparse matrix."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -42,7 +42,7 @@ class Matrix:
         return replace(self, cell_rows=cell_rows, rows=self.rows[self.cell_rows[starts_row]])
 
     def dense(self) -> NDArray[np.float64]:
-        """Return the whole matrix, with NaN in its gaps."""
+        """Return the whole matrix, with NaN in its missing cells."""
         if self.density == 1:
             return self.values.reshape(self.shape).copy()
         whole = np.full(self.shape, np.nan)
@@ -63,7 +63,7 @@ def read_matrix(data: Any, *, takes_sparse: bool = False) -> Matrix:
     else:
         frame, flat = read_observations(data)
         refuse_counters(frame, "or insist by passing data.to_numpy()")
-        table = table_of(frame, flat, "data", gaps=True)
+        table = table_of(frame, flat, "data", missing=True)
         seen = ~np.isnan(table.values)
         # pandas gives this name to what follows a separator at the end of each line.
         if spare := [name for name in table.columns[~seen.any(0)] if str(name).startswith("Unnamed: ")]:

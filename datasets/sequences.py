@@ -70,8 +70,8 @@ def is_even(index: pd.Index) -> bool:
     """Say whether times are equally far apart, on the clock or on the calendar."""
     if len(index) < 3 or _calendar_step(index):
         return True
-    gaps = np.diff(index.asi8 if isinstance(index, _TIMES) else index.to_numpy(float))
-    return bool(gaps[0] > 0 and np.allclose(gaps, gaps[0], rtol=1e-6, atol=0))
+    distances = np.diff(index.asi8 if isinstance(index, _TIMES) else index.to_numpy(float))
+    return bool(distances[0] > 0 and np.allclose(distances, distances[0], rtol=1e-6, atol=0))
 
 
 def _calendar_step(index: pd.Index) -> Any:
@@ -113,7 +113,7 @@ def _alike(frames: tuple[pd.DataFrame, ...], places: list[str]) -> list[pd.DataF
 
 
 def _read_steps(data: Any, place: str) -> tuple[pd.DataFrame, bool]:
-    """An empty row is a gap in the sequence, unless it has no time either."""
+    """An empty row is a missing step, unless it has no time either."""
     frame, flat = read_frame(data, place)
     if frame.index.nlevels == 1 and frame.index.hasnans and (kept := frame.index.notna() | filled_rows(frame)).any():
         frame = frame[kept]

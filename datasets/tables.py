@@ -60,17 +60,17 @@ class GivenRows:
         return np.asarray(np.flatnonzero(self.kept)[among_kept])
 
 
-def read_table(data: Any, argument: str = "data", *, gaps: bool = False) -> Table:
+def read_table(data: Any, argument: str = "data", *, missing: bool = False) -> Table:
     """Read a data frame, series, array, list or dict of columns. Errors call it `argument`.
 
-    Missing cells become NaN if `gaps` allows them.
+    Missing cells become NaN if `missing` allows them.
     """
-    return table_of(*read_frame(data, argument), argument, gaps=gaps)
+    return table_of(*read_frame(data, argument), argument, missing=missing)
 
 
-def table_of(frame: pd.DataFrame, flat: bool, argument: str, *, gaps: bool) -> Table:
+def table_of(frame: pd.DataFrame, flat: bool, argument: str, *, missing: bool) -> Table:
     """Turn what `read_frame` returns into numbers."""
-    columns = [numbers_of(column, f"column {name!r} of {argument}", gaps) for name, column in frame.items()]
+    columns = [numbers_of(column, f"column {name!r} of {argument}", missing) for name, column in frame.items()]
     return Table(np.column_stack(columns), frame.index, frame.columns, flat)
 
 
@@ -98,9 +98,9 @@ def read_observations(data: Any, argument: str = "data") -> tuple[pd.DataFrame, 
     return frame, flat
 
 
-def read_like(data: Any, fitted: Labelled, argument: str, *, gaps: bool = False) -> Table:
+def read_like(data: Any, fitted: Labelled, argument: str, *, missing: bool = False) -> Table:
     """Read new rows for a fitted table."""
-    return read_table(aligned(data, fitted.columns, argument), argument, gaps=gaps)
+    return read_table(aligned(data, fitted.columns, argument), argument, missing=missing)
 
 
 def aligned(data: Any, columns: pd.Index, argument: str) -> pd.DataFrame | pd.Series:
@@ -219,7 +219,7 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
     except ValueError as error:
         raise ValueError(f"the rows of {argument} differ in length") from error
     if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
-        array = np.array(data, object)  # NumPy would write numbers and gaps among text as text
+        array = np.array(data, object)  # NumPy would write numbers and missing cells among text as text
     if array.ndim > 2:
         raise ValueError(f"{argument} must have one or two dimensions, not the shape {array.shape}")
     if array.dtype.names or (array.size and isinstance(array.flat[0], dict)):
@@ -227,7 +227,7 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
     return (pd.Series(array) if array.ndim == 1 else pd.DataFrame(array)).infer_objects()
 
 
-def numbers_of(column: pd.Series, place: str, gaps: bool = True) -> NDArray[np.float64]:
+def numbers_of(column: pd.Series, place: str, missing: bool = True) -> NDArray[np.float64]:
     if column.dtype.kind in "mMc":
         raise TypeError(f"{place} holds {column.dtype} values; convert it to real numbers or drop it")
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -235,11 +235,11 @@ def numbers_of(column: pd.Series, place: str, gaps: bool = True) -> NDArray[np.f
     if column.dtype.kind not in "biuf":
         column = _parse_text(column, place)
     values: NDArray[np.float64] = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    if not gaps and (missing := np.isnan(values)).any():
-        if len(values) > 1 and missing.all():  # dropping the rows would leave none
+    if not missing and (absent := np.isnan(values)).any():
+        if len(values) > 1 and absent.all():  # dropping the rows would leave none
             raise ValueError(f"{place} has no values; drop it")
         raise ValueError(
-            f"{place} has missing values ({missing.sum()} in all, the first in row {_first(column, missing)!r}), "
+            f"{place} has missing values ({absent.sum()} in all, the first in row {_first(column, absent)!r}), "
             "which are not supported; drop those rows with .dropna() or fill them in"
         )
     if (huge := np.abs(values) > LARGEST_VALUE).any():

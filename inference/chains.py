@@ -61,9 +61,9 @@ class Runner:
         return draws | stack_padded([_on_host(self.sampler.conclude(chain.state)) for chain in progress])
 
 
-def _stacked(progress: list[Progress], most: int) -> Draws:
+def _stacked(progress: list[Progress], limit: int) -> Draws:
     """Return arrays of shape (chain, draw, ...). The chains' own draws become views of them, and so cost no memory."""
-    length = min(most, *(len(chain.draws) for chain in progress))
+    length = min(limit, *(len(chain.draws) for chain in progress))
     stacked = stack_padded([draw for chain in progress for draw in chain.draws[:length]])
     draws = {name: values.reshape(len(progress), length, *values.shape[1:]) for name, values in stacked.items()}
     for i, chain in enumerate(progress):

@@ -89,8 +89,8 @@ def _check_arguments(fits: Any, folds: Any, seed: Any) -> None:
 def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
     _each(fits, _refuse_doubtful_factors)
     # The data of a factor are not marked as such, so they are looked for among its model's arguments.
-    hidden = {name: fit._data_arguments() for name, fit in fits.items() if isinstance(fit, GenericFit)}
-    shown = {name: fit._observed(in_folds) for name, fit in fits.items() if hidden.get(name) is None}
+    hidden = {name: fit.data_arguments() for name, fit in fits.items() if isinstance(fit, GenericFit)}
+    shown = {name: fit.scored_values(in_folds) for name, fit in fits.items() if hidden.get(name) is None}
     _refuse_other_arguments({name: arrays for name, arrays in hidden.items() if arrays}, shown)
     if not shown:
         return
@@ -107,8 +107,8 @@ def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
 
 
 def _refuse_doubtful_factors(fit: Fit) -> None:
-    if isinstance(fit, GenericFit) and fit._doubt:
-        raise ValueError(fit._doubt)
+    if isinstance(fit, GenericFit) and fit.factor_doubt:
+        raise ValueError(fit.factor_doubt)
 
 
 def _refuse_other_arguments(arguments: Mapping[Any, list[NDArray[Any]]], shown: Mapping[Any, NDArray[Any]]) -> None:
@@ -137,8 +137,8 @@ def _refuse_other_units(units: Mapping[Hashable, tuple[str | None, int]], advice
 def _by_leaving_one_out(fits: Fits) -> dict[Hashable, Scores]:
     _refuse_other_data(fits, in_folds=False)
     advice = _about_folds(fits)
-    groups = _each(fits, lambda fit: fit._log_likelihood(), advice)
-    units = {name: (fits[name]._unit_of(group), num_terms(group)) for name, group in groups.items()}
+    groups = _each(fits, lambda fit: fit.pointwise_log_likelihood(), advice)
+    units = {name: (fits[name].loo_unit(group), num_terms(group)) for name, group in groups.items()}
     _refuse_other_units(units, advice)
     return {name: leave_one_out(fits[name], group) for name, group in groups.items()}
 

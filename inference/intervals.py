@@ -68,5 +68,5 @@ def labelled(
     return tables[0] if len(tables) == 1 else Interval(*tables)
 
 
-def spread_evenly(num_draws: int, most: int) -> NDArray[np.int64]:
-    return np.unique(np.linspace(0, num_draws - 1, min(most, num_draws)).astype(np.int64))
+def spread_evenly(num_draws: int, limit: int) -> NDArray[np.int64]:
+    return np.unique(np.linspace(0, num_draws - 1, min(limit, num_draws)).astype(np.int64))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -10,6 +10,8 @@ from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 ROWS = "rows"
 """The name of the mesh's one axis."""
@@ -37,32 +39,35 @@ class ProcessGroup:
         """This process's devices."""
         return Mesh(jax.local_devices()[: None if self.sharded else 1], (ROWS,))
 
-    def spread(self, tree: Any) -> Any:
+    def spread(self, tree: T) -> T:
         """Divide arrays among this process's devices, along their first axis."""
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(ROWS)))
+        return cast(T, jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(ROWS))))
 
-    def copied(self, tree: Any) -> Any:
+    def copied(self, tree: T) -> T:
         """Put the whole of some arrays on each of this process's devices."""
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+        return cast(T, jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec())))
 
-    def gather(self, tree: Any) -> list[Any]:
+    def gather(self, tree: T) -> list[T]:
         """Return every process's arrays, which must be alike in shape and type, after a single exchange."""
         if self.size == 1:
             return [tree]
         leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, tree))
         ends = np.cumsum([leaf.nbytes for leaf in leaves])[:-1]
 
-        def unpacked(data: NDArray[np.uint8]) -> Any:
+        def unpacked(data: NDArray[np.uint8]) -> T:
             pairs = zip(np.split(data, ends), leaves, strict=True)
-            return jax.tree.unflatten(
-                structure, [part.copy().view(leaf.dtype).reshape(leaf.shape) for part, leaf in pairs]
+            return cast(
+                T,
+                jax.tree.unflatten(
+                    structure, [part.copy().view(leaf.dtype).reshape(leaf.shape) for part, leaf in pairs]
+                ),
             )
 
         packed = np.frombuffer(b"".join(leaf.tobytes() for leaf in leaves), np.uint8)
         return [unpacked(data) for data in np.asarray(process_allgather(packed))]
 
-    def total(self, tree: Any) -> Any:
-        return jax.tree.map(lambda *parts: sum(parts), *self.gather(tree))
+    def total(self, tree: T) -> T:
+        return cast(T, jax.tree.map(lambda *parts: sum(parts), *self.gather(tree)))
 
     def add_up(self, parts: list[Array]) -> Array:
         """Sum large arrays, one on each of this process's devices, with those of all others, onto its first device."""
@@ -75,15 +80,18 @@ class ProcessGroup:
         total = jax.jit(_sum, out_shardings=NamedSharding(mesh, PartitionSpec()))(stacked)
         return jax.block_until_ready(total.addressable_data(0))  # type: ignore[no-any-return]
 
-    def joined(self, tree: Any) -> Any:
+    def joined(self, tree: T) -> T:
         """Join every process's arrays along their first axis, whose length may differ between processes."""
         if self.size == 1:
             return tree
         lengths = self.gather(len(jax.tree.leaves(tree)[0]))
         padded = jax.tree.map(lambda a: np.pad(a, [(0, max(lengths) - len(a))] + [(0, 0)] * (a.ndim - 1)), tree)
-        return jax.tree.map(
-            lambda *parts: np.concatenate([part[:n] for part, n in zip(parts, lengths, strict=True)]),
-            *self.gather(padded),
+        return cast(
+            T,
+            jax.tree.map(
+                lambda *parts: np.concatenate([part[:n] for part, n in zip(parts, lengths, strict=True)]),
+                *self.gather(padded),
+            ),
         )
 
     def first_text(self, text: str) -> str:

@@ -2,10 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -149,7 +149,7 @@ class Fit(ABC):
         """Return parameters·log(rows) − 2·log L, with L as for `aic`. Lower is better."""
         return float(self._maximum.bic)
 
-    def extend(self, num_samples: int, *, progress_bar: bool = True) -> Any:
+    def extend(self, num_samples: int, *, progress_bar: bool = True) -> Self:
         """Return a new fit whose chains have taken `num_samples` more steps, as if they had never stopped.
 
         A fit that was loaded or unpickled has no chains. To extend a run in a later session, give it a ``checkpoint``.
@@ -160,7 +160,7 @@ class Fit(ABC):
                 "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make "
                 "the same call again with a larger num_samples"
             )
-        return self.continuation(int(num_samples), progress_bar)
+        return cast(Self, self.continuation(int(num_samples), progress_bar))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `npbayes.load` and ArviZ open. An earlier file stays whole if this fails."""
@@ -194,7 +194,7 @@ class Fit(ABC):
             length = f"{run.num_chains * run.num_draws:,} from the approximation, after {run.steps[-1]:,} steps."
         else:
             length = f"{run.num_chains} × {run.num_draws:,}, after {run.num_warmup:,} warm-up steps."
-        # `model` has a level even if the sampler used none.
+        # `model` has a truncation even if the sampler used none.
         shown = self.model_as_given() if self.truncation_mode == "infinite" else self.model
         model = serialization.spell(serialization.encode(shown))
         title, findings, table = self._findings()
@@ -206,7 +206,7 @@ class Fit(ABC):
 
     @property
     def raw(self) -> xr.Dataset:
-        """The draws that have labels to switch, which the posterior leaves out."""
+        # The draws that have labels to switch, which the posterior leaves out.
         return self.stored["raw"]
 
     def pooled(self, name: str) -> np.ndarray:
@@ -236,10 +236,10 @@ class Fit(ABC):
 
     def _judged(self) -> Mapping[str, np.ndarray]:
         """Return the label-free traces whose mixing decides the report."""
-        traces = {name: draws.values for name, draws in self._label_free().items()}
+        traces = {str(name): draws.values for name, draws in self._label_free().items()}
         return traces | {"log-likelihood": self.stored["sample_stats"]["total_log_likelihood"].values}
 
-    def _label_free(self) -> Mapping[Any, xr.DataArray]:
+    def _label_free(self) -> Mapping[Hashable, xr.DataArray]:
         return self.posterior
 
     def _mixing_advice(self) -> str:
@@ -256,31 +256,31 @@ class Fit(ABC):
             "component. Rank other fits with npbayes.compare"
         )
 
-    def _observed(self, in_folds: bool = False) -> np.ndarray:
-        """Return the numbers that are scored, in order, by which `compare` knows the data."""
+    def scored_values(self, in_folds: bool = False) -> np.ndarray:
+        # Return the numbers that are scored, in order, by which `compare` knows the data.
         arrays = [np.ravel(site) for site in self.stored.get("observed_data", xr.Dataset()).values()]
         values = np.concatenate(arrays) if arrays else np.zeros(0)
         return np.asarray(values[pd.notna(values)])
 
-    def _log_likelihood(self) -> xr.Dataset:
+    def pointwise_log_likelihood(self) -> xr.Dataset:
         group = arviz_bridge.groups_of(self.idata).get("log_likelihood")
         return group or self._make_groups("log_likelihood", 0)["log_likelihood"]
 
-    def _unit_of(self, log_likelihood: xr.Dataset) -> str | None:
-        """Name what LOO leaves out, if that is known. Fits compare only if their terms' dimensions have one name."""
+    def loo_unit(self, log_likelihood: xr.Dataset) -> str | None:
+        # Name what LOO leaves out, if that is known. Fits compare only if their terms' dimensions have one name.
         return " and ".join(str(dim) for dim in log_likelihood.dims if dim not in ("chain", "draw"))
 
     def separable_data(self) -> SeparableData:
-        """Return the data for K-fold scores, in a family whose rows can be held out and given to ``log_density``."""
+        # Return the data for K-fold scores, in a family whose rows can be held out and given to ``log_density``.
         raise ValueError("its model has no way to hold out some rows, refit, and score them")
 
     @property
     def truncation_mode(self) -> str:
-        """Whether the level was "given", was picked by the engine ("automatic"), or played no part ("infinite")."""
+        # Whether the truncation was "given", was picked by the engine ("automatic"), or played no part ("infinite").
         return str(self.stored.get("raw", xr.Dataset()).attrs.get("truncation", "given"))
 
     def model_as_given(self) -> Any:
-        """Return `model` with its truncation automatic again, if it was."""
+        # Return `model` with its truncation automatic again, if it was.
         is_automatic = self.truncation_mode != "given" and "truncation" in vars(self.model)
         return replace(self.model, truncation="auto") if is_automatic else self.model
 

@@ -105,7 +105,7 @@ def test_the_report_judges_the_run_and_fit_warns_once(fitted):
     report, is_svi = fitted.fit.diagnose(), fitted.engine == "svi"
     assert isinstance(report.ok, bool)
     assert fitted.warned == [npb.DiagnosticWarning] * (not report.ok)
-    assert ("settled" in repr(report), "r_hat" in fitted.fit.summary()) == (is_svi, not is_svi)
+    assert ("converged at" in repr(report), "r_hat" in fitted.fit.summary()) == (is_svi, not is_svi)
     if not is_svi and "num_topics" not in fitted.case.posterior:
         assert not report.ok, "60 draws cannot be worth 400"
         assert "R-hat" in repr(report)

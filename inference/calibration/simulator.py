@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from numpyro import handlers
 
+from npbayes.inference.discrete.terms import BoundModel
 from npbayes.priors.compiling import jit
 
 Sites = dict[str, Any]
@@ -57,5 +58,5 @@ class Simulator:
         return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
 
     @staticmethod
-    def _sample_sites(model: Callable[[], Any]) -> dict[str, Any]:
+    def _sample_sites(model: BoundModel) -> dict[str, Any]:
         return {name: site for name, site in handlers.trace(model).get_trace().items() if site["type"] == "sample"}

@@ -103,7 +103,7 @@ def _reshape(label: Aligned, before: tuple[int, ...], after: tuple[int, ...]) ->
     return COUPLED
 
 
-def _settle(step: Callable[[list[Label]], list[Label]], carry: list[Label]) -> list[Label]:
+def _fixed_point(step: Callable[[list[Label]], list[Label]], carry: list[Label]) -> list[Label]:
     """Return labels that hold after any number of steps. Labels only ever widen, so this ends."""
     while (widened := list(map(_join, carry, step(carry)))) != carry:
         carry = widened
@@ -119,7 +119,7 @@ def _while(equation: JaxprEqn, operands: list[Label]) -> list[Label]:
     params = equation.params
     body_start, carry_start = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     constants = operands[body_start:carry_start]
-    carry = _settle(lambda carry: propagate(params["body_jaxpr"], constants + carry), operands[carry_start:])
+    carry = _fixed_point(lambda carry: propagate(params["body_jaxpr"], constants + carry), operands[carry_start:])
     (continues,) = propagate(params["cond_jaxpr"], operands[:body_start] + carry)
     return carry if continues is FREE else [COUPLED] * len(carry)
 
@@ -129,7 +129,7 @@ def _scan(equation: JaxprEqn, operands: list[Label]) -> list[Label]:
     num_whole, num_carried = _num_whole(equation.invars, body.invars), _num_whole(equation.outvars, body.outvars)
     constants, start = operands[: num_whole - num_carried], operands[num_whole - num_carried : num_whole]
     slices = [_shift(label, -1) for label in operands[num_whole:]]
-    carry = _settle(lambda carry: propagate(body, constants + carry + slices)[:num_carried], start)
+    carry = _fixed_point(lambda carry: propagate(body, constants + carry + slices)[:num_carried], start)
     return carry + [_shift(label, 1) for label in propagate(body, constants + carry + slices)[num_carried:]]
 
 

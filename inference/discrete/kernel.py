@@ -16,7 +16,7 @@ from npbayes.arrays import Key
 from npbayes.inference.discrete.structure import ModelStructure, inspect_model, subsampling_reasons
 from npbayes.inference.discrete.sweep import sweep
 from npbayes.inference.discrete.tables import checked_terms
-from npbayes.inference.discrete.terms import Model, Values, bind, run
+from npbayes.inference.discrete.terms import BoundModel, Model, Values, bind, run
 from npbayes.priors.compiling import jit
 
 _MAX_STARTING_SWEEPS = 100
@@ -164,7 +164,7 @@ def _owned_sites(structure: ModelStructure, fixed: Values, assigned: Values | No
 
 
 def _find_possible(
-    key: Key, model: Callable[[], Any], structure: ModelStructure, z: dict[str, Array], fixed: Values
+    key: Key, model: BoundModel, structure: ModelStructure, z: dict[str, Array], fixed: Values
 ) -> dict[str, Array]:
     """Sweep while the data rule the values out, since a NUTS block cannot start from there."""
 

@@ -1,6 +1,6 @@
 """Which latent sites each part of a model reads, and along which axes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,13 @@ import jax.numpy as jnp
 
 from npbayes.inference.discrete.dependence import COUPLED, FREE, Aligned, Label, propagate
 from npbayes.inference.discrete.sites import Site
-from npbayes.inference.discrete.terms import Values, log_terms, run
+from npbayes.inference.discrete.terms import BoundModel, Values, log_terms, run
 
 
 class Links:
     """The jaxpr from a model's latent values to its terms, supports and deterministic sites, and what it proves."""
 
-    def __init__(self, model: Callable[[], Any], sites: Mapping[str, Site]) -> None:
+    def __init__(self, model: BoundModel, sites: Mapping[str, Site]) -> None:
         latents = {name: abstract_value(site) for name, site in sites.items() if site.kind != "observed"}
         self._jaxpr, self._shapes = jax.make_jaxpr(lambda values: _parts(model, values), return_shape=True)(latents)
         self._inputs = sorted(latents)  # JAX flattens a dict in this order
@@ -70,7 +70,7 @@ def abstract_value(site: Site) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(site.shape, jnp.result_type(float if site.kind == "continuous" else int))
 
 
-def _parts(model: Callable[[], Any], values: Values) -> dict[str, dict[str, Any]]:
+def _parts(model: BoundModel, values: Values) -> dict[str, dict[str, Any]]:
     trace = run(model, values)
     return {
         "term": log_terms(trace),

@@ -68,7 +68,7 @@ def draw_discrete(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
 ) -> DiscreteDraw:
-    """Draw all finite discrete sites from their exact joint law given the continuous sites and the data.
+    """Draw all finite discrete sites from their exact joint distribution given the continuous sites and the data.
 
     Parameters
     ----------

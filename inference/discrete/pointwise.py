@@ -1,6 +1,6 @@
 """The log-likelihood of each row, for leave-one-out cross-validation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax import Array
@@ -10,7 +10,7 @@ from npbayes.inference.discrete.plan import CannotSumOut, Plan, make_plan
 from npbayes.inference.discrete.sites import Site
 from npbayes.inference.discrete.structure import ModelStructure
 from npbayes.inference.discrete.tables import add, checked_terms, eliminate, tabulate
-from npbayes.inference.discrete.terms import Model, Values, bind
+from npbayes.inference.discrete.terms import BoundModel, Model, Values, bind
 
 Parts = Mapping[str, list[int]]
 """The sites whose terms make up some rows' log-likelihood, each with the axes of its term that are those rows."""
@@ -36,7 +36,7 @@ def pointwise_log_likelihood(
     """Return the log-likelihood of each row of each observed site, given one draw.
 
     A row is one element of the site's batch shape. Discrete variables that belong to that row alone are summed out
-    under their law given everything but the row. That is their prior, unless another site also informs them: with two
+    given everything but the row. They then follow their prior, unless another site also informs them: with two
     observed sites x and y, the result for y is log p(y_i | x_i), as leaving out y_i alone requires.
 
     Parameters
@@ -80,9 +80,7 @@ def _by_row(term: Array, axes: list[int], shape: tuple[int, ...]) -> Array:
     return term.sum(tuple(axis for axis in range(term.ndim) if axis not in axes)).reshape(shape)
 
 
-def _summed_rows(
-    model: Callable[[], Any], sites: Mapping[str, Site], parts: Parts, plan: Plan, values: Values
-) -> Array:
+def _summed_rows(model: BoundModel, sites: Mapping[str, Site], parts: Parts, plan: Plan, values: Values) -> Array:
     tables, first = tabulate(model, sites, plan, values), next(iter(parts))
     rows = [plan.term_dims[first][axis] for axis in parts[first]]
 

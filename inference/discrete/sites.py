@@ -1,6 +1,6 @@
 """What a model's sample sites are, found by tracing it with shapes in place of numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from jax import Array
 from numpyro import handlers
 from numpyro.distributions import constraints
 
-from npbayes.inference.discrete.terms import Message, Trace, run, subsample_ratios, without_events
+from npbayes.inference.discrete.terms import BoundModel, Message, Trace, run, subsample_ratios, without_events
 
 Kind = Literal["observed", "continuous", "finite discrete", "other discrete"]
 
@@ -87,14 +87,14 @@ class Site:
         return int(len(self.support) ** prod(self.cell_shape))
 
 
-def describe_sites(model: Callable[[], Any]) -> dict[str, Site]:
+def describe_sites(model: BoundModel) -> dict[str, Site]:
     """Return the sample sites in the model's order, without what they read."""
     sites, has_traced_bounds = _describe(model, fold_constants=False)
     # Bounds computed from data are known only if that arithmetic really runs, which is slower.
     return _describe(model, fold_constants=True)[0] if has_traced_bounds else sites
 
 
-def _describe(model: Callable[[], Any], fold_constants: bool) -> tuple[dict[str, Site], bool]:
+def _describe(model: BoundModel, fold_constants: bool) -> tuple[dict[str, Site], bool]:
     sites: dict[str, Site] = {}
     bounded: set[str] = set()
 

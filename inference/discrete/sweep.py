@@ -1,9 +1,9 @@
 """One Gibbs sweep over finite discrete sites, as a pure function of a key and their values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 
 from npbayes.inference.discrete.sites import Site
 from npbayes.inference.discrete.tables import checked_terms, draw_possible
-from npbayes.inference.discrete.terms import Values
+from npbayes.inference.discrete.terms import BoundModel, Values
 
 
 class _Scores(NamedTuple):
@@ -24,9 +24,9 @@ class _Scores(NamedTuple):
 
 
 def sweep(
-    key: Array, model: Callable[[], Any], sites: Mapping[str, Site], names: Sequence[str], values: Values
+    key: Array, model: BoundModel, sites: Mapping[str, Site], names: Sequence[str], values: Values
 ) -> tuple[dict[str, Array], Array]:
-    """Draw each element of the named sites from its conditional law.
+    """Draw each element of the named sites from its conditional distribution.
 
     Returns their new values, and the number of draws that met a NaN or +inf density or had no possible value.
     """
@@ -38,7 +38,7 @@ def sweep(
 
 
 def _update_site(
-    key: Array, model: Callable[[], Any], sites: Mapping[str, Site], site: Site, values: Values
+    key: Array, model: BoundModel, sites: Mapping[str, Site], site: Site, values: Values
 ) -> tuple[Array, Array]:
     """Visit the positions within a cell in random order, and draw that position of all cells at once."""
     cell_size = prod(site.cell_shape)

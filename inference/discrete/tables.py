@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from npbayes.arrays import Key
 from npbayes.inference.discrete.compact import call_compactly
 from npbayes.inference.discrete.plan import Dim, Plan
 from npbayes.inference.discrete.sites import Site
-from npbayes.inference.discrete.terms import Values, log_terms, run
+from npbayes.inference.discrete.terms import BoundModel, Values, log_terms, run
 from npbayes.priors.logspace import draw_categorical
 
 Axis = str | Dim
@@ -48,7 +48,7 @@ def lowest_value(site: Site) -> Array:
     return jnp.full(site.shape, site.support.start, int)
 
 
-def checked_terms(model: Callable[[], Any], sites: Mapping[str, Site], values: Values) -> dict[str, Array]:
+def checked_terms(model: BoundModel, sites: Mapping[str, Site], values: Values) -> dict[str, Array]:
     """Return the model's terms, having checked that they are those that `sites` describes."""
     if missing := [name for name, site in sites.items() if site.kind != "observed" and name not in values]:
         raise ValueError(f"no value was given for the latent sites {missing}")
@@ -59,7 +59,7 @@ def checked_terms(model: Callable[[], Any], sites: Mapping[str, Site], values: V
     return terms
 
 
-def tabulate(model: Callable[[], Any], sites: Mapping[str, Site], plan: Plan, values: Values) -> dict[str, Table]:
+def tabulate(model: BoundModel, sites: Mapping[str, Site], plan: Plan, values: Values) -> dict[str, Table]:
     """Return a table for each term that reads the planned sites. The model runs once for each set of sites read."""
     values = {**values, **{name: lowest_value(sites[name]) for name in plan.order}}
     scopes = {term: tuple(name for name in sites[term].reads if name in plan.dims) for term in plan.term_dims}
@@ -72,7 +72,7 @@ def tabulate(model: Callable[[], Any], sites: Mapping[str, Site], plan: Plan, va
 
 
 def _tabulate_scope(
-    model: Callable[[], Any],
+    model: BoundModel,
     sites: Mapping[str, Site],
     scope: tuple[str, ...],
     kept_axes: Mapping[str, Collection[int]],
@@ -114,7 +114,7 @@ def eliminate(
     totals
         The log sum of each connected group of sites, along the dims in `keep`, under the name of its last site.
     joints
-        The table from which each site was summed, which is its law given the sites summed after it.
+        The table from which each site was summed, which is its distribution given the sites summed after it.
     """
     pending, totals, joints = list(tables), {}, {}
     for name in plan.order:

@@ -10,18 +10,19 @@ from numpyro import handlers
 from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
 from numpyro.primitives import Messenger
 
-Model = Callable[..., Any]
+Model = Callable[..., object]
+BoundModel = Callable[[], object]
 Values = Mapping[str, Array]
 Message = dict[str, Any]
 Trace = Mapping[str, Message]
 
 
-def bind(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Callable[[], Any]:
+def bind(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> BoundModel:
     """Return the model with its arguments filled in."""
     return lambda: model(*args, **(kwargs or {}))
 
 
-def run(model: Callable[[], Any], values: Values) -> Trace:
+def run(model: BoundModel, values: Values) -> Trace:
     """Trace a model at the given values, out of sight of any enclosing handler."""
     with handlers.block(), handlers.seed(rng_seed=0):
         return dict(handlers.trace(handlers.substitute(model, data=dict(values))).get_trace())

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpyro.primitives import Messenger
 
-from npbayes.inference.discrete.terms import Message, Model
+from npbayes.inference.discrete.terms import BoundModel, Message, Model
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Arguments:
         yield self._map(lambda leaf: _converted(leaf, np.asarray), _is_table)
         yield self._map(lambda leaf: _converted(leaf, jnp.asarray), _is_table)
 
-    def bind(self, function: Model) -> Callable[[], Any]:
+    def bind(self, function: Model) -> BoundModel:
         """Return a model or guide that takes no arguments."""
 
         def bound() -> Any:

@@ -1,6 +1,6 @@
 """What the axes of a model's sites run over: plates, rows, or components whose labels are arbitrary."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 
 from npbayes.inference.discrete import ModelStructure, Site
 from npbayes.inference.discrete.links import abstract_value
-from npbayes.inference.discrete.terms import Values, log_terms, run
+from npbayes.inference.discrete.terms import BoundModel, Values, log_terms, run
 from npbayes.inference.generic.axes import AxisClasses
 from npbayes.inference.generic.masks import masks_of, term_masks
 from npbayes.priors.roles import POINTS_KEY, ROLE_KEY, Role
@@ -63,7 +63,7 @@ class Layout:
         For each sample site with masked terms, which of them count.
     """
 
-    def __init__(self, model: Callable[[], Any], structure: ModelStructure) -> None:
+    def __init__(self, model: BoundModel, structure: ModelStructure) -> None:
         self._sites, self._deterministic = structure.sites, structure.deterministic
         self._has_masks = False
         self.processes: list[str] = []
@@ -187,7 +187,7 @@ class Layout:
         whole = [name for name in binary if self._sites[name].shape[piece.axes[name][-1]] == piece.size]
         return whole if piece.role == "probabilities" else []
 
-    def _visit(self, model: Callable[[], Any], values: Values) -> dict[str, Any]:
+    def _visit(self, model: BoundModel, values: Values) -> dict[str, Any]:
         trace = run(model, values)
         parts = log_terms(trace)
         for name, site in trace.items():

@@ -9,7 +9,7 @@ from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistr
 
 from npbayes.inference.discrete import Site
 from npbayes.inference.discrete.links import abstract_value
-from npbayes.inference.discrete.terms import Trace, Values, run, without_events
+from npbayes.inference.discrete.terms import BoundModel, Trace, Values, run, without_events
 
 
 def masks_of(distribution: Any) -> Iterator[Any]:
@@ -21,7 +21,7 @@ def masks_of(distribution: Any) -> Iterator[Any]:
         distribution = distribution.base_dist
 
 
-def visit_constants(model: Callable[[], Any], sites: Mapping[str, Site], visit: Callable[[Trace], None]) -> None:
+def visit_constants(model: BoundModel, sites: Mapping[str, Site], visit: Callable[[Trace], None]) -> None:
     """Show `visit` a trace in which only what depends on a latent site is unknown."""
 
     def traced(values: Values) -> None:
@@ -31,7 +31,7 @@ def visit_constants(model: Callable[[], Any], sites: Mapping[str, Site], visit: 
     jax.eval_shape(traced, {name: abstract_value(site) for name, site in sites.items() if site.kind != "observed"})
 
 
-def term_masks(model: Callable[[], Any], sites: Mapping[str, Site]) -> dict[str, np.ndarray]:
+def term_masks(model: BoundModel, sites: Mapping[str, Site]) -> dict[str, np.ndarray]:
     """Return, for each site with masked terms, which of them count. A mask that a latent site sets hides no row."""
     found: dict[str, np.ndarray] = {}
 

@@ -72,7 +72,7 @@ def _trace(log_likelihood: np.ndarray, ax: Axes) -> None:
 def _bound(run: Run, ax: Axes) -> None:
     ax.plot(run.steps, run.elbos, ".-")
     ax.xaxis.set_major_locator(MaxNLocator(4))
-    ax.set(xlabel="step", ylabel="best bound so far")
+    ax.set(xlabel="step", ylabel="best ELBO so far")
 
 
 def _histogram(draws: xr.DataArray, ax: Axes) -> None:

@@ -1,4 +1,4 @@
-"""The label-free quantities that our priors add to a model, and whether their truncations bind."""
+"""The label-free quantities that our priors add to a model, and whether their truncations are too small."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class _Tail(NamedTuple):
 
     suffix: str
     measure: Callable[[Array], Array]
-    most: float
+    limit: float
     per_row: bool
     finding: str
 
@@ -106,14 +106,14 @@ def _counts(layout: Layout, piece: Piece, values: Values) -> dict[str, Array]:
 def check_truncation(piece: Piece, num_rows: int | None, draws: np.ndarray) -> Check:
     """Judge a truncation by the posterior mean of its piece's tail."""
     tail, mean = _tail(piece), float(draws.mean())
-    found = f"at level {piece.size}, " + tail.finding.format(f"{100 * mean:.2g}%" if mean < 0.1 else f"{mean:.0%}")
+    found = f"at truncation {piece.size}, " + tail.finding.format(f"{100 * mean:.2g}%" if mean < 0.1 else f"{mean:.0%}")
     used = mean * (_MIN_ROWS if num_rows is None else num_rows) if tail.per_row else mean
-    if tail.per_row and num_rows is None and used <= tail.most:
-        found += f". That is too much beyond {tail.most / max(mean, 1e-30):.2g} rows"
+    if tail.per_row and num_rows is None and used <= tail.limit:
+        found += f". That is too much beyond {tail.limit / max(mean, 1e-30):.2g} rows"
         why = "cannot tell, since the likelihood is one factor; give it a term for each row, in a plate."
         return Check(f"truncation of {piece.name}", "notice", f"{why} {found[0].upper()}{found[1:]}.")
     if tail.per_row and num_rows is not None:
         found += f", or {used:.2g} rows" if used < 10 else f", or {used:,.0f} rows"
-    if used <= tail.most:
-        return Check(f"truncation of {piece.name}", "ok", f"{found}, so it does not bind.")
-    return Check(f"truncation of {piece.name}", "failure", f"it binds: {found}. Try truncation={2 * piece.size}.")
+    if used <= tail.limit:
+        return Check(f"truncation of {piece.name}", "ok", f"{found}, so it is large enough.")
+    return Check(f"truncation of {piece.name}", "failure", f"too small: {found}. Try truncation={2 * piece.size}.")

@@ -202,8 +202,8 @@ class GenericFit(Fit):
         return {name: site_group(target, part, self._coords) for name, part in parts.items() if part}
 
     @property
-    def _doubt(self) -> str | None:
-        """Say which factor is missing from the pointwise log-likelihood, if any is."""
+    def factor_doubt(self) -> str | None:
+        # Say which factor is missing from the pointwise log-likelihood, if any is.
         known = {*self._notes["inputs"], *self._notes["observed"], *self._notes.get("factors", ())}
         if factors := [name for name in self._notes["fingerprint"] if name not in known]:
             return (
@@ -213,19 +213,19 @@ class GenericFit(Fit):
             )
         return None
 
-    def _log_likelihood(self) -> xr.Dataset:
-        if self._doubt:
-            raise ValueError(self._doubt)
-        return super()._log_likelihood()
+    def pointwise_log_likelihood(self) -> xr.Dataset:
+        if self.factor_doubt:
+            raise ValueError(self.factor_doubt)
+        return super().pointwise_log_likelihood()
 
-    def _data_arguments(self) -> list[np.ndarray] | None:
-        """Return the arrays among the arguments if a factor alone scores some data, which are then not known."""
+    def data_arguments(self) -> list[np.ndarray] | None:
+        # Return the arrays among the arguments if a factor alone scores some data, which are then not known.
         if not any(factor == owner for factor, owner in self._notes.get("factors", {}).items()):
             return None
         return [array.values for array in self.stored.get("constant_data", xr.Dataset()).values()]
 
-    def _unit_of(self, log_likelihood: xr.Dataset) -> None:
-        """A user's plates may have any names."""
+    def loo_unit(self, log_likelihood: xr.Dataset) -> None:
+        return None  # a user's plates may have any names
 
     def _log_likelihood_bytes(self) -> float:
         return np.inf  # one that fits the budget was recorded with the draws
@@ -242,8 +242,8 @@ class GenericFit(Fit):
             found = "some were NaN or infinite, or left a discrete site no possible value, so the draws may be wrong."
             yield Check("densities", "failure", f"{found} Check the model at every value of its discrete sites.")
         yield from (Check(*check) for check in self._notes["checks"])
-        if self._doubt and self._notes["observed"]:
-            yield Check("factor", "notice", f"{self._doubt}.")
+        if self.factor_doubt and self._notes["observed"]:
+            yield Check("factor", "notice", f"{self.factor_doubt}.")
         if self._notes["unjudged"] and self.method != "svi":
             names = ", ".join(self._notes["unjudged"])
             yield Check("not judged", "notice", f"{names}. These are discrete arrays, or depend on arbitrary labels.")

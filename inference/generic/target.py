@@ -1,6 +1,5 @@
 """A user's function with its arguments, and what tracing it shows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +17,7 @@ from npbayes.inference.discrete import (
     without_subsampling,
 )
 from npbayes.inference.discrete.links import abstract_value
-from npbayes.inference.discrete.terms import Model, Values, log_terms, run
+from npbayes.inference.discrete.terms import BoundModel, Model, Values, log_terms, run
 from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.layout import Layout
@@ -29,15 +28,15 @@ from npbayes.inference.generic.likelihood import Likelihood
 class Bound:
     """A model that takes no arguments, and its description."""
 
-    model: Callable[[], Any]
+    model: BoundModel
     structure: ModelStructure
 
     @classmethod
-    def of(cls, model: Callable[[], Any]) -> "Bound":
+    def of(cls, model: BoundModel) -> "Bound":
         return cls(model, inspect_model(model))
 
     @property
-    def summed(self) -> Callable[[], Any]:
+    def summed(self) -> BoundModel:
         """The model with its discrete sites summed out."""
         return sum_out(self.model, self.structure)
 
@@ -94,7 +93,7 @@ class Target:
         return self.full.structure.refusals["svi"] is None
 
     def with_discrete(self, key: Key, values: Values) -> tuple[dict[str, Array], Array]:
-        """Draw the discrete sites if `values` lacks them, and count a fault if they have no valid law."""
+        """Draw the discrete sites if `values` lacks them, and count a fault if they have no valid distribution."""
         if all(name in values for name in self.discrete):
             return dict(values), jnp.zeros((), jnp.int32)
         drawn = draw_discrete(key, self.full.model, self.full.structure, values)

@@ -140,7 +140,7 @@ class ProcessFit(Fit):
             findings["Classes"] = "the curve is the log odds of {1!r} against {0!r}.".format(*data.classes.tolist())
         return title, findings, self.summary()
 
-    def _unit_of(self, log_likelihood: xr.Dataset) -> str:
+    def loo_unit(self, log_likelihood: xr.Dataset) -> str:
         return "observation given the others"
 
     def separable_data(self) -> SeparableData:

@@ -31,7 +31,7 @@ class Data:
         inputs, flat = read_frame(x, "x")
         outcome = by_position(y, inputs.index, "y")
         refuse_totals(both := without_empty_rows(pd.concat([inputs, outcome], axis=1)), "x and y")
-        table = table_of(both.iloc[:, :-1].set_axis(inputs.columns, axis=1), flat, "x", gaps=False)
+        table = table_of(both.iloc[:, :-1].set_axis(inputs.columns, axis=1), flat, "x", missing=False)
         outcome = both.iloc[:, -1].rename(outcome.name)
         name = outcome.name if isinstance(outcome.name, str) else "y"
         classes = _classes_of(outcome).rename(name) if classifies else None
@@ -75,4 +75,4 @@ def outcomes(outcome: pd.Series, classes: pd.Index | None) -> Floats:
         if unknown:
             raise ValueError(f"y holds {unknown[0]!r}, and the fitted classes are {classes.tolist()}")
         outcome = pd.Series(codes, outcome.index)
-    return np.asarray(numbers_of(outcome, "y", gaps=False))
+    return np.asarray(numbers_of(outcome, "y", missing=False))

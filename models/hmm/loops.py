@@ -1,10 +1,10 @@
 """The loops over time, which are sequential by nature and so are compiled by Numba."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.loops import njit
 
 NEGLIGIBLE = 1e-100
@@ -14,7 +14,7 @@ UNDECIDED = -1
 
 
 @njit(fastmath=True)
-def forward(likelihood: Any, initial: Any, transitions: Any, starts: Any, filtered: Any) -> float:
+def forward(likelihood: Floats, initial: Floats, transitions: Floats, starts: Bools, filtered: Floats) -> float:
     """Fill `filtered` with P(state | the steps so far), and return the log of the paths' total weight."""
     num_states = len(initial)
     joint, log_total = np.empty(num_states), 0.0
@@ -37,7 +37,7 @@ def forward(likelihood: Any, initial: Any, transitions: Any, starts: Any, filter
 
 
 @njit(fastmath=True)
-def draw_backwards(uniforms: Any, filtered: Any, arrivals: Any, starts: Any) -> Any:
+def draw_backwards(uniforms: Floats, filtered: Floats, arrivals: Floats, starts: Bools) -> Ints:
     """Draw a path. `arrivals` is the transition matrix as (to, from)."""
     num_steps, num_states = filtered.shape
     path, odds = np.empty(num_steps, np.int32), np.empty(num_states)
@@ -58,7 +58,7 @@ def draw_backwards(uniforms: Any, filtered: Any, arrivals: Any, starts: Any) -> 
 
 
 @njit()
-def draw_forwards(uniforms: Any, cumulative: Any, state: int, starts: Any) -> Any:
+def draw_forwards(uniforms: Floats, cumulative: Floats, state: int, starts: Bools) -> Ints:
     """Walk on from `state`. The last row of `cumulative` is for a sequence's first step."""
     path = np.empty(len(uniforms), np.int16)
     for t in range(len(uniforms)):
@@ -68,7 +68,7 @@ def draw_forwards(uniforms: Any, cumulative: Any, state: int, starts: Any) -> An
 
 
 @njit()
-def assign(t: int, state: int, path: Any, starts: Any, counts: Any) -> None:
+def assign(t: int, state: int, path: Ints, starts: Bools, counts: Floats) -> None:
     """Give a step its state, and count its transitions from and to those neighbours that have theirs."""
     path[t] = state
     if starts[t]:
@@ -81,17 +81,17 @@ def assign(t: int, state: int, path: Any, starts: Any, counts: Any) -> None:
 
 @njit()
 def allocate(
-    steps: Any,
-    log_emissions: Any,
-    pair: Any,
-    uniforms: Any,
-    given: Any,
-    path: Any,
-    starts: Any,
-    counts: Any,
-    prior: Any,
+    steps: Ints,
+    log_emissions: Floats,
+    pair: Ints,
+    uniforms: Floats,
+    given: Ints,
+    path: Ints,
+    starts: Bools,
+    counts: Floats,
+    prior: Floats,
 ) -> float:
-    """Settle some steps in one of a `pair` of states, as a two-state chain that has learned from `counts`.
+    """Put some steps in one of a `pair` of states, as a two-state chain that has learned from `counts`.
 
     They are drawn if there are `uniforms`, and otherwise follow the path `given`. Returns their log probability.
     """

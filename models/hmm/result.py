@@ -294,7 +294,7 @@ class HMMFit(Fit):
         states.insert(1, "dwell", self.dwell_times()["dwell"])
         return report.findings(self.model, self.raw, self._series, states)
 
-    def _unit_of(self, log_likelihood: xr.Dataset) -> str:
+    def loo_unit(self, log_likelihood: xr.Dataset) -> str:
         return "observation given the others"
 
     def _log_likelihood_bytes(self) -> float:

@@ -145,7 +145,7 @@ class MatrixFit(Fit):
         return np.broadcast_to(np.asarray(self.model.scale, float), self._matrix.shape[1])
 
     def _read(self, new: Any, argument: str) -> tuple[NDArray[np.float64], pd.Index]:
-        table = read_like(new, self._matrix, argument, gaps=True)
+        table = read_like(new, self._matrix, argument, missing=True)
         return (table.values - self._centre) / self._scale, table.rows
 
     def _in_units(self, log_densities: NDArray[Any], x: NDArray[Any]) -> NDArray[np.float64]:

@@ -78,7 +78,7 @@ class Mixture(Definition):
 
     def _read(self, data: Any, *, counters: bool = False) -> tuple[Self, Table]:
         if callable(self.component):
-            component, table = self.component, table_of(*read_observations(data), "data", gaps=True)
+            component, table = self.component, table_of(*read_observations(data), "data", missing=True)
         else:
             component, table = reading.read(data, self.component, counters=counters)
         level = self._first_level(int(table.filled.sum())) if self.truncation == "auto" else self.truncation

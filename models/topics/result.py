@@ -227,8 +227,8 @@ class TopicFit(Fit):
     def _learned(self) -> list[str]:
         return sorted(self.model.hyperparameters.priors)
 
-    def _observed(self, in_folds: bool = False) -> np.ndarray:
-        return np.concatenate([self._corpus.lengths, self._corpus.frequencies, super()._observed()])
+    def scored_values(self, in_folds: bool = False) -> np.ndarray:
+        return np.concatenate([self._corpus.lengths, self._corpus.frequencies, super().scored_values()])
 
     def separable_data(self) -> SeparableData:
         if self._corpus.held is None:

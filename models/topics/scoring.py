@@ -44,7 +44,7 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:
 
 
 @jit
-def _filtered(particles: Array, table: Array, words: Array, num_words: Array, uniforms: Array) -> Array:
+def _filtered(particles: Array, table: Array, words: Array, num_words: Array, uniforms: Array) -> tuple[Array, Array]:
     """A particle is the prior plus its tokens by topic. Each token draws a parent and a topic together."""
     places = jnp.arange(_NUM_PARTICLES)
 

@@ -129,9 +129,9 @@ class RegressionFit(ClusteredFit):
     def _classes(self) -> tuple[Any, ...] | None:
         return self.classes_of(self.model.component, self._table.columns)
 
-    def _observed(self, in_folds: bool = False) -> np.ndarray:
+    def scored_values(self, in_folds: bool = False) -> np.ndarray:
         outcomes = self._table.values[:, -1]
-        return outcomes[~np.isnan(outcomes)] if in_folds else super()._observed()
+        return outcomes[~np.isnan(outcomes)] if in_folds else super().scored_values()
 
     def separable_data(self) -> SeparableData:
         (table,) = super().separable_data().arguments

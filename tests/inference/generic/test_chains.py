@@ -84,7 +84,7 @@ def test_a_mixture_matches_enumeration(method, centres):
         assert_means(drawn[name], exact)
     # An energy left stale by an exchange shows as rejections at any step size, and so as very long trajectories.
     assert result.stored["sample_stats"]["n_steps"].mean() < 50
-    assert "it binds" in repr(result.diagnose())
+    assert "too small" in repr(result.diagnose())
 
 
 @pytest.mark.parametrize("first", range(T - 1))
@@ -288,7 +288,7 @@ def test_the_robust_mixture_finds_three_groups(robust_mixture, method):
     weights, loc, scale = (posterior[name].values[0, :5, None].astype(float) for name in ("weights", "loc", "scale"))
     direct = logsumexp(stats.t.logpdf(y[:, None], 4, loc, scale), axis=-1, b=weights)
     np.testing.assert_allclose(result.idata.log_likelihood["y"].values[0, :5], direct, atol=1e-3)
-    assert "does not bind" in " ".join(check.message for check in result.diagnose().checks)
+    assert "is large enough" in " ".join(check.message for check in result.diagnose().checks)
 
 
 @slow

@@ -125,7 +125,7 @@ def test_features_in_use_are_counted_along_their_own_axis():
     assert label_free(target_of(features).layout, values) == {"p_num_features": 3, "p_least_probability": 0.2}
 
 
-def test_a_truncation_binds_by_the_rows_in_its_last_stick():
+def test_a_truncation_is_judged_by_the_rows_in_its_last_stick():
     (piece,) = target_of(indexed).layout.pieces
     assert check_truncation(piece, 50, np.array([0.001])).status == "ok"
     assert check_truncation(piece, 500, np.array([0.001])).status == "failure"

@@ -146,7 +146,7 @@ def summed_in_a_factor(y, in_plate):
         (True, 0.005, "failure", "0.15 rows"),
         (True, 0.001, "ok", "0.03 rows"),
         (False, 0.005, "notice", "cannot tell"),
-        (False, 0.05, "failure", "it binds"),
+        (False, 0.05, "failure", "too small"),
     ],
 )
 def test_a_truncation_under_a_factor_uses_the_rows_or_says_that_it_cannot(in_plate, mass, status, words):

@@ -89,5 +89,5 @@ def test_a_streamed_corpus_in_minibatches(monkeypatch, tmp_path):
 
 def test_too_few_steps_are_reported():
     fit = quiet_fit(npb.HDPLDA(), disjoint()[0], method=npb.SVI(num_steps=2, batch_size=10))
-    assert "not settled after 2 steps" in fit.diagnose().warning
+    assert "not converged after 2 steps" in fit.diagnose().warning
     assert sorted(true_topics(fit)) == [0, 1, 2]

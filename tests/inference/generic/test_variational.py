@@ -56,7 +56,7 @@ def test_the_posterior_and_the_evidence_are_exact(guide):
 
 def test_too_few_steps_fail_the_report():
     result = fit(outliers, Y, Y - 2, method=npb.SVI(num_steps=40))
-    assert "not settled after 40 steps" in result.diagnose().warning
+    assert "not converged after 40 steps" in result.diagnose().warning
 
 
 @slow
@@ -112,7 +112,7 @@ def test_several_starts_find_the_heavier_of_two_modes():
 
 
 @slow
-def test_a_nan_gradient_does_not_pass_for_a_settled_bound():
+def test_a_nan_gradient_does_not_pass_for_a_converged_elbo():
     def model():
         x = sample("x", dist.Normal())
         sample("y", dist.Normal(jnp.where(x > 100, jnp.sqrt(x - 100), x)), obs=3.0)

@@ -12,7 +12,7 @@ _CELLS_IN_A_SLICE = 2**21
 _MARKS_OF_AN_ARRAY = "shape", "to_pandas", "__array__"
 
 
-def batches_of(data: Any) -> Batches | None:
+def batches_of(data: object) -> Batches | None:
     """Return a function that starts a pass over the batches, or None if the data are one piece in memory.
 
     That takes a memory-mapped array, a Parquet file or data set opened by PyArrow, a function that returns an iterator,
@@ -43,5 +43,5 @@ def check_same_length(found: int, first: int, unit: str) -> None:
         )
 
 
-def _is_table(part: Any) -> bool:
+def _is_table(part: object) -> bool:
     return isinstance(part, pd.DataFrame) or len(getattr(part, "shape", ())) == 2

@@ -55,7 +55,7 @@ class Corpus:
         return digest.hexdigest()
 
 
-def read_corpus(source: Any, vocabulary: Any = None, *, from_text: bool = False) -> Corpus:
+def read_corpus(source: object, vocabulary: object = None, *, from_text: bool = False) -> Corpus:
     """Read counts, documents or a file. Words that `vocabulary` lacks are left out, and such ids are refused.
 
     `from_text` is that of the corpus whose vocabulary this is.
@@ -91,7 +91,7 @@ def read_corpus(source: Any, vocabulary: Any = None, *, from_text: bool = False)
     )
 
 
-def _normalised(source: Any, words: pd.Index | None) -> Any:
+def _normalised(source: object, words: pd.Index | None) -> object:
     if isinstance(source, str | PathLike):
         return CorpusFile(source, None if words is None else len(words))
     source = from_other_library(source)

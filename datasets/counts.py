@@ -1,7 +1,6 @@
 """How often each kind was seen, as users have it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from npbayes.datasets.tables import read_observations, table_of
 LARGEST_TOTAL = 1e12
 
 
-def read_counts(counts: Any) -> pd.Series:
+def read_counts(counts: object) -> pd.Series:
     """Read a series, list, one-column table or mapping from kind to count. Kinds with a count of 0 are left out."""
     if isinstance(counts, Mapping) and all(np.ndim(value) == 0 for value in counts.values()):
         counts = pd.Series(list(counts.values()), pd.Index(list(counts), tupleize_cols=False), object)

@@ -32,7 +32,7 @@ class Block(NamedTuple):
     is_text: bool = False
 
 
-def is_matrix(item: Any) -> bool:
+def is_matrix(item: object) -> bool:
     if isinstance(item, np.ndarray):
         return item.ndim == 2 and item.dtype.kind in "biuf"
     return sparse.issparse(item) or isinstance(item, pd.DataFrame)
@@ -113,11 +113,11 @@ _BARE_NUMBERS = (
 )
 
 
-def _is_id(key: Any) -> bool:
+def _is_id(key: object) -> bool:
     return isinstance(key, Real) and 0 <= float(key) < MAX_WORDS and float(key).is_integer()
 
 
-def _is_row_of_numbers(document: Any) -> bool:
+def _is_row_of_numbers(document: object) -> bool:
     return isinstance(document, list | tuple | np.ndarray) and len(document) > 0 and isinstance(document[0], Real)
 
 
@@ -141,7 +141,7 @@ def _bag(document: Any, tokenizer: Tokenizer, place: int, name: Namer) -> Iterab
     return [(item, 1) if isinstance(item, str) else tuple(item) for item in items]
 
 
-def _refuse_unsplit(documents: list[Any], tokenizer: Tokenizer, name: Namer) -> None:
+def _refuse_unsplit(documents: list[object], tokenizer: Tokenizer, name: Namer) -> None:
     texts = {document: place for place, document in enumerate(documents) if isinstance(document, str)}
     if text := tokenizer.unsplit(texts):
         raise ValueError(

@@ -1,12 +1,11 @@
 """Small real data sets. Each docstring credits its source; the data keep their own licences."""
 
 from importlib import resources
-from typing import Any
 
 import pandas as pd
 
 
-def _read(name: str, **options: Any) -> pd.DataFrame:
+def _read(name: str, **options: object) -> pd.DataFrame:
     with resources.as_file(resources.files("npbayes.datasets") / "data" / name) as path:
         return pd.read_csv(path, **options)
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 
-def from_other_library(data: Any) -> Any:
+def from_other_library(data: object) -> Any:
     """Return a Polars, Arrow or xarray table as a pandas one, and anything else as it is."""
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.LazyFrame | polars.DataFrame):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -84,7 +84,7 @@ def labels_of(column: pd.Series, place: str) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, pd.Index(categories, object))
 
 
-def codes_of(labels: pd.Categorical, categories: Sequence[Any]) -> tuple[NDArray[np.float64], list[Any]]:
+def codes_of(labels: pd.Categorical, categories: Sequence[object]) -> tuple[NDArray[np.float64], list[Hashable]]:
     """Return each label's position, or NaN, and the labels that are not among the categories. "1" matches 1."""
     places = {_sort_key(label): number for number, label in enumerate(categories)}
     exact = {label: number for number, label in enumerate(categories)}
@@ -103,11 +103,11 @@ def _are_quantities(labels: list[str]) -> NDArray[np.bool_]:
     return np.zeros_like(found) if are_labels or are_bands else found
 
 
-def _folded(label: Any) -> str:
+def _folded(label: Hashable) -> str:
     return str(label).casefold()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if isinstance(value, Verbatim):
         return value.text
     if isinstance(value, bool | np.bool_):
@@ -117,6 +117,6 @@ def _plain(value: Any) -> Any:
     return unicodedata.normalize("NFC", str(value).strip())
 
 
-def _sort_key(label: Any) -> tuple[bool, Any]:
+def _sort_key(label: Hashable) -> tuple[bool, str | float]:
     number = pd.to_numeric(label, errors="coerce")
     return (True, str(label)) if pd.isna(number) else (False, float(number))

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from npbayes.arrays import Bools, Floats
 
 _TOTAL = re.compile(
     r"(?i)\W*(?:(?:grand |sub\W?|column )?(?:totals?|totale|totaal|sum|summe|somme|suma)\b.*|all|overall|gesamt\w*"
@@ -103,7 +105,7 @@ def _parsed(column: pd.Series) -> NDArray[np.float64]:
     return np.asarray(pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan))
 
 
-def _is_near(value: Any, total: Any) -> Any:
+def _is_near(value: Floats | float, total: Floats | float) -> Bools:
     return np.abs(value - total) <= _ROUNDING * np.abs(total)
 
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import LARGEST_VALUE, read_observations, refuse_counters, table_of
 
 
@@ -49,14 +49,14 @@ class Matrix:
         whole[self.cell_rows, self.cell_columns] = self.values
         return whole
 
-    def column_means(self, values: NDArray[Any]) -> NDArray[np.float64]:
+    def column_means(self, values: Floats) -> NDArray[np.float64]:
         """Average a value for each cell within each column. An empty column gets the mean of all cells."""
         counts = np.bincount(self.cell_columns, minlength=self.shape[1])
         sums = np.bincount(self.cell_columns, values, self.shape[1])
         return np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
 
 
-def read_matrix(data: Any, *, takes_sparse: bool = False) -> Matrix:
+def read_matrix(data: object, *, takes_sparse: bool = False) -> Matrix:
     """Read a table in which cells may be missing. The observed cells of a sparse matrix are those that it stores."""
     if takes_sparse and sparse.issparse(data):
         matrix = _from_sparse(sparse.coo_array(data))

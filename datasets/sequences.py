@@ -23,7 +23,7 @@ class Sequences(NamedTuple):
     names: pd.Index | None
 
 
-def read_sequences(data: Any, sequences: Any = None, argument: str = "data") -> Sequences:
+def read_sequences(data: Any, sequences: object = None, argument: str = "data") -> Sequences:
     """Read a table or series, a list of them, or a long table whose `sequences` say which rows belong together."""
     if sequences is not None:
         names, parts = _split(*take_column(data, sequences, "sequences"), argument)
@@ -74,12 +74,12 @@ def is_even(index: pd.Index) -> bool:
     return bool(distances[0] > 0 and np.allclose(distances, distances[0], rtol=1e-6, atol=0))
 
 
-def _calendar_step(index: pd.Index) -> Any:
+def _calendar_step(index: pd.Index) -> str | None:
     with warnings.catch_warnings(action="ignore"):  # pandas says that the type will change, and either type serves
         return index.inferred_freq if isinstance(index, pd.DatetimeIndex) else None
 
 
-def _holds_sequences(data: Any, argument: str) -> bool:
+def _holds_sequences(data: object, argument: str) -> bool:
     if not isinstance(data, list | tuple) or not data or not pd.api.types.is_list_like(data[0]):
         return False
     if isinstance(data[0], dict):  # records
@@ -92,7 +92,7 @@ def _holds_sequences(data: Any, argument: str) -> bool:
     return True
 
 
-def _split(data: Any, sequences: Any, argument: str) -> tuple[pd.Index, list[Any]]:
+def _split(data: object, sequences: object, argument: str) -> tuple[pd.Index, list[object]]:
     frame, flat = read_frame(data, argument)
     labels = labels_of(column := by_position(sequences, frame.index, "sequences"), "sequences")
     refuse_case_variants(column, labels, "sequences")
@@ -112,7 +112,7 @@ def _alike(frames: tuple[pd.DataFrame, ...], places: list[str]) -> list[pd.DataF
     return [frame.set_axis(columns, axis=1) for frame in ordered]
 
 
-def _read_steps(data: Any, place: str) -> tuple[pd.DataFrame, bool]:
+def _read_steps(data: object, place: str) -> tuple[pd.DataFrame, bool]:
     """An empty row is a missing step, unless it has no time either."""
     frame, flat = read_frame(data, place)
     if frame.index.nlevels == 1 and frame.index.hasnans and (kept := frame.index.notna() | filled_rows(frame)).any():

@@ -1,6 +1,7 @@
 """Tables as users have them, turned into checked arrays that remember their row and column labels."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from npbayes.arrays import Ints
 from npbayes.datasets.frames import from_other_library, with_numpy_dtypes
 from npbayes.datasets.labels import has_unit
 from npbayes.datasets.leftovers import refuse_totals
@@ -56,11 +58,11 @@ class GivenRows:
         values[self.kept] = table.values
         return replace(table, values=values, rows=self.rows)
 
-    def places(self, among_kept: NDArray[Any]) -> NDArray[np.intp]:
+    def places(self, among_kept: Ints) -> NDArray[np.intp]:
         return np.asarray(np.flatnonzero(self.kept)[among_kept])
 
 
-def read_table(data: Any, argument: str = "data", *, missing: bool = False) -> Table:
+def read_table(data: object, argument: str = "data", *, missing: bool = False) -> Table:
     """Read a data frame, series, array, list or dict of columns. Errors call it `argument`.
 
     Missing cells become NaN if `missing` allows them.
@@ -74,7 +76,7 @@ def table_of(frame: pd.DataFrame, flat: bool, argument: str, *, missing: bool) -
     return Table(np.column_stack(columns), frame.index, frame.columns, flat)
 
 
-def read_frame(data: Any, argument: str) -> tuple[pd.DataFrame, bool]:
+def read_frame(data: object, argument: str) -> tuple[pd.DataFrame, bool]:
     """Return the data as a pandas table with cells of any kind, and whether they came as one series."""
     labelled = _to_pandas(data, argument)
     flat = isinstance(labelled, pd.Series)
@@ -91,19 +93,19 @@ def read_frame(data: Any, argument: str) -> tuple[pd.DataFrame, bool]:
     return frame, flat
 
 
-def read_observations(data: Any, argument: str = "data") -> tuple[pd.DataFrame, bool]:
+def read_observations(data: object, argument: str = "data") -> tuple[pd.DataFrame, bool]:
     """Read rows to fit, as `read_frame` does. Unlike rows to score, they may hold no totals."""
     frame, flat = read_frame(data, argument)
     refuse_totals(frame, argument)
     return frame, flat
 
 
-def read_like(data: Any, fitted: Labelled, argument: str, *, missing: bool = False) -> Table:
+def read_like(data: object, fitted: Labelled, argument: str, *, missing: bool = False) -> Table:
     """Read new rows for a fitted table."""
     return read_table(aligned(data, fitted.columns, argument), argument, missing=missing)
 
 
-def aligned(data: Any, columns: pd.Index, argument: str) -> pd.DataFrame | pd.Series:
+def aligned(data: object, columns: pd.Index, argument: str) -> pd.DataFrame | pd.Series:
     """Put new rows' columns in the fitted order: by name if both have names, and otherwise by position."""
     labelled = _to_pandas(data, argument)
     if isinstance(labelled, pd.Series) and len(columns) > 1:
@@ -144,7 +146,7 @@ def refuse_saved_index(frame: pd.DataFrame, argument: str) -> None:
         )
 
 
-def by_position(values: Any, rows: pd.Index, argument: str) -> pd.Series:
+def by_position(values: object, rows: pd.Index, argument: str) -> pd.Series:
     """Read one value for each of the rows. A series with another index is refused, since it could be out of order."""
     column, _ = read_frame(values, argument)
     if column.shape != (len(rows), 1):
@@ -155,7 +157,7 @@ def by_position(values: Any, rows: pd.Index, argument: str) -> pd.Series:
     return column.iloc[:, 0].set_axis(rows)
 
 
-def take_column(data: Any, labels: Any, argument: str) -> tuple[Any, Any]:
+def take_column(data: object, labels: object, argument: str) -> tuple[object, object]:
     """If `labels` names a column, take it out of the data."""
     if not isinstance(labels, str):
         return data, labels
@@ -200,7 +202,7 @@ def _is_named(labels: pd.Index) -> bool:
     return not labels.equals(pd.RangeIndex(len(labels)))
 
 
-def _to_pandas(data: Any, argument: str) -> pd.DataFrame | pd.Series:
+def _to_pandas(data: object, argument: str) -> pd.DataFrame | pd.Series:
     data = from_other_library(data)
     if isinstance(data, pd.Categorical | pd.CategoricalIndex | pd.arrays.ArrowExtensionArray):
         data = pd.Series(data)  # NumPy would forget that the categories were declared
@@ -272,11 +274,11 @@ def _parse_text(column: pd.Series, place: str) -> pd.Series:
     raise TypeError(f"{place} holds {value!r} in row {_first(column, unreadable)!r}, which is not a number; {advice}")
 
 
-def _first(column: pd.Series, found: NDArray[np.bool_]) -> Any:
+def _first(column: pd.Series, found: NDArray[np.bool_]) -> object:
     return column.index[found][:1].tolist()[0]
 
 
-def outcome_of(x: Any, y: Any, name: Any) -> Any:
+def outcome_of(x: object, y: object, name: Hashable) -> object:
     """Return `y`, or without it the column of `x` that has the outcome's `name`."""
     if y is not None:
         return y

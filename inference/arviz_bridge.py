@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 
-def _restore_submodules(package: Any) -> None:
+def _restore_submodules(package: ModuleType) -> None:
     """ArviZ 1.x leaves a lazy stand-in for NumPyro. A subpackage imported through it runs twice, and the copy that
     remains lacks its submodules, without which ``numpyro.factor`` fails."""
     for name, module in list(sys.modules.items()):
@@ -73,7 +74,7 @@ def pointwise_loo(posterior: xr.Dataset, log_likelihood: xr.Dataset) -> tuple[ND
     """Return each term's PSIS-LOO score, and how many have too high a Pareto k."""
     idata = to_idata({"posterior": posterior, "log_likelihood": log_likelihood})
     is_old = not isinstance(idata, xr.DataTree)
-    options: dict[str, Any] = {"scale": "log"} if is_old else {}
+    options: dict[str, str | float] = {"scale": "log"} if is_old else {}
     if not posterior or min(posterior.sizes["draw"], log_likelihood.sizes["draw"]) < 4:
         options["reff"] = 1.0  # there is no effective sample size to take it from
     with warnings.catch_warnings():

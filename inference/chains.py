@@ -2,10 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +13,7 @@ from tqdm import tqdm
 from npbayes.inference import interrupts
 from npbayes.inference.allowance import num_cores
 from npbayes.inference.checkpoint import Checkpoint
-from npbayes.inference.kernels import Draws, MarkovKernel
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import Schedule
 from npbayes.inference.progress import Progress, stack_padded
@@ -72,7 +70,7 @@ def _stacked(progress: list[Progress], limit: int) -> Draws:
     return draws
 
 
-def _on_host(arrays: Mapping[str, Any]) -> Draws:
+def _on_host(arrays: Record) -> Draws:
     return {name: np.array(values) for name, values in arrays.items()}
 
 
@@ -80,7 +78,7 @@ def _on_host(arrays: Mapping[str, Any]) -> Draws:
 class _Chain:
     sampler: MarkovKernel
     schedule: Schedule
-    keys: NDArray[Any]
+    keys: NDArray[np.uint32 | np.uint64]
     stop: threading.Event
     in_order: bool
 
@@ -97,7 +95,7 @@ class _Chain:
                 break
         return Progress(step, state, progress.draws + tuple(draws))
 
-    def _start(self) -> Any:
+    def _start(self) -> object:
         state = self.sampler.init(self.keys[0, 0])
         check_draws(self.schedule, self.sampler.record(self.keys[0, 1], state))
         return state

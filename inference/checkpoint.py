@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from npbayes.inference.files import replacing, writable_path
+from npbayes.inference.kernels import Draws
 from npbayes.inference.options import SVI, Engine, Schedule
 from npbayes.inference.progress import Progress, stack_padded
 from npbayes.inference.runtime import warn
@@ -39,7 +40,7 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
-    def restore(self, make_state: Callable[[], Any]) -> list[Progress] | None:
+    def restore(self, make_state: Callable[[], object]) -> list[Progress] | None:
         """Return this stage's chains, if it has begun. `make_state` shows how the arrays of a state nest."""
         steps = self._arrays.get(f"{self.stage}/steps")
         if steps is None:
@@ -68,7 +69,7 @@ class Checkpoint:
             warn(f"checkpoint {str(self._path)!r} was not brought up to date: {error.strerror}")
         self._due = time.monotonic() + max(_MIN_SECONDS_APART, (time.monotonic() - began) / _MAX_SHARE_OF_TIME)
 
-    def _under(self, prefix: str) -> dict[str, Any]:
+    def _under(self, prefix: str) -> Draws:
         return {name.removeprefix(prefix): value for name, value in self._arrays.items() if name.startswith(prefix)}
 
     def _read(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from npbayes.arrays import Floats
 from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.display import some
 from npbayes.inference.generic.result import GenericFit
@@ -74,7 +75,7 @@ def compare(fits: Fits, *, folds: int | None = None, seed: int = 0) -> pd.DataFr
     return _ranked(scores)
 
 
-def _check_arguments(fits: Any, folds: Any, seed: Any) -> None:
+def _check_arguments(fits: object, folds: object, seed: object) -> None:
     if not isinstance(fits, Mapping):
         raise TypeError(f"fits must be a dict such as {{'name': fit, ...}}, not {type(fits).__name__}")
     for name, fit in fits.items():
@@ -111,7 +112,7 @@ def _refuse_doubtful_factors(fit: Fit) -> None:
         raise ValueError(fit.factor_doubt)
 
 
-def _refuse_other_arguments(arguments: Mapping[Any, list[NDArray[Any]]], shown: Mapping[Any, NDArray[Any]]) -> None:
+def _refuse_other_arguments(arguments: Mapping[Hashable, list[Floats]], shown: Mapping[Hashable, Floats]) -> None:
     """Each model must have been given the observed values of the others, or else one of their arrays."""
     candidates = {name: [values] for name, values in shown.items()} or arguments
     for name, arrays in arguments.items():

@@ -1,15 +1,16 @@
 """Whether to trust a fit: the checks that all models share, and the report that holds them."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.inference import mixing
 
 MAX_R_HAT = 1.01
@@ -100,7 +101,7 @@ def _check_trace(name: str, trace: np.ndarray, advice: str) -> Check:
     return Check(name, "failure", f"{found}; wanted below {MAX_R_HAT} and above {MIN_ESS}. {advice}")
 
 
-def check_divergences(statistics: Mapping[Any, Any], method: str) -> Check:
+def check_divergences(statistics: xr.Dataset, method: str) -> Check:
     """Judge a run's ``sample_stats``. The advice is a rate well above the one at which it already accepted."""
     diverging = np.asarray(statistics["diverging"])
     if not diverging.any():
@@ -118,7 +119,10 @@ def summarise(posterior: xr.Dataset, *, with_mixing: bool) -> pd.DataFrame:
     """Tabulate every element of every variable, with the same columns under any ArviZ."""
     over = ("chain", "draw")
     posterior = posterior.astype(float)
-    columns: dict[str, Any] = {"mean": posterior.mean(over), "sd": posterior.std(over)}
+    columns: dict[str, xr.Dataset | Mapping[Hashable, Floats]] = {
+        "mean": posterior.mean(over),
+        "sd": posterior.std(over),
+    }
     columns |= {f"{level:.0%}": posterior.quantile(level, over) for level in (0.05, 0.95)}
     if with_mixing and posterior.sizes["draw"] >= MIN_DRAWS:
         for title, statistic in (("r_hat", mixing.r_hat), ("ess_bulk", mixing.bulk_ess)):

@@ -146,10 +146,10 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
         editor knows the fit's methods, and a fit of another kind of model is refused.
     """
     header, groups = storage.read(path)
+    result: type[Fit] = serialization.class_named(header["result"])
     saved, given = header["model"].get("class"), serialization.name_of(type(model))
     if given and saved != given:
         raise ValueError(f"{os.fspath(path)!r} holds a fit of {saved or 'your own model'}, and not of {given}")
-    result: type[Fit] = serialization.class_named(header["result"])
     return result(serialization.decode(header["model"], model), groups, Run.from_header(header["run"]))
 
 

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 from npbayes.inference import arviz_bridge, fitting
 from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.discrete.terms import Model
 from npbayes.inference.groups import draws_dataset
 from npbayes.inference.result import Fit
 
@@ -54,11 +55,19 @@ def k_fold(fit: Fit, fold_of_row: NDArray[np.int64]) -> Scores:
     return Scores(held_out, float(scored(*data.arguments).sum()), 0, converged)
 
 
-def refit(like: Fit, model: Any, *arguments: Any) -> Any:
+def refit(like: Fit, model: Model, *arguments: object) -> Any:
     """Fit a model with the engine, length and seed of another fit. The caller reads the report."""
     run = like.run
-    lengths = {"num_warmup": run.num_warmup, "num_samples": run.num_draws * run.thinning, "thinning": run.thinning}
-    options: dict[str, Any] = {"method": run.method, "num_chains": run.num_chains, "seed": run.seed} | lengths
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DiagnosticWarning)
-        return fitting.fit(model, *arguments, progress_bar=False, **options)
+        return fitting.fit(
+            model,
+            *arguments,
+            method=run.method,
+            num_chains=run.num_chains,
+            num_warmup=run.num_warmup,
+            num_samples=run.num_draws * run.thinning,
+            thinning=run.thinning,
+            seed=run.seed,
+            progress_bar=False,
+        )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import Distribution, biject_to
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key, Tensor
 from npbayes.inference.slice import slice_step
 from npbayes.priors.compiling import pytree
 from npbayes.priors.sticks import check_pitman_yor
@@ -25,7 +25,7 @@ Values = dict[str, Array]
 _FARTHEST_POSITION = 80.0
 
 
-def checked_pitman_yor(concentration: Any, discount: Any) -> dict[str, Hyperparameter]:
+def checked_pitman_yor(concentration: object, discount: object) -> dict[str, Hyperparameter]:
     """Return both by name. Refuse what would allow a pair outside 0 ≤ discount < 1 and concentration > −discount."""
     given = {
         "concentration": checked_hyperparameter("concentration", concentration, 0),
@@ -37,7 +37,7 @@ def checked_pitman_yor(concentration: Any, discount: Any) -> dict[str, Hyperpara
     return given
 
 
-def checked_hyperparameter(name: str, value: Any, lowest: float, highest: float = np.inf) -> Hyperparameter:
+def checked_hyperparameter(name: str, value: object, lowest: float, highest: float = np.inf) -> Hyperparameter:
     """Return a number as a float. Refuse a prior that is not for one real number between the bounds."""
     if not isinstance(value, Distribution):
         number = np.asarray(value)[()] if hasattr(value, "shape") else value
@@ -65,7 +65,7 @@ class Hyperparameters:
         priors = {name: value for name, value in given.items() if isinstance(value, Distribution)}
         return cls({name: value for name, value in given.items() if name not in priors}, priors)
 
-    def start(self, rng: np.random.Generator) -> Any:
+    def start(self, rng: np.random.Generator) -> Floats:
         return rng.uniform(-1, 1, len(self.priors)).astype(jnp.result_type(float))
 
     def position_of(self, values: Values) -> Array:
@@ -73,7 +73,7 @@ class Hyperparameters:
             [biject_to(prior.support).inv(values[name]) for name, prior in sorted(self.priors.items())], float
         )
 
-    def position_near(self, **values: float) -> Any:
+    def position_near(self, **values: float) -> Floats:
         """Return a position to start from. A value that is not given, or that its prior rules out, is put at 0."""
         found = np.asarray(
             self.position_of({name: jnp.asarray(values.get(name, np.nan), float) for name in self.priors})
@@ -87,14 +87,14 @@ class Hyperparameters:
         with handlers.seed(rng_seed=seed), numpyro.plate("draw", count):
             return {name: np.full(count, value, float) for name, value in self.sample().items()}
 
-    def learned(self, position: Array) -> Values:
+    def learned(self, position: Tensor) -> Values:
         priors = sorted(self.priors.items())
         return {name: biject_to(prior.support)(position[i]) for i, (name, prior) in enumerate(priors)}
 
-    def values(self, position: Array) -> Values:
+    def values(self, position: Tensor) -> Values:
         return self.fixed | self.learned(position)
 
-    def log_prior(self, position: Array) -> Array:
+    def log_prior(self, position: Tensor) -> Array:
         total = jnp.zeros(())
         for i, (name, value) in enumerate(self.learned(position).items()):
             prior = self.priors[name]
@@ -131,11 +131,11 @@ class Hyperparameters:
             return alone.log_prior(point) + log_likelihood(alone.learned(point)[name])
 
         start = position[place, None]
-        moved = _peak_near(height, start) if key is None else slice_step(key, height, start)
+        moved = _mode_near(height, start) if key is None else slice_step(key, height, start)
         return jnp.asarray(position).at[place].set(moved[0])
 
 
-def _peak_near(height: Callable[[Array], Array], start: Array) -> Array:
+def _mode_near(height: Callable[[Array], Array], start: Array) -> Array:
     """Return the best point of ever finer grids."""
 
     def refine(best: Array, width: Array) -> tuple[Array, None]:

@@ -5,7 +5,7 @@ import datetime
 import decimal
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 from dateutil import tz
 
+from npbayes.inference.serialization import JsonObject
+
 # name: the type of a label, and how it is read from its text
-_FROM_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
+_FROM_TEXT: dict[str, tuple[type, Callable[[str], Hashable]]] = {
     "date": (datetime.date, datetime.date.fromisoformat),
     "time": (datetime.time, datetime.time.fromisoformat),
     "decimal": (decimal.Decimal, decimal.Decimal),
@@ -27,7 +29,7 @@ _HAVE_A_DTYPE = datetime.datetime, datetime.timedelta, np.datetime64, np.timedel
 def encode_index(index: pd.Index) -> str:
     """Write labels as JSON. Those of a user's own class become text."""
     if isinstance(index, pd.RangeIndex):
-        content: dict[str, Any] = {"range": [index.start, index.stop, index.step]}
+        content: JsonObject = {"range": [index.start, index.stop, index.step]}
     else:
         content = {"levels": [_encode_level(index.get_level_values(i)) for i in range(index.nlevels)]}
     return json.dumps(content | {"names": list(index.names)}, default=_encode_label)
@@ -51,7 +53,7 @@ def coordinate(index: pd.Index) -> np.ndarray:
     return values if pd.Index(values).is_unique else np.arange(len(index))
 
 
-def _encode_level(level: pd.Index) -> dict[str, Any]:
+def _encode_level(level: pd.Index) -> JsonObject:
     dtype = level.dtype
     if isinstance(dtype, pd.ArrowDtype):
         return {"arrow": _to_arrow_stream(level)}
@@ -69,7 +71,7 @@ def _encode_level(level: pd.Index) -> dict[str, Any]:
     return {"dtype": str(dtype) if is_named else "object", "values": values}
 
 
-def _decode_level(level: dict[str, Any]) -> pd.Index:
+def _decode_level(level: JsonObject) -> pd.Index:
     if "arrow" in level:
         return _from_arrow_stream(level["arrow"])
     if "codes" in level:
@@ -97,7 +99,7 @@ def _encode_zone(zone: Any) -> dict[str, str | float]:
     return {"zone": name or (zone.utcoffset(None) or datetime.timedelta()).total_seconds()}
 
 
-def _decode_times(level: dict[str, Any]) -> pd.Index:
+def _decode_times(level: JsonObject) -> pd.Index:
     times = pd.Index(np.array(level["ticks"], np.int64).view(level["dtype"]))
     if (zone := level.get("zone")) is not None:
         times = times.tz_localize("UTC")
@@ -108,7 +110,7 @@ def _decode_times(level: dict[str, Any]) -> pd.Index:
     return times
 
 
-def _encode_label(label: Any) -> Any:
+def _encode_label(label: Hashable) -> object:
     if isinstance(label, _HAVE_A_DTYPE) and (level := pd.Index([label])).dtype != object:
         return {"first of": _encode_level(level)}
     if isinstance(label, bytes):
@@ -118,7 +120,7 @@ def _encode_label(label: Any) -> Any:
     return next(({name: str(label)} for name, (kind, _) in _FROM_TEXT.items() if type(label) is kind), str(label))
 
 
-def _decode_label(label: Any) -> Any:
+def _decode_label(label: object) -> object:
     if isinstance(label, list):
         return tuple(map(_decode_label, label))
     if not isinstance(label, dict):

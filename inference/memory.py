@@ -1,11 +1,9 @@
 """What may be stored, and the refusal of what memory cannot hold."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from npbayes.inference.allowance import total_memory
+from npbayes.inference.kernels import Record
 from npbayes.inference.options import Schedule
 
 STORAGE_BUDGET = 2**28
@@ -28,7 +26,7 @@ def check_memory(what: str, num_bytes: float, instead: str) -> None:
         raise ValueError(f"{what} would take about {size:,.1f} GiB, and there are {limit:.1f} GiB; {instead}")
 
 
-def check_draws(schedule: Schedule, draw: Mapping[str, Any]) -> None:
+def check_draws(schedule: Schedule, draw: Record) -> None:
     """Refuse a run whose draws, if all are like this one, would not fit."""
     each = sum(_BYTES_OF_AN_ARRAY + _COPIES_OF_A_DRAW * np.asarray(values).nbytes for values in draw.values())
     num_bytes = schedule.num_chains * (schedule.num_draws * each + schedule.num_steps * _BYTES_OF_A_KEY)

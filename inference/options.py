@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from npbayes.priors.checks import check_count
 
@@ -84,7 +84,7 @@ class SVI:
     name: ClassVar[str] = "svi"
     num_steps: int | None = None
     batch_size: int | None = None
-    guide: Callable[..., Any] | None = None
+    guide: Callable[..., object] | None = None
     sharded: bool = False
 
     def __post_init__(self) -> None:
@@ -126,7 +126,7 @@ def refuse_options(engine: Engine, honoured: Collection[str], model_name: str) -
             raise ValueError(_REFUSALS[option].format(model_name))
 
 
-def refuse_guide_and_batches(engine: Engine, model: Any, instead: str = "use SVI() without them") -> None:
+def refuse_guide_and_batches(engine: Engine, model: object, instead: str = "use SVI() without them") -> None:
     if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
         raise ValueError(f"{type(model).__name__} takes neither a guide nor a batch_size; {instead}")
 

@@ -1,26 +1,26 @@
 """How far a chain has come, and how its draws become arrays."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Draw = dict[str, NDArray[Any]]
+from npbayes.arrays import Numbers
+from npbayes.inference.kernels import Draws
 
 
 class Progress(NamedTuple):
     step: int = 0
-    state: Any = None
-    draws: tuple[Draw, ...] = ()
+    state: object = None
+    draws: tuple[Draws, ...] = ()
 
 
-def stack_padded(draws: Sequence[Draw]) -> Draw:
+def stack_padded(draws: Sequence[Draws]) -> Draws:
     """Stack draws along a new first axis, padding with zeros those that are shorter than others."""
     return {name: _stack([draw[name] for draw in draws]) for name in (draws[0] if draws else ())}
 
 
-def _stack(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+def _stack(arrays: list[Numbers]) -> Numbers:
     shapes = {array.shape for array in arrays}
     if len(shapes) == 1:
         return np.array(arrays)

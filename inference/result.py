@@ -16,6 +16,7 @@ from npbayes.inference.diagnostics import Check, Report, check_divergences, chec
 from npbayes.inference.groups import Groups, pooled
 from npbayes.inference.memory import FILE_BUDGET, STORAGE_BUDGET
 from npbayes.inference.runtime import mark_entry_points
+from npbayes.inference.serialization import JsonObject
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Run:
         return {_KEYS_IN_FILES.get(name, name): value for name, value in asdict(self).items()}
 
     @classmethod
-    def from_header(cls, header: Mapping[str, Any]) -> "Run":
+    def from_header(cls, header: JsonObject) -> "Run":
         return cls(**{field.name: header[_KEYS_IN_FILES.get(field.name, field.name)] for field in fields(cls)})
 
 
@@ -57,14 +58,14 @@ class Run:
 class SeparableData:
     """The `arguments` that both `fit` and ``log_density`` take, each with a row for every `unit` to hold out."""
 
-    arguments: tuple[Any, ...]
+    arguments: tuple[pd.DataFrame | pd.Series, ...]
     unit: str = "row"
 
     @property
     def size(self) -> int:
         return int(self.arguments[0].shape[0])
 
-    def rows(self, chosen: np.ndarray) -> list[Any]:
+    def rows(self, chosen: np.ndarray) -> list[object]:
         return [getattr(argument, "iloc", argument)[np.flatnonzero(chosen)] for argument in self.arguments]
 
 
@@ -92,7 +93,7 @@ class Fit(ABC):
     def __init_subclass__(cls) -> None:
         mark_entry_points(cls)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"continuation": None}  # the chains hold compiled code
 
     @cached_property
@@ -110,7 +111,7 @@ class Fit(ABC):
         Parameters
         ----------
         *names
-            Any of ``"posterior_predictive"``, ``"prior"``, ``"prior_predictive"``, and ``"log_likelihood"`` if that
+            Among ``"posterior_predictive"``, ``"prior"``, ``"prior_predictive"``, and ``"log_likelihood"`` if that
             was too large to be there from the start, or to be saved unasked. The two prior groups come together.
         seed
             For the new draws.

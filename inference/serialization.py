@@ -3,13 +3,16 @@
 import dataclasses
 import inspect
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import numpyro.distributions as dist
 
 T = TypeVar("T", bound=type)
+
+JsonObject = dict[str, Any]
+"""What `json.loads` makes of an object."""
 
 _CLASSES: dict[str, type] = {}
 
@@ -30,7 +33,7 @@ def name_of(cls: type) -> str | None:
     return next((name for name, known in _CLASSES.items() if known is cls), None)
 
 
-def class_named(name: str) -> Any:
+def class_named(name: str) -> type:
     if name not in _CLASSES:
         raise ValueError(
             f"this release of npbayes has no {name!r}; upgrade it to open the file, or import the module that has it"
@@ -38,7 +41,7 @@ def class_named(name: str) -> Any:
     return _CLASSES[name]
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> object:
     """Describe a model in JSON's types. A user's own code is recorded by name only."""
     if value is None or isinstance(value, str | bool | int | float):
         return value
@@ -49,7 +52,10 @@ def encode(value: Any) -> Any:
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     if name := name_of(type(value)):
-        return {"class": name, "fields": {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}}
+        return {
+            "class": name,
+            "fields": {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(cast(Any, value))},
+        }
     if isinstance(value, dist.Distribution) and getattr(dist, type(value).__name__, None) is type(value):
         names = [name for name in inspect.signature(type(value).__init__).parameters if name != "validate_args"][1:]
         if all(hasattr(value, name) for name in names):
@@ -57,11 +63,11 @@ def encode(value: Any) -> Any:
     return {"own_code": getattr(value, "__name__", type(value).__name__)}
 
 
-def _encode_label(label: Any) -> Any:
+def _encode_label(label: Hashable) -> object:
     return encode(label) if label is None or isinstance(label, tuple) or np.isscalar(label) else str(label)
 
 
-def has_own_code(value: Any) -> bool:
+def has_own_code(value: object) -> bool:
     return '{"own_code": ' in json.dumps(encode(value))
 
 
@@ -85,7 +91,7 @@ def decode(described: Any, given: Any = None) -> Any:
     return cls(**{name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()})
 
 
-def spell(described: Any) -> str:
+def spell(described: object) -> str:
     """Write a described model as the call that makes it, with long arrays shown by their shape."""
     if isinstance(described, list):
         return f"[{', '.join(map(spell, described))}]" if np.size(described) <= 4 else f"<{_shape(described)} array>"
@@ -104,5 +110,5 @@ def spell(described: Any) -> str:
     return f"{described['class']}({', '.join(f'{name}={text}' for name, text in fields.items())})"
 
 
-def _shape(nested: list[Any]) -> str:
+def _shape(nested: list[float]) -> str:
     return " × ".join(map(str, np.shape(nested)))

@@ -4,13 +4,13 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
 from npbayes.inference.files import replacing
+from npbayes.inference.serialization import JsonObject
 
 FORMAT_VERSION = 2
 _HEADER = "npbayes"
@@ -22,7 +22,7 @@ _COMPRESSION = {"zlib": True, "complevel": 1, "shuffle": True}
 _TIMES = xr.coders.CFDatetimeCoder(time_unit="us")  # nanoseconds reach back only to 1678
 
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
+def write(path: str | os.PathLike[str], header: JsonObject, groups: Mapping[str, xr.Dataset]) -> None:
     tree = xr.DataTree.from_dict(dict(groups))
     tree.attrs[_HEADER] = json.dumps({"format_version": FORMAT_VERSION} | header)
     encoding = {node.path: _compression(node.to_dataset()) for node in tree.children.values()}
@@ -33,7 +33,7 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], groups: Mapping[
         file.writelines([content, padding, _trailer(content, padding)])
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
+def read(path: str | os.PathLike[str]) -> tuple[JsonObject, dict[str, xr.Dataset]]:
     """Read the whole file at once, so that it is one writer's, and check it before HDF5 sees it."""
     source = Path(path).expanduser()
     if not source.is_file():
@@ -62,7 +62,7 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, xr.Dat
     return header, groups
 
 
-def _compression(group: xr.Dataset) -> dict[Any, dict[str, Any]]:
+def _compression(group: xr.Dataset) -> dict[Hashable, dict[str, object]]:
     numbers = {name: array for name, array in group.variables.items() if array.dtype.kind in "biuf"}
     return {name: dict(_COMPRESSION) for name, array in numbers.items() if array.nbytes >= _MIN_COMPRESSED_BYTES}
 

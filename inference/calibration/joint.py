@@ -1,7 +1,6 @@
 """The joint-distribution test of a Markov chain's step."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,10 +14,10 @@ from npbayes.priors.logspace import new_key
 
 @entry_point
 def joint_distribution_test(
-    model: Callable[..., Any],
-    step: Callable[[Any, Sites, Sites], Mapping[str, Any]],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
+    model: Callable[..., object],
+    step: Callable[[object, Sites, Sites], Mapping[str, object]],
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
     *,
     statistics: Statistics | None = None,
     num_chains: int = 200,

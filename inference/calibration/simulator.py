@@ -6,14 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from jax import Array
+from numpy.typing import ArrayLike
 from numpyro import handlers
 
-from npbayes.inference.discrete.terms import BoundModel
+from npbayes.arrays import Floats
+from npbayes.inference.discrete.terms import BoundModel, Trace
 from npbayes.priors.compiling import jit
 
 Sites = dict[str, Any]
-Statistics = Callable[[Sites, Sites], Mapping[str, Any]]
+Statistics = Callable[[Sites, Sites], Mapping[str, ArrayLike]]
 
 _MAX_ELEMENTS = 5
 
@@ -21,7 +23,9 @@ _MAX_ELEMENTS = 5
 class Simulator:
     """The observed sites are those that have data under `args` and `kwargs`. Only the shapes of those data matter."""
 
-    def __init__(self, model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, model: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object] | None
+    ) -> None:
         self._model = lambda: model(*args, **(kwargs or {}))
         sites = self._sample_sites(handlers.seed(self._model, 0))
         if factors := [name for name, site in sites.items() if site["fn"].event_shape == (0,) and site["is_observed"]]:
@@ -33,14 +37,14 @@ class Simulator:
         self.draw = jit(self._draw)
         self._compiled_statistics = jit(self._usual_statistics)
 
-    def _draw(self, key: Any, given: Sites) -> tuple[Sites, Sites]:
+    def _draw(self, key: Array, given: Sites) -> tuple[Sites, Sites]:
         """Return the latent and the observed values, drawing all but those given."""
         sites = self._sample_sites(handlers.seed(handlers.substitute(handlers.uncondition(self._model), given), key))
         return {name: sites[name]["value"] for name in self.latent}, {
             name: sites[name]["value"] for name in self.observed
         }
 
-    def _usual_statistics(self, latent: Sites, observed: Sites) -> dict[str, Any]:
+    def _usual_statistics(self, latent: Sites, observed: Sites) -> Sites:
         """Return the first few elements of each latent site, and the log-likelihood, which ties them to the data."""
         sites = self._sample_sites(handlers.substitute(self._model, latent | observed))
         statistics = {"log_likelihood": sum(sites[name]["fn"].log_prob(observed[name]).sum() for name in observed)}
@@ -49,7 +53,7 @@ class Simulator:
             statistics |= {f"{name}{list(place) if place else ''}": value[place] for place in places}
         return statistics
 
-    def tabulate(self, statistics: Statistics | None, pairs: Sequence[tuple[Sites, Sites]]) -> dict[str, NDArray[Any]]:
+    def tabulate(self, statistics: Statistics | None, pairs: Sequence[tuple[Sites, Sites]]) -> dict[str, Floats]:
         """Evaluate the statistics on each pair of latent and observed values."""
         evaluate = statistics or self._compiled_statistics
         rows = [jax.device_get(dict(evaluate(*pair))) for pair in pairs]
@@ -58,5 +62,5 @@ class Simulator:
         return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
 
     @staticmethod
-    def _sample_sites(model: BoundModel) -> dict[str, Any]:
+    def _sample_sites(model: BoundModel) -> Trace:
         return {name: site for name, site in handlers.trace(model).get_trace().items() if site["type"] == "sample"}

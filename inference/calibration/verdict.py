@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import stdtrit
+
+from npbayes.arrays import Floats
 
 FALSE_ALARM_RATE = 0.001
 
@@ -44,19 +44,19 @@ class Verdict:
         return f"{title}\n{self.scores.round(1).to_string()}"
 
 
-def judge(scores: Mapping[str, Any], ranks: Mapping[str, NDArray[Any]]) -> Verdict:
+def judge(scores: Mapping[str, object], ranks: Mapping[str, Floats]) -> Verdict:
     """Set the limit by Bonferroni's rule. Each score is a t statistic over the independent simulations."""
     table, simulations = pd.DataFrame(scores, ["location", "spread"]).T, pd.DataFrame(ranks)
     return Verdict(table, float(stdtrit(len(simulations) - 1, 1 - FALSE_ALARM_RATE / 2 / table.size)), simulations)
 
 
-def moments(ranks: NDArray[Any]) -> NDArray[Any]:
+def moments(ranks: Floats) -> Floats:
     """Return, on a new first axis, terms for location and spread that have mean 0 and variance 1 for uniform ranks."""
     centred = 2 * ranks - 1
     return np.stack([np.sqrt(3) * centred, np.sqrt(5) * (3 * centred**2 - 1) / 2])
 
 
-def rank_among(rng: np.random.Generator, reference: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+def rank_among(rng: np.random.Generator, reference: Floats, values: Floats) -> Floats:
     """Return ranks from 0 to 1, with ties broken at random. A NaN anywhere gives NaN, which fails."""
     below, up_to = (np.searchsorted(np.sort(reference), values, side) for side in ("left", "right"))
     ranks = (below + rng.random(np.shape(values)) * (up_to - below + 1)) / (len(reference) + 1)

@@ -42,7 +42,7 @@ def moved_axis(equation: JaxprEqn, operand: int, axis: int) -> int | None:
     return moved if all(shape_of(out)[moved : moved + 1] == (length,) for out in equation.outvars) else None
 
 
-def _axes_except(variable: Any, removed: Collection[int]) -> list[int]:
+def _axes_except(variable: object, removed: Collection[int]) -> list[int]:
     return [axis for axis in range(len(shape_of(variable))) if axis not in removed]
 
 

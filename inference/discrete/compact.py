@@ -11,14 +11,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from npbayes.inference.discrete.axis_rules import ELEMENTWISE, shape_of
 
 Shape = Sequence[int]
 
 
-def call_compactly(function: Callable[..., Any], arrays: Sequence[Array], shapes: Sequence[Shape]) -> Any:
+def call_compactly(function: Callable[..., object], arrays: Sequence[Array], shapes: Sequence[Shape]) -> Any:
     """Return the result of `function` on the arrays broadcast to `shapes`, whose ranks they must have."""
     full = [jax.ShapeDtypeStruct(shape, array.dtype) for array, shape in zip(arrays, shapes, strict=True)]
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*full)
@@ -26,11 +26,11 @@ def call_compactly(function: Callable[..., Any], arrays: Sequence[Array], shapes
     return jax.tree.map(lambda output, like: jnp.broadcast_to(output, like.shape), outputs, result)
 
 
-def _evaluate(closed: Any, inputs: Sequence[Any]) -> list[Any]:
+def _evaluate(closed: ClosedJaxpr, inputs: Sequence[Array]) -> list[Array]:
     jaxpr = closed.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
-    def read(variable: Any) -> Any:
+    def read(variable: Var) -> Any:
         return variable.val if isinstance(variable, Literal) else known[variable]
 
     for equation in jaxpr.eqns:
@@ -39,7 +39,7 @@ def _evaluate(closed: Any, inputs: Sequence[Any]) -> list[Any]:
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+def _apply(equation: JaxprEqn, operands: list[Array]) -> Sequence[Array]:
     name, params = equation.primitive.name, equation.params
     if name == "broadcast_in_dim":
         added = [axis for axis in range(len(params["shape"])) if axis not in params["broadcast_dimensions"]]
@@ -58,7 +58,7 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     return list(outputs) if equation.primitive.multiple_results else [outputs]
 
 
-def _expanded(operand: Any, present: Shape, needed: Shape) -> Any:
+def _expanded(operand: Array, present: Shape, needed: Shape) -> Array:
     return operand if present == needed else jnp.broadcast_to(operand, needed)
 
 

@@ -4,7 +4,7 @@ Trying values cannot show this, since `jnp.where(z.sum() > 40, ...)` couples row
 intermediate array gets a label that holds for all values, and whatever cannot be proved is labelled coupled.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import reduce
@@ -12,7 +12,7 @@ from math import prod
 from typing import Any
 
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from npbayes.inference.discrete.axis_rules import moved_axis, shape_of
 
@@ -42,11 +42,11 @@ Label = Aligned | Unaligned
 CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
 
 
-def propagate(jaxpr: Any, inputs: Sequence[Label]) -> list[Label]:
+def propagate(jaxpr: Jaxpr | ClosedJaxpr, inputs: Sequence[Label]) -> list[Label]:
     """Return the labels of a jaxpr's outputs, given those of its inputs."""
-    labels: dict[Any, Label] = dict(zip(opened(jaxpr).invars, inputs, strict=True))
+    labels: dict[Hashable, Label] = dict(zip(opened(jaxpr).invars, inputs, strict=True))
 
-    def read(variable: Any) -> Label:
+    def read(variable: Var) -> Label:
         return FREE if isinstance(variable, Literal) else labels.get(variable, FREE)
 
     for equation in opened(jaxpr).eqns:
@@ -61,7 +61,7 @@ def propagate(jaxpr: Any, inputs: Sequence[Label]) -> list[Label]:
     return [read(variable) for variable in opened(jaxpr).outvars]
 
 
-def opened(jaxpr: Any) -> Any:
+def opened(jaxpr: object) -> Any:
     """Return a jaxpr without its constants."""
     return getattr(jaxpr, "jaxpr", jaxpr)
 
@@ -133,7 +133,7 @@ def _scan(equation: JaxprEqn, operands: list[Label]) -> list[Label]:
     return carry + [_shift(label, 1) for label in propagate(body, constants + carry + slices)[num_carried:]]
 
 
-def _num_whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+def _num_whole(outside: Sequence[object], inside: Sequence[object]) -> int:
     """Count the arrays that a scan's body sees whole. They come before those it sees a slice at a time."""
     return sum(shape_of(outer) == shape_of(inner) for outer, inner in zip(outside, inside, strict=True))
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from npbayes.inference.discrete.terms import BoundModel, Model, Values, bind, ru
 from npbayes.priors.compiling import jit
 
 _MAX_STARTING_SWEEPS = 100
+
+S = TypeVar("S")
 
 
 class EnumeratedGibbsState(NamedTuple):
@@ -68,7 +70,12 @@ class EnumeratedGibbs(MCMCKernel):
         return self._structure
 
     def init(
-        self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Any,
+        model_args: tuple[object, ...],
+        model_kwargs: dict[str, object] | None,
     ) -> EnumeratedGibbsState:
         """Start from `init_params` or the prior, and sweep until the model allows the values."""
         if jax.random.key_data(rng_key).ndim > 1:
@@ -86,7 +93,9 @@ class EnumeratedGibbs(MCMCKernel):
 
         return EnumeratedGibbsState(jit(start)(), jnp.zeros((), jnp.int32), rng_key)
 
-    def sample(self, state: EnumeratedGibbsState, model_args: Any, model_kwargs: Any) -> EnumeratedGibbsState:
+    def sample(
+        self, state: EnumeratedGibbsState, model_args: tuple[object, ...], model_kwargs: dict[str, object] | None
+    ) -> EnumeratedGibbsState:
         """Draw every element of every site once."""
         kwargs, fixed = _split_kwargs(model_kwargs)
         rng_key, key = jax.random.split(state.rng_key)
@@ -98,7 +107,7 @@ class EnumeratedGibbs(MCMCKernel):
         # Saturating keeps a long faulty run from wrapping round to zero.
         return EnumeratedGibbsState(z, jnp.minimum(state.num_faults + faults, 2**30), rng_key)
 
-    def refresh(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+    def refresh(self, state: S, model_args: object, model_kwargs: object) -> S:
         """Return the state, which caches nothing."""
         return state
 
@@ -107,11 +116,13 @@ class EnumeratedGibbs(MCMCKernel):
         structure = self._given_structure if wrapper is conditioned else None
         return type(self)(wrapper(self.model), structure, warn=self._warn)
 
-    def get_constrain_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Any], Any]:
+    def get_constrain_fn(self, model_args: object, model_kwargs: object) -> Callable[[Values], Values]:
         """Return the identity, since discrete values need no transform."""
         return lambda z: z
 
-    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Any], Any]:
+    def postprocess_fn(
+        self, model_args: tuple[object, ...], model_kwargs: dict[str, object] | None
+    ) -> Callable[[Values], Values]:
         """Return a function that adds the deterministic sites to a draw."""
 
         def with_deterministic(z: Values) -> dict[str, Array]:
@@ -122,7 +133,7 @@ class EnumeratedGibbs(MCMCKernel):
 
 
 def gibbs_kernel(
-    model: Model, structure: ModelStructure, *, warn: bool = True, nuts_first: bool = False, **nuts_options: Any
+    model: Model, structure: ModelStructure, *, warn: bool = True, nuts_first: bool = False, **nuts_options: object
 ) -> Gibbs:
     """Compose `EnumeratedGibbs` for a model's discrete sites with NUTS for its continuous ones, if it has each.
 
@@ -143,7 +154,7 @@ def gibbs_kernel(
     return Gibbs(blocks[::-1] if nuts_first else blocks)
 
 
-def _split_kwargs(model_kwargs: Mapping[str, Any] | None) -> tuple[dict[str, Any], Values]:
+def _split_kwargs(model_kwargs: Mapping[str, Any] | None) -> tuple[dict[str, object], Values]:
     """Separate the model's own keywords from the values of the other blocks' sites."""
     kwargs = dict(model_kwargs or {})
     return kwargs, kwargs.pop(GIBBS_SITES_KWARG, {})

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from npbayes.inference.discrete.dependence import COUPLED, FREE, Aligned, Label, propagate
 from npbayes.inference.discrete.sites import Site
@@ -70,7 +71,7 @@ def abstract_value(site: Site) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(site.shape, jnp.result_type(float if site.kind == "continuous" else int))
 
 
-def _parts(model: BoundModel, values: Values) -> dict[str, dict[str, Any]]:
+def _parts(model: BoundModel, values: Values) -> dict[str, Mapping[str, object]]:
     trace = run(model, values)
     return {
         "term": log_terms(trace),
@@ -81,7 +82,7 @@ def _parts(model: BoundModel, values: Values) -> dict[str, dict[str, Any]]:
     }
 
 
-def _traced_leaves(tree: Any) -> list[Any]:
+def _traced_leaves(tree: object) -> list[Array]:
     return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.core.Tracer)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ def sum_out(model: Model, structure: ModelStructure) -> Model:
     sites = structure.sites
     stale = [name for name, reads in structure.deterministic.items() if any(read in plan.dims for read in reads)]
 
-    def summed_model(*args: Any, **kwargs: Any) -> None:
+    def summed_model(*args: object, **kwargs: object) -> None:
         bound = bind(model, args, kwargs)
         stand_ins = {name: lowest_value(sites[name]) for name in plan.order}
         with _Withhold(sites, [*plan.term_dims, *stale]):
@@ -65,8 +65,8 @@ def draw_discrete(
     model: Model,
     structure: ModelStructure,
     values: Values,
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
 ) -> DiscreteDraw:
     """Draw all finite discrete sites from their exact joint distribution given the continuous sites and the data.
 

@@ -1,7 +1,6 @@
 """The log-likelihood of each row, for leave-one-out cross-validation."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from jax import Array
 
@@ -9,7 +8,7 @@ from npbayes.inference.discrete.marginal import latent_values, require_all_data
 from npbayes.inference.discrete.plan import CannotSumOut, Plan, make_plan
 from npbayes.inference.discrete.sites import Site
 from npbayes.inference.discrete.structure import ModelStructure
-from npbayes.inference.discrete.tables import add, checked_terms, eliminate, tabulate
+from npbayes.inference.discrete.tables import Table, add, checked_terms, eliminate, tabulate
 from npbayes.inference.discrete.terms import BoundModel, Model, Values, bind
 
 Parts = Mapping[str, list[int]]
@@ -29,8 +28,8 @@ def pointwise_log_likelihood(
     model: Model,
     structure: ModelStructure,
     values: Values,
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
     factors: Mapping[str, str] | None = None,
 ) -> dict[str, Array]:
     """Return the log-likelihood of each row of each observed site, given one draw.
@@ -84,7 +83,7 @@ def _summed_rows(model: BoundModel, sites: Mapping[str, Site], parts: Parts, pla
     tables, first = tabulate(model, sites, plan, values), next(iter(parts))
     rows = [plan.term_dims[first][axis] for axis in parts[first]]
 
-    def log_sum(terms: Mapping[str, Any]) -> Array:
+    def log_sum(terms: Mapping[str, Table]) -> Array:
         totals, _ = eliminate(terms.values(), plan, keep=rows)
         return add(list(totals.values())).arranged(rows)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -138,7 +138,7 @@ def _site(site: Message, trace: Trace) -> Site:
     )
 
 
-def _finite_values(support: Any) -> range | None:
+def _finite_values(support: object) -> range | None:
     if isinstance(support, type(constraints.boolean)):
         return range(2)
     if not isinstance(support, constraints.integer_interval):
@@ -149,7 +149,7 @@ def _finite_values(support: Any) -> range | None:
     return range(int(np.asarray(low).min()), int(np.asarray(high).max()) + 1)
 
 
-def _has_array_bounds(support: Any) -> bool:
+def _has_array_bounds(support: object) -> bool:
     if not isinstance(support, constraints.greater_than | constraints.interval):
         return False
     return not all(

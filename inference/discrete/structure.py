@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from npbayes.inference.discrete.links import Links
 from npbayes.inference.discrete.plan import CannotSumOut, make_plan
@@ -35,7 +34,9 @@ class ModelStructure:
         return tuple(name for name, site in self.sites.items() if site.kind == kind)
 
 
-def inspect_model(model: Model, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> ModelStructure:
+def inspect_model(
+    model: Model, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
+) -> ModelStructure:
     """Describe a NumPyro model without compiling it.
 
     Independence is proved from the operations that the model performs. Plates only name the axes.

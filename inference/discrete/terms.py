@@ -17,7 +17,7 @@ Message = dict[str, Any]
 Trace = Mapping[str, Message]
 
 
-def bind(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> BoundModel:
+def bind(model: Model, args: Sequence[object], kwargs: Mapping[str, object] | None) -> BoundModel:
     """Return the model with its arguments filled in."""
     return lambda: model(*args, **(kwargs or {}))
 

@@ -15,8 +15,8 @@ from npbayes.inference.discrete.terms import BoundModel, Message, Model
 
 @dataclass(frozen=True)
 class Arguments:
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
+    args: tuple[object, ...]
+    kwargs: Mapping[str, object]
 
     def copied(self) -> "Arguments":
         """Return arguments that later changes to the user's arrays and tables leave alone."""
@@ -34,7 +34,7 @@ class Arguments:
     def bind(self, function: Model) -> BoundModel:
         """Return a model or guide that takes no arguments."""
 
-        def bound() -> Any:
+        def bound() -> object:
             with _ObservedAsArrays():
                 return function(*self.args, **self.kwargs)
 
@@ -44,7 +44,7 @@ class Arguments:
         """Return the arguments with this value for each negative in their arrays of integers, or None if none is."""
         changed = []
 
-        def change(leaf: Any) -> Any:
+        def change(leaf: object) -> object:
             if isinstance(leaf, pd.DataFrame):
                 return leaf.apply(change)
             numbers = as_numbers(leaf) if hasattr(leaf, "__array__") else None
@@ -67,7 +67,7 @@ class Arguments:
                             return table.index
         return None
 
-    def _map(self, change: Callable[[Any], Any], is_leaf: Callable[[Any], bool] | None = None) -> "Arguments":
+    def _map(self, change: Callable[[object], object], is_leaf: Callable[[object], bool] | None = None) -> "Arguments":
         def visit(value: Any) -> Any:  # JAX's own map would sort the keys of a dict
             if type(value) is dict:
                 return {key: visit(item) for key, item in value.items()}
@@ -78,7 +78,7 @@ class Arguments:
         return Arguments(visit(self.args), visit(dict(self.kwargs)))
 
 
-def as_numbers(value: Any) -> np.ndarray | None:
+def as_numbers(value: object) -> np.ndarray | None:
     """Return a table, list or array as a NumPy array with NaN for what is missing, if it holds only numbers."""
     try:
         array = np.asarray(value)
@@ -92,11 +92,11 @@ def as_numbers(value: Any) -> np.ndarray | None:
     return cells.astype(float) if all(isinstance(cell, int | float | np.number) for cell in cells.flat) else None
 
 
-def _is_table(value: Any) -> bool:
+def _is_table(value: object) -> bool:
     return type(value) is list and as_numbers(value) is not None
 
 
-def _converted(value: Any, to_array: Callable[[np.ndarray], Any]) -> Any:
+def _converted(value: object, to_array: Callable[[np.ndarray], object]) -> object:
     if np.isscalar(value) or np.ma.is_masked(value) or not (isinstance(value, list) or hasattr(value, "__array__")):
         return value
     return value if (numbers := as_numbers(value)) is None else to_array(numbers)

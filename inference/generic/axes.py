@@ -8,10 +8,10 @@ a mistake here cannot change the posterior, only the names of dimensions, what i
 from collections.abc import Iterator, Sequence
 from itertools import count
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
 
 from npbayes.inference.discrete.axis_rules import ELEMENTWISE, moved_axis, shape_of
 from npbayes.inference.discrete.dependence import CALLS, opened
@@ -48,11 +48,11 @@ class AxisClasses:
         if first is not None and second is not None and (roots := {self.find(first), self.find(second)}):
             self._parents |= dict.fromkeys(roots - {min(roots)}, min(roots))
 
-    def follow(self, jaxpr: Any, inputs: Sequence[Axes | None]) -> list[Axes | None]:
+    def follow(self, jaxpr: object, inputs: Sequence[Axes | None]) -> list[Axes | None]:
         """Return the axes of a jaxpr's outputs. Constants have none, since one may serve in unrelated places."""
         known = dict(zip(opened(jaxpr).invars, inputs, strict=True))
 
-        def read(variable: Any) -> Axes | None:
+        def read(variable: Var) -> Axes | None:
             return None if isinstance(variable, Literal) else known.get(variable)
 
         for equation in opened(jaxpr).eqns:

@@ -14,6 +14,8 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from jax.stages import Compiled, Lowered
 
 from npbayes.priors.compiling import compiler_options
 
@@ -21,7 +23,7 @@ T = TypeVar("T")
 
 _MAX_KEPT = 32
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
-_executables: OrderedDict[str, Any] = OrderedDict()
+_executables: OrderedDict[str, Compiled] = OrderedDict()
 _changing_executables = threading.Lock()
 
 # jaxlib shares a batch of LAPACK calls among its threads and waits for them. If all wait at once, it hangs for good.
@@ -48,12 +50,12 @@ class Program(Generic[T]):
         self._result = jax.tree.structure(self.shapes)
         count = len(self._constants)
 
-        def flat(*inputs: Any) -> Any:
+        def flat(*inputs: Array) -> object:
             return jax.core.eval_jaxpr(jaxpr, inputs[:count], *inputs[count:])
 
         inputs = [*self._constants, *jax.tree.leaves(abstract)]
-        self._lower: Callable[[], Any] = lambda: jax.jit(flat, keep_unused=True).lower(*inputs)
-        self._options = compiler_options(_UNOPTIMISED if seldom_run else {})
+        self._lower: Callable[[], Lowered] = lambda: jax.jit(flat, keep_unused=True).lower(*inputs)
+        self._options: Any = compiler_options(_UNOPTIMISED if seldom_run else {})
         lowered = self._lower()
         text = lowered.as_text()
         self._runs_alone = bool(_BATCHED_LAPACK.search(text))
@@ -72,7 +74,7 @@ class Program(Generic[T]):
         result: T = jax.tree.unflatten(self._result, leaves)
         return result
 
-    def _executable(self, lower: Callable[[], Any]) -> Any:
+    def _executable(self, lower: Callable[[], Lowered]) -> Compiled:
         executable = _executables.get(self._key) or lower().compile(self._options)
         with _changing_executables:
             _executables[self._key] = executable

@@ -1,5 +1,6 @@
 """A mixture written by a user, seen as each row's log-likelihood in each component."""
 
+from collections.abc import Hashable
 from math import prod
 from typing import Any
 
@@ -90,7 +91,7 @@ class Components:
 
     def _rows(self, trace: Trace) -> tuple[Array, Array]:
         """Sites with as many rows, and the same labels, are taken to be columns of one table."""
-        terms, columns = log_terms(trace), dict[Any, list[tuple[Array, Array]]]()
+        terms, columns = log_terms(trace), dict[Hashable, list[tuple[Array, Array]]]()
         for site in self._scored:
             term, mask = _steps(trace[site.name], terms[site.name]), self._target.layout.unmasked(site.name)
             labels = [name for name in self._piece.labels if name in site.reads]

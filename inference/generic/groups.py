@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -65,7 +64,7 @@ def truncation_checks(target: Target, draws: Draws) -> list[Check]:
     return [check_truncation(p, layout.num_rows(p), draws[f"label_free/{tail_name(p)}"]) for p in layout.pieces]
 
 
-def site_group(target: Target, draws: Mapping[str, np.ndarray], coords: Mapping[str, Any]) -> xr.Dataset:
+def site_group(target: Target, draws: Mapping[str, np.ndarray], coords: Mapping[str, object]) -> xr.Dataset:
     """Make a group from arrays of shape (chain, draw, ...), whose further axes are the first of their sites'."""
     variables = {
         public(name): (target.layout.dims(name)[: values.ndim - 2] if values.ndim > 2 else (), values)
@@ -88,7 +87,7 @@ def without_masked(target: Target, log_likelihood: xr.Dataset) -> xr.Dataset:
     return xr.Dataset(sites)
 
 
-def _with_coords(group: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
+def _with_coords(group: xr.Dataset, coords: Mapping[str, object]) -> xr.Dataset:
     return group.assign_coords({dim: coords.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
 
 

@@ -1,6 +1,6 @@
 """The variational family: NumPyro's mean-field guide, another autoguide, or a user's own function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from numpyro.primitives import Messenger
 
 from npbayes.arrays import Tensor
 from npbayes.inference.discrete import without_subsampling
-from npbayes.inference.discrete.terms import Message, Values, run
+from npbayes.inference.discrete.terms import BoundModel, Message, Model, Values, run
 from npbayes.inference.generic.target import Target
 
 
@@ -23,7 +23,7 @@ class Family:
     """Makes guides for the continuous sites of a model whose discrete ones are summed out."""
 
     target: Target
-    given: Callable[..., Any] | None
+    given: Model | None
 
     @property
     def name(self) -> str:
@@ -33,7 +33,7 @@ class Family:
     def is_automatic(self) -> bool:
         return isinstance(self._maker, type) and issubclass(self._maker, AutoGuide)
 
-    def build(self, start: Values, units: Mapping[str, Tensor]) -> Any:
+    def build(self, start: Values, units: Mapping[str, Tensor]) -> BoundModel:
         """Return a guide without arguments. An autoguide is centred on `start`, and serves only the present trace.
 
         The default guide holds the parameters of some sites in `units`, since Adam's steps have one size for all.
@@ -45,11 +45,11 @@ class Family:
         sites = self.target.written.structure.sites
         centre = {name: value for name, value in start.items() if not sites[name].subsampled}
         options = {"init_loc_fn": init_to_value(values=centre)} | getattr(self.given, "keywords", {})
-        guide = (self.given or AutoNormal)(self.target.written.summed, **options)
+        guide: Any = (self.given or AutoNormal)(self.target.written.summed, **options)
         units = {name: unit for name, unit in units.items() if not (self.given or sites[name].subsampled)}
         return _InUnits(guide, units) if units else guide
 
-    def draw(self, key: Array, guide: Any, params: Values) -> dict[str, Array]:
+    def draw(self, key: Array, guide: BoundModel, params: Values) -> dict[str, Array]:
         """Draw the continuous sites, for all rows."""
         if isinstance(guide, AutoLaplaceApproximation):  # as a function it gives only the mode
             drawn = guide.sample_posterior(key, params)
@@ -67,7 +67,7 @@ class Family:
             jax.eval_shape(self._check_sites)
 
     @property
-    def _maker(self) -> Any:
+    def _maker(self) -> object:
         return self.given.func if isinstance(self.given, partial) else self.given or AutoNormal
 
     def _check_sites(self) -> None:
@@ -91,11 +91,11 @@ class Family:
 class _InUnits(Messenger):
     """Run `AutoNormal` with parameters that are multiples of some units. Those are parameters too, but never move."""
 
-    def __init__(self, guide: Any, units: Mapping[str, Tensor]) -> None:
+    def __init__(self, guide: BoundModel, units: Mapping[str, Tensor]) -> None:
         super().__init__(guide)
-        self._first, self._units = units, dict[str, Any]()
+        self._first, self._units = units, dict[str, object]()
 
-    def __call__(self) -> Any:
+    def __call__(self) -> object:
         held = {name: jax.lax.stop_gradient(param(f"{name}_auto_unit", unit)) for name, unit in self._first.items()}
         self._units = {f"{name}_auto_{part}": unit for name, unit in held.items() for part in ("loc", "scale")}
         return super().__call__()  # type: ignore[no-untyped-call]

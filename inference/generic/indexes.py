@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
 
 from npbayes.inference.discrete.axis_rules import shape_of
 from npbayes.inference.discrete.dependence import CALLS, opened
-from npbayes.inference.discrete.terms import Values, log_terms, run
+from npbayes.inference.discrete.terms import Message, Values, log_terms, run
 from npbayes.inference.generic.target import Target
 
 
@@ -58,7 +58,7 @@ def _is_padding(outside: np.ndarray, padding: Collection[Any]) -> bool:
 def _all_lookups(target: Target) -> list[Lookup]:
     """Return the model's look-ups whose indexes depend on no latent site."""
 
-    def everything(values: Values) -> Any:
+    def everything(values: Values) -> object:
         return log_terms(run(target.full.model, values))
 
     closed = jax.make_jaxpr(everything)(target.abstract_inputs())
@@ -67,12 +67,12 @@ def _all_lookups(target: Target) -> list[Lookup]:
     return found
 
 
-def _follow(closed: Any, inputs: Sequence[Lazy], found: list[Lookup]) -> list[Lazy]:
+def _follow(closed: object, inputs: Sequence[Lazy], found: list[Lookup]) -> list[Lazy]:
     jaxpr = opened(closed)
     known = dict(zip(jaxpr.invars, inputs, strict=True))
     known |= {var: _constant(c) for var, c in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)}
 
-    def read(variable: Any) -> Lazy:
+    def read(variable: Var) -> Lazy:
         return _constant(variable.val) if isinstance(variable, Literal) else known.get(variable)
 
     for equation in jaxpr.eqns:
@@ -91,16 +91,16 @@ def _follow(closed: Any, inputs: Sequence[Lazy], found: list[Lookup]) -> list[La
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _nth(results: Callable[[], list[Any]], number: int) -> Any:
+def _nth(results: Callable[[], list[object]], number: int) -> object:
     return results()[number]
 
 
-def _evaluate(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+def _evaluate(equation: JaxprEqn, operands: Sequence[Any]) -> list[object]:
     results = equation.primitive.bind(*(operand() for operand in operands), **equation.params)
     return list(results) if equation.primitive.multiple_results else [results]
 
 
-def _constant(value: Any) -> Lazy:
+def _constant(value: object) -> Lazy:
     return lambda: value
 
 
@@ -137,7 +137,7 @@ def _lookups(equation: JaxprEqn, operands: list[Lazy]) -> Iterator[Lookup]:
                 yield Lookup(np.asarray(index()), size)
 
 
-def _allows_any_index(params: Any) -> bool:
+def _allows_any_index(params: Message) -> bool:
     """Whether the model says what such an index gives, by ``mode="clip"`` or a ``fill_value``."""
     fill = params["fill_value"]
     return bool(params["mode"] == jax.lax.GatherScatterMode.CLIP or (fill is not None and np.isfinite(float(fill))))

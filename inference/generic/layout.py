@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpyro.distributions import constraints
 
 from npbayes.inference.discrete import ModelStructure, Site
@@ -187,7 +187,7 @@ class Layout:
         whole = [name for name in binary if self._sites[name].shape[piece.axes[name][-1]] == piece.size]
         return whole if piece.role == "probabilities" else []
 
-    def _visit(self, model: BoundModel, values: Values) -> dict[str, Any]:
+    def _visit(self, model: BoundModel, values: Values) -> dict[str, Array]:
         trace = run(model, values)
         parts = log_terms(trace)
         for name, site in trace.items():

@@ -1,18 +1,18 @@
 """Which elements of a model's sites `numpyro.handlers.mask` hides."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
 
+from npbayes.arrays import Tensor
 from npbayes.inference.discrete import Site
 from npbayes.inference.discrete.links import abstract_value
 from npbayes.inference.discrete.terms import BoundModel, Trace, Values, run, without_events
 
 
-def masks_of(distribution: Any) -> Iterator[Any]:
+def masks_of(distribution: object) -> Iterator[Tensor | bool]:
     """Yield the masks around a distribution, each shaped to broadcast with its values."""
     while isinstance(distribution, ExpandedDistribution | Independent | MaskedDistribution):
         if isinstance(distribution, MaskedDistribution):

@@ -13,19 +13,19 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.indexes import decode_index, encode_index
 
 
-def pack(arguments: Arguments) -> tuple[dict[str, Any], xr.Dataset]:
+def pack(arguments: Arguments) -> tuple[dict[str, object], xr.Dataset]:
     """Return a description in JSON's types, and the arrays that it names. What cannot be held is noted by type."""
     arrays: dict[str, np.ndarray] = {}
     described = {"args": _pack(arguments.args, arrays), "kwargs": _pack(dict(arguments.kwargs), arrays)}
     return described, xr.Dataset({k: ([f"{k}_dim_{i}" for i in range(v.ndim)], v) for k, v in arrays.items()})
 
 
-def unpack(described: dict[str, Any], arrays: xr.Dataset) -> Arguments:
+def unpack(described: dict[str, object], arrays: xr.Dataset) -> Arguments:
     """Rebuild the arguments, or raise `ValueError` if the file could not hold one of them."""
     return Arguments(_unpack(described["args"], arrays), _unpack(described["kwargs"], arrays))
 
 
-def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _pack(value: Any, arrays: dict[str, np.ndarray]) -> object:
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return value.item()
     if value is None or type(value) in (str, bool, int, float):
@@ -53,7 +53,7 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 _NUMBER_TYPES = ("bool", "int", "uint", "float32", "float64")
 
 
-def _pack_column(column: pd.Series, arrays: dict[str, np.ndarray]) -> Any:
+def _pack_column(column: pd.Series, arrays: dict[str, np.ndarray]) -> object:
     if isinstance(column.dtype, pd.CategoricalDtype):
         labels = encode_index(column.cat.categories)
         codes = _pack(column.cat.codes.to_numpy(), arrays)
@@ -63,7 +63,7 @@ def _pack_column(column: pd.Series, arrays: dict[str, np.ndarray]) -> Any:
     return {"kind": "labels", "labels": encode_index(pd.Index(column))}
 
 
-def _unpack(described: Any, arrays: xr.Dataset) -> Any:
+def _unpack(described: object, arrays: xr.Dataset) -> Any:
     if not isinstance(described, dict):
         return described
     items = [_unpack(item, arrays) for item in described.get("items", ())]

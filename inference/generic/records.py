@@ -1,10 +1,11 @@
 """What is kept of each draw, within the storage budget."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from npbayes.arrays import Key
@@ -29,7 +30,7 @@ class Recorder:
         shapes, structure = target.layout.shapes, target.full.structure
         num_draws = schedule.num_chains * schedule.num_draws
 
-        def size(names: Any) -> int:
+        def size(names: Iterable[str]) -> int:
             return num_draws * sum(prod(shapes[name].shape) * _stored_type(target, name).itemsize for name in names)
 
         stored = [*target.continuous, *target.layout.params]
@@ -68,7 +69,7 @@ def _pointwise_bytes(target: Target, num_draws: int) -> int:
     return num_draws * num_rows * jnp.result_type(float).itemsize
 
 
-def _stored_type(target: Target, name: str) -> Any:
+def _stored_type(target: Target, name: str) -> np.dtype[np.generic]:
     values = target.full.structure.sites[name].support if name in target.discrete else None
     is_small = values and max(-values.start, values.stop) < 2**15
-    return jnp.dtype(jnp.int16) if is_small else target.layout.shapes[name].dtype
+    return np.dtype(np.int16 if is_small else target.layout.shapes[name].dtype)

@@ -1,7 +1,6 @@
 """What is refused before anything compiles: data that the model rules out, and engines that cannot fit it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -82,6 +81,6 @@ def _refuse(name: str, value: np.ndarray, wrong: np.ndarray, why: str) -> None:
         raise ValueError(f"site {name!r} observes {value[first]}{position(first)}{count}, which {why}")
 
 
-def position(index: tuple[Any, ...]) -> str:
+def position(index: tuple[object, ...]) -> str:
     """Say where an element is in its site."""
     return f" at position {', '.join(map(str, index))}" if index else ""

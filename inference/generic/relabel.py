@@ -6,7 +6,6 @@ The move is its own inverse and is accepted on the model's whole density, so it 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +26,7 @@ def ordered_pieces(layout: Layout) -> list[Piece]:
     ]
 
 
-def relabel(key: Key, pieces: Sequence[Piece], potential: Callable[[Any], Array], point: Values) -> Values:
+def relabel(key: Key, pieces: Sequence[Piece], potential: Callable[[Values], Array], point: Values) -> Values:
     """Offer each pair of neighbours an exchange, from the last pair to the first.
 
     `point` holds unconstrained continuous sites and any discrete ones, and `potential` is its negative log density.
@@ -37,7 +36,7 @@ def relabel(key: Key, pieces: Sequence[Piece], potential: Callable[[Any], Array]
     return point
 
 
-def _sweep(key: Key, piece: Piece, potential: Callable[[Any], Array], point: Values) -> Values:
+def _sweep(key: Key, piece: Piece, potential: Callable[[Values], Array], point: Values) -> Values:
     def offer(carry: tuple[Values, Array], turn: tuple[Array, Array]) -> tuple[tuple[Values, Array], None]:
         (current, energy), (first, threshold) = carry, turn
         proposal, log_jacobian = exchanged(piece, current, first)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Mapping
 from math import prod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
@@ -28,7 +28,7 @@ def for_each_draw(function: ForDraw, draws: Draws, shape: tuple[int, ...], seed:
         for name, values in draws.items()
     }
 
-    def over_draws(keys: Array, flat: Values) -> Any:
+    def over_draws(keys: Array, flat: Values) -> Values:
         results = jax.lax.map(lambda each: dict(function(*each)), (keys, flat))
         check_request(what, sum(array.size * array.dtype.itemsize for array in results.values()), "keep fewer draws")
         return results
@@ -37,7 +37,7 @@ def for_each_draw(function: ForDraw, draws: Draws, shape: tuple[int, ...], seed:
     return {name: np.array(values).reshape(*shape, *values.shape[1:]) for name, values in results.items()}
 
 
-def _working_type(values: np.ndarray) -> Any:
+def _working_type(values: np.ndarray) -> DTypeLike:
     return jnp.result_type(int if values.dtype.kind in "iub" else float)
 
 

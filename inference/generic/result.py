@@ -4,7 +4,7 @@ import json
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -12,8 +12,9 @@ import pandas as pd
 import xarray as xr
 from jax import Array
 
+from npbayes.arrays import Numbers
 from npbayes.inference.diagnostics import Check, summarise
-from npbayes.inference.discrete.terms import Values
+from npbayes.inference.discrete.terms import Model, Values
 from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.groups import NOTES, probe, site_group, without_masked
 from npbayes.inference.generic.layout import public
@@ -45,7 +46,7 @@ class GenericFit(Fit):
     discrete variables that belong to it alone summed out.
     """
 
-    def __init__(self, model: Any, groups: Groups, run: Run, arguments: Arguments | None = None) -> None:
+    def __init__(self, model: Model, groups: Groups, run: Run, arguments: Arguments | None = None) -> None:
         super().__init__(model, groups, run)
         self._arguments = arguments
         self._notes = json.loads(groups["sample_stats"].attrs[NOTES])
@@ -69,7 +70,9 @@ class GenericFit(Fit):
         site = next(site for site in target.layout.shapes if public(site) == public(name))
         return self._replay(target, lambda _, values: {site: target.sites(values)[site]}, 0, repr(name))[public(name)]
 
-    def predictive(self, *args: Any, redraw: Collection[str] | None = None, seed: int = 0, **kwargs: Any) -> xr.Dataset:
+    def predictive(
+        self, *args: object, redraw: Collection[str] | None = None, seed: int = 0, **kwargs: object
+    ) -> xr.Dataset:
         """Draw new rows from the posterior predictive, by running the model on new arguments for every draw.
 
         Parameters
@@ -136,7 +139,7 @@ class GenericFit(Fit):
         return {name: self.posterior[public(name)].values for name in stored}
 
     @cached_property
-    def _coords(self) -> dict[str, Any]:
+    def _coords(self) -> dict[str, Numbers]:
         return {
             str(dim): labels.values for dim, labels in self.stored.get("observed_data", xr.Dataset()).coords.items()
         }

@@ -190,7 +190,7 @@ class GenericGibbs(Compiled[_GibbsState]):
         model, position = self._split(point)
         return jnp.asarray(potential_energy(model, (), {}, position))
 
-    def _split(self, point: Values) -> tuple[Any, Values]:
+    def _split(self, point: Values) -> tuple[object, Values]:
         """Return the model given a point's discrete sites, and the point's continuous ones."""
         model = handlers.condition(self._target.full.model, {name: point[name] for name in self._target.discrete})
         return model, {name: point[name] for name in self._target.continuous}

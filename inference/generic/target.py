@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 
 from npbayes.arrays import Key
 from npbayes.inference.discrete import (
@@ -120,7 +119,7 @@ class Target:
 
         return Program(probe, self.abstract_inputs(), seldom_run=True)
 
-    def abstract_inputs(self) -> dict[str, Any]:
+    def abstract_inputs(self) -> dict[str, ShapeDtypeStruct]:
         sites = self.full.structure.sites
         return {
             name: abstract_value(sites[name]) if name in sites else self.layout.shapes[name] for name in self.inputs

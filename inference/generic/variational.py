@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -158,10 +158,10 @@ class Adam(VariationalKernel[_State]):
         """NumPyro's SVI works only after its `init` has run. What that computes here is unused, and never compiled."""
         return self._svi(key, {}, self._units, rate)[0]
 
-    def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Any, Array]:
+    def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Values, Array]:
         svi = self._ready(key, rate)
 
-        def step(number: Array, carry: tuple[SVIState, Any, Array]) -> tuple[SVIState, Any, Array]:
+        def step(number: Array, carry: tuple[SVIState, Values, Array]) -> tuple[SVIState, Values, Array]:
             state, loss = svi.stable_update(carry[0])  # which skips a step that is not finite, and gives NaN
             share = 1 / jnp.maximum(number + 1 - length // 2, 1)  # for running means over the second half
             present = (svi.optim.get_params(state.optim_state), jnp.isnan(loss))
@@ -188,16 +188,17 @@ class Adam(VariationalKernel[_State]):
         """From parameters to a start with the large clusters first, since gradients cannot reorder sticks."""
         pieces = ordered_pieces(self._target.layout)
 
-        def reordered(key: Array, params: Values) -> Any:
+        def reordered(key: Array, params: Values) -> Values:
             values = self._draw(key, params)
             model = handlers.substitute(
                 self._target.full.summed, {k: values.pop(k) for k in self._target.layout.params}
             )
 
-            def sweep(point: Any, key: Key) -> tuple[Any, None]:
+            def sweep(point: Values, key: Key) -> tuple[Values, None]:
                 return relabel(key, pieces, lambda each: potential_energy(model, (), {}, each), point), None
 
             keys = jax.random.split(key, max(piece.size for piece in pieces))
-            return constrain_fn(model, (), {}, jax.lax.scan(sweep, unconstrain_fn(model, (), {}, values), keys)[0])
+            point = jax.lax.scan(sweep, unconstrain_fn(model, (), {}, values), keys)[0]
+            return dict(constrain_fn(model, (), {}, point))
 
         return Program(reordered, EXAMPLE_KEY, self._stage.shapes[1], seldom_run=True)

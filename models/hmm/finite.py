@@ -1,6 +1,5 @@
 """One draw of the model, which is a finite hidden Markov model, and what it says about sequences."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from npbayes.arrays import Bools, Floats, Ints, Numbers
-from npbayes.inference.kernels import Record
+from npbayes.inference.kernels import Draws, Record
 from npbayes.models.hmm import loops
 from npbayes.models.hmm.target import Path, Steps, on_host
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
@@ -82,7 +81,7 @@ class FiniteHMM(Markov):
     atoms: Atoms
 
     @classmethod
-    def from_draw(cls, draw: Mapping[str, Any]) -> "FiniteHMM":
+    def from_draw(cls, draw: Draws) -> "FiniteHMM":
         size = int(draw["num_atoms"])
         rows = np.vstack([np.exp(draw["log_transition"][:size, :size], dtype=float), draw["weight"][:size]])
         return cls(rows, {name: values[:size] for name, values in atoms_of(draw).items()})

@@ -41,7 +41,8 @@ def assert_same_answer(found, expected, what):
 
 
 def test_every_result_class_has_a_saved_fit():
-    results = {name for name, kind in serialization._CLASSES.items() if issubclass(kind, npb.Fit)}
+    ours = {name: kind for name, kind in serialization._CLASSES.items() if kind.__module__.startswith("npbayes.")}
+    results = {name for name, kind in ours.items() if issubclass(kind, npb.Fit)}
     assert {record_of(name)["class"] for name in FITS} == {serialization.class_named(name).__name__ for name in results}
     assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 2e6
 

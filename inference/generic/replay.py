@@ -31,7 +31,7 @@ def for_each_draw(function: ForDraw, draws: Draws, shape: tuple[int, ...], seed:
     def over_draws(keys: Array, flat: Values) -> Values:
         results = jax.lax.map(lambda each: dict(function(*each)), (keys, flat))
         check_request(what, sum(array.size * array.dtype.itemsize for array in results.values()), "keep fewer draws")
-        return results
+        return dict(results)
 
     results = Program(over_draws, keys, flat, seldom_run=True)(keys, flat)
     return {name: np.array(values).reshape(*shape, *values.shape[1:]) for name, values in results.items()}

@@ -1,8 +1,8 @@
 """The zoo. Each family has a folder with its NumPyro model, its conditionals, its result and its pictures."""
 
-from npbayes.models.factors.definition import InfiniteFactorAnalysis, ShrinkageSVD
-from npbayes.models.features.definition import IBPFactorAnalysis, IBPFeatures
-from npbayes.models.gp.definition import GPClassification, GPRegression
+from npbayes.models.factors.model import InfiniteFactorAnalysis, ShrinkageSVD
+from npbayes.models.features.model import IBPFactorAnalysis, IBPFeatures
+from npbayes.models.gp.model import GPClassification, GPRegression
 from npbayes.models.hmm.model import HDPHMM
 from npbayes.models.mixture.definition import DPMixture, PitmanYorMixture
 from npbayes.models.mixture.finite import FiniteMixture, MixtureOfFiniteMixtures

@@ -4,7 +4,7 @@ from numbers import Integral
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 
 def check_count(name: str, value: object, lowest: int = 0, *, optional: bool = False) -> None:

@@ -52,8 +52,9 @@ def gaussian_process(name: str, kernel: Kernel, x: npt.ArrayLike, *, basis: npt.
     priors = {key: value for key, value in kernel.parameters().items() if isinstance(value, dist.Distribution)}
     kernel = kernel.at({key: numpyro.sample(f"{name}_{key}", prior.to_event()) for key, prior in priors.items()})
     with drawn_at([points if centres is None else centres, *fixed]):
-        values = draw_function(name, kernel.gram, points, centres)
-    return jnp.asarray(numpyro.deterministic(name, values))
+        features = features_at(kernel.gram, points, centres)
+        weights = numpyro.sample(f"{name}_weights", dist.Normal().expand([len(features)]).to_event(1))
+    return jnp.asarray(numpyro.deterministic(name, weights @ features))
 
 
 def as_points(x: npt.ArrayLike, argument: str, num_inputs: int | None = None) -> Points:
@@ -67,9 +68,9 @@ def as_points(x: npt.ArrayLike, argument: str, num_inputs: int | None = None) ->
     return points
 
 
-def draw_function(name: str, covariance: Covariance, x: Points, centres: Points | None) -> Array:
-    features = root_of(covariance(x, x)).T if centres is None else basis_functions(covariance, centres, x)[1]
-    return jnp.asarray(numpyro.sample(f"{name}_weights", dist.Normal().expand([len(features)]).to_event(1)) @ features)
+def features_at(covariance: Covariance, x: Points, centres: Points | None) -> Array:
+    """Return Φ, such that the function at `x` is w·Φ for standard normal w."""
+    return root_of(covariance(x, x)).T if centres is None else basis_functions(covariance, centres, x)[1]
 
 
 def jitter_for(variance: Array) -> Array:

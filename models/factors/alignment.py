@@ -1,14 +1,13 @@
 """Rotations that make the draws of the loadings comparable. Rotating the scores too leaves each product as it is."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+
+from npbayes.arrays import Floats
 
 _ROUNDS = 4
 
 
-def rotations(loadings: NDArray[Any], noise: NDArray[Any], rank: int) -> NDArray[np.float64]:
+def rotations(loadings: Floats, noise: Floats, rank: int) -> Floats:
     """Return for each draw `rank` orthonormal rows, which turn its loadings towards a shared varimax solution."""
     if not rank:
         return np.zeros((len(loadings), 0, loadings.shape[1]))
@@ -23,9 +22,9 @@ def rotations(loadings: NDArray[Any], noise: NDArray[Any], rank: int) -> NDArray
     return np.asarray(turn @ turns)
 
 
-def _varimax(loadings: NDArray[Any]) -> NDArray[Any]:
+def _varimax(loadings: Floats) -> Floats:
     """Return the rotation under which the squared loadings of each factor vary most (Kaiser 1958)."""
-    turn = np.eye(len(loadings))
+    turn: Floats = np.eye(len(loadings))
     for _ in range(200):
         turned = turn @ loadings
         turn = _nearest_orthogonal(
@@ -34,6 +33,6 @@ def _varimax(loadings: NDArray[Any]) -> NDArray[Any]:
     return turn
 
 
-def _nearest_orthogonal(matrices: NDArray[Any]) -> NDArray[Any]:
+def _nearest_orthogonal(matrices: Floats) -> Floats:
     left, _, right = np.linalg.svd(matrices, full_matrices=False)
     return np.asarray(left @ right)

@@ -1,7 +1,11 @@
-"""Gibbs for the infinite factor model. It works from cross-products, and forms no columns × columns matrix."""
+"""Gibbs for the infinite factor model (Bhattacharya and Dunson 2011), with moves that keep the product.
 
+It works from cross-products, and forms no columns × columns matrix.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +15,13 @@ from jax.scipy.linalg import lu_factor, lu_solve, solve_triangular
 from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.factors import rank
+from npbayes.models.factors.definition import LOCAL_FREEDOM, NOISE_SHAPE
 from npbayes.models.factors.rows import PackedRows
 from npbayes.models.factors.scale_moves import refreshed, traded
-from npbayes.models.factors.shrinkage import Law, Multiplicative, Scales
-from npbayes.models.matrix.cells import Dense, column_totals, num_observed
-from npbayes.models.matrix.definition import Product
+from npbayes.models.factors.scales import Multiplicative, Scales, Shrinkage, gammas_or_means, split_if_given
+from npbayes.models.matrix.cells import Dense, Product, column_totals, num_observed
 from npbayes.priors.compiling import pytree
-from npbayes.priors.logspace import draw_log_gamma
 
-LOCAL_FREEDOM = 3.0
-NOISE_SHAPE = 2.0
 _NUM_OFFERS = 4
 _MAX_COLUMNS_TO_RECORD = 50
 
@@ -52,37 +53,37 @@ class State(NamedTuple):
 class FactorTarget:
     cells: Dense
     rows: PackedRows
-    law: Law
+    shrinkage: Shrinkage
 
     @property
     def hyperparameters(self) -> Hyperparameters:
-        return self.law.hyperparameters
+        return self.shrinkage.hyperparameters
 
     @property
     def has_local(self) -> bool:
-        return isinstance(self.law, Multiplicative)
+        return isinstance(self.shrinkage, Multiplicative)
 
     @property
-    def moves(self) -> tuple[Any, ...]:
-        given_scores = draw_loadings, draw_noise, draw_gaps, shear_scores, trade_lengths
+    def moves(self) -> tuple[Callable[[Key, "FactorTarget", State], State], ...]:
+        given_scores = draw_loadings, draw_noise, draw_missing, shear_scores, trade_lengths
         return draw_local, draw_scales, refresh_scales, draw_scores, *given_scores
 
-    def noise_given(self, key: Key | None, scales: Scales, counts: Any, squares: Array) -> tuple[Array, Scales]:
-        """Draw each column's precision, and their common level with those integrated out. Without a key, take modes."""
-        keys, shapes = (None, None) if key is None else jax.random.split(key), NOISE_SHAPE + counts / 2
+    def noise_given(self, key: Key | None, scales: Scales, counts: Array | int, squares: Array) -> tuple[Array, Scales]:
+        """Draw each column's precision, and their common scale with those integrated out. Without a key, take modes."""
+        (scale_key, gamma_key), shapes = split_if_given(key, 2), NOISE_SHAPE + counts / 2
 
-        def height(level: Array) -> Array:
-            return jnp.sum(2 * NOISE_SHAPE * jnp.log(level) - shapes * jnp.log1p(2 * level**2 / (squares + 1e-20)))
+        def log_likelihood(scale: Array) -> Array:
+            return jnp.sum(2 * NOISE_SHAPE * jnp.log(scale) - shapes * jnp.log1p(2 * scale**2 / (squares + 1e-20)))
 
-        position = self.hyperparameters.move_one(keys[0], scales.position, "relative_noise", height)
+        position = self.hyperparameters.move_one(scale_key, scales.position, "relative_noise", log_likelihood)
         rates = self.hyperparameters.values(position)["relative_noise"] ** 2 + squares / 2
-        gammas = shapes if key is None else jnp.exp(draw_log_gamma(keys[1], jnp.broadcast_to(shapes, rates.shape)))  # type: ignore[arg-type]
+        gammas = gammas_or_means(gamma_key, jnp.broadcast_to(shapes, rates.shape))
         return gammas / rates, scales._replace(position=position)
 
     def state_near(self, product: Product, scales: Scales) -> State:
         size = self.cells.shape[1]
         loadings = jnp.vstack([jnp.broadcast_to(product.offset, size), product.right * jnp.exp(-scales.logs)[:, None]])
-        fills = (product.offset + product.left.T @ product.right)[self.rows.table_gaps]
+        fills = (product.offset + product.left.T @ product.right)[self.rows.missing_in_table]
         scores = jnp.zeros((len(loadings), len(self.rows.x)))
         return State(
             loadings, jnp.ones_like(loadings), scores, jnp.broadcast_to(product.noise**-2, size), fills, scales
@@ -90,14 +91,18 @@ class FactorTarget:
 
     def product(self, key: Key, state: State) -> Product:
         """The scores of the table's own rows are drawn here, since the sweep has only those of the packed rows."""
-        x, scaled = self.cells.values.at[self.rows.table_gaps].set(state.fills), state.scaled
+        x, scaled = self.cells.values.at[self.rows.missing_in_table].set(state.fills), state.scaled
         scores = _scores(state, x - scaled[0], jax.random.normal(key, (len(scaled) - 1, len(x))))
         return Product(scores, scaled[1:], jax.lax.rsqrt(state.precisions), scaled[0])
 
     def sites(self, key: Key, state: State) -> dict[str, Array]:
-        scores, loadings, noise, means = self.product(key, state)
+        scores, loadings, noise, _ = self.product(key, state)
         own = {"standard_loadings": state.loadings[1:]} if self.has_local else {"loadings_columns": loadings}
-        return own | {"scores": scores, "means": means, "noise_variances": noise**2} | self.law.sites(state.scales)
+        return (
+            own
+            | {"scores": scores, "means": state.scaled[0], "noise_variances": noise**2}
+            | self.shrinkage.sites(state.scales)
+        )
 
     def describe(self, product: Product) -> dict[str, Array]:
         found = rank.of_covariance(product, num_observed(self.cells))
@@ -108,7 +113,7 @@ class FactorTarget:
 
 def packed_log_likelihood(target: FactorTarget, state: State) -> Array:
     """Return the observed cells' log-likelihood given the sweep's scores. Packing changes no sum of squares."""
-    squares = jnp.sum(_residuals(target, state).at[target.rows.gaps].set(0) ** 2, 0)
+    squares = jnp.sum(_residuals(target, state).at[target.rows.missing].set(0) ** 2, 0)
     counts = column_totals(target.cells, target.cells.mask)
     return jnp.sum(counts * jnp.log(state.precisions / (2 * jnp.pi)) - state.precisions * squares) / 2
 
@@ -123,7 +128,7 @@ def draw_local(key: Key, target: FactorTarget, state: State) -> State:
 
 def draw_scales(key: Key, target: FactorTarget, state: State) -> State:
     squares = jnp.sum(state.local * state.loadings**2, 1)[1:]
-    moved = state._replace(scales=target.law.updated(key, state.scales, squares, state.loadings.shape[1]))
+    moved = state._replace(scales=target.shrinkage.updated(key, state.scales, squares, state.loadings.shape[1]))
     return moved._replace(loadings=state.loadings * jnp.exp(state.logs - moved.logs)[:, None])
 
 
@@ -163,7 +168,7 @@ def refresh_scales(key: Key, target: FactorTarget, state: State) -> State:
         log_determinant = jnp.log(jnp.abs(jnp.diag(factored[0]))).sum()
         return (jnp.trace(lu_solve(factored, changes * observed)) - target.rows.num_rows * log_determinant) / 2
 
-    return state._replace(scales=refreshed(key, target.law, state.scales, gain, _NUM_OFFERS))
+    return state._replace(scales=refreshed(key, target.shrinkage, state.scales, gain, _NUM_OFFERS))
 
 
 def draw_noise(key: Key, target: FactorTarget, state: State) -> State:
@@ -172,10 +177,10 @@ def draw_noise(key: Key, target: FactorTarget, state: State) -> State:
     return state._replace(precisions=precisions, scales=scales)
 
 
-def draw_gaps(key: Key, target: FactorTarget, state: State) -> State:
-    gaps = target.rows.gaps
-    errors = jax.random.normal(key, state.fills.shape) * jax.lax.rsqrt(state.precisions)[gaps[1]]
-    return state._replace(fills=(state.scores.T @ state.scaled)[gaps] + errors)
+def draw_missing(key: Key, target: FactorTarget, state: State) -> State:
+    missing = target.rows.missing
+    errors = jax.random.normal(key, state.fills.shape) * jax.lax.rsqrt(state.precisions)[missing[1]]
+    return state._replace(fills=(state.scores.T @ state.scaled)[missing] + errors)
 
 
 def shear_scores(key: Key, target: FactorTarget, state: State) -> State:
@@ -190,14 +195,10 @@ def shear_scores(key: Key, target: FactorTarget, state: State) -> State:
     def shear(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         mixing, loadings = carry
         earlier = jnp.arange(size) < k
-        ratios, mixed, own = (
-            jnp.exp(jnp.where(earlier, logs[k] - logs, -jnp.inf)),
-            mixing @ gram @ mixing.T,
-            loadings[k],
-        )
-        precision = jnp.where(
-            earlier & earlier[:, None], mixed + jnp.diag(ratios**2 * (state.local @ own**2)), identity
-        )
+        ratios = jnp.exp(jnp.where(earlier, logs[k] - logs, -jnp.inf))
+        mixed, own = mixing @ gram @ mixing.T, loadings[k]
+        from_loadings = jnp.diag(ratios**2 * (state.local @ own**2))
+        precision = jnp.where(earlier & earlier[:, None], mixed + from_loadings, identity)
         pull = ratios * ((state.local * loadings) @ own) - earlier * mixed[k]
         root = jnp.linalg.cholesky(precision)
         white = solve_triangular(root, pull, lower=True) + earlier * normals[k]
@@ -210,7 +211,9 @@ def shear_scores(key: Key, target: FactorTarget, state: State) -> State:
 
 
 def trade_lengths(key: Key, target: FactorTarget, state: State) -> State:
-    scales, factors = traded(key, target.law, state.scales, jnp.sum(state.scores[1:] ** 2, 1), target.rows.num_rows)
+    scales, factors = traded(
+        key, target.shrinkage, state.scales, jnp.sum(state.scores[1:] ** 2, 1), target.rows.num_rows
+    )
     return state._replace(scores=state.scores.at[1:].multiply(factors[:, None]), scales=scales)
 
 

@@ -2,13 +2,32 @@
 
 `strengths` are relative to the edge that noise alone reaches, so the rank counts those over 1. `weakest` is the last
 direction relative to the least that the data could detect at all (Baik, Ben Arous and Péché 2005). Over 1, the
-truncation binds. `left_out` is that direction's share of the variance, which bounds that of any beyond it.
+truncation is too small. `left_out` is that direction's share of the variance, which bounds that of any beyond it.
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from npbayes.models.matrix.definition import Product
+from npbayes.arrays import Floats
+from npbayes.inference.diagnostics import Check
+from npbayes.models.matrix.cells import Product
+
+_MAX_SHARE_DETECTED = 0.1
+
+
+def is_too_small(weakest: Floats) -> bool:
+    return bool(np.mean(weakest > 1) > _MAX_SHARE_DETECTED)
+
+
+def check_truncation(size: int, max_rank: int, automatic: bool, weakest: Floats, left_out: Floats) -> Check:
+    if size >= max_rank:
+        return Check("truncation", "ok", f"{size} allows every rank that the data can have.")
+    found = f"the weakest of {size} directions has {100 * float(left_out.mean()):.2g}% of the variance"
+    if not is_too_small(weakest):
+        return Check("truncation", "ok", f"{found}, too little to detect, so it is large enough.")
+    cap, advice = " at this engine's cap" * automatic, f"Try truncation={min(2 * size, max_rank)}."
+    return Check("truncation", "failure", f"it is too small{cap}: {found}, so others may lie beyond. {advice}")
 
 
 def of_matrix(product: Product, num_rows: Array, num_cells: Array) -> dict[str, Array]:
@@ -25,7 +44,7 @@ def of_covariance(product: Product, num_cells: Array) -> dict[str, Array]:
     """Count the eigenvalues of the covariance over (1 + √(p/n))², the largest that a sample of noise would have.
 
     Each column is in units of its spread given all the others. That depends on the covariance alone, so a factor that
-    merely takes over one column's noise does not count. By Sylvester's law, a small matrix has the same count.
+    merely takes over one column's noise does not count. A small matrix has the same count (Sylvester's inertia).
     """
     white = product.right / product.noise
     aspect = jnp.sqrt(white.shape[1] ** 2 / num_cells)

@@ -7,15 +7,13 @@ as for a hundred.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
 from npbayes.models.matrix.cells import floats
 from npbayes.priors.compiling import pytree
 from npbayes.priors.components.triangular import WishartRoot
@@ -26,27 +24,27 @@ from npbayes.priors.components.triangular import WishartRoot
 class PackedRows:
     """`x` has the incomplete rows as they are, then the packed ones, then those that stand for `num_zeros` zero rows.
 
-    `constant` is the column of ones under the same rotation. The missing cells are at `gaps`, and at `table_gaps` in
-    the table itself.
+    `constant` is the column of ones under the same rotation. The missing cells are at `missing`, and at
+    `missing_in_table` in the table itself.
     """
 
     x: Array
     constant: Array
-    gaps: tuple[Array, Array]
-    table_gaps: tuple[Array, Array]
+    missing: tuple[Array, Array]
+    missing_in_table: tuple[Array, Array]
     num_zeros: int = field(metadata={"static": True})
     num_factors: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, table: NDArray[Any], num_factors: int) -> "PackedRows":
-        rows, has_gap = np.column_stack([np.ones(len(table)), table]), np.isnan(table).any(1)
-        complete, num_zeros = rows[~has_gap], np.count_nonzero(~has_gap) - rows.shape[1]
+    def of(cls, table: Floats, num_factors: int) -> "PackedRows":
+        rows, incomplete = np.column_stack([np.ones(len(table)), table]), np.isnan(table).any(1)
+        complete, num_zeros = rows[~incomplete], np.count_nonzero(~incomplete) - rows.shape[1]
         if num_zeros > num_factors:
             complete = np.vstack([np.linalg.qr(complete, "r"), np.zeros((num_factors, rows.shape[1]))])
-        rows = np.vstack([rows[has_gap], complete])
-        gaps = (jax.device_put(np.nonzero(np.isnan(each))) for each in (rows[:, 1:], table))
-        x, constant = floats((np.nan_to_num(rows[:, 1:]), rows[:, 0]))
-        return cls(x, constant, *gaps, int(num_zeros) if num_zeros > num_factors else 0, num_factors)  # type: ignore[call-arg]
+        rows = np.vstack([rows[incomplete], complete])
+        missing, in_table = (jax.device_put(np.nonzero(np.isnan(each))) for each in (rows[:, 1:], table))
+        x, constant = floats(np.nan_to_num(rows[:, 1:])), floats(rows[:, 0])
+        return cls(x, constant, missing, in_table, int(num_zeros) if num_zeros > num_factors else 0, num_factors)
 
     @property
     def num_rows(self) -> int:
@@ -54,7 +52,7 @@ class PackedRows:
         return len(self.x) - self.num_factors + self.num_zeros if self.num_zeros else len(self.x)
 
     def filled(self, values: Array) -> Array:
-        return self.x.at[self.gaps].set(values)
+        return self.x.at[self.missing].set(values)
 
     def standard_scores(self, key: Key, num_factors: int) -> Array:
         """Draw what independent standard normal scores become, as (factor, row)."""

@@ -1,24 +1,35 @@
 """Where the low-rank engines start: a product, and the scale of each of its components."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from npbayes.arrays import Floats
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.factors.condensing import Moments
 from npbayes.models.matrix.cells import MIN_DENSITY
-from npbayes.models.matrix.definition import MIN_NOISE, Product
+from npbayes.models.matrix.definition import MIN_NOISE
 
 _POWER_STEPS = 3
 _MAX_ROUNDS = 500
-_SETTLED_GAIN = 0.01
+_MIN_GAIN = 0.01
 _MIN_SIGNAL = 1e-6  # of a spare component, relative to the noise's variance
 
 
-def spectral_start(rng: np.random.Generator, matrix: Matrix, size: int) -> tuple[Product, NDArray[Any]]:
-    """Take a randomised SVD with the gaps at 0. The noise starts somewhat below what half of it leaves."""
+class Start(NamedTuple):
+    left: Floats
+    right: Floats
+    noise: Floats
+    offset: Floats | float
+    scales: Floats
+
+
+def spectral_start(rng: np.random.Generator, matrix: Matrix, size: int) -> Start:
+    """Take a randomised SVD (Halko, Martinsson and Tropp 2011) with 0 in the missing cells.
+
+    The noise starts somewhat below what half of it leaves.
+    """
     x = sparse.csr_array((matrix.values / matrix.density, (matrix.cell_rows, matrix.cell_columns)), matrix.shape)
     x, basis = x.toarray() if matrix.density >= MIN_DENSITY else x, rng.normal(size=(matrix.shape[1], size))
     for _ in range(_POWER_STEPS):
@@ -30,40 +41,40 @@ def spectral_start(rng: np.random.Generator, matrix: Matrix, size: int) -> tuple
     values = np.maximum(np.append(values, values[-1] * 0.5 ** np.arange(1, size - len(values) + 1)), 1e-3)
     unexplained = np.mean(matrix.values**2) - matrix.density * np.sum(values[: size // 2] ** 2)
     noise = np.sqrt(max(unexplained, 1e-4)) * rng.uniform(0.5, 1.0)
-    return Product(left, values[:, None] * right, noise), values  # type: ignore[arg-type]
+    return Start(left, values[:, None] * right, noise, 0.0, values)
 
 
-class Likeliest(NamedTuple):
+class MaximumLikelihood(NamedTuple):
     """The noise variances at a rank's greatest likelihood, and the covariance's eigenpairs in units of that noise.
 
     Spare components can take over noise at no cost in likelihood. Only the prior objects, and with many rows no engine
-    moves far on its word. So such a table starts at the rank that Schwarz's criterion picks, with the rest next to 0.
+    moves far on its word. So such a table starts at the rank that the BIC picks, with the rest next to 0.
     """
 
     moments: Moments
     rank: int
-    variances: NDArray[Any]
-    values: NDArray[Any]
-    vectors: NDArray[Any]
+    variances: Floats
+    values: Floats
+    vectors: Floats
 
     @classmethod
-    def of(cls, moments: Moments, size: int, one_noise: bool) -> "Likeliest":
+    def of(cls, moments: Moments, size: int, one_noise: bool) -> "MaximumLikelihood":
         spreads = np.diag(moments.covariance)
         best = cls._given(moments, 0, spreads, one_noise)
         while best.rank < min(size, len(spreads) - 1):
-            larger = best._replace(rank=best.rank + 1)._settled(one_noise)
-            if larger.height - best.height < (len(spreads) - best.rank) * np.log(moments.num_rows) / 2:
+            larger = best._replace(rank=best.rank + 1).converged(one_noise)
+            if larger.log_likelihood - best.log_likelihood < (len(spreads) - best.rank) * np.log(moments.num_rows) / 2:
                 break
             best = larger
         return best
 
     @property
-    def height(self) -> float:
+    def log_likelihood(self) -> float:
         fitted = 1 + self._signals
         total = np.sum(np.log(self.variances) + np.log(fitted) + self.values / fitted)
         return float(-self.moments.num_rows * total / 2)
 
-    def start(self, rng: np.random.Generator, x: NDArray[Any], size: int) -> tuple[Product, NDArray[Any]]:
+    def start(self, rng: np.random.Generator, x: Floats, size: int) -> Start:
         """Draw the scores of the rows `x`. A spare component gets what it has beyond the reach of noise."""
         edge, places = (1 + np.sqrt(len(self.values) / self.moments.num_rows)) ** 2, np.arange(size)
         directions, noise = self.vectors.T[places % len(self.values)], np.sqrt(self.variances)
@@ -71,23 +82,23 @@ class Likeliest(NamedTuple):
         right = np.sqrt(signals) * directions * noise
         left = (right / self.variances) @ (x - self.moments.mean).T / (1 + signals)
         left += rng.standard_normal(left.shape) / np.sqrt(1 + signals)
-        return Product(left, right, noise, self.moments.mean), np.sqrt(np.mean(right**2, 1))
+        return Start(left, right, noise, self.moments.mean, np.sqrt(np.mean(right**2, 1)))
 
     @property
-    def _signals(self) -> NDArray[Any]:
+    def _signals(self) -> Floats:
         return np.asarray(np.maximum(self.values - 1, 0) * (np.arange(len(self.values)) < self.rank))
 
     @classmethod
-    def _given(cls, moments: Moments, rank: int, variances: NDArray[Any], one_noise: bool) -> "Likeliest":
+    def _given(cls, moments: Moments, rank: int, variances: Floats, one_noise: bool) -> "MaximumLikelihood":
         variances = np.maximum(np.full_like(variances, variances.mean()) if one_noise else variances, MIN_NOISE**2)
         values, vectors = np.linalg.eigh(moments.covariance / np.sqrt(np.outer(variances, variances)))
         return cls(moments, rank, variances, values[::-1], vectors[:, ::-1])
 
-    def _settled(self, one_noise: bool) -> "Likeliest":
+    def converged(self, one_noise: bool) -> "MaximumLikelihood":
         """Give the noise what the components leave of each column's variance, and fit them again, in turn."""
         for _ in range(_MAX_ROUNDS):
             rest = np.diag(self.moments.covariance) - self.variances * (self.vectors**2 @ self._signals)
-            before, self = self.height, self._given(self.moments, self.rank, rest, one_noise)
-            if self.height - before < _SETTLED_GAIN:
+            before, self = self.log_likelihood, self._given(self.moments, self.rank, rest, one_noise)
+            if self.log_likelihood - before < _MIN_GAIN:
                 break
         return self

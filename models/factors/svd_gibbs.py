@@ -1,7 +1,8 @@
 """Gibbs for the shrinkage SVD. It reads only the observed cells, and moves all rows or columns at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,11 @@ from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.factors import rank
 from npbayes.models.factors.scale_moves import refreshed, traded
-from npbayes.models.factors.shrinkage import Multiplicative, Scales
-from npbayes.models.matrix.cells import Cells, num_observed, row_weights, scale_log_likelihood
-from npbayes.models.matrix.definition import Product
+from npbayes.models.factors.scales import Multiplicative, Scales
+from npbayes.models.matrix.cells import Cells, Product, num_observed, row_weights, scale_log_likelihood
 from npbayes.priors.compiling import pytree
+
+_Triple = tuple[Array, Array, Array]
 
 
 class State(NamedTuple):
@@ -40,21 +42,23 @@ class SVDTarget:
     unit: Array
 
     @property
-    def law(self) -> Multiplicative:
+    def shrinkage(self) -> Multiplicative:
         return Multiplicative(self.hyperparameters)
 
     @property
-    def moves(self) -> tuple[Any, ...]:
+    def moves(self) -> tuple[Callable[[Key, "SVDTarget", State], State], ...]:
         return draw_components, draw_noise, draw_scales, refresh_scales, trade_lengths
 
     def noise(self, position: Array) -> Array:
         return self.hyperparameters.values(position)["noise_scale"] / self.unit
 
     def with_noise(self, key: Key | None, scales: Scales, squares: Array) -> Scales:
-        def height(noise_scale: Array) -> Array:
+        def log_likelihood(noise_scale: Array) -> Array:
             return scale_log_likelihood(num_observed(self.cells), squares, noise_scale / self.unit)
 
-        return scales._replace(position=self.hyperparameters.move_one(key, scales.position, "noise_scale", height))
+        return scales._replace(
+            position=self.hyperparameters.move_one(key, scales.position, "noise_scale", log_likelihood)
+        )
 
     def residuals(self, state: State) -> Array:
         return self.cells.values - self.cells.product(state.left * state.values[:, None], state.right)
@@ -67,7 +71,9 @@ class SVDTarget:
         return Product(state.left, state.values[:, None] * state.right, self.noise(state.scales.position))
 
     def sites(self, key: Key, state: State) -> dict[str, Array]:
-        return {"u": state.left, "v": state.right, "standard_values": state.weights} | self.law.sites(state.scales)
+        return {"u": state.left, "v": state.right, "standard_values": state.weights} | self.shrinkage.sites(
+            state.scales
+        )
 
     def describe(self, product: Product) -> dict[str, Array]:
         return rank.of_matrix(product, row_weights(self.cells).sum(), num_observed(self.cells))
@@ -77,9 +83,10 @@ def draw_components(key: Key, target: SVDTarget, state: State) -> State:
     """Draw u, v and λ of each component in turn, given all the others."""
     cells, precision = target.cells, target.noise(state.scales.position) ** -2
     old = state.left, state.right, state.weights
-    normals = [jax.random.normal(part, side.shape) for part, side in zip(jax.random.split(key, 3), old, strict=True)]
+    keys = jax.random.split(key, 3)
+    normals = tuple(jax.random.normal(part, side.shape) for part, side in zip(keys, old, strict=True))
 
-    def draw_one(residuals: Array, component: Any) -> tuple[Array, tuple[Array, Array, Array]]:
+    def draw_one(residuals: Array, component: tuple[_Triple, tuple[Array, ...], Array]) -> tuple[Array, _Triple]:
         (u, v, weight), (u_normal, v_normal, weight_normal), scale = component
         value = weight * scale
         residuals += cells.outer(value * u, v)
@@ -98,7 +105,7 @@ def draw_noise(key: Key, target: SVDTarget, state: State) -> State:
 
 
 def draw_scales(key: Key, target: SVDTarget, state: State) -> State:
-    scales = target.law.updated(key, state.scales, state.weights**2, 1)
+    scales = target.shrinkage.updated(key, state.scales, state.weights**2, 1)
     return state._replace(weights=state.weights * jnp.exp(state.scales.logs - scales.logs), scales=scales)
 
 
@@ -110,13 +117,13 @@ def refresh_scales(key: Key, target: SVDTarget, state: State) -> State:
         change = target.cells.product(state.left * (changes * state.weights)[:, None], state.right)
         return precision * jnp.sum(change * (residuals - change / 2))
 
-    return state._replace(scales=refreshed(key, target.law, state.scales, gain, 2))
+    return state._replace(scales=refreshed(key, target.shrinkage, state.scales, gain, 2))
 
 
 def trade_lengths(key: Key, target: SVDTarget, state: State) -> State:
     scales, sides = state.scales, []
     for side, side_key in zip((state.left, state.right), jax.random.split(key), strict=True):
-        scales, factors = traded(side_key, target.law, scales, jnp.sum(side**2, 1), side.shape[1])
+        scales, factors = traded(side_key, target.shrinkage, scales, jnp.sum(side**2, 1), side.shape[1])
         sides.append(side * factors[:, None])
     return State(sides[0], sides[1], state.weights, scales)
 

@@ -1,12 +1,12 @@
-"""Mean-field inference for both models, by coordinate ascent over the observed cells.
+"""Mean-field variational inference for both models, by coordinate ascent (Blei, Kucukelbir and McAuliffe 2017).
 
 Every score and standardised loading has its own normal. The scales, λ, the noise and the hyperparameters are points.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,20 +15,22 @@ import numpyro.distributions as dist
 from jax import Array
 
 from npbayes.arrays import Key
+from npbayes.inference.kernels import MarkovKernel
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, MarkovKernel
-from npbayes.models.factors.factor_gibbs import LOCAL_FREEDOM, NOISE_SHAPE, FactorTarget
-from npbayes.models.factors.shrinkage import Scales
+from npbayes.inference.variational import Iterate, Search, VariationalKernel
+from npbayes.models.factors.definition import LOCAL_FREEDOM, NOISE_SHAPE
+from npbayes.models.factors.factor_gibbs import FactorTarget
+from npbayes.models.factors.scales import Scales
 from npbayes.models.factors.svd_gibbs import SVDTarget
-from npbayes.models.matrix.cells import Cells, column_totals, row_weights
-from npbayes.models.matrix.definition import Product
+from npbayes.models.factors.target import Starts, Target, describe, describe_columns
+from npbayes.models.matrix.cells import Cells, Product, column_totals, log_likelihood, row_weights
+from npbayes.models.matrix.data import MatrixData
+from npbayes.models.matrix.keeping import stateless_draws
 from npbayes.priors.compiling import jit
 
-Target = SVDTarget | FactorTarget
-
 _STEPS_AT_ONCE = 10
-_SETTLED_GAIN = 1e-4  # for each cell, in those steps
-_RESOLUTION = 1e-6  # of the bound, for each cell
+_MIN_GAIN = 1e-4  # for each cell, in those steps
+_RESOLUTION = 1e-6  # of the ELBO, for each cell
 
 
 class Normals(NamedTuple):
@@ -42,11 +44,10 @@ class Normals(NamedTuple):
     def draw(self, key: Key) -> Array:
         return self.mean + jnp.sqrt(self.variance) * jax.random.normal(key, self.mean.shape)
 
-    def bound(self, prior: dist.Distribution, weights: Any = 1.0) -> Array:
+    def elbo_terms(self, prior: dist.Distribution, weights: Array | float = 1.0) -> Array:
         """Return the entropy plus the expected log prior. For Student's t, the local precisions are at their best."""
-        return jnp.sum(
-            weights * (prior.log_prob(jnp.sqrt(self.squares)) + (1 + jnp.log(2 * jnp.pi * self.variance)) / 2)
-        )
+        entropies = (1 + jnp.log(2 * jnp.pi * self.variance)) / 2
+        return jnp.sum(weights * (prior.log_prob(jnp.sqrt(self.squares)) + entropies))
 
 
 class Approximation(NamedTuple):
@@ -65,39 +66,58 @@ class Approximation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FactorAscent:
-    target: Target
-    start: Callable[[Key], tuple[Product, Scales]]
-    make_sampler: Callable[[Approximation, Schedule], MarkovKernel]
-    log_jacobian: float
-    num_cells: int
-    most_steps = 2000
+class MeanField(VariationalKernel[Approximation]):
+    """With `condensed` cells, the draws leave out the rows' side."""
 
-    def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        state, before = _near(*self.start(key)), -float("inf")
-        for done in range(0, most_steps, _STEPS_AT_ONCE):
-            num_steps = min(_STEPS_AT_ONCE, most_steps - done)
-            state, bound = _climbed(self.target, state, num_steps)
-            yield Foothold(state, float(bound) + self.log_jacobian, done + num_steps)
-            if not float(bound) - before > self._least_gain:
-                return
-            before = float(bound)
+    target: Target
+    starts: Starts
+    data: MatrixData
+    condensed: bool
+    keeping: Callable[[MarkovKernel, Schedule], MarkovKernel]
+    max_steps = 2000
+
+    def init(self, search: Search[Approximation], start: int) -> Iterate[Approximation]:
+        return Iterate(near(*self.starts(search.key)))
+
+    def step(self, search: Search[Approximation], current: Iterate[Approximation]) -> Iterate[Approximation]:
+        q, value = stepped(self.target, current.state, search.take(_STEPS_AT_ONCE))
+        return Iterate(q, float(value) + self.data.log_jacobian)
+
+    def tolerance(self, current: Iterate[Approximation]) -> float:
+        return self._min_gain
+
+    def draws(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
+        draw = partial(_condensed_draw if self.condensed else _draw, self.target, state)
+        return self.keeping(stateless_draws("Mean-field coordinate ascent", draw), schedule)
 
     @cached_property
-    def _least_gain(self) -> float:
+    def _min_gain(self) -> float:
         """Steps on condensed rows cost little, so they go on for as long as float32 can tell a gain."""
-        return max(_SETTLED_GAIN * np.count_nonzero(self.target.cells.mask), _RESOLUTION * self.num_cells)
-
-    def sampler(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
-        return self.make_sampler(state, schedule)
+        num_cells = len(self.data.matrix.values)
+        return max(_MIN_GAIN * int(np.count_nonzero(self.target.cells.mask)), _RESOLUTION * num_cells)
 
 
-def drawn_product(key: Key, target: Target, q: Approximation) -> Product:
+@jit
+def _draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
+    return describe(target, _drawn_product(key, target, q), target.hyperparameters.values(q.scales.position))
+
+
+@jit
+def _condensed_draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
+    """Draw the columns' side. The log-likelihood and the scores' cross-products are averaged over the rows' side."""
+    cells, product = target.cells, _drawn_product(key, target, q)._replace(left=q.left.mean)
+    doubts = column_totals(cells, cells.product(q.left.variance, product.right**2)) / product.noise**2
+    weights, values = row_weights(cells), target.hyperparameters.values(q.scales.position)
+    root = jnp.hstack([q.left.mean * jnp.sqrt(weights), jnp.diag(jnp.sqrt(jnp.sum(weights * q.left.variance, 1)))])
+    likelihood = log_likelihood(cells, product) - doubts.sum() / 2
+    return describe_columns(target, product._replace(left=root), values, likelihood)
+
+
+def _drawn_product(key: Key, target: Target, q: Approximation) -> Product:
     left_key, right_key, offset_key = jax.random.split(key, 3)
     noise = jax.lax.rsqrt(q.precisions[0] if isinstance(target, SVDTarget) else q.precisions)
-    return Product(
-        q.left.draw(left_key), q.multipliers[:, None] * q.right.draw(right_key), noise, q.offset.draw(offset_key)
-    )
+    right = q.multipliers[:, None] * q.right.draw(right_key)
+    return Product(q.left.draw(left_key), right, noise, q.offset.draw(offset_key))
 
 
 def step(target: Target, q: Approximation) -> Approximation:
@@ -111,37 +131,38 @@ def step(target: Target, q: Approximation) -> Approximation:
         scales = target.with_noise(None, q.scales, _expected_squares(cells, q).sum())
         q = q._replace(precisions=jnp.full_like(q.precisions, target.noise(scales.position) ** -2), scales=scales)
         return _with_values(target, q)
-    precisions, scales = target.noise_given(
-        None, q.scales, column_totals(cells, cells.mask), _expected_squares(cells, q)
+    counts = column_totals(cells, cells.mask)
+    precisions, scales = target.noise_given(None, q.scales, counts, _expected_squares(cells, q))
+    scales = target.shrinkage.updated(
+        None, scales, jnp.sum(_local(target, q.right) * q.right.squares, 1), cells.shape[1]
     )
-    scales = target.law.updated(None, scales, jnp.sum(_local(target, q.right) * q.right.squares, 1), cells.shape[1])
     return q._replace(right=_times(q.right, jnp.exp(q.scales.logs - scales.logs)), precisions=precisions, scales=scales)
 
 
-def bound(target: Target, q: Approximation) -> Array:
+def elbo(target: Target, q: Approximation) -> Array:
     cells, standard, position = target.cells, dist.Normal(), q.scales.position
     counts = column_totals(cells, cells.mask)
     total = jnp.sum(counts * jnp.log(q.precisions / (2 * jnp.pi)) - q.precisions * _expected_squares(cells, q)) / 2
     total += (
-        q.left.bound(standard, row_weights(cells))
-        + target.law.log_terms(q.scales).sum()
+        q.left.elbo_terms(standard, row_weights(cells))
+        + target.shrinkage.log_terms(q.scales).sum()
         + target.hyperparameters.log_prior(position)
     )
     if isinstance(target, SVDTarget):
-        return total + q.right.bound(standard) + jnp.sum(standard.log_prob(q.weights) + jnp.log(q.weights))
+        return total + q.right.elbo_terms(standard) + jnp.sum(standard.log_prob(q.weights) + jnp.log(q.weights))
     gammas = q.precisions * target.hyperparameters.values(position)["relative_noise"] ** 2
-    total += q.offset.bound(standard) + jnp.sum(NOISE_SHAPE * jnp.log(gammas) - gammas)
-    return total + q.right.bound(dist.StudentT(LOCAL_FREEDOM) if target.has_local else standard)
+    total += q.offset.elbo_terms(standard) + jnp.sum(NOISE_SHAPE * jnp.log(gammas) - gammas)
+    return total + q.right.elbo_terms(dist.StudentT(LOCAL_FREEDOM) if target.has_local else standard)
 
 
 @jit
-def _climbed(target: Target, q: Approximation, num_steps: int) -> tuple[Approximation, Array]:
+def stepped(target: Target, q: Approximation, num_steps: int) -> tuple[Approximation, Array]:
     q = jax.lax.fori_loop(0, num_steps, lambda _, q: step(target, q), q)
-    return q, bound(target, q)
+    return q, elbo(target, q)
 
 
 @jit
-def _near(product: Product, scales: Scales) -> Approximation:
+def near(product: Product, scales: Scales) -> Approximation:
     right, zeros = product.right * jnp.exp(-scales.logs)[:, None], jnp.zeros(product.right.shape[1])
     rows, columns, offset = (Normals(mean, jnp.zeros_like(mean)) for mean in (product.left, right, zeros))
     return Approximation(rows, columns, offset, jnp.ones(len(right)), zeros + product.noise**-2, scales)
@@ -150,7 +171,9 @@ def _near(product: Product, scales: Scales) -> Approximation:
 def _with_components(target: Target, q: Approximation) -> Approximation:
     cells = target.cells
 
-    def improve_one(residuals: Array, component: Any) -> tuple[Array, tuple[Normals, Normals]]:
+    def improve_one(
+        residuals: Array, component: tuple[Normals, Normals, Array, Array]
+    ) -> tuple[Array, tuple[Normals, Normals]]:
         left, right, local, multiplier = component
         residuals += cells.outer(multiplier * left.mean, right.mean)
         totals = 1 + multiplier**2 * cells.row_sums(cells.mask, q.precisions * right.squares)
@@ -166,13 +189,17 @@ def _with_components(target: Target, q: Approximation) -> Approximation:
 
 def _with_values(target: SVDTarget, q: Approximation) -> Approximation:
     """Move length from each side into λ, to the mode of log λ with the product held, and then improve λ's scales."""
-    for name, counts in (("left", row_weights(target.cells)), ("right", jnp.ones(target.cells.shape[1]))):
-        side = getattr(q, name)
-        squares, spare = jnp.sum(counts * side.squares, 1), counts.sum() - 1
-        factors = jnp.sqrt((spare + jnp.sqrt(spare**2 + 4 * squares * q.weights**2)) / (2 * squares))
-        q = q._replace(**{name: _times(side, factors)}, weights=q.weights / factors)  # type: ignore[arg-type]
-    scales = target.law.updated(None, q.scales, q.weights**2, 1)
+    left, weights = _shortened(q.left, row_weights(target.cells), q.weights)
+    right, weights = _shortened(q.right, jnp.ones(target.cells.shape[1]), weights)
+    q = q._replace(left=left, right=right, weights=weights)
+    scales = target.shrinkage.updated(None, q.scales, q.weights**2, 1)
     return q._replace(weights=q.weights * jnp.exp(q.scales.logs - scales.logs), scales=scales)
+
+
+def _shortened(side: Normals, counts: Array, weights: Array) -> tuple[Normals, Array]:
+    squares, spare = jnp.sum(counts * side.squares, 1), counts.sum() - 1
+    factors = jnp.sqrt((spare + jnp.sqrt(spare**2 + 4 * squares * weights**2)) / (2 * squares))
+    return _times(side, factors), weights / factors
 
 
 def _local(target: Target, right: Normals) -> Array:
@@ -194,7 +221,5 @@ def _expected_squares(cells: Cells, q: Approximation) -> Array:
     """Return each column's expected sum of squared residuals."""
     left = _times(q.left, q.multipliers)
     variances = cells.product(left.variance, q.right.squares) + cells.product(left.mean**2, q.right.variance)
-    return (
-        column_totals(cells, _residuals(cells, q) ** 2 + variances)
-        + column_totals(cells, cells.mask) * q.offset.variance
-    )
+    from_offset = column_totals(cells, cells.mask) * q.offset.variance
+    return column_totals(cells, _residuals(cells, q) ** 2 + variances) + from_offset

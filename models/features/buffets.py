@@ -1,11 +1,10 @@
-"""The laws of which rows hold which features, for features that sit in slots in no order.
+"""The priors on which rows hold which features, for features that sit in slots in no order.
 
 A move that changes a slot's rows also offers it a new probability, from `proposed`. `log_weight` is the prior over the
 density of those offers, so it is all that the acceptance ratio needs.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,19 +39,18 @@ class Infinite:
 
     def log_weight(self, counts: Array, logits: Array, concentration: Array) -> Array:
         used = jnp.sum(counts > 0)
-        return (
-            used * jnp.log(concentration)
-            + log_histories(counts, self.num_rows).sum()
-            + gammaln(len(counts) - used + 1.0)
-        )
+        histories = log_histories(counts, self.num_rows).sum()
+        return used * jnp.log(concentration) + histories + gammaln(len(counts) - used + 1.0)
 
-    def updated(self, key: Key, priors: Hyperparameters, position: Array, counts: Array, logits: Array) -> Any:
+    def updated(
+        self, key: Key, priors: Hyperparameters, position: Array, counts: Array, logits: Array
+    ) -> tuple[Array, Array]:
         """Draw the concentration and the log odds."""
         keys = jax.random.split(key)
         position = self.with_concentration(keys[0], priors, position, jnp.sum(counts > 0))
         return position, self.proposed(keys[1], counts, jnp.ones(()))
 
-    def with_concentration(self, key: Array | None, priors: Hyperparameters, position: Array, used: Array) -> Array:
+    def with_concentration(self, key: Key | None, priors: Hyperparameters, position: Array, used: Array) -> Array:
         return priors.move_one(
             key, position, "concentration", lambda c: used * jnp.log(c) - c * harmonic(self.num_rows)
         )
@@ -74,18 +72,18 @@ class Truncated:
         empty = self.num_rows * jax.nn.log_sigmoid(-logits) - logs / reach + jnp.log(reach)
         return jnp.where(counts > 0, log_histories(counts, self.num_rows), empty).sum() + concentration * logs.min()
 
-    def updated(self, key: Key, priors: Hyperparameters, position: Array, counts: Array, logits: Array) -> Any:
+    def updated(
+        self, key: Key, priors: Hyperparameters, position: Array, counts: Array, logits: Array
+    ) -> tuple[Array, Array]:
         """Offer each slot a new probability. Then draw α twice: given the sticks, and with the empty ones moving."""
         keys, concentration = jax.random.split(key, 4), priors.values(position)["concentration"]
-        offers, levels = (
-            self.proposed(keys[0], counts, concentration),
-            jnp.log(jax.random.uniform(keys[1], counts.shape)),
-        )
+        offers = self.proposed(keys[0], counts, concentration)
+        log_uniforms = jnp.log(jax.random.uniform(keys[1], counts.shape))
 
         def offer(k: Array, old: Array) -> Array:
             new = old.at[k].set(offers[k])
             gain = self.log_weight(counts, new, concentration) - self.log_weight(counts, old, concentration)
-            return jnp.where(levels[k] < gain, new, old)
+            return jnp.where(log_uniforms[k] < gain, new, old)
 
         logits = jax.lax.fori_loop(0, len(counts), offer, logits)
         logs, empty = jax.nn.log_sigmoid(logits), counts == 0
@@ -94,15 +92,12 @@ class Truncated:
         )
         before = priors.values(position)["concentration"]
 
-        def height(c: Array) -> Array:
+        def log_likelihood(c: Array) -> Array:
             moved = jnp.where(empty, logs * before / c, logs)
-            return (
-                jnp.sum(~empty) * jnp.log(c)
-                + c * moved.min()
-                + self.num_rows * jax.nn.log1mexp(-moved).sum(where=empty)
-            )
+            unheld = self.num_rows * jax.nn.log1mexp(-moved).sum(where=empty)
+            return jnp.sum(~empty) * jnp.log(c) + c * moved.min() + unheld
 
-        position = priors.move_one(keys[3], position, "concentration", height)
+        position = priors.move_one(keys[3], position, "concentration", log_likelihood)
         return position, jnp.where(empty, log_odds(logs * before / priors.values(position)["concentration"]), logits)
 
     def _reach(self, counts: Array, concentration: Array) -> Array:

@@ -4,7 +4,7 @@ A coefficient c adds `pull`·c − `square`·c²/2 to its row's log-likelihood.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,8 @@ class Slab(NamedTuple):
     """The log Bayes factor for holding the feature, and the coefficient's mean and variance if it is held."""
 
     gain: Array
-    mean: Any
-    variance: Any
+    mean: Array | float
+    variance: Array | float
 
 
 @dataclass(frozen=True)

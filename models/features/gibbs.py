@@ -1,8 +1,12 @@
-"""Gibbs for the feature models. All rows move at once, and only births and deaths change which slots are in use."""
+"""Uncollapsed Gibbs for the feature models, with reversible births and deaths (Green 1995).
 
+All rows move at once, and only births and deaths change which slots are in use.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from npbayes.arrays import Key
+from npbayes.inference.kernels import MarkovKernel
 from npbayes.models.features.buffets import harmonic, log_histories
 from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
@@ -36,6 +41,10 @@ class State(NamedTuple):
         return jnp.sum(self.left != 0, 1, dtype=self.logits.dtype)
 
 
+Move = Callable[[Key, Target, State], State]
+Plan = tuple[tuple[Move, int], ...]
+
+
 def draw_rows(key: Key, target: Target, state: State) -> State:
     """Visit the features in a random order. A draw that would leave one with no rows is refused."""
     order_key, row_key = jax.random.split(key)
@@ -55,12 +64,8 @@ def birth_or_death(key: Key, target: Target, state: State) -> State:
 
     Its rows come from the prior, which suits rare or faint features, or from a guess at what the residuals hold.
     """
-    keys, kind, values, used = (
-        jax.random.split(key, 9),
-        target.coefficients,
-        target.values(state.position),
-        state.counts > 0,
-    )
+    keys, kind = jax.random.split(key, 9), target.coefficients
+    values, used = target.values(state.position), state.counts > 0
     is_birth, (num_rows, num_columns) = jax.random.bernoulli(keys[0]), state.x.shape
     k = _shuffled_first(keys[1], used != is_birth)[0]
     without = state._replace(left=state.left.at[k].set(0))
@@ -88,9 +93,8 @@ def birth_or_death(key: Key, target: Target, state: State) -> State:
     others = jnp.sum(without.counts > 0)
     birth_odds = gain - log_offer + jnp.log((len(used) - others) / (others + 1))
     is_possible = (used[k] != is_birth) & (count > 0)
-    return _accepted(
-        keys[8], jnp.where(is_possible, prior_gain + (2 * is_birth - 1) * birth_odds, -jnp.inf), moved, state
-    )
+    log_ratio = jnp.where(is_possible, prior_gain + (2 * is_birth - 1) * birth_odds, -jnp.inf)
+    return _accepted(keys[8], log_ratio, moved, state)
 
 
 def flip_by_another(key: Key, target: Target, state: State) -> State:
@@ -100,9 +104,8 @@ def flip_by_another(key: Key, target: Target, state: State) -> State:
     """
     keys, used = jax.random.split(key, 5), state.counts > 0
     k, other = (_shuffled_first(part, used)[0] for part in keys[:2])
-    moved = state._replace(
-        left=state.left.at[k].set(jnp.abs(state.left[k] - jnp.where(k == other, 1, state.left[other])))
-    )
+    flipped = jnp.abs(state.left[k] - jnp.where(k == other, 1, state.left[other]))
+    moved = state._replace(left=state.left.at[k].set(flipped))
     moved, prior_gain = _with_new_odds(keys[2], target, state, moved, k)
     values = target.values(state.position)
     old, new = (_features(target, each) for each in (state, moved))
@@ -117,10 +120,8 @@ def rotate_pair(key: Key, target: Target, state: State) -> State:
     keys, used, noise = jax.random.split(key, 6), state.counts > 0, target.values(state.position).noise
     pair = _shuffled_first(keys[0], used)[jnp.minimum(jnp.arange(2), len(used) - 1)]
     angle = jax.random.normal(keys[1]) * 10 ** jax.random.uniform(keys[2], minval=-2, maxval=0)
-    residuals, holds = (
-        state.x - state.left.at[pair].set(0).T @ state.right,
-        np.array([[0, 1, 0, 1], [0, 0, 1, 1]])[..., None],
-    )
+    residuals = state.x - state.left.at[pair].set(0).T @ state.right
+    holds = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])[..., None]
 
     def eliminate(features: Array) -> tuple[Array, ...]:
         """For each way to hold the two: the log weight, the first's normal, and the second's given the first."""
@@ -173,39 +174,44 @@ def draw_hyperparameters(key: Key, target: Target, state: State) -> State:
     return state._replace(logits=logits, position=position, x=x)
 
 
-def plan(target: Target) -> tuple[tuple[Any, int], ...]:
+def plan(target: Target) -> Plan:
     """Return a sweep's moves, each with how often it is made."""
-    own = (
-        ((rotate_pair, NUM_UNTANGLINGS), (trade_lengths, 1))
-        if target.weighted
-        else ((flip_by_another, NUM_UNTANGLINGS),)
-    )
+    own: Plan = ((flip_by_another, NUM_UNTANGLINGS),)
+    if target.weighted:
+        own = (rotate_pair, NUM_UNTANGLINGS), (trade_lengths, 1)
     return (draw_rows, 1), (birth_or_death, NUM_BIRTHS), *own, (draw_features, 1), (draw_hyperparameters, 1)
 
 
 @dataclass(frozen=True)
-class FeatureGibbs:
+class FeatureGibbs(MarkovKernel[State]):
     """For the infinite process the slots double before a sweep could fill them, so no birth is ever refused room."""
 
     target: Target
-    init: Any
+    start: Callable[[Key], State]
     sweeps_per_draw: int
-    moves: tuple[tuple[Any, int], ...] | None = None
+    moves: Plan | None = None
+    algorithm: str = "Gibbs over all rows at once, with births, deaths and untangling moves"
+
+    def init(self, key: Key) -> State:
+        return self.start(key)
 
     def step(self, key: Key, state: State) -> State:
         done = 0
         while done < self.sweeps_per_draw:
             state, made = _swept(key, self.target, state, done, self.sweeps_per_draw, self.moves or plan(self.target))
             if (done := int(made)) < self.sweeps_per_draw:
-                state = state._replace(**{name: doubled(getattr(state, name)) for name in ("left", "right", "logits")})
+                state = state._replace(
+                    left=doubled(state.left), right=doubled(state.right), logits=doubled(state.logits)
+                )
         return state
 
     def record(self, key: Key, state: State) -> dict[str, Array]:
         return _described(self.target, state)
 
 
-def doubled(by_slot: Any) -> Any:
-    return np.concatenate([by_slot, np.zeros_like(by_slot)])
+def doubled(by_slot: Array) -> Array:
+    longer: Array = jax.device_put(np.concatenate([by_slot, np.zeros_like(by_slot)]))  # on the host, to compile nothing
+    return longer
 
 
 def rotated(pair: Array, angle: Array) -> Array:
@@ -213,7 +219,7 @@ def rotated(pair: Array, angle: Array) -> Array:
 
 
 @partial(jit, static_argnames="moves")
-def _swept(key: Key, target: Target, state: State, done: int, wanted: int, moves: Any) -> tuple[State, Array]:
+def _swept(key: Key, target: Target, state: State, done: int, wanted: int, moves: Plan) -> tuple[State, Array]:
     """Sweep until enough are done, or the slots run short."""
 
     def can_go_on(carry: tuple[State, Array]) -> Array:
@@ -222,16 +228,15 @@ def _swept(key: Key, target: Target, state: State, done: int, wanted: int, moves
 
     def sweep(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, turn = carry
-        for (move, times), move_key in zip(
-            moves, jax.random.split(jax.random.fold_in(key, turn), len(moves)), strict=True
-        ):
+        keys = jax.random.split(jax.random.fold_in(key, turn), len(moves))
+        for (move, times), move_key in zip(moves, keys, strict=True):
             state = _repeated(move, jax.random.split(move_key, times), target, state)
         return state, turn + 1
 
     return jax.lax.while_loop(can_go_on, sweep, (state, jnp.asarray(done)))
 
 
-def _repeated(move: Any, keys: Array, target: Target, state: State) -> State:
+def _repeated(move: Move, keys: Array, target: Target, state: State) -> State:
     return jax.lax.scan(lambda at, key: (move(key, target, at), None), state, keys)[0]
 
 

@@ -1,12 +1,12 @@
-"""The search for a good approximation: change the features boldly, let the rest adjust, and keep what raises the bound.
+"""A stochastic search over variational states: change the features, let the rest adjust, and keep what raises the ELBO.
 
-It is SVI's optimiser, and it gives each chain its start.
+It is SVI's kernel, and it gives each chain its start.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,15 @@ import numpy as np
 from jax import Array
 
 from npbayes.arrays import Key
+from npbayes.inference.kernels import MarkovKernel
 from npbayes.inference.options import Schedule
-from npbayes.inference.protocol import Foothold, MarkovKernel
+from npbayes.inference.variational import Iterate, Search, VariationalKernel, optimize
 from npbayes.models.features import variational
 from npbayes.models.features.gibbs import doubled, rotated
 from npbayes.models.features.target import Features, Target
 from npbayes.models.features.variational import Approximation, relaxed, with_features
-from npbayes.models.matrix.problem import MIN_TALL
+from npbayes.models.matrix.cells import floats
+from npbayes.models.matrix.data import MIN_TALL
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 
@@ -34,88 +36,123 @@ _MAX_FAILED_BIRTHS = 3
 _MAX_TRIALS = 4000
 _MAX_MULTIPLICATIONS = 2e10  # in one round of each of a search's trials
 _WORTHWHILE_GAIN = 2e-5  # for each cell
-_RESOLUTION = 1e-6  # of the bound, for each cell
+_RESOLUTION = 1e-6  # of the ELBO, for each cell
+
+
+class Trials(NamedTuple):
+    """The best approximation so far, and the trials since one last gained anything worthwhile."""
+
+    q: Approximation
+    failures: int = 0
+
+    def followed_by(self, q: Approximation, num_trials: int) -> "Trials":
+        has_gained = float(q.elbo) > float(self.q.elbo) + 1 + _WORTHWHILE_GAIN * q.x.size
+        return Trials(q, 0 if has_gained else self.failures + num_trials)
 
 
 @dataclass(frozen=True)
-class Search:
-    """`position` is where the hyperparameters start. The `num_slots` may double up to `most_slots`."""
+class FeatureSearch(VariationalKernel[Trials]):
+    """A search from no features, with the hyperparameters at `position`. A step is one trial.
+
+    The `num_slots` may double up to `max_slots`.
+    """
 
     target: Target
-    position: Any
+    position: Array
     num_slots: int
-    most_slots: int
+    max_slots: int
+    max_steps = _MAX_TRIALS
+    thoroughness = 1.0
 
-    def from_sample(self, rng: np.random.Generator, most_trials: int = _MAX_TRIALS) -> tuple[Approximation, int]:
+    def init(self, search: Search[Trials], start: int) -> Iterate[Trials]:
+        return Iterate(Trials(_empty(self.target, self.num_slots, self.position)))
+
+    def step(self, search: Search[Trials], current: Iterate[Trials]) -> Iterate[Trials]:
+        search.take(_TRIALS_AT_ONCE)
+        q = _tried(new_key(search.rng), self.target, self._with_room(current.state.q, spare=2))
+        return self._scored(current.state.followed_by(q, _TRIALS_AT_ONCE))
+
+    def has_converged(self, before: Iterate[Trials], after: Iterate[Trials]) -> bool:
+        """Stop once many trials have gained nothing. More features need more trials."""
+        q, failures = after.state
+        num_slots = self._slots_wanted(q, spare=2)
+        cost = num_slots * len(q.x) * (num_slots + q.x.shape[1])
+        affordable = max(_MAX_MULTIPLICATIONS / 20 / cost, 40)
+        return failures >= self.thoroughness * min(100 + 6 * _num_features(q) ** 2, affordable)
+
+    def draws(self, state: Trials, schedule: Schedule) -> MarkovKernel:
+        return variational.draws(self.target, state.q, with_left=True)
+
+    def from_sample(self, rng: np.random.Generator, max_trials: int = _MAX_TRIALS) -> tuple[Approximation, int]:
         """Search on some of the rows, and then fit all rows to the features found. Return the trials made too."""
-        target, num_rows = self.target, self.target.cells.shape[0]
+        sample, num_rows = self.target, self.target.cells.shape[0]
         if num_rows > _SAMPLE_ROWS:
             rows = rng.choice(num_rows, _SAMPLE_ROWS, replace=False)
-            target = replace(target, cells=jax.tree.map(lambda whole: np.asarray(whole)[rows], target.cells))
-        q, num_trials = _empty(target, self.num_slots, self.position), 0
-        for found in replace(self, target=jax.device_put(target)).onwards(rng, q):
-            q, num_trials = found, num_trials + _TRIALS_AT_ONCE
-            if num_trials >= most_trials:
-                break
-        if num_rows >= MIN_TALL and self.most_slots > self.num_slots:
+            sample = replace(sample, cells=jax.tree.map(lambda whole: np.asarray(whole)[rows], sample.cells))
+        found = optimize(replace(self, target=jax.device_put(sample)), np.zeros(2, np.uint32), max_trials, rng=rng)
+        q = found.state.q
+        if num_rows >= MIN_TALL and self.max_slots > self.num_slots:
             q = _with_few_slots(q)
-        return (
-            _relaxed(self.target, _extended(self.target, q), 2 * _ROUNDS) if num_rows > _SAMPLE_ROWS else q
-        ), num_trials
+        if num_rows > _SAMPLE_ROWS:
+            q = _relaxed(self.target, _extended(self.target, q), 2 * _ROUNDS)
+        return q, found.steps[-1]
 
-    def onwards(self, rng: np.random.Generator, q: Approximation, thoroughness: float = 1.0) -> Iterator[Approximation]:
-        """Yield the best after each batch of trials, until many have gained nothing. More features need more trials."""
-        fruitless, worthwhile = 0, 1 + _WORTHWHILE_GAIN * q.x.size
-        while True:
-            count = int(np.count_nonzero(np.asarray(q.chances).any(1)))
-            if count + 2 > len(q.chances) and 2 * len(q.chances) <= self.most_slots:
-                q = _with_more_slots(q)
-            cost = len(q.chances) * len(q.x) * (len(q.chances) + q.x.shape[1])
-            if fruitless >= thoroughness * min(100 + 6 * count**2, max(_MAX_MULTIPLICATIONS / 20 / cost, 40)):
-                return
-            before, q = float(q.bound), _tried(new_key(rng), self.target, q)
-            fruitless = 0 if float(q.bound) > before + worthwhile else fruitless + _TRIALS_AT_ONCE
-            yield q
+    def _scored(self, state: Trials) -> Iterate[Trials]:
+        return Iterate(state, float(state.q.elbo))
 
-    def polished(self, rng: np.random.Generator, q: Approximation) -> Iterator[Approximation]:
-        """Yield the best after each trial on a tall table, whose rows beyond the samples may hold rare features."""
-        failures, worthwhile = 0, 1 + _WORTHWHILE_GAIN * q.x.size
-        while failures < _MAX_FAILED_BIRTHS:
-            if np.asarray(q.chances).any(1).all() and 2 * len(q.chances) <= self.most_slots:
-                q = _with_more_slots(q)
-            before, key = float(q.bound), new_key(rng)
-            rival = _relaxed(self.target, _born(key, self.target, q), _ROUNDS)
-            q = _relaxed(self.target, q, _ROUNDS)
-            q = rival if rival.bound > q.bound + 1 + _RESOLUTION * q.x.size else q
-            failures = 0 if float(q.bound) > before + worthwhile else failures + 1
-            del rival
-            yield q
+    def _slots_wanted(self, q: Approximation, spare: int) -> int:
+        size = len(q.chances)
+        return 2 * size if _num_features(q) + spare > size and 2 * size <= self.max_slots else size
+
+    def _with_room(self, q: Approximation, spare: int) -> Approximation:
+        return _with_more_slots(q) if self._slots_wanted(q, spare) > len(q.chances) else q
 
 
 @dataclass(frozen=True)
-class FeatureAscent:
-    """Several searches, and then a shorter one from the best on all rows. A step is one trial."""
+class RestartedSearch(FeatureSearch):
+    """Several searches on samples, and then a shorter one from the best on all rows.
 
-    search: Search
-    make_sampler: Callable[[Approximation, Schedule], MarkovKernel]
+    On a tall table that tries only births, since the rows beyond the samples may hold rare features.
+    """
+
     log_jacobian: float
-    most_steps = (_NUM_STARTS + 1) * _MAX_TRIALS
+    sampler: Callable[[Approximation, Schedule], MarkovKernel]
+    num_starts = _NUM_STARTS
+    max_steps = (_NUM_STARTS + 1) * _MAX_TRIALS
+    thoroughness = 0.02
 
-    def climb(self, key: Key, most_steps: int) -> Iterator[Foothold]:
-        rng, best, done = np.random.default_rng(key), None, 0
-        for _ in range(_NUM_STARTS):
-            q, num_trials = self.search.from_sample(rng, min(most_steps - done, _MAX_TRIALS))
-            best, done = q if best is None or q.bound > best.bound else best, done + num_trials
-            yield Foothold(best, float(best.bound) + self.log_jacobian, done)
-        assert best is not None
-        is_tall = len(best.x) >= MIN_TALL
-        onwards = self.search.polished(rng, best) if is_tall else self.search.onwards(rng, best, thoroughness=0.02)
-        del best, q  # each holds a number for every row and slot
-        for q in onwards:
-            yield Foothold(q, float(q.bound) + self.log_jacobian, done := done + (1 if is_tall else _TRIALS_AT_ONCE))
+    def init(self, search: Search[Trials], start: int) -> Iterate[Trials]:
+        on_samples = FeatureSearch(self.target, self.position, self.num_slots, self.max_slots)
+        q, num_trials = on_samples.from_sample(search.rng, min(search.steps_left, _MAX_TRIALS))
+        search.take(num_trials)
+        return self._scored(Trials(q))
 
-    def sampler(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
-        return self.make_sampler(state, schedule)
+    def step(self, search: Search[Trials], current: Iterate[Trials]) -> Iterate[Trials]:
+        if not self._is_tall:
+            return super().step(search, current)
+        q = self._with_room(current.state.q, spare=1)
+        rival = _relaxed(self.target, _born(new_key(search.rng), self.target, q), _ROUNDS)
+        q = _relaxed(self.target, q, _ROUNDS)
+        return self._scored(
+            current.state.followed_by(rival if rival.elbo > q.elbo + 1 + _RESOLUTION * q.x.size else q, 1)
+        )
+
+    def has_converged(self, before: Iterate[Trials], after: Iterate[Trials]) -> bool:
+        return after.state.failures >= _MAX_FAILED_BIRTHS if self._is_tall else super().has_converged(before, after)
+
+    def draws(self, state: Trials, schedule: Schedule) -> MarkovKernel:
+        return self.sampler(state.q, schedule)
+
+    @property
+    def _is_tall(self) -> bool:
+        return self.target.cells.shape[0] >= MIN_TALL
+
+    def _scored(self, state: Trials) -> Iterate[Trials]:
+        return Iterate(state, float(state.q.elbo) + self.log_jacobian)
+
+
+def _num_features(q: Approximation) -> int:
+    return int(np.count_nonzero(np.asarray(q.chances).any(1)))
 
 
 def _add(key: Key, target: Target, q: Approximation, k: Array, other: Array) -> Approximation:
@@ -160,7 +197,7 @@ def _recentre(key: Key, target: Target, q: Approximation, k: Array, other: Array
     return q._replace(chances=chances, means=chances)
 
 
-def _with_slot(q: Approximation, k: Array, chances: Any, means: Any) -> Approximation:
+def _with_slot(q: Approximation, k: Array, chances: Array | float, means: Array | float) -> Approximation:
     return q._replace(chances=q.chances.at[k].set(chances), means=q.means.at[k].set(means))
 
 
@@ -184,9 +221,11 @@ def _tried(key: Key, target: Target, q: Approximation) -> Approximation:
             afresh & ~is_last, lambda: variational.with_rows_afresh(target, q, q.counts / len(q.x)), lambda: q
         )
         q = relaxed(target, q, _ROUNDS * (1 + 2 * is_last))
-        return jax.lax.cond(q.bound > best.bound, lambda: q, lambda: best)  # type: ignore[no-any-return]
+        better: Approximation = jax.lax.cond(q.elbo > best.elbo, lambda: q, lambda: best)
+        return better
 
-    return jax.lax.fori_loop(0, _TRIALS_AT_ONCE, trial, q)  # type: ignore[no-any-return]
+    found: Approximation = jax.lax.fori_loop(0, _TRIALS_AT_ONCE, trial, q)
+    return found
 
 
 _empty = jit(variational.empty, static_argnames="num_slots")
@@ -211,13 +250,15 @@ def _with_few_slots(q: Approximation) -> Approximation:
     chances, means, variances, mean, root = map(np.asarray, (q.chances, q.means, q.variances, *q.features))
     used = chances.any(1)
     kept = np.argsort(~used, kind="stable")[: 2 ** int(np.ceil(np.log2(used.sum() + _SPARE_SLOTS)))]
-    features = Features(mean[kept], root[kept][:, kept])  # type: ignore[arg-type]
-    return q._replace(chances=chances[kept], means=means[kept], variances=variances[kept], features=features)  # type: ignore[arg-type]
+    features = Features(floats(mean[kept]), floats(root[kept][:, kept]))
+    return Approximation(
+        floats(chances[kept]), floats(means[kept]), floats(variances[kept]), features, q.position, q.x, q.elbo
+    )
 
 
 def _with_more_slots(q: Approximation) -> Approximation:
     size = len(q.chances)
-    features = Features(doubled(q.features.mean), np.pad(q.features.root, (0, size)))  # type: ignore[arg-type]
+    features = Features(doubled(q.features.mean), floats(np.pad(q.features.root, (0, size))))
     return q._replace(
         chances=doubled(q.chances), means=doubled(q.means), variances=jnp.tile(q.variances, 2), features=features
     )

@@ -1,7 +1,7 @@
 """The posterior that every engine aims at, and the algebra of the features given the rows' coefficients."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,7 @@ from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.models.features.buffets import Buffet, Infinite, Truncated
 from npbayes.models.features.coefficients import Coefficients
-from npbayes.models.matrix.cells import Dense, log_likelihood, scale_log_likelihood
-from npbayes.models.matrix.definition import Product
+from npbayes.models.matrix.cells import Dense, Product, log_likelihood, scale_log_likelihood
 from npbayes.priors.compiling import pytree
 
 
@@ -63,7 +62,7 @@ class Target:
     def filled(self, guesses: Array) -> Array:
         return jnp.where(self.cells.mask > 0, self.cells.values, guesses) if self.has_missing else self.cells.values
 
-    def with_scale(self, key: Array | None, position: Array, name: str, count: Any, squares: Array) -> Array:
+    def with_scale(self, key: Key | None, position: Array, name: str, count: Array, squares: Array) -> Array:
         return self.hyperparameters.move_one(
             key, position, name, lambda s: scale_log_likelihood(count, squares, s / self.unit)
         )

@@ -1,23 +1,29 @@
-"""Mean-field inference for the feature models.
+"""Mean-field variational inference for the feature models (Doshi-Velez, Miller, Van Gael and Teh 2009).
 
 Each row holds each feature independently, with a normal weight given that it does. The features share one normal, their
 probabilities are Beta, and the hyperparameters are points. Only the features in use have slots.
 """
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import digamma, entr
 
 from npbayes.arrays import Key
+from npbayes.inference.kernels import MarkovKernel
 from npbayes.models.features.buffets import Infinite, harmonic, log_histories
 from npbayes.models.features.coefficients import pull_on
 from npbayes.models.features.gibbs import State
 from npbayes.models.features.target import Features, Target, features_given, log_evidence
+from npbayes.models.matrix.keeping import stateless_draws
 from npbayes.models.matrix.sums import over_rows
+from npbayes.priors.compiling import jit
 
+_ALGORITHM = "Mean-field coordinate ascent, with a search from several starts"
 _MIN_COUNT = 0.5
 
 
@@ -30,7 +36,7 @@ class Approximation(NamedTuple):
     features: Features
     position: Array
     x: Array
-    bound: Array
+    elbo: Array
 
     @property
     def counts(self) -> Array:
@@ -48,10 +54,8 @@ class Approximation(NamedTuple):
 
 def empty(target: Target, num_slots: int, position: Array) -> Approximation:
     num_rows, num_columns = target.cells.shape
-    zeros, features = (
-        jnp.zeros((num_slots, num_rows)),
-        Features(jnp.zeros((num_slots, num_columns)), jnp.zeros((num_slots,) * 2)),
-    )
+    zeros = jnp.zeros((num_slots, num_rows))
+    features = Features(jnp.zeros((num_slots, num_columns)), jnp.zeros((num_slots,) * 2))
     variances = jnp.full(num_slots, float(target.weighted), zeros.dtype)
     return Approximation(
         zeros, zeros, variances, features, position, target.cells.values, jnp.full((), -jnp.inf, zeros.dtype)
@@ -117,8 +121,8 @@ def with_hyperparameters(target: Target, q: Approximation) -> Approximation:
     )
 
 
-def relaxed(target: Target, q: Approximation, num_rounds: Any) -> Approximation:
-    """Take rounds of coordinate ascent, and end with the bound."""
+def relaxed(target: Target, q: Approximation, num_rounds: Array | int) -> Approximation:
+    """Take rounds of coordinate ascent, and end with the ELBO."""
 
     def improve(_: int, q: Approximation) -> Approximation:
         q = with_features(target, with_rows(target, q))
@@ -134,16 +138,15 @@ def relaxed(target: Target, q: Approximation, num_rounds: Any) -> Approximation:
     total += log_histories(q.counts, len(q.x)).sum() + jnp.sum(entr(q.chances) + entr(1 - q.chances))
     if target.weighted:
         total -= (jnp.sum(q.means * q.weights) + q.counts @ (q.variances - 1 - jnp.log(q.variances))) / 2
-    return q._replace(bound=total + target.hyperparameters.log_prior(q.position))
+    return q._replace(elbo=total + target.hyperparameters.log_prior(q.position))
 
 
+@jit
 def drawn_state(key: Key, target: Target, q: Approximation) -> State:
     keys, values = jax.random.split(key, 4), target.values(q.position)
-    weights = (
-        q.weights + jnp.sqrt(q.variances)[:, None] * jax.random.normal(keys[0], q.means.shape)
-        if target.weighted
-        else 1.0
-    )
+    weights: Array | float = 1.0
+    if target.weighted:
+        weights = q.weights + jnp.sqrt(q.variances)[:, None] * jax.random.normal(keys[0], q.means.shape)
     left = jnp.where(jax.random.bernoulli(keys[1], q.chances), weights, jnp.zeros_like(q.means))
     logits = target.buffet.proposed(keys[2], jnp.sum(left != 0, 1, dtype=left.dtype), values.concentration)
     return State(left, q.features.draw(keys[3]), logits, q.position, q.x)
@@ -169,16 +172,34 @@ class Summary(NamedTuple):
     def draw(self, key: Key, target: Target) -> dict[str, Array]:
         """Draw the features and their probabilities. The log-likelihood is averaged over the rows' coefficients."""
         (odds_key, feature_key), values = jax.random.split(key), target.values(self.position)
-        right, logits = (
-            self.features.draw(feature_key),
-            target.buffet.proposed(odds_key, self.counts, values.concentration),
-        )
+        right = self.features.draw(feature_key)
+        logits = target.buffet.proposed(odds_key, self.counts, values.concentration)
         shift = right - self.features.mean
         squares = self.errors + jnp.sum(shift * (2 * self.slopes + self.gram @ shift))
         likelihood = -(squares / values.noise**2 + self.num_cells * jnp.log(2 * jnp.pi * values.noise**2)) / 2
-        return target.describe_features(self.counts > 0, right, logits, self.position) | {
-            "total_log_likelihood": likelihood
-        }
+        draw = target.describe_features(self.counts > 0, right, logits, self.position)
+        return draw | {"total_log_likelihood": likelihood}
+
+
+def draws(target: Target, q: Approximation, *, with_left: bool) -> MarkovKernel:
+    """Return a kernel of draws. Without the rows' coefficients, it concludes with their distribution."""
+    if with_left:
+        return stateless_draws(_ALGORITHM, partial(_draw, target, q))
+    # The slots in use, in the order of a draw's. With none in use, a draw has one empty slot.
+    used = np.asarray(q.chances).any(1)
+    slots = np.flatnonzero(used) if used.any() else [0]
+    rows = {"chances": q.chances} | ({"weights": q.weights, "variances": q.variances} if target.weighted else {})
+    shared = {name: np.asarray(values)[slots] for name, values in rows.items()}
+    return stateless_draws(_ALGORITHM, partial(_summary_draw, _summary(target, q), target=target), shared)
+
+
+_summary, _summary_draw = jit(Summary.of), jit(Summary.draw)
+
+
+@jit
+def _draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
+    state = drawn_state(key, target, q)
+    return target.describe(state.left, state.right, state.logits, state.position)
 
 
 def _errors(q: Approximation) -> Array:

@@ -4,18 +4,19 @@ A pilot on a few rows finds the hyperparameters roughly. Each centre is then the
 explain least (a pivoted Cholesky factorisation), until what they leave out is small beside what the data leave unsure.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from npbayes.arrays import Floats
-from npbayes.models.gp.peaks import Peak, find_peaks, starts_for, unpack
+from npbayes.models.gp.modes import Mode, find_modes, starts_for, unpack
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
 from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
 from npbayes.priors.gaussian_process import jitter_for
+from npbayes.priors.kernel_algebra import Points
 
 MAX_EXACT_ROWS = 5000
 MAX_CENTRES = 2000
@@ -29,18 +30,21 @@ _AIMED_SHARE = 0.05
 _SHORTENING = 0.8  # a margin for the posterior's shorter length scales
 _MAX_REVISIONS = 4
 
+Basis = str | int | Floats
+"""``"auto"``, ``"exact"``, a number of centres, or the centres."""
+
 _covariance, _variance = jit(Process.covariance), jit(Process.variance)
 
 
 class Survey(NamedTuple):
-    """The basis, which is ``"exact"`` or its centres, the target that it gives, and that target's peaks."""
+    """The basis, which is ``"exact"`` or its centres, the target that it gives, and that target's modes."""
 
-    basis: Any
+    basis: Basis
     target: Target
-    peaks: list[Peak]
+    modes: list[Mode]
 
 
-def check_size(num_rows: int, basis: Any) -> None:
+def check_size(num_rows: int, basis: Basis) -> None:
     """Refuse at once what would not fit in memory."""
     if isinstance(basis, str) and basis == "exact":
         if num_rows > MAX_EXACT_ROWS:
@@ -54,7 +58,7 @@ def check_size(num_rows: int, basis: Any) -> None:
         )
 
 
-def largest_automatic(num_rows: int) -> int:
+def max_automatic(num_rows: int) -> int:
     return max(size for size in _SIZES if size * num_rows <= MAX_ENTRIES)
 
 
@@ -62,23 +66,27 @@ def is_small(target: Target) -> bool:
     return len(target.x) <= (_SMALL_CLASSIFIER if target.process.classifies else _SMALL_REGRESSION)
 
 
-def with_basis(target: Target, basis: Any) -> Target:
+def centres_of(basis: Basis, process: Process, x: Points) -> Floats | None:
     """An exact classifier has a centre at each distinct row, and an exact regression needs none."""
-    if not isinstance(basis, str):
-        return target._replace(centres=basis)
-    return target._replace(centres=np.unique(target.x, axis=0) if target.process.classifies else None)
+    if isinstance(basis, np.ndarray):
+        return basis
+    return np.unique(x, axis=0) if process.classifies else None
+
+
+def with_basis(target: Target, basis: Basis) -> Target:
+    return target._replace(centres=centres_of(basis, target.process, target.x))
 
 
 @one_blas_thread()
-def survey(target: Target, basis: Any, least: int = 0) -> Survey:
-    """Settle a basis that is ``"auto"``, with at `least` so many centres, or a number of them, and find the peaks."""
+def survey(target: Target, basis: Basis, min_centres: int = 0) -> Survey:
+    """Choose the centres of a basis that is ``"auto"`` or a number, and find the modes."""
     with jax.enable_x64(True), jax.core.eval_context():
         if isinstance(basis, str) and basis == "auto" and is_small(target):
             basis = "exact"
         pilot = with_basis(_pilot(target), "exact")
-        found = Survey("exact", pilot, find_peaks(pilot, starts_for(target.process)))
+        found = Survey("exact", pilot, find_modes(pilot, starts_for(target.process)))
         if isinstance(basis, str) and basis == "auto":
-            return _grown(target, found, least)
+            return _grown(target, found, min_centres)
         if isinstance(basis, int):
             found = _moved(target, _centres(target, found, [basis]), found)
             basis = _centres(target, found, [basis])
@@ -96,20 +104,20 @@ def _pilot(target: Target) -> Target:
     return target._replace(x=target.x[rows], y=target.y[rows])
 
 
-def standardised(x: Floats) -> Floats:
+def standardised(x: Points) -> Floats:
     return np.asarray((x - x.mean(0)) / np.where(x.std(0) > 0, x.std(0), 1))
 
 
-def _moved(target: Target, basis: Any, found: Survey) -> Survey:
+def _moved(target: Target, basis: Basis, found: Survey) -> Survey:
     target = with_basis(target, basis)
-    return Survey(basis, target, find_peaks(target, [peak.position for peak in found.peaks]))
+    return Survey(basis, target, find_modes(target, [mode.position for mode in found.modes]))
 
 
-def _grown(target: Target, found: Survey, least: int) -> Survey:
+def _grown(target: Target, found: Survey, min_centres: int) -> Survey:
     rows, size = len(target.x), 0
     for _ in range(_MAX_REVISIONS):
-        sizes = [each for each in _SIZES if max(least, size) <= each <= largest_automatic(rows)]
-        centres = _centres(target, found, sizes or [largest_automatic(rows)])
+        sizes = [each for each in _SIZES if max(min_centres, size) <= each <= max_automatic(rows)]
+        centres = _centres(target, found, sizes or [max_automatic(rows)])
         if rows <= _MAX_AUTOMATIC_EXACT and (2 * len(centres) > rows or len(centres) == _SIZES[-1] or not sizes):
             return _moved(target, "exact", found)
         if len(centres) <= size:
@@ -120,10 +128,10 @@ def _grown(target: Target, found: Survey, least: int) -> Survey:
 
 def _centres(target: Target, found: Survey, sizes: list[int]) -> Floats:
     """Return the first of these numbers of centres that is enough, or the last, or as many as tell anything."""
-    peak = found.peaks[0]
-    values = jax.device_get(unpack(target.process, peak.position)[0])
+    mode = found.modes[0]
+    values = jax.device_get(unpack(target.process, mode.position)[0])
     process = target.process.at({k: v * _SHORTENING if k.endswith("length_scale") else v for k, v in values.items()})
-    precision = peak.sites[1].mean() if process.classifies else process.noise_scale**-2
+    precision = float(process.noise) ** -2 if mode.sites is None else mode.sites[1].mean()
     x, chosen = jax.device_put(target.x), list[int]()
     left_out, features = np.array(_variance(process, x)), np.zeros((sizes[-1], len(x)))
     floor = float(jitter_for(left_out.mean()))

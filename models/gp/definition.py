@@ -1,42 +1,65 @@
-"""Gaussian process regression and classification as NumPyro models."""
+"""Gaussian process regression and classification as a NumPyro definition."""
 
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax import Array
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table, read_table
-from npbayes.inference.serialization import registered
+from npbayes.inference.hyperparameters import Hyperparameter
 from npbayes.inference.zoo import Definition
-from npbayes.models.gp.basis import check_size, is_small, survey, with_basis
-from npbayes.models.gp.problem import ProcessProblem
+from npbayes.models.gp.basis import Basis, centres_of, check_size, is_small, survey
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.target import Target
-from npbayes.priors import kernels
 from npbayes.priors.checks import check_count, check_finite, check_numbers
-from npbayes.priors.gaussian_process import as_points, draw_function
-from npbayes.priors.kernel_algebra import Kernel, Product, Sum, checked_positive
-
-registered("SquaredExponential")(kernels.SquaredExponential)
-registered("Matern")(kernels.Matern)
-registered("Periodic")(kernels.Periodic)
-registered("Linear")(kernels.Linear)
-registered("Sum")(Sum)
-registered("Product")(Product)
+from npbayes.priors.gaussian_process import as_points, features_at
+from npbayes.priors.kernel_algebra import Kernel, Points, checked_positive
+from npbayes.priors.kernels import Matern, log_normal_around
 
 _LOG_ODDS_SCALE = 2.0
 
 
+def process_model(process: Process, x: Points, y: Floats | None, centres: Points | None) -> dict[str, Array]:
+    """The sites of both models. It returns the arrays of a draw. An observed regression has its function summed out."""
+    values = process.sample()
+    process = process.at(values)
+    if y is not None and not process.classifies:
+        numpyro.factor("y", evidence := Target(process, x, y, centres).log_evidence())
+        return values | {"total_log_likelihood": evidence}
+    features = features_at(process.covariance, x, centres)
+    standard = dist.Normal().expand([len(features)]).to_event(1)
+    weights = jnp.asarray(numpyro.sample("f_weights", standard, infer={"features": features}))  # for a reparameteriser
+    f = numpyro.deterministic("f", process.mean + weights @ features)
+    outcomes = dist.Bernoulli(logits=f) if process.classifies else dist.Normal(f, process.noise)
+    with numpyro.plate("row", len(x)):
+        observed = numpyro.sample("y", outcomes, obs=y)
+    return values | {"weights": weights, "total_log_likelihood": jnp.sum(outcomes.log_prob(observed))}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class _GaussianProcess(Definition):
-    _classifies: ClassVar[bool]
-    kernel: Kernel = field(default_factory=kernels.Matern)
-    mean: Any = field(default=None, kw_only=True)
-    basis: Any = field(default="auto", kw_only=True)
+class ProcessDefinition(Definition):
+    classifies: ClassVar[bool]
+    kernel: Kernel = field(default_factory=Matern)
+    mean: float | dist.Normal | None = field(default=None, kw_only=True)
+    basis: Basis = field(default="auto", kw_only=True)
+
+    def __call__(self, x: object, y: object = None) -> None:
+        """Run the generative process: observe `y`, or draw it from a resolved model."""
+        if y is not None:
+            data = Data.read(x, y, classifies=self.classifies)
+            model, table, outcomes = self.resolve(x, y), data.x, data.y
+        elif self.mean is None or not self.has_basis or self.process.classifies != self.classifies:
+            raise TypeError("give y, or draw from a model whose defaults are set, such as model.resolve(x, y)")
+        else:
+            model, outcomes = self._scaled(table := read_table(x, "x"), 0.0, 1.0), None
+        process_model(model.process, table.values, outcomes, centres_of(model.basis, model.process, table.values))
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
@@ -53,36 +76,36 @@ class _GaussianProcess(Definition):
         elif np.ndim(self.basis):
             self._set(basis=as_points(self.basis, "basis"))
         elif self.basis not in ("auto", "exact"):
-            raise ValueError(
-                f"basis must be 'auto', 'exact', a number of functions or their centres, not {self.basis!r}"
-            )
+            choices = "'auto', 'exact', a number of functions or their centres"
+            raise ValueError(f"basis must be {choices}, not {self.basis!r}")
 
-    def resolve(self, x: Any, y: Any = None) -> Self:
+    def resolve(self, x: object, y: object = None) -> Self:
         """Return a copy with the default priors set from the data, and a basis that is ``"exact"`` or its centres.
 
-        Choosing a basis takes a search for the posterior's peak.
+        Choosing a basis takes a search for the posterior's mode.
         """
-        data = Data.read(x, y, classifies=self._classifies)
-        model = self._with_defaults(data)
-        if model._basis_is_settled:
+        data = Data.read(x, y, classifies=self.classifies)
+        model = self.with_defaults(data)
+        if model.has_basis:
             return model
-        target = model._target(data)
+        target = model.target(data)
         small = self.basis == "auto" and is_small(target)
         return replace(model, basis="exact" if small else survey(target, self.basis).basis)
 
     @property
-    def _basis_is_settled(self) -> bool:
+    def has_basis(self) -> bool:
         return isinstance(self.basis, np.ndarray) or self.basis == "exact"
 
     @property
-    def _process(self) -> Process:
-        level = (self.mean.loc, self.mean.scale) if isinstance(self.mean, dist.Normal) else (self.mean, 0)
-        return Process(self.kernel, float(level[0]), float(level[1]), getattr(self, "noise_scale", None))
+    def process(self) -> Process:
+        mean = (self.mean.loc, self.mean.scale) if isinstance(self.mean, dist.Normal) else (self.mean, 0)
+        centre, scale = np.array(mean, float).tolist()
+        return Process(self.kernel, centre, scale, getattr(self, "noise_scale", None))
 
-    def _target(self, data: Data) -> Target:
-        return Target(self._process, data.x.values, data.y)
+    def target(self, data: Data) -> Target:
+        return Target(self.process, data.x.values, data.y)
 
-    def _with_defaults(self, data: Data) -> Self:
+    def with_defaults(self, data: Data) -> Self:
         return self._scaled(data.x, 0.0, _LOG_ODDS_SCALE)
 
     def _scaled(self, x: Table, centre: float, scale: float) -> Self:
@@ -92,120 +115,25 @@ class _GaussianProcess(Definition):
         kernel = self.kernel.resolved(x.values, x.columns.tolist(), scale)
         return replace(self, kernel=kernel, mean=dist.Normal(centre, scale) if self.mean is None else self.mean)
 
-    def _prior_target(self, x: Any, y: Any) -> Target:
-        """Draw the hyperparameters, and return the process with them, its data and its centres."""
-        if y is None:
-            if self.mean is None or not self._basis_is_settled or self._process.classifies != self._classifies:
-                raise TypeError("give y, or draw from a model whose defaults are set, such as model.resolve(x, y)")
-            model = self._scaled(table := read_table(x, "x"), 0.0, 1.0)
-            target = Target(model._process, table.values, None)
-        else:
-            model = self.resolve(x, y)
-            target = model._target(Data.read(x, y, classifies=self._classifies))
-        return with_basis(target, model.basis).at(target.process.sample())
 
-    def _bind(self, x: Any = None, y: Any = None, *extra: Any, **unknown: Any) -> ProcessProblem:
-        self._refuse_surplus("x and y", extra, unknown)
-        data = Data.read(x, y, classifies=self._classifies)
-        return ProcessProblem(self._with_defaults(data), data)
+class ClassificationDefinition(ProcessDefinition):
+    classifies = True
 
 
-def _function(target: Target) -> Any:
-    process = target.process
-    return numpyro.deterministic("f", process.level + draw_function("f", process.covariance, target.x, target.centres))
-
-
-@registered("GPRegression")
 @dataclass(frozen=True, eq=False, repr=False)
-class GPRegression(_GaussianProcess):
-    """A smooth function of some inputs, seen through Gaussian noise.
-
-    ::
-
-        f ~ GaussianProcess(mean, kernel)
-        y_i ~ Normal(f(x_i), noise_scale)
-
-    Fit it with ``fit(model, x, y)``, where x has the shape (rows,) or (rows, inputs). The function and the mean are
-    summed out, so the engines see only the hyperparameters. `fit` works in 64 bits.
-
-    Parameters
-    ----------
-    kernel
-        `Matern`, the default, `SquaredExponential`, `Periodic` or `Linear` from `npbayes.priors`, or sums and products.
-    mean
-        A constant: a number, or a Normal prior. By default that has the outcome's mean and standard deviation.
-    basis
-        ``"exact"``, a number of basis functions, or the points at which they are centred. With a basis, f is the
-        kernel's interpolation of its values at the centres, and costs rows × centres² instead of rows³. ``"auto"`` is
-        exact up to 200 rows, and beyond that takes as many functions as the data need. `diagnose` checks them.
-    noise_scale
-        A number, or a prior to learn it under. By default log-normal around a quarter of the outcome's spread.
-
-    References
-    ----------
-    Rasmussen and Williams (2006), chapters 2, 4 and 8; Burt, Rasmussen and van der Wilk (2020) for the centres.
-    """
-
-    _classifies: ClassVar[bool] = False
-    noise_scale: Any = field(default=None, kw_only=True)
-
-    def __call__(self, x: Any, y: Any = None) -> None:
-        """Run the generative process: observe `y` with the function summed out, or draw both from a resolved model."""
-        target = self._prior_target(x, y)
-        if y is not None:
-            numpyro.factor("y", target.log_evidence())
-            return
-        f = _function(target)
-        with numpyro.plate("row", len(f)):
-            numpyro.sample("y", dist.Normal(f, target.process.noise_scale))
+class RegressionDefinition(ProcessDefinition):
+    classifies = False
+    noise_scale: Hyperparameter | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(noise_scale=checked_positive("noise_scale", self.noise_scale))
 
-    def _with_defaults(self, data: Data) -> Self:
+    def with_defaults(self, data: Data) -> Self:
         given = [self.mean, self.noise_scale, self.kernel.terms()[0].amplitude]
         if (is_constant := not np.ptp(data.y)) and any(value is None for value in given):
-            raise ValueError(
-                f"y has the one value {data.y[0]:g}, so it sets no scale; give mean, noise_scale and amplitude"
-            )
+            advice = "give mean, noise_scale and amplitude"
+            raise ValueError(f"y has the one value {data.y[0]:g}, so it sets no scale; {advice}")
         scale = 1.0 if is_constant else float(data.y.std())
-        noise = kernels.log_normal_around(scale / 4, 1.5) if self.noise_scale is None else self.noise_scale
+        noise = log_normal_around(scale / 4, 1.5) if self.noise_scale is None else self.noise_scale
         return replace(self._scaled(data.x, float(data.y.mean()), scale), noise_scale=noise)
-
-
-@registered("GPClassification")
-@dataclass(frozen=True, eq=False, repr=False)
-class GPClassification(_GaussianProcess):
-    """Two classes, whose log odds are a smooth function of some inputs.
-
-    ::
-
-        f ~ GaussianProcess(mean, kernel)
-        y_i ~ Bernoulli(logistic(f(x_i)))
-
-    Fit it with ``fit(model, x, y)``. The outcome holds any two labels, and f is the log odds of the later in order.
-    NUTS draws the function along with the hyperparameters. `fit` works in 64 bits.
-
-    Parameters
-    ----------
-    kernel
-        As for `GPRegression`. A default amplitude is log-normal around 2.
-    mean
-        A constant on the scale of log odds: a number, or a Normal prior. By default Normal(0, 2).
-    basis
-        As for `GPRegression`, but ``"auto"`` is exact up to 100 rows.
-
-    References
-    ----------
-    Rasmussen and Williams (2006), chapter 3; Khan and Lin (2017) for the variational steps.
-    """
-
-    _classifies: ClassVar[bool] = True
-
-    def __call__(self, x: Any, y: Any = None) -> None:
-        """Run the generative process: observe `y`, or draw it from a resolved model."""
-        target = self._prior_target(x, y)
-        f = _function(target)
-        with numpyro.plate("row", len(f)):
-            numpyro.sample("y", dist.Bernoulli(logits=f), obs=target.y)

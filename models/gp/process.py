@@ -1,7 +1,7 @@
 """A Gaussian process's hyperparameters: by name, as NumPyro sites, and as one unconstrained vector."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,65 +9,74 @@ import numpyro
 from jax import Array
 from numpyro.distributions import Distribution, biject_to
 
+from npbayes.arrays import Floats
 from npbayes.inference.serialization import encode
-from npbayes.priors.kernel_algebra import Kernel, Sum
+from npbayes.priors.kernel_algebra import Kernel, Parameter, Points, Sum
 
 
 class Process(NamedTuple):
-    """A kernel, a constant mean that is Normal(`level`, `level_scale`), and for regression the noise's scale.
+    """A kernel, a constant mean that is Normal(`mean`, `mean_scale`), and for regression the noise's scale.
 
     The mean is integrated out, by adding its variance to the kernel's.
     """
 
     kernel: Kernel
-    level: Any
-    level_scale: Any
-    noise_scale: Any
+    mean: float
+    mean_scale: float
+    noise_scale: Parameter | None
 
     @property
     def classifies(self) -> bool:
         return self.noise_scale is None
 
     @property
-    def parameters(self) -> dict[str, Any]:
-        return self.kernel.parameters() | ({} if self.classifies else {"noise_scale": self.noise_scale})
+    def noise(self) -> Array:
+        """The noise's scale, in a regression whose hyperparameters have values."""
+        return jnp.asarray(self.noise_scale)
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return self.kernel.parameters() | ({} if self.noise_scale is None else {"noise_scale": self.noise_scale})
 
     @property
     def priors(self) -> dict[str, Distribution]:
         return {name: value for name, value in self.parameters.items() if isinstance(value, Distribution)}
 
-    def at(self, values: Mapping[str, Any]) -> "Process":
+    def at(self, values: Mapping[str, Parameter]) -> "Process":
         return self._replace(kernel=self.kernel.at(values), noise_scale=values.get("noise_scale", self.noise_scale))
 
-    def sample(self) -> dict[str, Any]:
-        return {name: numpyro.sample(name, prior.to_event()) for name, prior in self.priors.items()}
+    def sample(self) -> dict[str, Array]:
+        return {name: jnp.asarray(numpyro.sample(name, prior.to_event())) for name, prior in self.priors.items()}
 
-    def covariance(self, a: Any, b: Any) -> Array:
-        return self.kernel.gram(a, b) + jnp.square(self.level_scale)
+    def covariance(self, a: Points, b: Points) -> Array:
+        return self.kernel.gram(a, b) + jnp.square(self.mean_scale)
 
-    def variance(self, x: Any) -> Array:
-        return self.kernel.between(x, x) + jnp.square(self.level_scale)
+    def variance(self, x: Points) -> Array:
+        return self.kernel.between(x, x) + jnp.square(self.mean_scale)
 
     @property
     def coordinates(self) -> list[str]:
         """The hyperparameter to which each element of a position belongs."""
         return [name for name, prior in self.priors.items() for _ in range(int(np.prod(prior.shape())))]
 
-    def unpack(self, position: Any) -> tuple[dict[str, Array], Array]:
-        """Return the learned values, and the position's log prior density."""
-        values, log_prior, names = {}, jnp.zeros(()), self.coordinates
+    def unpack(self, position: Points) -> tuple[dict[str, Array], Array]:
+        """Return the learned values, and the log Jacobian of the way to them."""
+        values, log_jacobian, names = {}, jnp.zeros(()), self.coordinates
         for name, prior in self.priors.items():
             first, transform = names.index(name), biject_to(prior.support)
             own = position[first : first + names.count(name)].reshape(prior.shape())
             values[name] = transform(own)
-            log_prior += jnp.sum(prior.log_prob(values[name]) + transform.log_abs_det_jacobian(own, values[name]))
-        return values, log_prior
+            log_jacobian += jnp.sum(transform.log_abs_det_jacobian(own, values[name]))
+        return values, log_jacobian
 
-    def pack(self, values: Mapping[str, Any]) -> Array:
+    def log_prior(self, values: Mapping[str, Array]) -> Array:
+        return sum((jnp.sum(prior.log_prob(values[name])) for name, prior in self.priors.items()), jnp.zeros(()))
+
+    def pack(self, values: Mapping[str, Array]) -> Array:
         parts = [biject_to(prior.support).inv(values[name]).ravel() for name, prior in self.priors.items()]
         return jnp.concatenate([jnp.zeros(0), *parts])
 
-    def relabelled(self, draws: Mapping[str, Any]) -> dict[str, Any]:
+    def relabelled(self, draws: Mapping[str, Floats]) -> dict[str, Floats]:
         """Put the longest length scale first among summands with the same prior, which nothing else tells apart.
 
         The arrays have the draws along their first axis.

@@ -1,7 +1,6 @@
 """Users' inputs and outcomes as checked arrays, and as the groups of a saved fit."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +24,7 @@ class Data:
     classes: pd.Index | None
 
     @classmethod
-    def read(cls, x: Any, y: Any, *, classifies: bool) -> "Data":
+    def read(cls, x: object, y: object, *, classifies: bool) -> "Data":
         if y is None:
             raise TypeError("a Gaussian process is fitted to inputs and an outcome, as in fit(GPRegression(), x, y)")
         inputs, flat = read_frame(x, "x")
@@ -45,11 +44,13 @@ class Data:
         table = Table(inputs["x"].values, rows, columns, len(columns) == 1)
         return cls(table, observed["y"].values, observed.attrs["outcome"], classes)
 
+    def labelled(self, y: Floats, rows: pd.Index | None = None) -> pd.Series:
+        """Return outcomes as the user gave them."""
+        return pd.Series(y if self.classes is None else self.classes[y.astype(int)], rows, name=self.name)
+
     def groups(self) -> Groups:
-        rows, labels = (
-            coordinate(self.x.rows),
-            {"rows": encode_index(self.x.rows), "columns": encode_index(self.x.columns)},
-        )
+        rows = coordinate(self.x.rows)
+        labels = {"rows": encode_index(self.x.rows), "columns": encode_index(self.x.columns)}
         about = {"outcome": self.name} | ({} if self.classes is None else {"classes": encode_index(self.classes)})
         inputs = xr.Dataset(
             {"x": (("row", "input"), self.x.values)}, {"row": rows, "input": coordinate(self.x.columns)}, labels

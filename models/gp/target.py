@@ -5,8 +5,9 @@ For regression the sites are the likelihood. For classification they approximate
 only to change variables, so that what it samples is nearly standard normal whatever the hyperparameters.
 """
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,10 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.stats import norm
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
 from npbayes.models.gp.process import Process
 from npbayes.priors.gaussian_process import basis_functions, jitter_for, root_of
+from npbayes.priors.kernel_algebra import Parameter, Points
 
 NODES, _RAW_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 NODE_WEIGHTS = _RAW_WEIGHTS / _RAW_WEIGHTS.sum()
@@ -32,22 +34,22 @@ class Conditional(NamedTuple):
     """
 
     process: Process
-    points: Any
+    points: Points
     root: Array
     weights: Array
     spread: Array | None = None
 
-    def parts(self, x: Any) -> tuple[Array, Array, Array]:
+    def parts(self, x: Points) -> tuple[Array, Array, Array]:
         """Return the mean, and V and U such that the covariance is the prior's − VᵀV + UᵀU."""
         known = solve_triangular(self.root, self.process.covariance(self.points, x), lower=True)
         unsure = known[:0] if self.spread is None else solve_triangular(self.spread, known, lower=True)
-        return self.process.level + self.weights @ known, known, unsure
+        return self.process.mean + self.weights @ known, known, unsure
 
-    def moments(self, x: Any) -> tuple[Array, Array]:
+    def moments(self, x: Points) -> tuple[Array, Array]:
         mean, known, unsure = self.parts(x)
         return mean, jnp.maximum(self.process.variance(x) - jnp.sum(known**2, 0), 0) + jnp.sum(unsure**2, 0)
 
-    def draw(self, key: Key, x: Any, *, within_basis: bool = False) -> Array:
+    def draw(self, key: Key, x: Points, *, within_basis: bool = False) -> Array:
         """Draw the function at all of `x` together. `within_basis` leaves out the part that costs rows³."""
         mean, known, unsure = self.parts(x)
         noise = jax.random.normal(key, (len(unsure) + len(x),))
@@ -62,44 +64,54 @@ class Target(NamedTuple):
     """A process with its data. Exact regression has no `centres`. `sites` holds the shifts and the precisions."""
 
     process: Process
-    x: Any
-    y: Any
-    centres: Any = None
-    sites: Any = None
+    x: Points
+    y: Floats
+    centres: Points | None = None
+    sites: Points | None = None
 
-    def at(self, values: Any) -> "Target":
+    def at(self, values: Mapping[str, Parameter]) -> "Target":
         return self._replace(process=self.process.at(values))
+
+    @property
+    def width(self) -> int:
+        return len(self.x if self.centres is None else self.centres)
 
     @property
     def cost(self) -> float:
         """Roughly the multiplications in one evaluation. An entry of the kernel's matrix counts as a hundred."""
-        rows, width = len(self.x), len(self.x if self.centres is None else self.centres)
+        rows, width = len(self.x), self.width
         return rows * width * (100 + (width / 3 if self.centres is None else width))
 
-    def log_evidence(self) -> Any:
+    def log_evidence(self) -> Array:
         """Return the log marginal likelihood of a regression."""
         if self.centres is None:
-            return _normal_log_density(self._noisy_covariance(), self.y - self.process.level)
-        return self.given(jnp.zeros(len(self.centres)))[0] + len(self.centres) * np.log(2 * np.pi) / 2
+            return _normal_log_density(self._noisy_covariance(), jnp.subtract(self.y, self.process.mean))
+        mean, spread = self.weights_given(features := self._basis()[1])
+        log_likelihood = self.log_likelihood(self.process.mean + mean @ features).sum()
+        return log_likelihood - mean @ mean / 2 - jnp.log(jnp.diag(spread)).sum()
 
-    def given(self, deviations: Array) -> tuple[Array, Array, Array]:
-        """Return the log density of the data and the whitened `deviations`, the weights, and the log likelihood."""
-        _, features, mean, spread = self._weigh()
-        weights = mean + solve_triangular(spread, deviations, lower=True, trans=1)
-        log_likelihood = self.log_likelihood(self.process.level + weights @ features).sum()
-        return log_likelihood + norm.logpdf(weights).sum() - jnp.log(jnp.diag(spread)).sum(), weights, log_likelihood
+    def weights_given(self, features: Array) -> tuple[Array, Array]:
+        """Return the weights' mean under the sites, and the root of their precision."""
+        if self.process.classifies:
+            assert self.sites is not None
+            shift, gram = self.sites[0], (features * self.sites[1]) @ features.T
+        else:
+            precision = 1 / jnp.square(self.process.noise)
+            shift, gram = precision * (self.y - self.process.mean), precision * (features @ features.T)
+        spread = _cholesky(gram + jnp.eye(len(features)))
+        return cho_solve((spread, True), features @ shift), spread
 
-    def bound(self) -> tuple[Array, Any]:
-        """Return a lower bound on the log marginal likelihood, which is tight for regression, and better sites.
+    def elbo(self) -> tuple[Array, Array | None]:
+        """Return the ELBO given the hyperparameters, which for regression is the evidence, and better sites.
 
         These are a natural-gradient step (Khan and Lin 2017).
         """
         if not self.process.classifies:
             return self.log_evidence(), None
-        _, features, mean, spread = self._weigh()
+        mean, spread = self.weights_given(features := self._basis()[1])
         inverse = solve_triangular(spread, jnp.eye(len(mean)), lower=True)
         centre, scale = mean @ features, jnp.sqrt(jnp.sum((inverse @ features) ** 2, 0) + 1e-30)
-        f = self.process.level + centre + scale * NODES[:, None]
+        f = self.process.mean + centre + scale * NODES[:, None]
         divergence = (jnp.sum(inverse**2) + mean @ mean - len(mean)) / 2 + jnp.log(jnp.diag(spread)).sum()
         chances = jax.nn.sigmoid(f)
         precision = NODE_WEIGHTS @ (chances * (1 - chances))
@@ -109,19 +121,19 @@ class Target(NamedTuple):
     def log_likelihood(self, f: Array) -> Array:
         if self.process.classifies:
             return jnp.asarray(jax.nn.log_sigmoid((2 * self.y - 1) * f))
-        return norm.logpdf(self.y, f, self.process.noise_scale)
+        return norm.logpdf(self.y, f, self.process.noise)
 
     def conditional(self, weights: Array | None = None) -> Conditional:
         """Condition a regression on its data, or a classifier on a draw of its `weights`."""
+        if self.centres is None:
+            root = _cholesky(self._noisy_covariance())
+            whitened = solve_triangular(root, self.y - self.process.mean, lower=True)
+            return Conditional(self.process, self.x, root, whitened)
         if weights is not None:
             root = root_of(self.process.covariance(self.centres, self.centres))
             return Conditional(self.process, self.centres, root, weights)
-        if self.centres is None:
-            root = _cholesky(self._noisy_covariance())
-            whitened = solve_triangular(root, self.y - self.process.level, lower=True)
-            return Conditional(self.process, self.x, root, whitened)
-        root, _, mean, spread = self._weigh()
-        return Conditional(self.process, self.centres, root, mean, spread)
+        root, features = self._basis()
+        return Conditional(self.process, self.centres, root, *self.weights_given(features))
 
     def pointwise(self, weights: Array | None = None) -> Array:
         """Return each row's log density: for regression given the others, and for a classifier given its `weights`."""
@@ -133,8 +145,8 @@ class Target(NamedTuple):
         mean, _, unsure = found.parts(self.x)
         if self.process.classifies:
             return self.log_likelihood(mean)
-        kept = 1 - jnp.sum((unsure / self.process.noise_scale) ** 2, 0)
-        return norm.logpdf((self.y - mean) / kept, 0, self.process.noise_scale / jnp.sqrt(kept))
+        kept = 1 - jnp.sum((unsure / self.process.noise) ** 2, 0)
+        return norm.logpdf((self.y - mean) / kept, 0, self.process.noise / jnp.sqrt(kept))
 
     def variances(self, weights: Array | None = None) -> Array:
         """Return the variance that the basis leaves out, and the whole posterior variance, summed over the rows."""
@@ -142,25 +154,18 @@ class Target(NamedTuple):
         if weights is not None:
             chances = jax.nn.sigmoid(self.conditional(weights).parts(self.x)[0])
             target = self._replace(sites=jnp.stack([chances, chances * (1 - chances)]))
-        _, features, _, spread = target._weigh()
+        spread = target.weights_given(features := self._basis()[1])[1]
         left_out = jnp.maximum(self.process.variance(self.x) - jnp.sum(features**2, 0), 0).sum()
         return jnp.stack([left_out, left_out + jnp.sum(solve_triangular(spread, features, lower=True) ** 2)])
 
     def _noisy_covariance(self) -> Array:
         """Noise of any ordinary size stands in for the jitter, which matters only as the noise vanishes."""
-        noise = jnp.hypot(jnp.square(self.process.noise_scale), jitter_for(self.process.variance(self.x).mean()))
+        noise = jnp.hypot(jnp.square(self.process.noise), jitter_for(self.process.variance(self.x).mean()))
         return self.process.covariance(self.x, self.x) + noise * jnp.eye(len(self.x))
 
-    def _weigh(self) -> tuple[Array, Array, Array, Array]:
-        """Return the centres' root and Φ, then the weights' mean and the root of their precision under the sites."""
-        root, features = basis_functions(self.process.covariance, self.centres, self.x)
-        if self.process.classifies:
-            shift, gram = self.sites[0], (features * self.sites[1]) @ features.T
-        else:
-            precision = 1 / jnp.square(self.process.noise_scale)
-            shift, gram = precision * (self.y - self.process.level), precision * (features @ features.T)
-        spread = _cholesky(gram + jnp.eye(len(features)))
-        return root, features, cho_solve((spread, True), features @ shift), spread
+    def _basis(self) -> tuple[Array, Array]:
+        assert self.centres is not None
+        return basis_functions(self.process.covariance, self.centres, self.x)
 
 
 def _factored_log_density(root: Array, residuals: Array) -> Array:
@@ -173,7 +178,7 @@ def _normal_log_density(covariance: Array, residuals: Array) -> Array:
 
 
 @_normal_log_density.defjvp
-def _normal_log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _normal_log_density_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """The closed form costs a fraction of differentiating through the Cholesky factor."""
     (covariance, residuals), (change, moved) = primals, tangents
     root = _cholesky(covariance)

@@ -8,17 +8,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import scipy.linalg  # noqa: F401  # JAX uses its BLAS, which must be loaded before it can be found
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+from threadpoolctl import LibController, ThreadpoolController  # type: ignore[import-untyped]
 
 _lock = threading.Lock()
 
 
 @cache
-def _libraries() -> Any:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _libraries() -> list[LibController]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager

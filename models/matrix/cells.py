@@ -1,26 +1,37 @@
 """Sums over a matrix's observed cells, at the cost of the whole matrix or of those cells, whichever is less."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from npbayes.arrays import Floats
 from npbayes.datasets.matrices import Matrix
-from npbayes.models.matrix.definition import Product
 from npbayes.models.matrix.sums import by_group, over_rows
 from npbayes.priors.compiling import pytree
 
 MIN_DENSITY = 0.15
 
+Tree = TypeVar("Tree")
+
+
+class Product(NamedTuple):
+    """The standardised matrix is `offset` + `left`ᵀ·`right`, plus normal noise. Both sides are (component, ...)."""
+
+    left: Array
+    right: Array
+    noise: Array
+    offset: Array | float = 0.0
+
 
 @pytree
 @dataclass(frozen=True)
 class Dense:
-    """An array of cells is the whole matrix, with 0 in its gaps. `mask` is 1 in the observed cells.
+    """An array of cells is the whole matrix, with 0 in the missing ones. `mask` is 1 in the observed ones.
 
     With `weights`, each row stands for that many in a sum over the rows.
     """
@@ -79,18 +90,25 @@ Cells = Dense | Sparse
 def cells_of(matrix: Matrix) -> Cells:
     if matrix.density >= MIN_DENSITY:
         return dense_cells(matrix.dense())
-    places = jax.device_put((matrix.cell_rows, matrix.cell_columns))
-    return Sparse(floats(matrix.values), floats(np.ones(len(matrix.values))), *places, matrix.shape)  # type: ignore[call-arg]
+    rows, columns = jax.device_put((matrix.cell_rows, matrix.cell_columns))
+    return Sparse(floats(matrix.values), floats(np.ones(len(matrix.values))), rows, columns, matrix.shape)
 
 
-def dense_cells(whole: NDArray[Any], weights: NDArray[Any] | None = None) -> Dense:
+def dense_cells(whole: Floats, weights: Floats | None = None) -> Dense:
     seen = ~np.isnan(whole)
-    return Dense(floats(whole if seen.all() else np.where(seen, whole, 0)), floats(seen), floats(weights))
+    values = floats(whole if seen.all() else np.where(seen, whole, 0))
+    return Dense(values, floats(seen), None if weights is None else floats(weights))
 
 
-def floats(tree: Any) -> Any:
+def floats(values: ArrayLike) -> Array:
     """Bring numbers to the device in JAX's float type, so that no weak type causes a second compiling."""
-    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, jnp.result_type(float))), tree)
+    on_device: Array = jax.device_put(np.asarray(values, jnp.result_type(float)))
+    return on_device
+
+
+def with_floats(tree: Tree) -> Tree:
+    mapped: Tree = jax.tree.map(floats, tree)
+    return mapped
 
 
 def row_weights(cells: Cells) -> Array:
@@ -117,7 +135,7 @@ def log_likelihood(cells: Cells, product: Product) -> Array:
     return -jnp.sum(squares / product.noise**2 + counts * jnp.log(2 * jnp.pi * product.noise**2)) / 2
 
 
-def scale_log_likelihood(count: Any, squares: Array, scale: Array) -> Array:
-    """Return the log density of `count` centred normals, less its peak, which would swamp it in float32."""
+def scale_log_likelihood(count: Array, squares: Array, scale: Array) -> Array:
+    """Return the log density of `count` centred normals, less its maximum, which would swamp it in float32."""
     distance = jnp.log(scale) - jnp.log(jnp.maximum(squares, 1e-30) / jnp.maximum(count, 1)) / 2
     return jnp.where(count > 0, -count * (distance + jnp.expm1(-2 * distance) / 2), 0.0)

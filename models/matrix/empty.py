@@ -1,34 +1,34 @@
 """Rows and columns without an observed cell, which are taken to be like the others.
 
-The models give each row's and each column's vector a prior about 0, whatever the table's level. No data would move an
+The models give each row's and each column's vector a prior about 0, whatever the table's mean. No data would move an
 empty one's from there, so in each draw it borrows the vector of one that was observed.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.datasets.matrices import Matrix
-from npbayes.inference.protocol import Draws
+from npbayes.inference.kernels import Draws
 
 
 class Empty(NamedTuple):
     """Masks over the rows and over the columns."""
 
-    rows: NDArray[np.bool_]
-    columns: NDArray[np.bool_]
+    rows: Bools
+    columns: Bools
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Empty":
         sides = zip((matrix.cell_rows, matrix.cell_columns), matrix.shape, strict=True)
         return cls(*(np.bincount(cells, minlength=size) == 0 for cells, size in sides))
 
-    def at(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.bool_]:
+    def at(self, rows: Ints, columns: Ints) -> Bools:
         return np.asarray(self.rows[rows] | self.columns[columns])
 
 
-def borrowed(vectors: NDArray[Any], lenders: NDArray[np.bool_], seed: Any = None) -> NDArray[Any]:
+def borrowed(vectors: Floats, lenders: Bools, seed: int | None = None) -> Floats:
     """From (draw, component, lender), return (draw, component, 1): their mean or, given a `seed`, one for each draw."""
     if seed is None:
         return np.asarray(vectors.mean(2, float, keepdims=True, where=lenders))
@@ -37,7 +37,7 @@ def borrowed(vectors: NDArray[Any], lenders: NDArray[np.bool_], seed: Any = None
 
 
 def with_empty_rows(draws: Draws, matrix: Matrix) -> Draws:
-    """Put the empty rows back among draws of the others. Each takes other rows' coefficients, or their mean law."""
+    """Put the empty rows back among the draws. Each takes other rows' coefficients, or their mean distribution."""
     is_empty, rng, whole = Empty.of(matrix).rows, np.random.default_rng(0), {}
     for name in sorted(draws.keys() & {"left", "chances", "weights"}):
         values = draws[name]

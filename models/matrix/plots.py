@@ -1,7 +1,5 @@
 """The heat map that the matrix models' pictures share."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,13 +13,12 @@ _MAX_LABELS = 40
 def heat_map(ax: Axes, table: pd.DataFrame, title: str, xlabel: str, ylabel: str, *, signed: bool = True) -> None:
     finish(ax, title, xlabel, ylabel)
     if table.empty:
-        say_none(ax)
+        ax.text(0.5, 0.5, "nothing stands above the noise", ha="center", transform=ax.transAxes)
+        ax.set(xticks=[], yticks=[])
         return
     limit = np.abs(table.to_numpy()).max()
-    style: dict[str, Any] = (
-        {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit} if signed else {"cmap": "Blues", "vmin": 0, "vmax": 1}
-    )
-    image = ax.imshow(table.to_numpy(), aspect="auto", interpolation="nearest", **style)
+    colours, low, high = ("RdBu_r", -limit, limit) if signed else ("Blues", 0, 1)
+    image = ax.imshow(table.to_numpy(), colours, aspect="auto", interpolation="nearest", vmin=low, vmax=high)
     ax.figure.colorbar(image, ax=ax, shrink=0.8)
     for axis, labels in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
         if len(labels) > _MAX_LABELS:
@@ -32,6 +29,8 @@ def heat_map(ax: Axes, table: pd.DataFrame, title: str, xlabel: str, ylabel: str
         axis.set_ticks(range(len(names)), names, fontsize="small", rotation=turn, parse_math=False, usetex=False)
 
 
-def say_none(ax: Axes) -> None:
-    ax.text(0.5, 0.5, "nothing stands above the noise", ha="center", transform=ax.transAxes)
-    ax.set(xticks=[], yticks=[])
+def chosen_kinds(kind: str | None, kinds: tuple[str, ...], ax: Axes | None) -> tuple[str, ...]:
+    """Return the pictures to draw: all by default, which takes a figure of their own."""
+    if kind not in (*kinds, None) or (kind is None and ax is not None):
+        raise ValueError(f"kind must be one of {kinds}, not {kind!r}")
+    return (kind,) if kind else kinds

@@ -10,9 +10,11 @@ from numpyro.diagnostics import effective_sample_size
 from scipy import sparse, stats
 
 import npbayes as npb
-from npbayes.models.factors import alignment, rank, variational
+from npbayes.models.factors import alignment, moments, rank, variational
 from npbayes.models.factors.scoring import conditionals
-from npbayes.models.matrix.definition import Product
+from npbayes.models.factors.target import Starts, target_of
+from npbayes.models.matrix.cells import Product
+from npbayes.models.matrix.data import read
 
 MODELS = {
     "svd": npb.ShrinkageSVD(),
@@ -47,18 +49,18 @@ def test_spare_components_do_not_take_over_the_noise_of_many_rows(name):
 @pytest.mark.parametrize("name", ["svd", "multiplicative"])
 def test_the_truncation_grows_and_intervals_cover_hidden_cells(name):
     x = low_rank(0, 150, 60, 22)[0]
-    given, gaps = hidden(x, share=0.2)
+    given, missing = hidden(x, share=0.2)
     fit = short_fit(MODELS[name], given)
     assert fit.model.truncation > 22
     assert "truncation" not in fit.diagnose().warning
     _, lower, upper = fit.impute(0.9)
-    assert 0.87 <= ((lower <= x) & (x <= upper)).to_numpy()[gaps].mean() <= 0.93
+    assert 0.87 <= ((lower <= x) & (x <= upper)).to_numpy()[missing].mean() <= 0.93
 
 
 @slow
-def test_a_truncation_that_binds_is_reported():
+def test_a_truncation_that_is_too_small_is_reported():
     fit = short_fit(npb.ShrinkageSVD(truncation=2), low_rank(0, 100, 20, 5)[0], method="svi")
-    assert "it binds" in fit.diagnose().warning
+    assert "it is too small" in fit.diagnose().warning
     assert "truncation=4" in fit.diagnose().warning
 
 
@@ -83,8 +85,8 @@ def test_gibbs_and_nuts_agree(name):
 @slow
 def test_a_sparse_matrix_is_its_stored_cells():
     x, signal = low_rank(0, 400, 300, 2)
-    given, gaps = hidden(x, share=0.9)
-    fit = short_fit(npb.ShrinkageSVD(), sparse.coo_array((x[~gaps], np.nonzero(~gaps)), x.shape))
+    given, missing = hidden(x, share=0.9)
+    fit = short_fit(npb.ShrinkageSVD(), sparse.coo_array((x[~missing], np.nonzero(~missing)), x.shape))
     assert likeliest_rank(fit) == 2
     assert np.sqrt(np.mean((fit.reconstruct() - signal) ** 2)) < 0.45
     assert short_fit(npb.ShrinkageSVD(), given).singular_values().equals(fit.singular_values())
@@ -92,15 +94,16 @@ def test_a_sparse_matrix_is_its_stored_cells():
 
 @slow
 @pytest.mark.parametrize("name", ["svd", "multiplicative"])
-def test_no_variational_step_lowers_the_bound(name):
-    problem = MODELS[name]._bind(hidden(low_rank(0, 30, 8, 2)[0])[0])
+def test_no_variational_step_lowers_the_elbo(name):
+    model, data = read(MODELS[name], hidden(low_rank(0, 30, 8, 2)[0])[0])
     with jax.enable_x64(True):
-        q, bounds = variational._near(*problem._start(np.zeros(2, int))), []
+        target = target_of(model, data.standard)
+        q, elbos = variational.near(*Starts(model, data.standard, target)(np.zeros(2, int))), []
         for _ in range(40):
-            q, bound = variational._climbed(problem._target, q, 1)
-            bounds.append(float(bound))
-    assert np.diff(bounds).min() > -1e-6
-    assert bounds[-1] > bounds[0] + 1
+            q, elbo = variational.stepped(target, q, 1)
+            elbos.append(float(elbo))
+    assert np.diff(elbos).min() > -1e-6
+    assert elbos[-1] > elbos[0] + 1
 
 
 def test_a_factor_that_takes_over_one_columns_noise_adds_no_rank():
@@ -110,7 +113,7 @@ def test_a_factor_that_takes_over_one_columns_noise_adds_no_rank():
     assert plain["rank"] == rank.of_covariance(Product(None, loadings, noise), 1200.0)["rank"] == 2
 
 
-def test_rows_are_scored_with_their_gaps_and_scores_integrated_out():
+def test_rows_are_scored_with_their_missing_cells_and_scores_integrated_out():
     rng = np.random.default_rng(0)
     loadings, noise, mean = rng.normal(size=(2, 5)), rng.uniform(0.5, 2, 5), rng.normal(size=5)
     x, covariance = hidden(rng.normal(size=(12, 5)), share=0.2)[0], loadings.T @ loadings + np.diag(noise**2)
@@ -141,7 +144,9 @@ def test_the_factor_models_results_carry_each_columns_units():
     mean, lower, upper = fit.covariance(0.9, columns=["c3", "c1"])
     np.testing.assert_allclose(mean, fit.covariance().loc[["c3", "c1"], ["c3", "c1"]], rtol=1e-4)
     assert ((lower < mean) & (mean < upper)).all(axis=None)
-    from_loadings = plain._moments_from_loadings(np.arange(20), 0.9, as_correlation=True)  # the way of wide tables
+    from_loadings = moments.from_loadings(
+        plain.pooled("right"), plain.pooled("noise"), np.arange(20), 0.9, as_correlation=True
+    )
     np.testing.assert_allclose(from_loadings, plain.correlation(0.9), atol=1e-4)
     assert fit.loadings().shape == (20, 5)
     np.testing.assert_allclose(plain.transform(table), plain.transform(), atol=0.25)

@@ -14,10 +14,11 @@ from numpyro import handlers
 import npbayes as npb
 from npbayes.datasets.matrices import read_matrix
 from npbayes.models.factors import factor_gibbs, svd_gibbs
-from npbayes.models.factors.problem import swept
-from npbayes.models.factors.shrinkage import Scales
+from npbayes.models.factors.gibbs import swept
+from npbayes.models.factors.scales import Scales
+from npbayes.models.factors.target import target_of
 from npbayes.models.matrix import cells
-from npbayes.models.matrix.definition import Product
+from npbayes.models.matrix.cells import Product
 from npbayes.priors.compiling import jit
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
@@ -29,16 +30,16 @@ MODELS = {
         shrinkage="cumulative", relative_noise=dist.LogNormal(-1.5, 0.3), concentration=dist.Gamma(3.0, 1.5), **FACTOR
     ),
 }
-GAPS = np.zeros((11, 3), bool)  # with enough complete rows to be packed
-GAPS[[0, 0, 1], [0, 2, 1]] = True
+MISSING = np.zeros((11, 3), bool)  # with enough complete rows to be packed
+MISSING[[0, 0, 1], [0, 2, 1]] = True
 slow = pytest.mark.slow
 
 
 def prior_of(model):
     def prior():
-        values = model.hyperparameters.sample()
         with handlers.trace() as sites:
-            product, rest = model._sample(*GAPS.shape, values)
+            product, values = model.prior.sample(*MISSING.shape)
+        rest = {"log_scales": jnp.log(sites["scales"]["value"])} if "scales" in sites else {}
         if "loadings_slab" in sites:
             rest["log_slab_chances"] = jnp.log(sites["loadings_slab"]["value"])
         if "standard_values" in sites:
@@ -57,7 +58,7 @@ def moved(key, target, held, x, moves):
     if "v" in held:
         state = svd_gibbs.State(held["left"], held["v"], held["weights"], scales)
     else:
-        state = target.state_near(Product(*(held[name] for name in Product._fields)), scales)._replace(fills=x[GAPS])
+        state = target.state_near(Product(*(held[name] for name in Product._fields)), scales)._replace(fills=x[MISSING])
     state = swept(key, state, target, 2, moves)
     found = target.product(jax.random.fold_in(key, 9), state)._asdict() | target.hyperparameters.values(
         state.scales.position
@@ -73,8 +74,8 @@ def statistics(held, x):
     logs = held.get("log_scales", held.get("log_slab_chances"))
     found = {name: value for name, value in held.items() if not np.ndim(value) and name != "offset"}
     return found | {
-        "errors": np.mean(errors[~GAPS] ** 2),
-        "errors beside the gaps": np.mean(errors[:2][~GAPS[:2]] ** 2),
+        "errors": np.mean(errors[~MISSING] ** 2),
+        "errors beside the missing cells": np.mean(errors[:2][~MISSING[:2]] ** 2),
         "noise": noise[0],
         "first scale": logs[0],
         "last ratio": logs[2] - logs[1],
@@ -90,12 +91,12 @@ def statistics(held, x):
 
 
 def verdict(name, moves=None):
-    model, matrix = MODELS[name], read_matrix(np.where(GAPS, np.nan, 1.0))
+    model, matrix = MODELS[name], read_matrix(np.where(MISSING, np.nan, 1.0))
 
     def step(key, held, x):
-        return moved(key, model._target(replace(matrix, values=x[~GAPS].astype(float))), held, x, moves)
+        return moved(key, target_of(model, replace(matrix, values=x[~MISSING].astype(float))), held, x, moves)
 
-    return joint_verdict(prior_of(model), step, statistics, GAPS.shape)
+    return joint_verdict(prior_of(model), step, statistics, MISSING.shape)
 
 
 @pytest.mark.parametrize("name", ["svd", "multiplicative", pytest.param("cumulative", marks=slow)])
@@ -124,7 +125,7 @@ def test_each_added_move_of_the_factor_model(move):
 @slow
 def test_a_wrong_term_in_the_gamma_process_is_found():
     def with_half_the_squares(key, target, state):
-        scales = target.law.updated(key, state.scales, state.weights**2 / 2, 1)
+        scales = target.shrinkage.updated(key, state.scales, state.weights**2 / 2, 1)
         return state._replace(weights=state.weights * jnp.exp(state.scales.logs - scales.logs), scales=scales)
 
     assert verdict("svd", (svd_gibbs.draw_scales,)).ok

@@ -29,14 +29,14 @@ def test_four_patterns_are_found(method):
 
 
 @slow
-def test_eight_overlapping_patterns_are_found_despite_gaps_and_on_many_rows():
+def test_eight_overlapping_patterns_are_found_despite_missing_cells_and_on_many_rows():
     patterns = overlapping_patterns(0)
     x = images(0, patterns, 2500)[0]
-    given, gaps = hidden(x)
+    given, missing = hidden(x)
     fit = short_fit(npb.IBPFeatures(), given, num_chains=6, num_warmup=60, num_samples=30)  # half start in a poor mode
     assert finds(fit, patterns)
     _, lower, upper = fit.impute(0.9)
-    assert 0.87 <= ((lower <= x) & (x <= upper)).to_numpy()[gaps].mean() <= 0.93
+    assert 0.87 <= ((lower <= x) & (x <= upper)).to_numpy()[missing].mean() <= 0.93
 
 
 @slow
@@ -55,7 +55,7 @@ def test_slots_grow_past_the_first_sixteen():
 
 
 @slow
-def test_a_truncation_that_binds_is_reported():
+def test_a_truncation_that_is_too_small_is_reported():
     fit = short_fit(npb.IBPFeatures(truncation=2), images(0, CORNERS, 100)[0], method="svi")
     assert "use all 2 features" in fit.diagnose().warning
 

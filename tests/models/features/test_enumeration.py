@@ -95,8 +95,8 @@ def test_annealing_is_unbiased_for_a_rows_density(weighted):
         seen, density = ~np.isnan(row), 0.0
         for held in PATTERNS:
             own = features[:3][held > 0][:, seen]
-            law = stats.multivariate_normal(
+            distribution = stats.multivariate_normal(
                 own.sum(0) * (not weighted), 0.49 * np.eye(seen.sum()) + weighted * own.T @ own
             )
-            density += math.prod(np.where(held, chances[:3], 1 - chances[:3])) * law.pdf(row[seen])
+            density += math.prod(np.where(held, chances[:3], 1 - chances[:3])) * distribution.pdf(row[seen])
         assert_means(weights[None], density)

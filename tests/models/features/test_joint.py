@@ -9,6 +9,7 @@ from matrices import joint_verdict
 
 import npbayes as npb
 from npbayes.models.features import gibbs
+from npbayes.models.features.declaration import target_of
 from npbayes.models.matrix.cells import dense_cells
 from npbayes.priors.compiling import jit
 
@@ -17,8 +18,8 @@ PRIORS = {
     "noise_scale": dist.LogNormal(-0.3, 0.3),
     "feature_scale": dist.LogNormal(0.0, 0.3),
 }
-GAPS = np.zeros((5, 3), bool)
-GAPS[[0, 0, 1], [0, 2, 1]] = True
+MISSING = np.zeros((5, 3), bool)
+MISSING[[0, 0, 1], [0, 2, 1]] = True
 NUM_STICKS = 32  # for the infinite process; a row holds a later feature once in millions of draws
 slow = pytest.mark.slow
 
@@ -35,24 +36,23 @@ def statistics(held, x):
         "lengths": np.sum(right[used] ** 2) / held["feature_scale"] ** 2,
         "weights": np.sum(left**2),
         "probabilities": np.sum(1 / (1 + np.exp(-held["logits"][used]))),
-        "errors": np.mean(errors[~GAPS] ** 2),
-        "errors beside the gaps": np.mean(errors[:2][~GAPS[:2]] ** 2),
+        "errors": np.mean(errors[~MISSING] ** 2),
+        "errors beside the missing cells": np.mean(errors[:2][~MISSING[:2]] ** 2),
     }
 
 
 def verdict(kind, truncation, moves=None):
     model = kind(scale=1.0, truncation=truncation, **PRIORS)
     sticks = replace(model, truncation=NUM_STICKS) if truncation == "auto" else model
-    target = model._bind(np.where(GAPS, np.nan, 1.0))._target
+    target = target_of(model.declare(np.where(MISSING, np.nan, 1.0)).under(npb.Gibbs()))
     position_of, values_of = jit(target.hyperparameters.position_of), jit(target.hyperparameters.values)
 
     def prior():
-        values = sticks.hyperparameters.sample()
-        product, rest = sticks._sample(*GAPS.shape, values)
-        return product._asdict() | values | rest
+        product, values = sticks.prior.sample(*MISSING.shape)
+        return product._asdict() | values
 
     def step(key, held, x):
-        given = replace(target, cells=dense_cells(np.where(GAPS, np.nan, x)))
+        given = replace(target, cells=dense_cells(np.where(MISSING, np.nan, x)))
         state = gibbs.State(held["left"], held["right"], held["logits"], position_of(held), x)
         state = gibbs.FeatureGibbs(given, None, 2, moves).step(key, state)
         values = values_of(state.position)
@@ -66,7 +66,7 @@ def verdict(kind, truncation, moves=None):
     def with_last_stick(held, x):
         return statistics(held, x) | ({} if truncation == "auto" else {"last stick": held["logits"].min()})
 
-    return joint_verdict(prior, step, with_last_stick, GAPS.shape)
+    return joint_verdict(prior, step, with_last_stick, MISSING.shape)
 
 
 @pytest.mark.parametrize(

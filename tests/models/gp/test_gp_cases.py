@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_info
 
 import npbayes as npb
 from npbayes.models.gp import basis
-from npbayes.models.gp.checks import check_residuals, missed_peak
 from npbayes.models.gp.process import Process
+from npbayes.models.gp.report import check_residuals, missed_mode
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
 
 slow = pytest.mark.slow
@@ -101,20 +101,20 @@ def test_correlated_residuals_are_reported():
     assert check_residuals(LONG[:, None].round(), WAVES - np.sin(3 * LONG), is_exact=False).status == "ok"
 
 
-def test_a_peak_that_the_draws_miss_is_reported():
+def test_a_mode_that_the_draws_miss_is_reported():
     process = Process(Matern(amplitude=1.0).resolved(LONG[:, None], [0], 1.0), 0.0, 0.0, None)
     draws = np.random.default_rng(0).lognormal(0, 0.1, 500)
     best, rival = (0.0, {"length_scale": np.array(1.0)}), {"length_scale": np.array(9.0)}
-    assert missed_peak(process, {"length_scale": draws}, [best, (-1.0, rival)]) == "length_scale 9."
-    assert not missed_peak(process, {"length_scale": draws}, [best, (-4.0, rival)])
-    assert not missed_peak(process, {"length_scale": np.append(draws, 9 * draws[:50])}, [best, (-1.0, rival)])
+    assert missed_mode(process, {"length_scale": draws}, [best, (-1.0, rival)]) == "length_scale 9."
+    assert not missed_mode(process, {"length_scale": draws}, [best, (-4.0, rival)])
+    assert not missed_mode(process, {"length_scale": np.append(draws, 9 * draws[:50])}, [best, (-1.0, rival)])
 
 
 def test_a_product_has_one_amplitude_and_columns_go_by_name():
     kernel = Linear(columns="age") + Periodic(period=2.0, columns=0) * Matern()
     model = npb.GPRegression(kernel).resolve(TABLE, OUTCOME)
     learned = ["linear_amplitude", "periodic_amplitude", "periodic_length_scale", "matern_length_scale", "noise_scale"]
-    assert list(model._process.priors) == learned
+    assert list(model.process.priors) == learned
     assert [term.columns for term in model.kernel.terms()] == [(1,), (0,), (0, 1)]
     assert model.resolve(TABLE * 2, OUTCOME) == model
 

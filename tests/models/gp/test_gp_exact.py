@@ -12,9 +12,9 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import npbayes as npb
-from npbayes.models.gp import engines
+from npbayes.models.gp import declaration
 from npbayes.models.gp.functions import Mixture
-from npbayes.models.gp.peaks import assess
+from npbayes.models.gp.modes import assess
 from npbayes.models.gp.process import Process
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
 from npbayes.priors.compiling import jit
@@ -83,8 +83,8 @@ def test_predictions_match_scikit_learn(ours, theirs, width, basis):
 @slow
 def test_the_hand_written_gradients_match_differences():
     kernel = Matern(smoothness=0.5) + Matern(smoothness=1.5, columns=0) * Matern(columns=1)
-    problem = npb.GPRegression(kernel)._bind(np.concatenate([X, X[:2]]), np.append(Y, [0, 1]))
-    target, point = problem.model._target(problem.data), np.linspace(-1, 1, 7)
+    declared = npb.GPRegression(kernel).declare(np.concatenate([X, X[:2]]), np.append(Y, [0, 1]))
+    target, point = declared.model.target(declared.data.data), np.linspace(-1, 1, 7)
     with jax.enable_x64(True):
         changes = [assess(target, point + step)[0] - assess(target, point - step)[0] for step in 1e-5 * np.eye(7)]
         np.testing.assert_allclose(assess(target, point)[1], np.array(changes) / 2e-5, atol=1e-5)
@@ -125,7 +125,7 @@ def test_the_regression_matches_quadrature(basis):
     assert regression_score(basis) < STANDARD_ERRORS
 
 
-def test_the_regressions_bound_is_close_below_the_evidence():
+def test_the_regressions_elbo_is_close_below_the_evidence():
     fit, (means, evidence) = quiet_fit(regression(), X[:8, 0], Y[:8] - 1, method="svi"), quadrature("exact")
     assert fit.run.converged
     assert fit.run.elbos[-1] == pytest.approx(evidence - 0.05, abs=0.1)
@@ -160,7 +160,7 @@ def test_the_classifier_matches_importance_sampling():
     np.testing.assert_allclose(fit._functions.pointwise()[:1000], log_expit((2 * CLASSES - 1) * draws[0, :, 1:7]), 1e-5)
 
 
-def test_the_classifiers_bound_is_close_below_the_evidence():
+def test_the_classifiers_elbo_is_close_below_the_evidence():
     (fit, draws), (means, evidence) = classifier_draws("svi"), weighted_prior()
     assert fit.run.converged
     assert evidence - 0.1 < fit.run.elbos[-1] < evidence + 0.02
@@ -179,13 +179,15 @@ def _recompiled():
 @pytest.mark.usefixtures("_recompiled")
 @pytest.mark.parametrize("classifies", [False, True])
 def test_a_prior_that_lacks_its_jacobian_is_caught(classifies, monkeypatch):
-    right = engines._evaluate
+    right = declaration.whitened_model
 
-    def wrong(normal, sites):
-        height, draw = right(normal, sites)
-        return height - jax.numpy.sum(normal.mean + normal.root @ sites["whitened"]), draw
+    def wrong(whitening):
+        with numpyro.handlers.trace() as sites:
+            draw = right(whitening)
+        numpyro.factor("fault", -jax.numpy.sum(whitening.mean + whitening.root @ sites["whitened"]["value"]))
+        return draw
 
-    monkeypatch.setattr(engines, "_evaluate", wrong)
+    monkeypatch.setattr(declaration, "whitened_model", wrong)
     found = (
         worst_score(classifier_draws("nuts")[1], weighted_prior()[0][:-1]) if classifies else regression_score("exact")
     )
@@ -215,8 +217,8 @@ def test_class_probabilities_at_any_spread(spread):
 
 
 def test_a_mixtures_quantile():
-    law = Mixture(np.array([[0.0], [5.0]]), np.array([[1.0], [0.1]]))
-    assert stats.norm(*law).cdf(law.quantile(0.7)).mean() == pytest.approx(0.7, abs=1e-5)
+    distribution = Mixture(np.array([[0.0], [5.0]]), np.array([[1.0], [0.1]]))
+    assert stats.norm(*distribution).cdf(distribution.quantile(0.7)).mean() == pytest.approx(0.7, abs=1e-5)
 
 
 def test_twin_terms_are_put_in_order():

@@ -11,7 +11,7 @@ from numpyro.infer.util import log_density
 from scipy import sparse, stats
 
 import npbayes as npb
-from npbayes.models.matrix import problem
+from npbayes.models.matrix import declaration
 from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
@@ -27,15 +27,17 @@ def fit(request):
     return short_fit(request.param(), TABLE)
 
 
-def test_imputing_fills_the_gaps_and_nothing_else(fit):
+def test_imputing_fills_the_missing_cells_and_nothing_else(fit):
     mean, lower, upper = fit.impute(0.9)
-    gaps = TABLE.isna()
-    assert mean.mask(gaps).equals(TABLE)
+    missing = TABLE.isna()
+    assert mean.mask(missing).equals(TABLE)
     np.testing.assert_allclose(mean, fit.impute(), atol=1e-3)
-    np.testing.assert_allclose(mean.where(gaps), fit.reconstruct().where(gaps), atol=1e-3)
-    assert np.sqrt(((mean - WHOLE).where(gaps) ** 2).mean(axis=None)) < 5.9  # the noise is 5, and the columns' sd 6.5
-    assert ((lower <= WHOLE) & (upper >= WHOLE)).to_numpy()[gaps].mean() == pytest.approx(0.9, abs=0.05)
-    assert (upper - lower).iloc[7].mean() > (upper - lower).where(gaps).mean(axis=None)
+    np.testing.assert_allclose(mean.where(missing), fit.reconstruct().where(missing), atol=1e-3)
+    assert (
+        np.sqrt(((mean - WHOLE).where(missing) ** 2).mean(axis=None)) < 5.9
+    )  # the noise is 5, and the columns' sd 6.5
+    assert ((lower <= WHOLE) & (upper >= WHOLE)).to_numpy()[missing].mean() == pytest.approx(0.9, abs=0.05)
+    assert (upper - lower).iloc[7].mean() > (upper - lower).where(missing).mean(axis=None)
     chosen = fit.reconstruct(cells=([7, 2], [0, 5]))
     assert chosen.index.tolist() == [("image 7", "<script>"), ("image 2", "pixel 5")]
     np.testing.assert_allclose(chosen, fit.reconstruct().to_numpy()[[7, 2], [0, 5]], atol=1e-3)
@@ -76,7 +78,7 @@ def test_arviz_and_storage(fit, tmp_path):
 
 
 def test_a_tight_budget_changes_no_draw(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(problem, "STORAGE_BUDGET", 1)
+    monkeypatch.setattr(declaration, "STORAGE_BUDGET", 1)
     for _ in ("written", "read"):
         other = short_fit(type(fit.model)(), TABLE, checkpoint=tmp_path / "run")
         assert other.posterior.equals(fit.posterior)

@@ -14,8 +14,10 @@ from scipy import stats
 import npbayes as npb
 from npbayes.models.factors import factor_gibbs, variational
 from npbayes.models.factors.scoring import conditionals, drawn_scores, mean_images
+from npbayes.models.factors.target import Starts, target_of
 from npbayes.models.matrix import cells
-from npbayes.models.matrix.definition import Product
+from npbayes.models.matrix.cells import Product
+from npbayes.models.matrix.data import read
 from npbayes.models.matrix.sums import over_rows
 from npbayes.priors.compiling import jit
 
@@ -37,23 +39,23 @@ def test_float32_sums_over_ten_million_rows_match_float64():
 
 @pytest.mark.parametrize("kind", LOW_RANK)
 def test_condensed_rows_take_the_same_variational_steps_as_the_table(kind):
-    problem, found = kind(truncation=2)._bind(hidden(low_rank(0, 200, 4, 2)[0] + 1, share=0.05)[0]), []
+    (model, data), found = read(kind(truncation=2), hidden(low_rank(0, 200, 4, 2)[0] + 1, share=0.05)[0]), []
     with jax.enable_x64(True):
-        product, scales = problem._start(np.zeros(2, int))
+        product, scales = Starts(model, data.standard, target_of(model, data.standard))(np.zeros(2, int))
         for condense in (False, True):
-            target = problem.model._target(problem._standard, condense)
-            q = variational._near(product._replace(left=product.right @ target.cells.values.T), scales)
-            q, bound = variational._climbed(target, q, 5)
-            found.append(np.concatenate([[bound], *q.right.mean, *q.right.variance, q.precisions, q.multipliers]))
+            target = target_of(model, data.standard, condense)
+            q = variational.near(product._replace(left=product.right @ target.cells.values.T), scales)
+            q, elbo = variational.stepped(target, q, 5)
+            found.append(np.concatenate([[elbo], *q.right.mean, *q.right.variance, q.precisions, q.multipliers]))
     assert len(target.cells.values) < 50
     np.testing.assert_allclose(*found, rtol=1e-5)
 
 
 def test_the_packed_log_likelihood_is_that_of_the_table():
     x = hidden(low_rank(0, 200, 4, 2)[0], share=0.05)[0]
-    problem = npb.InfiniteFactorAnalysis(truncation=2)._bind(x)
-    whole, target = (problem.model._target(problem._standard, condense) for condense in (False, True))
-    state = problem._first_state(np.zeros(2, int))
+    model, data = read(npb.InfiniteFactorAnalysis(truncation=2), x)
+    whole, target = (target_of(model, data.standard, condense) for condense in (False, True))
+    state = whole.state_near(*Starts(model, data.standard, whole)(np.zeros(2, int)))
 
     def both(key):
         packed = factor_gibbs.packed_log_likelihood(target, factor_gibbs.draw_scores(key, target, state))
@@ -63,7 +65,7 @@ def test_the_packed_log_likelihood_is_that_of_the_table():
     assert abs(differences.mean()) < STANDARD_ERRORS * stats.sem(differences)
 
 
-def test_scores_made_on_request_have_their_conditional_law():
+def test_scores_made_on_request_have_their_conditional_distribution():
     rng = np.random.default_rng(0)
     draws = rng.normal(size=(2, 2, 5)), rng.uniform(0.5, 2, (2, 5)), rng.normal(size=(2, 5))
     x, maps = hidden(rng.normal(size=(12, 5)))[0], rng.normal(size=(2, 2, 3))
@@ -77,7 +79,7 @@ def test_scores_made_on_request_have_their_conditional_law():
     np.testing.assert_allclose(np.cov(standard.T), np.eye(2), atol=STANDARD_ERRORS * 2**0.5 / 200)
 
 
-def assert_calibrated(fit, x, signal, gaps, path):
+def assert_calibrated(fit, x, signal, missing, path):
     """The data are from the model, so intervals must cover, and means must be as near as the intervals say."""
     assert all("kept" not in array.dims for array in fit.stored["raw"].values() if "row" in array.dims)
     some = tuple(np.indices((2000, x.shape[1])).reshape(2, -1))
@@ -85,8 +87,8 @@ def assert_calibrated(fit, x, signal, gaps, path):
     np.testing.assert_allclose(mean, fit.reconstruct().to_numpy()[some], atol=1e-6)
     assert np.mean((lower <= signal[some]) & (signal[some] <= upper)) == pytest.approx(0.9, abs=0.02)
     mean, lower, upper = (table.to_numpy() for table in fit.impute(0.9))
-    np.testing.assert_allclose(mean, np.where(gaps, fit.reconstruct(), x), atol=1e-6)
-    assert np.mean(((lower <= x) & (x <= upper))[gaps]) == pytest.approx(0.9, abs=0.02)
+    np.testing.assert_allclose(mean, np.where(missing, fit.reconstruct(), x), atol=1e-6)
+    assert np.mean(((lower <= x) & (x <= upper))[missing]) == pytest.approx(0.9, abs=0.02)
     fit.save(path)
     assert npb.load(path).impute().equals(fit.impute())
 
@@ -102,15 +104,15 @@ def assert_calibrated(fit, x, signal, gaps, path):
 )
 def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_path):
     x, signal = low_rank(0, 60_000, 8, 2)
-    given, gaps = hidden(x, share=0.01)
+    given, missing = hidden(x, share=0.01)
     fit = quiet_fit(kind(), given, num_chains=2, **{"num_samples": 40} | options)
     assert (fit.posterior["rank"] == 2).all()
     np.testing.assert_allclose(fit.posterior["noise_scale"].mean(("chain", "draw")), 1, atol=0.04)
-    likelihood = fit.stored["sample_stats"]["total_log_likelihood"].mean() / np.sum(~gaps)
+    likelihood = fit.stored["sample_stats"]["total_log_likelihood"].mean() / np.sum(~missing)
     assert float(likelihood) == pytest.approx(-stats.norm.entropy(), abs=0.015)
     truth = stats.multivariate_normal(cov=np.cov(signal.T) + np.eye(8))
     np.testing.assert_allclose(fit.log_density(x[:100]), truth.logpdf(x[:100]), atol=0.2)
-    assert_calibrated(fit, x, signal, gaps, tmp_path / "fit.nc")
+    assert_calibrated(fit, x, signal, missing, tmp_path / "fit.nc")
     if kind is npb.ShrinkageSVD:
         np.testing.assert_allclose(fit.singular_values()[:2], np.linalg.svd(signal, compute_uv=False)[:2], rtol=0.01)
     else:
@@ -135,12 +137,12 @@ def test_a_tall_table_gives_its_features_even_a_rare_one():
 
 def test_a_tall_table_gives_its_weighted_features(tmp_path):
     x, weights = images(0, corner_patterns(), 50_000, weighted=True)
-    given, gaps = hidden(x, share=0.003)
+    given, missing = hidden(x, share=0.003)
     fit = quiet_fit(npb.IBPFactorAnalysis(), given)
     assert finds(fit, corner_patterns())
     assert np.sqrt(np.mean((fit.reconstruct() - weights @ corner_patterns()) ** 2)) < 0.5 * np.sqrt(4 / 36)
     _, lower, upper = (table.to_numpy() for table in fit.impute(0.9))
-    assert np.mean(((lower <= x) & (x <= upper))[gaps]) == pytest.approx(0.9, abs=0.02)
+    assert np.mean(((lower <= x) & (x <= upper))[missing]) == pytest.approx(0.9, abs=0.02)
     fit.save(tmp_path / "fit.nc")
     assert npb.load(tmp_path / "fit.nc").transform().equals(fit.transform())
 
@@ -151,6 +153,6 @@ def test_a_fit_too_large_for_memory_is_refused_and_the_way_out_is_named(kind, mo
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=2**28))
     with pytest.raises(ValueError, match=r"on 250,000 × 4 would take about [\d.]+ GiB.*method='svi' \(about 0\.[012] "):
         npb.fit(kind(), x, method="gibbs")
-    problem = kind()._bind(x).prepare(npb.SVI())
+    problem = kind().declare(x).under(npb.SVI())
     assert not problem.needs_64_bits
-    assert replace(problem, engine="gibbs").needs_64_bits
+    assert replace(problem, engine=npb.Gibbs()).needs_64_bits

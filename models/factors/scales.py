@@ -1,10 +1,10 @@
-"""The two laws of the components' scales, each with its conditionals.
+"""The two shrinkage processes of the components' scales, each with its conditionals.
 
 A component's entries are its scale times standardised ones. The scales stay in logs, where they never underflow.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,11 @@ from jax.scipy.special import betaln, gammaln
 
 from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.models.factors.definition import SLAB
 from npbayes.priors.compiling import pytree
 from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.logspace import draw_categorical, draw_log_gamma
 from npbayes.priors.shrinkage import SpikeAndSlab
-
-SLAB = {"slab_shape": 2.0, "slab_scale": 0.05, "spike_variance": 1e-4}
-"""For standardised columns. A slab loading is seldom under 0.1, and a spike's is lost in any noise."""
 
 _SHAPE, _SCALE, _LOG_SPIKE = SLAB["slab_shape"], SLAB["slab_scale"], float(np.log(SLAB["spike_variance"]) / 2)
 
@@ -34,16 +32,15 @@ class Scales(NamedTuple):
     position: Array
 
 
-def scales_at(logs: Any, position: Any) -> Scales:
-    return Scales(
-        logs, jnp.ones(len(logs), bool), jnp.log(0.9) * (1 + jnp.arange(len(logs), dtype=logs.dtype)), position
-    )
+def scales_at(logs: Array, position: Array) -> Scales:
+    log_slab_chances = jnp.log(0.9) * (1 + jnp.arange(len(logs), dtype=logs.dtype))
+    return Scales(logs, jnp.ones(len(logs), bool), log_slab_chances, position)
 
 
 @pytree
 @dataclass(frozen=True)
 class Multiplicative:
-    """The multiplicative gamma process: scale_k⁻² = ∏_{l≤k} δ_l."""
+    """The multiplicative gamma process (Bhattacharya and Dunson 2011): scale_k⁻² = ∏_{l≤k} δ_l."""
 
     hyperparameters: Hyperparameters
 
@@ -52,9 +49,9 @@ class Multiplicative:
 
         `squares` sums each component's `size` standardised entries, squared.
         """
-        keys = (None, None) if key is None else jax.random.split(key)
+        gamma_key, shape_key = split_if_given(key, 2)
         shapes = self._shapes(scales) + size / 2 * jnp.arange(len(squares), 0, -1)
-        gammas = shapes if key is None else jnp.exp(draw_log_gamma(keys[0], shapes))  # type: ignore[arg-type]
+        gammas = gammas_or_means(gamma_key, shapes)
 
         def next_ratio(ratio: Array, terms: tuple[Array, Array, Array]) -> tuple[Array, Array]:
             gamma, delta, later_squares = terms
@@ -63,7 +60,7 @@ class Multiplicative:
 
         terms = gammas, jnp.exp(_log_deltas(scales)), jnp.cumsum(squares[::-1])[::-1]
         scales = scales._replace(logs=scales.logs - jnp.log(jax.lax.scan(next_ratio, jnp.ones(()), terms)[1]) / 2)
-        return self._with_shapes(keys[1], scales, len(squares))
+        return self._with_shapes(shape_key, scales, len(squares))
 
     def proposed(self, key: Key, scales: Scales) -> Scales:
         """Draw the shapes and the δ from a random place on, given only the earlier δ. This keeps the prior."""
@@ -85,7 +82,7 @@ class Multiplicative:
         values = self.hyperparameters.values(scales.position)
         return jnp.where(jnp.arange(len(scales.logs)) == 0, values["first_shape"], values["later_shape"])
 
-    def _with_shapes(self, key: Key | None, scales: Scales, num_seen: Any) -> Scales:
+    def _with_shapes(self, key: Key | None, scales: Scales, num_seen: Array | int) -> Scales:
         places, log_deltas, position = jnp.arange(len(scales.logs)), _log_deltas(scales), scales.position
         for number, (name, own) in enumerate({"first_shape": places == 0, "later_shape": places > 0}.items()):
 
@@ -101,7 +98,7 @@ class Multiplicative:
 @pytree
 @dataclass(frozen=True)
 class Cumulative:
-    """The cumulative shrinkage process: component k is active with chance ∏_{l≤k} ν_l, and is otherwise tiny."""
+    """The cumulative shrinkage process (Legramanti, Durante and Dunson 2020): k is active with chance ∏_{l≤k} ν_l."""
 
     hyperparameters: Hyperparameters
 
@@ -141,22 +138,34 @@ class Cumulative:
         size, logs = len(scales.logs), scales.log_slab_chances
         reaches = jnp.tri(size, dtype=bool)
         logits = jnp.where(reaches, jnp.append(0.0, logs[:-1]) + jax.nn.log1mexp(_breaks(scales)), -jnp.inf)
-        keys = (None,) * 3 if key is None else jax.random.split(key, 3)
-        places = jax.nn.softmax(logits) if key is None else jax.nn.one_hot(draw_categorical(keys[0], logits), size)  # type: ignore[arg-type]
+        place_key, concentration_key, gamma_key = split_if_given(key, 3)
+        if place_key is None:
+            places = jax.nn.softmax(logits)
+        else:
+            places = jax.nn.one_hot(draw_categorical(place_key, logits), size)
         fails = places * ~scales.active[:, None]
         passed, failed = jnp.sum(reaches * (1 - jnp.cumsum(fails, 1)), 0), fails.sum(0)
 
         def log_likelihood(concentration: Array) -> Array:
             return jnp.sum(jnp.log(concentration) + betaln(concentration + passed, 1 + failed))
 
-        position = self.hyperparameters.move_one(keys[1], scales.position, "concentration", log_likelihood)
+        position = self.hyperparameters.move_one(concentration_key, scales.position, "concentration", log_likelihood)
         shapes = jnp.stack([self.hyperparameters.values(position)["concentration"] + passed, 1 + failed])
-        log_gammas = jnp.log(shapes) if key is None else draw_log_gamma(keys[2], shapes)  # type: ignore[arg-type]
+        log_gammas = jnp.log(shapes) if gamma_key is None else draw_log_gamma(gamma_key, shapes)
         log_sticks = jnp.minimum(jax.nn.log_sigmoid(log_gammas[0] - log_gammas[1]), -1e-30)
         return scales._replace(log_slab_chances=jnp.cumsum(log_sticks), position=position)
 
 
-Law = Multiplicative | Cumulative
+Shrinkage = Multiplicative | Cumulative
+
+
+def split_if_given(key: Key | None, count: int) -> list[Array | None]:
+    """Without a key, an update takes a typical value in place of each draw."""
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+def gammas_or_means(key: Key | None, shapes: Array) -> Array:
+    return shapes if key is None else jnp.exp(draw_log_gamma(key, shapes))
 
 
 def _log_deltas(scales: Scales) -> Array:

@@ -1,6 +1,4 @@
-"""Whether a basis is enough, whether the draws missed a peak, and whether the fit missed fine structure."""
-
-from typing import Any
+"""Whether a basis is enough, whether the draws missed a mode, and whether the fit missed fine structure."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -14,7 +12,8 @@ from npbayes.models.gp.process import Process
 MAX_LEFT_OUT = 0.1
 """A share of the variance, at which the intervals' width is in doubt by a twentieth."""
 
-_WEIGHTY_GAP = 3.0
+_MAX_DEFICIT = 3.0
+_MIN_DISTANCE = 3.0  # in standard deviations of the draws
 _NEARLY_THERE = 0.8
 _MAX_NEIGHBOURS = 20_000
 _MAX_STANDARD_ERRORS = 4.5
@@ -22,7 +21,7 @@ _MIN_CORRELATION = 0.03
 
 
 def check_basis(functions: Functions) -> Check:
-    size, share = len(functions.target.centres), functions.left_out_share()
+    size, share = functions.target.width, functions.left_out_share()
     text = f"{size:,} functions leave out {share:.1%} of the curve's posterior variance"
     if share <= MAX_LEFT_OUT:
         return Check("basis", "ok", f"{text}.")
@@ -50,18 +49,18 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
     return Check("residuals", "notice" if is_exact else "failure", f"{text} {advice}")
 
 
-def missed_peak(process: Process, draws: dict[str, Any], peaks: list[tuple[float, Any]]) -> str:
-    """Describe a peak of nearly the greatest height that no draw approaches, or return nothing."""
+def missed_mode(process: Process, draws: dict[str, Floats], modes: list[tuple[float, dict[str, Floats]]]) -> str:
+    """Describe a mode of nearly the greatest density that no draw approaches, or return nothing."""
 
-    def logs(values: dict[str, Any]) -> Any:
+    def logs(values: dict[str, Floats]) -> Floats:
         return np.log(np.column_stack([values[name] for name in draws]))
 
-    for height, peak in peaks if draws else ():
-        peak = process.relabelled({name: value[None] for name, value in peak.items()})
+    for log_density, mode in modes if draws else ():
+        mode = process.relabelled({name: value[None] for name, value in mode.items()})
         drawn = logs(draws)
         middle, spread = np.median(drawn, 0), drawn.std(0) + 1e-12
-        way = (logs(peak)[0] - middle) / spread
+        way = (logs(mode)[0] - middle) / spread
         reached = np.max((drawn - middle) / spread @ way) >= _NEARLY_THERE * way @ way
-        if height > peaks[0][0] - _WEIGHTY_GAP and not reached and np.abs(way).max() > _WEIGHTY_GAP:
-            return ", ".join(f"{name} {np.array2string(value[0], precision=3)}" for name, value in peak.items())
+        if log_density > modes[0][0] - _MAX_DEFICIT and not reached and np.abs(way).max() > _MIN_DISTANCE:
+            return ", ".join(f"{name} {np.array2string(value[0], precision=3)}" for name, value in mode.items())
     return ""

@@ -1,7 +1,5 @@
 """The feature models under NUTS: which features a row holds is summed out over all subsets, and drawn afterwards."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,33 +7,35 @@ import numpyro
 from jax import Array
 from numpyro import handlers
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
+from npbayes.inference.hyperparameters import Values
+from npbayes.models.features.definition import BuffetPrior
 from npbayes.models.features.gibbs import State
 from npbayes.models.features.target import Target
+from npbayes.models.matrix.cells import Dense, Product
 from npbayes.priors.compiling import jit
-from npbayes.priors.features import log_odds
 from npbayes.priors.logspace import draw_categorical
 
 
-def marginal_model(model: Any, target: Target) -> tuple[Array, ...]:
-    """Run the model's own continuous sites. Return the log joint of each row and subset, and the parameters."""
-    cells, values = target.cells, model.hyperparameters.sample()
-    log_probabilities, features, weights = model._sample_continuous(*cells.shape, values)
-    logits, noise, subsets = log_odds(log_probabilities), values["noise_scale"] / target.unit, _subsets(len(features))
+def conditioned(prior: BuffetPrior, cells: Dense) -> tuple[Array, Product, Values]:
+    """Run the model's definition with `z` summed out. Return the log joint of each subset and row, and the rest."""
+    # With every feature held, the left side is the weights.
+    with handlers.block(hide=["z"]), handlers.substitute(data={"z": jnp.ones(())}):
+        product, values = prior.sample(*cells.shape)
+    (weights, features, noise, _), logits, subsets = product, values["logits"], _subsets(prior.size)
     pulls = weights * (features @ cells.values.T)
     grams = weights[:, None] * weights * ((features[:, None] * features) @ cells.mask.T)
     pairs = (subsets[:, :, None] * subsets[:, None]).reshape(len(subsets), -1)
     joints = (subsets @ logits)[:, None] + (subsets @ pulls - pairs @ grams.reshape(pairs.shape[1], -1) / 2) / noise**2
     joints += jax.nn.log_sigmoid(-logits).sum() - jnp.sum(cells.values**2, 1) / noise**2 / 2
     numpyro.factor("x", jax.nn.logsumexp(joints, 0).sum() - cells.mask.sum() * jnp.log(noise))
-    return joints, weights, features, logits
+    return jnp.asarray(joints), product, values
 
 
-def describe(model: Any, target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Array]:
-    joints, weights, features, logits = handlers.substitute(marginal_model, sites)(model, target)
+def describe(target: Target, key: Key, returned: tuple[Array, Product, Values]) -> dict[str, Array]:
+    joints, (weights, features, *_), values = returned
     left = weights * jnp.asarray(_subsets(len(features)))[draw_categorical(key, joints, 0)].T
-    learned = {name: sites[name] for name in target.hyperparameters.priors}
-    return target.describe(left, features, logits, target.hyperparameters.position_of(learned))
+    return target.describe(left, features, values["logits"], target.hyperparameters.position_of(values))
 
 
 @jit
@@ -49,5 +49,5 @@ def sites_at(key: Key, target: Target, state: State) -> dict[str, Array]:
     return sites | target.hyperparameters.learned(state.position)
 
 
-def _subsets(size: int) -> Any:
+def _subsets(size: int) -> Floats:
     return (np.arange(2**size)[:, None] >> np.arange(size) & 1).astype(np.float32)

@@ -1,0 +1,134 @@
+"""What the low-rank models declare to the engines."""
+
+from functools import partial
+
+import numpyro
+from jax import Array
+from jax.tree_util import Partial
+
+from npbayes.arrays import Key
+from npbayes.datasets.matrices import Matrix
+from npbayes.inference.declaration import Declaration, Problem
+from npbayes.inference.hyperparameters import Values
+from npbayes.inference.kernels import Draws, MarkovKernel
+from npbayes.inference.nuts import NUTSKernel
+from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
+from npbayes.inference.result import Run
+from npbayes.inference.truncation import Truncation
+from npbayes.models.factors import rank
+from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
+from npbayes.models.factors.gibbs import LowRankGibbs
+from npbayes.models.factors.result import FactorFit, SVDFit
+from npbayes.models.factors.svd_gibbs import SVDTarget
+from npbayes.models.factors.target import Starts, Target, describe, has_complete_rows, target_of
+from npbayes.models.factors.variational import MeanField
+from npbayes.models.matrix import declaration as shared
+from npbayes.models.matrix.cells import MIN_DENSITY, Cells, Product, log_likelihood, with_floats
+from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
+from npbayes.models.matrix.declaration import Budget, Footprint, Request
+from npbayes.models.matrix.definition import Prior
+from npbayes.models.matrix.groups import engine_groups
+
+LowRankProblem = Problem[LowRankDefinition, MatrixData]
+
+CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
+_PILOT_SWEEPS = 300
+
+
+def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefinition, MatrixData]:
+    model, data = read(given, table)
+    return Declaration(
+        model=model,
+        data=data,
+        gibbs=_gibbs,
+        nuts=_nuts,
+        svi=_svi,
+        result=_result,
+        identity=shared.identity,
+        choose_method=lambda: shared.choose_method(data, _is_tall(data.matrix)),
+        lengths=shared.LENGTHS,
+        truncation=Truncation(
+            size=model.size,
+            automatic=given.truncation == "auto",
+            caps={engine: min(cap, *data.matrix.shape) for engine, cap in CAPS.items()},
+            is_too_small=lambda size, draws: rank.is_too_small(draws["weakest"]),
+        ),
+        in_64_bits=shared.engines_in_64_bits(data),
+        check=_check,
+    )
+
+
+def conditioned(prior: Prior, cells: Cells) -> tuple[Product, Values]:
+    """Run the model's definition on standardised cells, whose log-likelihood enters as one sum."""
+    product, values = prior.sample(*cells.shape)
+    numpyro.factor("x", log_likelihood(cells, product))
+    return product, values
+
+
+def _check(problem: LowRankProblem) -> None:
+    shared.check_size(problem)
+    _budget(problem).check()
+
+
+def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
+    (budget := _budget(problem)).check(schedule.num_chains)
+    target, starts = _target_and_starts(problem)
+    num_cells = target.cells.values.size if isinstance(target, SVDTarget) else target.rows.x.size
+    num_sweeps = shared.affordable_sweeps(options, num_cells * problem.model.size)
+    kernel = LowRankGibbs(target, starts, num_sweeps, not _is_tall(problem.data.matrix), _condenses(problem, "gibbs"))
+    return budget.keeping(kernel, schedule)
+
+
+def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
+    target, starts = _target_and_starts(problem)
+    model, start = (
+        Partial(conditioned, with_floats(problem.model.prior), target.cells),
+        LowRankGibbs(target, starts, _PILOT_SWEEPS).sites,
+    )
+    kernel = NUTSKernel("Non-centred NUTS", model, Partial(_describe, target), start, options, schedule.num_warmup)
+    return _budget(problem).keeping(kernel, schedule)
+
+
+def _describe(target: Target, key: Key, returned: tuple[Product, Values]) -> dict[str, Array]:
+    return describe(target, *returned)
+
+
+def _svi(problem: LowRankProblem, options: SVI) -> MeanField:
+    return MeanField(*_target_and_starts(problem), problem.data, _condenses(problem, "svi"), _budget(problem).keeping)
+
+
+def _result(problem: LowRankProblem, draws: Draws, run: Run) -> SVDFit | FactorFit:
+    posterior: dict[str, object] = {"rank": draws["rank"]}
+    if not isinstance(problem.model, FactorDefinition):
+        return SVDFit(problem.model, engine_groups(problem, draws, posterior), run)
+    posterior["noise_scale"] = ("column",), draws["column_noise"] * problem.data.units.scale
+    return FactorFit(problem.model, engine_groups(problem, draws, posterior), run)
+
+
+def _target_and_starts(problem: LowRankProblem) -> tuple[Target, Starts]:
+    target = target_of(problem.model, problem.data.standard, _condenses(problem, problem.engine.name))
+    return target, Starts(problem.model, problem.data.standard, target)
+
+
+def _is_tall(matrix: Matrix) -> bool:
+    """Most rows must be complete, since each pattern of missing cells needs its own algebra to give scores."""
+    return has_complete_rows(matrix, MIN_TALL) and 2 * matrix.num_complete_rows >= matrix.shape[0]
+
+
+def _condenses(problem: LowRankProblem, engine: str) -> bool:
+    can_condense = engine == "svi" or (engine == "gibbs" and isinstance(problem.model, FactorDefinition))
+    return can_condense and _is_tall(problem.data.matrix)
+
+
+def _budget(problem: LowRankProblem) -> Budget[LowRankDefinition]:
+    return Budget(problem, partial(_footprint, problem))
+
+
+def _footprint(problem: LowRankProblem, request: Request) -> Footprint:
+    matrix, (num_rows, num_columns) = problem.data.matrix, problem.data.matrix.shape
+    if _condenses(problem, request.engine):
+        num_rows += 2 * num_columns - matrix.num_complete_rows
+    is_listed = problem.model.takes_sparse and matrix.density < MIN_DENSITY
+    num_cells = len(matrix.values) if is_listed else num_rows * num_columns
+    keeps_left = request.engine == "nuts" or not _is_tall(matrix)
+    return Footprint(6 * num_cells + 8 * request.size * (num_rows + num_columns), keeps_left)

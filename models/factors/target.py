@@ -62,7 +62,8 @@ class Starts:
         noise, scale = float(np.mean(start.noise)), float(np.mean(np.asarray(self.model.scale)))
         near = {"noise_scale": noise * scale, "relative_noise": noise, "concentration": size / 2}
         product = Product(floats(start.left), floats(start.right), floats(start.noise), floats(start.offset))
-        return product, scales_at(floats(np.log(start.scales)), self.model.hyperparameters.position_near(**near))
+        position = floats(self.model.hyperparameters.position_near(**near))
+        return product, scales_at(floats(np.log(start.scales)), position)
 
     @cached_property
     def _maximum(self) -> MaximumLikelihood:

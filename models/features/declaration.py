@@ -133,7 +133,7 @@ def _sweeps(problem: FeatureProblem, num_sweeps: int) -> FeatureGibbs:
 def _search_settings(problem: FeatureProblem, target: Target) -> tuple[Target, Array, int, int]:
     model, size = problem.model, problem.truncation
     position = model.hyperparameters.position_near(noise_scale=model.unit / 2, feature_scale=model.unit / 2)
-    return replace(target, infinite=True), position, size or FIRST_SLOTS, size or MAX_AUTOMATIC_SLOTS
+    return replace(target, infinite=True), floats(position), size or FIRST_SLOTS, size or MAX_AUTOMATIC_SLOTS
 
 
 def _is_tall(data: MatrixData) -> bool:

@@ -14,6 +14,7 @@ from benchmarks.figures import Figure
 from benchmarks.harness import Inputs, gigabytes, timed, timed_fit
 from npbayes.inference import process_group
 from npbayes.inference.options import Schedule
+from npbayes.inference.variational import optimize
 
 NUM_ROWS, NUM_SWEEPS = 4_000_000, 20
 
@@ -38,18 +39,21 @@ def work(address: str, size: int, rank: int) -> list[Figure]:
     share = Figure(f"Process {rank + 1} of {size}", f"{held}; {found}")
     if size == 1:
         return [share]
-    problem = npb.DPMixture()._bind(x[:200_000]).prepare(engine := npb.Gibbs(sharded=True))
+    problem = npb.DPMixture().declare(x[:200_000]).under(npb.Gibbs(sharded=True))
     with jax.enable_x64(True):
-        sampler, keys = problem.gibbs(engine, Schedule(1, 0, 1, 1)), np.arange(2 * NUM_SWEEPS, dtype=np.uint32)
-        state, point = sampler.init(keys[:2]), sampler.ascent.summit(keys[:2])
+        sampler, keys = problem.markov_kernel(Schedule(1, 0, 1, 1)), np.arange(2 * NUM_SWEEPS, dtype=np.uint32)
+        search = problem.declaration.svi(problem, npb.SVI())
+        state, point = sampler.init(keys[:2]), optimize(search, keys[:2]).state
         sent.clear()
-        sampler.ascent.step(sampler.ascent.rows, point)
+        search.one_pass(point)
         in_pass = sum(sent)
         sent.clear()
         for key in keys.reshape(-1, 2):
             state = sampler.step(key, state)
         in_sweep, exchanges = sum(sent) / NUM_SWEEPS, len(sent) / NUM_SWEEPS
-        wait = np.median([timed(problem.process_group.gather, np.zeros(in_pass, np.uint8)).seconds for _ in range(30)])
+        wait = np.median(
+            [timed(problem.data.process_group.gather, np.zeros(in_pass, np.uint8)).seconds for _ in range(30)]
+        )
     traffic = [
         Figure("Sent by each in an SVI pass", f"{in_pass:,} bytes, in one exchange of {1e3 * wait:.1f} ms"),
         Figure("Sent in a Gibbs sweep", f"{in_sweep:,.0f} bytes, in {exchanges:.1f} exchanges on average"),

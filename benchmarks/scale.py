@@ -16,6 +16,7 @@ import npbayes as npb
 from benchmarks.figures import LINEAR, Figure, at_least, at_most, judged
 from benchmarks.harness import Inputs, apart, gigabytes, peer, timed, timed_fit
 from npbayes.inference.options import Schedule
+from npbayes.inference.variational import optimize
 
 HELD_OUT = 20_000
 MILLION = (1_000_000, 10, 20)
@@ -102,14 +103,14 @@ def ten_million(_: Inputs) -> Iterator[Figure]:
 def passes(_: Inputs) -> Iterator[Figure]:
     """One step over the million rows."""
     x, keys = simulated(1_000_000, 10, 20)[1][HELD_OUT:], np.arange(44, dtype=np.uint32).reshape(-1, 2)
-    problem = npb.DPMixture()._bind(x).prepare(npb.Gibbs())
+    problem = npb.DPMixture().declare(x).under(npb.Gibbs())
     square, product = jax.numpy.ones((3000, 3000)), jax.jit(lambda a: a @ a)
     rate = 2 * 3000**3 / min(timed(lambda: product(square).block_until_ready()).seconds for _ in range(4))
     with jax.enable_x64(True):
-        sampler = problem.gibbs(npb.Gibbs(), Schedule(1, 0, 1, 1))
-        ascent, state, sweeps = sampler.ascent, sampler.init(keys[0]), []
-        point = ascent.summit(keys[0])
-        step = np.median([timed(ascent.step, ascent.rows, point).seconds for _ in range(7)])
+        sampler = problem.markov_kernel(Schedule(1, 0, 1, 1))
+        search, state, sweeps = problem.declaration.svi(problem, npb.SVI()), sampler.init(keys[0]), []
+        point = optimize(search, keys[0]).state
+        step = np.median([timed(search.one_pass, point).seconds for _ in range(7)])
         for key in keys:
             sweeps.append(timed(sampler.step, key, state))
             state = sweeps[-1].value

@@ -79,14 +79,14 @@ def follow_chain(sampler, state, truth: np.ndarray, rng: np.random.Generator) ->
 
 
 def compare_starts(label: str, x: np.ndarray, truth: np.ndarray, num_chains: int = 3) -> Figure:
-    problem = npb.DPMixture()._bind(x).prepare(npb.Gibbs())
-    sampler, truth = problem.gibbs(npb.Gibbs(), Schedule(1, 250, 1, 1)), truth[problem._order]
+    problem = npb.DPMixture().declare(x).under(npb.Gibbs())
+    sampler, truth = problem.markov_kernel(Schedule(1, 250, 1, 1)), truth[problem.data.order]
 
     def from_dp_means(key: np.ndarray):
         found = (
             peer("npbayes.sklearn")
             .DPMeans(rough_count=len(set(truth)), n_init=3, random_state=int(key[0]))
-            .fit(problem._x)
+            .fit(problem.data.x)
         )
         labels, position = np.unique(found.labels_, return_inverse=True)[1].astype(np.int32), np.zeros(1, np.float32)
         is_blocked = sampler.algorithm.startswith("Blocked")

@@ -4,10 +4,14 @@ from npbayes.models.factors.model import InfiniteFactorAnalysis, ShrinkageSVD
 from npbayes.models.features.model import IBPFactorAnalysis, IBPFeatures
 from npbayes.models.gp.model import GPClassification, GPRegression
 from npbayes.models.hmm.model import HDPHMM
-from npbayes.models.mixture.definition import DPMixture, PitmanYorMixture
-from npbayes.models.mixture.finite import FiniteMixture, MixtureOfFiniteMixtures
-from npbayes.models.mixture.hierarchical import HDPMixture
-from npbayes.models.mixture.regression import DPRegression
+from npbayes.models.mixture.model import (
+    DPMixture,
+    DPRegression,
+    FiniteMixture,
+    HDPMixture,
+    MixtureOfFiniteMixtures,
+    PitmanYorMixture,
+)
 from npbayes.models.polya.model import PolyaTree
 from npbayes.models.species.model import PitmanYorSpecies
 from npbayes.models.topics.model import HDPLDA, LDA

@@ -40,7 +40,7 @@ class RandomCount:
         return self._log_partition(counts) - placing
 
     def log_likelihood(self, counts: Array) -> Array:
-        return log_multichoose(self.concentration, counts).sum() + jax.nn.logsumexp(self._log_odds_of_count(counts))
+        return log_multichoose(self.concentration, counts).sum() + jax.nn.logsumexp(self.log_odds_of_count(counts))
 
     def draw_weights(self, key: Key, counts: Array) -> Weights:
         count_key, key = jax.random.split(key)
@@ -57,9 +57,9 @@ class RandomCount:
 
     def _log_partition(self, counts: Array) -> Array:
         sizes = gammaln(self.concentration + counts) - gammaln(self.concentration)
-        return sizes.at[0].add(jax.nn.logsumexp(self._log_odds_of_count(counts)))
+        return sizes.at[0].add(jax.nn.logsumexp(self.log_odds_of_count(counts)))
 
-    def _log_odds_of_count(self, counts: Array) -> Array:
+    def log_odds_of_count(self, counts: Array) -> Array:
         """Return the terms of V times n!."""
         sizes, used = jnp.arange(1.0, len(self.log_prior) + 1), jnp.sum(counts > 0)
         choices = gammaln(sizes + 1) - gammaln(jnp.maximum(sizes - used, 0) + 1)
@@ -67,7 +67,7 @@ class RandomCount:
         return jnp.where(sizes >= used, odds, -jnp.inf)
 
     def _draw_count(self, key: Key, counts: Array) -> tuple[Array, InfiniteSticks]:
-        count = 1 + draw_categorical(key, self._log_odds_of_count(counts))
+        count = 1 + draw_categorical(key, self.log_odds_of_count(counts))
         return count, InfiniteSticks(count * self.concentration, self.discount)
 
 

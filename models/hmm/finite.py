@@ -84,7 +84,7 @@ class FiniteHMM(Markov):
     def from_draw(cls, draw: Draws) -> "FiniteHMM":
         size = int(draw["num_atoms"])
         rows = np.vstack([np.exp(draw["log_transition"][:size, :size], dtype=float), draw["weight"][:size]])
-        return cls(rows, {name: values[:size] for name, values in atoms_of(draw).items()})
+        return cls(rows, jax.device_get({name: values[:size] for name, values in atoms_of(draw).items()}))
 
     def as_draw(self, path: Path, tracked: Ints) -> Record:
         """Return its arrays, with the states in order of their steps in `path`."""

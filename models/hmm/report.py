@@ -17,7 +17,7 @@ from npbayes.inference.result import Findings
 from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.sequences import Series
-from npbayes.models.mixture import truncation as levels
+from npbayes.models.mixture import truncation as sticks
 from npbayes.models.mixture.summaries.checks import check_ties, check_truncation
 from npbayes.models.mixture.summaries.report import (
     hyperparameter_lines,
@@ -36,12 +36,12 @@ _MIN_REGIME_STEPS = 10
 
 def is_too_small(draws: Draws) -> bool:
     """Only the transitions that open a table can reach a new state."""
-    return levels.binds(draws["num_tables"].mean(), draws["left_out"])
+    return sticks.is_too_small(draws["num_tables"].mean(), draws["left_out"])
 
 
 def sufficient_truncation(draws: Draws, size: int = 0, left_out: Floats | float = 1.0) -> int:
-    top = {"concentration": draws["top_concentration"], "discount": 0}
-    return levels.sufficient(float(draws["num_tables"].mean()), top, size, left_out)
+    top = {"concentration": draws["top_concentration"], "discount": np.zeros(())}
+    return sticks.sufficient(float(draws["num_tables"].mean()), top, size, left_out)
 
 
 def checks(groups: Groups, series: Series, fitted: HMMDraws, truncation: int, num_states: int) -> Iterator[Check]:

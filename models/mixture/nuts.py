@@ -1,81 +1,60 @@
-"""The mixture under NUTS: assignments are summed out of the density, and drawn afterwards."""
-
-from dataclasses import dataclass
-from typing import Any
+"""The mixture under NUTS: assignments are summed out of its definition, and drawn afterwards."""
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
 from jax.tree_util import Partial
-from numpy.typing import NDArray
-from numpyro import handlers
-from numpyro.infer.hmc import HMCState
 
 from npbayes.arrays import Key
-from npbayes.inference.old_nuts import NUTSKernel
+from npbayes.inference.kernels import Record
+from npbayes.inference.nuts import NUTSKernel, Sites
 from npbayes.inference.options import NUTS
-from npbayes.inference.protocol import MarkovKernel
-from npbayes.models.mixture.draws import trimmed
+from npbayes.models.mixture.definition import RandomMeasure, sample_measure
+from npbayes.models.mixture.draws import described, trimmed
 from npbayes.models.mixture.target import Pilot, Target
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Atoms
 
 
-def marginal_model(target: Target) -> tuple[dict[str, Array], Any, Atoms, Array]:
-    """Run the mixture's own sites on encoded rows, with a sum in place of the assignments."""
+def summed_nuts(target: Target, pilot: Pilot, options: NUTS, num_warmup: int, num_tracked: int) -> NUTSKernel:
+    """It starts from a `pilot` run, since from a random start NUTS seldom finds the clusters."""
+
+    def start(key: Key) -> Sites:
+        assert target.truncation
+        labels, position = pilot(key)
+        return _sites_near(key, target, np.minimum(labels, target.truncation - 1).astype(np.int32), position)
+
+    def finish(key: Key, draw: Sites) -> Record:
+        labels = draw.pop("labels")
+        return trimmed(draw, labels, num_tracked)
+
+    model, describe = Partial(summed_out, target), Partial(_describe, target)
+    return NUTSKernel("NUTS with the assignments summed out", model, describe, start, options, num_warmup, finish)
+
+
+def summed_out(target: Target) -> RandomMeasure[Atoms]:
+    """Run the definition on encoded rows, which keep their digits whatever the data's units."""
     assert target.truncation
-    values = target.hyperparameters.sample()
-    log_weights = target.process.sample(values, target.truncation)
-    atoms = target.family.sample_atoms("component", target.truncation)
-    log_densities = target.family.log_likelihood(atoms, target.x)
-    numpyro.factor("x", target.process.log_marginal(log_weights, log_densities, target.x))
-    return values, log_weights, atoms, log_densities
+    measure = sample_measure(target.hyperparameters, target.weights, target.truncation, target.family.sample_atoms)
+    log_densities = target.family.log_likelihood(measure.atoms, target.x)
+    numpyro.factor("x", target.weights.log_marginal(measure.log_weights, log_densities))
+    return measure
 
 
-def _describe(target: Target, key: Key, sites: dict[str, Array]) -> dict[str, Array]:
-    values, log_weights, atoms, log_densities = handlers.substitute(marginal_model, sites)(target)
-    labels, weights = target.process.assign(key, values, log_weights, log_densities, target.x)
-    draw = target.describe(weights, atoms, jnp.bincount(labels, length=len(log_densities)))
-    return target.with_log_likelihood(draw) | dict(values) | {"labels": labels}
+def _describe(target: Target, key: Key, measure: RandomMeasure[Atoms]) -> Sites:
+    log_densities = target.family.log_likelihood(measure.atoms, target.x)
+    labels, weights = target.weights.assign(key, measure.values, measure.log_weights, log_densities)
+    draw = described(weights, measure.atoms, jnp.bincount(labels, length=len(log_densities)))
+    return target.with_log_likelihood(draw) | measure.values | {"labels": labels}
 
 
 @jit
-def _sites_near(key: Key, target: Target, x: Array, labels: Array, position: Array) -> dict[str, Array]:
+def _sites_near(key: Key, target: Target, labels: Array, position: Array) -> Sites:
     assert target.truncation
-    statistics = target.family.summarise(x, labels, target.truncation)
-    weights = target.process.sites_near(target.hyperparameters.values(position), statistics)
+    first = target.of_rows(slice(len(labels)))
+    statistics = target.family.summarise(first.x, labels, target.truncation)
+    sizes = first.weights.label_sizes(labels, statistics.count)
+    weights = target.weights.sites_near(target.hyperparameters.values(position), sizes)
     atoms = target.family.site_values("component", target.family.draw(key, statistics))
     return target.hyperparameters.learned(position) | atoms | weights
-
-
-@dataclass(frozen=True)
-class MarginalNUTS(MarkovKernel):
-    """It starts from a `pilot` run, since from a random start NUTS seldom finds the clusters."""
-
-    target: Target
-    options: NUTS
-    num_warmup: int
-    pilot: Pilot
-    num_tracked: int
-    algorithm = "NUTS with the assignments summed out"
-
-    def init(self, key: Key) -> Any:
-        assert self.target.truncation
-        labels, position = self.pilot(key)
-        labels = np.minimum(labels, self.target.truncation - 1).astype(np.int32)
-        x = np.asarray(self.target.x)[: len(labels)]
-        return self._kernel.init(key, _sites_near(key, self.target, x, labels, position))
-
-    def step(self, key: Key, state: HMCState) -> Any:
-        return self._kernel.step(key, state)
-
-    def record(self, key: Key, state: HMCState) -> dict[str, NDArray[Any]]:
-        draw = self._kernel.record(key, state)
-        labels = draw.pop("labels")
-        return trimmed(draw, labels, self.num_tracked)
-
-    @property
-    def _kernel(self) -> NUTSKernel:
-        model, describe = Partial(marginal_model, self.target), Partial(_describe, self.target)
-        return NUTSKernel(model, describe, self.options, self.num_warmup)

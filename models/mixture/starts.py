@@ -1,4 +1,4 @@
-"""Rough partitions of points by their distances, from which the search's proposals start."""
+"""Rough partitions of points by their distances, from which chains and proposals start."""
 
 import numpy as np
 from scipy.special import entr
@@ -16,9 +16,14 @@ def k_means(x: Floats, labels: Ints, everything: Floats) -> Ints:
     return _nearest(everything, _means(x, labels))
 
 
-def across_longest_axis(x: Floats) -> Ints:
+def longest_axis_sides(x: Floats) -> Ints:
     x = x - x.mean(0)
-    return k_means(x, (x @ np.linalg.eigh(x.T @ x)[1][:, -1] > 0).astype(int), x)
+    return np.asarray(x @ np.linalg.eigh(x.T @ x)[1][:, -1] > 0, int)
+
+
+def across_longest_axis(x: Floats) -> Ints:
+    centred = x - x.mean(0)
+    return k_means(centred, longest_axis_sides(x), centred)
 
 
 def across_least_normal_axis(x: Floats) -> Ints:
@@ -31,9 +36,9 @@ def across_least_normal_axis(x: Floats) -> Ints:
     sides = z @ np.column_stack([np.eye(len(axes), dtype=z.dtype)[:, -2:], flattest, skewed]) > 0
     for _ in range(2 * _ROUNDS):
         shares = np.clip(sides.mean(0, dtype=z.dtype), 1e-6, 1 - 1e-6)
-        gaps = z.T @ sides / (len(z) * shares * (1 - shares))  # between the two sides' means
-        squares = np.square(gaps).sum(0)
-        sides = z @ gaps > (0.5 - shares) * squares
+        offsets = z.T @ sides / (len(z) * shares * (1 - shares))  # between the two sides' means
+        squares = np.square(offsets).sum(0)
+        sides = z @ offsets > (0.5 - shares) * squares
     unexplained = np.maximum(1 - shares * (1 - shares) * squares, 1e-6)
     gains = -np.log(unexplained) / 2 - entr(shares) - entr(1 - shares)
     return np.asarray(sides[:, np.where(sides.any(0) & ~sides.all(0), gains, -np.inf).argmax()], int)
@@ -50,7 +55,7 @@ def _nearest(x: Floats, centres: Floats) -> Ints:
 
 
 def scattered_start(rng: np.random.Generator, x: Floats, num_clusters: int) -> Ints:
-    """Label rows by the nearest of several far-apart rows (k-means++), numbering the labels from 0 with no gaps."""
+    """Label rows by the nearest of several far-apart rows (k-means++), numbering the labels 0, 1, 2 and so on."""
     labels = np.zeros(len(x), np.int32)
     nearest = _squared_distances(x, x[rng.integers(len(x))])
     for label in range(1, num_clusters):

@@ -1,27 +1,26 @@
-"""The posterior that every engine aims at, and the one form in which they all hand over a draw."""
+"""The posterior that every kernel aims at: weights, a component family, and rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.arrays import Key
-from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.mixture.draws import ATOM_PREFIX, is_by_cluster, log_shares
-from npbayes.models.mixture.weights.sticks import Sticks
+from npbayes.arrays import Floats, Ints, Key, Numbers, Tensor
+from npbayes.inference.hyperparameters import Hyperparameters, Values
+from npbayes.models.mixture.draws import log_shares
+from npbayes.models.mixture.weights.protocol import PartitionPrior, Weights
+from npbayes.models.mixture.weights.sticks import PitmanYor
 from npbayes.priors.compiling import jit, pytree
-from npbayes.priors.components.family import Atoms, Family
-from npbayes.priors.partitions import Weights
+from npbayes.priors.components.family import Family
 
 MAX_ROWS_FOR_GIBBS = 50_000
 """Beyond these, SVI is the default, and every engine but NUTS works in passes over blocks."""
 
-Pilot = Callable[[Any], tuple[NDArray[Any], Any]]
+Pilot = Callable[[Key], tuple[Ints, Floats]]
 """From a key to a start: labels of the first rows in order of size, and a position."""
 
 
@@ -34,34 +33,47 @@ class Target:
     family: Family
     hyperparameters: Hyperparameters
     truncation: int | None = field(metadata={"static": True})
-    process: Sticks = field(default_factory=Sticks)
+    weights: Weights = field(default_factory=PitmanYor)
 
-    def features(self) -> NDArray[Any]:
-        return np.asarray(_features(self.family, self.x))
+    @classmethod
+    def on_device(
+        cls, x: Numbers, family: Family, hyperparameters: Hyperparameters, truncation: int | None, weights: Weights
+    ) -> Self:
+        """Give every array JAX's present precision, so that equal shapes share their compiled code."""
 
-    def law(self, position: Array) -> Any:
-        return self._law(self.hyperparameters.values(position))
+        def put(leaf: Tensor, kind: type = float) -> Array:
+            array: Array = jax.device_put(np.asarray(leaf, jnp.result_type(kind)))
+            return array
 
-    def update_hyperparameters(self, key: Key, position: Array, counts: Array) -> Array:
-        """Draw them given the cluster sizes alone. Given the sticks as well, they would hardly move."""
-        return self.hyperparameters.update(key, position, lambda values: self._law(values).log_likelihood(counts))
+        family, hyperparameters = jax.tree.map(put, (family, hyperparameters))
+        weights = jax.tree.map(lambda leaf: put(leaf, int if leaf.dtype.kind == "i" else float), weights)
+        return cls(put(x), family, hyperparameters, truncation, weights)
 
-    def describe(self, weights: Weights, atoms: Atoms, counts: Array, width: int | None = None) -> dict[str, Array]:
-        """Return a draw's `width` largest clusters in order of size, and each slot's `rank` in that order."""
-        order = jnp.argsort(-counts)
-        arrays = {f"{ATOM_PREFIX}{name}": values for name, values in atoms.items()} | (weights.extras or {})
-        arrays |= {"weight": jnp.exp(weights.log_occupied), "rest": jnp.exp(weights.log_rest)}
-        return {name: values[order[:width]] if is_by_cluster(name) else values for name, values in arrays.items()} | {
-            "left_out": weights.left_out,
-            "num_clusters": jnp.sum(counts > 0, dtype=jnp.int32),
-            "rank": jnp.zeros_like(order).at[order].set(jnp.arange(len(order))),
-        }
+    def of_rows(self, rows: Array | slice) -> Self:
+        return replace(self, x=self.x[rows], weights=self.weights.of_rows(rows))
+
+    def features(self) -> Floats:
+        return features_of(self.family, self.x)
+
+    def partition_prior(self, position: Array) -> PartitionPrior:
+        return self.weights.partition_prior(self.hyperparameters.values(position), self.truncation is not None)
+
+    def update_hyperparameters(self, key: Key, position: Array, sizes: Array, customers: Array) -> Array:
+        """Draw them with the sticks integrated out. Given the sticks, they would hardly move."""
+
+        def log_likelihood(values: Values) -> Array:
+            prior = self.weights.partition_prior(values, self.truncation is not None)
+            return self.weights.log_seating(values, sizes, customers) + prior.log_likelihood(customers)
+
+        return self.hyperparameters.update(key, position, log_likelihood)
 
     def with_log_likelihood(self, draw: dict[str, Array]) -> dict[str, Array]:
-        return draw | {"total_log_likelihood": jax.nn.logsumexp(log_shares(self.family, draw, self.x), 0).sum()}
+        terms = log_shares(self.family, draw, self.x, self.weights.groups)
+        return draw | {"total_log_likelihood": jax.nn.logsumexp(terms, 0).sum()}
 
-    def _law(self, values: dict[str, Array]) -> Any:
-        return self.process.law(values, self.truncation is not None)
+
+def features_of(family: Family, x: Tensor) -> Floats:
+    return np.asarray(_features(family, x))
 
 
 @jit

@@ -26,11 +26,11 @@ BATCHED = "batches"
 
 # Each takes a table of the columns a and b.
 DOORS = {
-    "mixture": lambda table: npb.DPMixture()._bind(table),
-    "own component": lambda table: npb.DPMixture(lambda: None)._read(table),
-    BATCHED: lambda table: npb.DPMixture()._bind(lambda: (table[start : start + 20] for start in range(0, 99, 20))),
-    "grouped": lambda table: npb.HDPMixture()._bind(table, np.arange(len(table)) % 2),
-    "regression": lambda table: npb.DPRegression()._bind(table[["a"]], table["b"]),
+    "mixture": lambda table: npb.DPMixture().declare(table),
+    "own component": lambda table: npb.DPMixture(lambda: None).read(table),
+    BATCHED: lambda table: npb.DPMixture().declare(lambda: (table[start : start + 20] for start in range(0, 99, 20))),
+    "grouped": lambda table: npb.HDPMixture().declare(table, np.arange(len(table)) % 2),
+    "regression": lambda table: npb.DPRegression().declare(table[["a"]], table["b"]),
     "hmm": lambda table: npb.HDPHMM().declare(table),
     "sequences": lambda table: npb.HDPHMM().declare([table, table]),
     "polya": lambda table: npb.PolyaTree().resolve(table["b"]),
@@ -95,10 +95,10 @@ def test_labels_with_digits_stay_labels(labels):
 @pytest.mark.parametrize(
     "bind",
     [
-        lambda sex: npb.DPMixture()._bind(TABLE.assign(sex=sex)),
-        lambda sex: npb.DPMixture(npb.Columns({"sex": npb.Categorical()}))._bind(TABLE.assign(sex=sex)),
-        lambda sex: npb.DPRegression()._bind(TABLE, sex),
-        lambda sex: npb.HDPMixture()._bind(TABLE, sex),
+        lambda sex: npb.DPMixture().declare(TABLE.assign(sex=sex)),
+        lambda sex: npb.DPMixture(npb.Columns({"sex": npb.Categorical()})).declare(TABLE.assign(sex=sex)),
+        lambda sex: npb.DPRegression().declare(TABLE, sex),
+        lambda sex: npb.HDPMixture().declare(TABLE, sex),
         lambda sex: npb.HDPHMM().declare(sex),
         lambda sex: npb.HDPHMM().declare(TABLE, sex),
     ],
@@ -186,9 +186,11 @@ def test_empty_rows_do_not_reach_the_engines(door):
     if door == "polya":
         assert repr(found) == repr(expected)
     elif door == BATCHED:
-        assert (found.model.component, found.stream.num_rows) == (expected.model.component, 48)
-    else:
+        assert (found.model.component, found.under(npb.SVI()).data.stream.num_rows) == (expected.model.component, 48)
+    elif door == "gp":
         np.testing.assert_equal(found.identity(), expected.identity())
+    else:
+        np.testing.assert_equal(*(each.under(npb.Gibbs()).identity() for each in (found, expected)))
 
 
 def test_an_empty_row_needs_no_group_sequence_time_or_kind():
@@ -238,7 +240,7 @@ def test_polars_frames_are_read_as_pandas_ones():
     frame = frame.with_columns(declared).select(MIXED.columns.tolist())
     for twin in frame, frame.lazy(), frame.with_columns(pl.col("text").cast(pl.Categorical)):
         assert_same_reading(read(twin, None), read(MIXED, None))
-    assert npb.DPMixture()._bind(frame.lazy()).table.values.shape == MIXED.shape
+    assert npb.DPMixture().declare(frame.lazy()).data.table.values.shape == MIXED.shape
 
 
 @pytest.mark.slow
@@ -248,7 +250,7 @@ import sys
 sys.modules["pyarrow"] = None
 import polars as pl, npbayes as npb
 frame = pl.DataFrame({"x": [0.5, None, 2.0, 7.0], "s": ["a", "b", None, "a"], "on": [True, None, False, True]})
-print(npb.DPMixture()._bind(frame.with_columns(c=pl.col("s").cast(pl.Categorical)).lazy()).table.values[1].tolist())
+print(npb.DPMixture().declare(frame.with_columns(c=pl.col("s").cast(pl.Categorical)).lazy()).data.table.values[1].tolist())
 print(npb.HDPLDA().declare(pl.Series(["red fox", "grey wolf"])) is not None, npb.PolyaTree().resolve(frame["x"]).depth)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)

@@ -14,9 +14,9 @@ import xarray as xr
 from fitting import quiet_fit, short_fit
 
 import npbayes as npb
+from npbayes.inference.declaration import Problem
 from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
 from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
-from npbayes.models.mixture.problem import MixtureProblem
 
 X = np.random.default_rng(0).normal(np.repeat([-10.0, 0.0, 10.0], 30))
 
@@ -96,7 +96,7 @@ def test_ctrl_c_after_a_truncation_has_grown_keeps_the_earlier_draws(monkeypatch
         interrupt_after(monkeypatch, CollapsedGibbs, 0)
         return problem
 
-    monkeypatch.setattr(MixtureProblem, "enlarged", enlarged)
+    monkeypatch.setattr(Problem, "enlarged", enlarged)
     fit = short_fit(npb.DPMixture(), X)
     assert fit.assignments().sizes["draw"] == 100
     assert "interrupted" in repr(fit)

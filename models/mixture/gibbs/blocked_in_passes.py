@@ -1,122 +1,236 @@
-"""Blocked Gibbs on many rows. Each process keeps its rows' labels, and all keep the same statistics."""
+"""The blocked sampler's two moves, driven from the host over rows in blocks, on any devices and processes.
 
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+The conditionals, the allocation and the Metropolis ratio are those of `blocked` and `split_merge`. Each process keeps
+its rows' labels. All keep the same statistics and the same `rng`, and so make the same decisions.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npbayes.arrays import Key
-from npbayes.inference.protocol import Draws, MarkovKernel
+from npbayes.arrays import Bools, Floats, Ints, Key
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.models.mixture.draws import trimmed
-from npbayes.models.mixture.gibbs.split_merge_in_passes import split_or_merge
-from npbayes.models.mixture.gibbs.state import Data, State
-from npbayes.models.mixture.rows import clusters, passes
+from npbayes.models.mixture.gibbs import blocked, split_merge
+from npbayes.models.mixture.gibbs.split_merge import Allocation, Partition
+from npbayes.models.mixture.pairs import neighbours, replaced
+from npbayes.models.mixture.rows import passes
 from npbayes.models.mixture.rows.anchors import about_anchors, choose_anchors
-from npbayes.models.mixture.rows.passes import STAYING, Labels
+from npbayes.models.mixture.rows.blocks import Rows
+from npbayes.models.mixture.rows.passes import STAYING, merge
 from npbayes.models.mixture.rows.scorers import CLOSED, Clusters
+from npbayes.models.mixture.slots import joined, padded, picked
 from npbayes.models.mixture.target import Target
-from npbayes.models.mixture.variational.search_in_passes import LargeAscent
+from npbayes.models.mixture.weights.protocol import Split
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Statistics
+from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.logspace import new_key
 
 _SPARE_COLUMNS = 3
 _MIN_SLOTS = 64
+_BATCH_WIDTHS = 128, 4096
 
 
-def reassign_rows(rng: np.random.Generator, data: Data, state: State) -> State:
+class State(NamedTuple):
+    """`labels` are the slots of this process's rows. A pass opens `width` slots, and finds the log-likelihood."""
+
+    labels: Ints
+    statistics: Statistics
+    position: Floats
+    width: int
+    log_likelihood: float
+
+
+class _Anchors(NamedTuple):
+    """`rows` are places in the process that has them, and empty in the others."""
+
+    rows: Ints
+    slots: Ints
+    sides: Statistics
+
+
+def split_or_merge(rng: np.random.Generator, target: Target, rows: Rows, state: State) -> State:
+    """It reads only the rows of the clusters in question."""
+    anchors, threshold = _anchors(rng, target.family, rows, state), np.log(rng.random())
+    if anchors is None:
+        return state
+    if anchors.slots[0] == anchors.slots[1]:
+        if not len(free := np.flatnonzero(state.statistics.count == 0)):
+            return state
+        slots = np.array([anchors.slots[0], rng.choice(free)])
+        sides, moved, log_proposal = _allocate(rng, target.family, rows, state, anchors)
+        both, log_odds = _odds(target, state.position, state.statistics, slots, sides)
+        if not threshold < float(log_odds) - log_proposal:
+            return state
+        return _moved(state, moved, slots[1], picked(both, 0))
+    slots = anchors.slots.astype(int)
+    both, log_odds = _odds(target, state.position, state.statistics, slots, picked(state.statistics, slots))
+    # The chance of proposing this very split is at most 1, so most merges can be refused without reading a row.
+    margin = -float(log_odds) - threshold
+    if not (margin > 0 and margin + _allocate(rng, target.family, rows, state, anchors)[2] > 0):
+        return state
+    return _moved(state, np.flatnonzero(state.labels == slots[1]), slots[0], picked(both, 1))
+
+
+def redraw_all(rng: np.random.Generator, target: Target, rows: Rows, state: State) -> State:
     """Draw the hyperparameters, the weights and the atoms, then move every row among the heaviest leading sticks.
 
     Which sticks those are does not depend on the rows, so this is an exact Gibbs step. Other clusters stay as they are.
     """
-    drawn = _draw_parameters(new_key(rng), data.target, state.statistics, state.position, int(state.width))
-    position, order, slots, current = jax.tree.map(np.array, drawn)
-    statistics, columns = clusters.picked(state.statistics, order), np.full(len(order), STAYING, np.int16)
+    drawn = _draw_sticks(new_key(rng), target, state.statistics, state.position, int(state.width))
+    position, (new_slots, statistics), slots, current = jax.tree.map(np.array, drawn)
+    columns = np.full(len(new_slots), STAYING, np.int16)
     columns[slots] = np.arange(len(slots))
-    new_slots = np.argsort(order).astype(np.int16)
     moved, found, log_likelihood = passes.draw(
-        new_key(rng), data.rows, current, statistics.count[slots] > 0, columns[new_slots][state.labels]
+        new_key(rng), rows, current, statistics.count[slots] > 0, columns[new_slots][state.labels]
     )
     labels, staying = slots.astype(np.int16)[moved], moved == STAYING
     labels[staying] = new_slots[state.labels[staying]]
-    for values, new in zip(jax.tree.leaves(statistics), jax.tree.leaves(found), strict=True):
-        values[slots] = new
-    return State(labels, statistics, position, state.width, log_likelihood)
+    return State(labels, replaced(statistics, slots, found), position, state.width, log_likelihood)
 
 
-SWEEP = (split_or_merge, reassign_rows)
+Move = Callable[[np.random.Generator, Target, Rows, State], State]
+SWEEP: tuple[Move, ...] = (split_or_merge, redraw_all)
 
 
-@dataclass(frozen=True)
-class LargeGibbs(MarkovKernel):
-    """Each chain starts from a variational search of its own."""
+class BlockedGibbsInPasses(MarkovKernel[State]):
+    """`target` has no rows of its own. `start` gives a chain's first clusters, which are in use, and a position."""
 
-    data: Data
-    ascent: LargeAscent
-    moves: tuple[Any, ...]
     algorithm = "Blocked Gibbs in passes over blocks of rows, with split-merge moves"
 
-    @cached_property
-    def anchors(self) -> Labels:
-        order = np.random.default_rng(0).permutation(len(self.data.values))
-        return np.sort(order[choose_anchors(self.init(np.zeros(2, np.uint32)).labels[order], self.data.process_group)])
+    def __init__(
+        self,
+        target: Target,
+        rows: Rows,
+        values: Floats,
+        start: Callable[[Key], tuple[Clusters, Bools, Floats]],
+        sweeps_per_draw: int,
+    ) -> None:
+        self._target, self._rows, self._values, self._start = target, rows, values, start
+        self._moves, self._process_group = SWEEP * sweeps_per_draw, rows.layout.process_group
+        order = np.random.default_rng(0).permutation(len(values))
+        labels = self.init(np.zeros(2, np.uint32)).labels[order]
+        self._anchors = np.sort(order[choose_anchors(labels, self._process_group)])
 
     def init(self, key: Key) -> State:
-        point = self.ascent.summit(key)
-        current, occupied = self.ascent.clusters(point)
-        everywhere = np.zeros(len(self.data.values), np.int16)
-        labels, statistics, log_likelihood = passes.draw(key, self.data.rows, current, occupied, everywhere)
-        statistics = clusters.picked(statistics, occupied)
-        return self._with_room(State(labels, statistics, point.position, 0, log_likelihood))
+        current, occupied, position = self._start(key)
+        everywhere = np.zeros(len(self._values), np.int16)
+        labels, statistics, log_likelihood = passes.draw(key, self._rows, current, occupied, everywhere)
+        return self._with_room(State(labels, picked(statistics, occupied), position, 0, log_likelihood))
 
     def step(self, key: Key, state: State) -> State:
         rng = np.random.default_rng(key)
-        for move in self.moves:
-            state = self._with_room(move(rng, self.data, state))
+        for move in self._moves:
+            state = self._with_room(move(rng, self._target, self._rows, state))
         return state
 
-    def record(self, key: Key, state: State) -> dict[str, Any]:
-        draw = _describe(key, self.data.target, state.statistics, state.position)
-        labels = self.data.process_group.joined(state.labels[self.anchors])
-        return trimmed(draw, labels, len(labels)) | {"total_log_likelihood": state.log_likelihood}
+    def record(self, key: Key, state: State) -> Record:
+        draw = _record(key, self._target, state.statistics, state.position)
+        labels = self._process_group.joined(state.labels[self._anchors])
+        return {**trimmed(draw, labels, len(labels)), "total_log_likelihood": state.log_likelihood}
 
     def complete(self, draws: Draws) -> Draws:
-        data = self.data
-        return about_anchors(draws, data.process_group, self.anchors, data.values[self.anchors], data.rows.layout.dtype)
+        return about_anchors(draws, self._rows.layout, self._anchors, self._values[self._anchors])
 
     def _with_room(self, state: State) -> State:
         """Keep columns to spare for new clusters, and for the infinite process twice as many slots. Neither shrinks."""
-        width = max(int(state.width), _columns_for(np.count_nonzero(state.statistics.count)))
-        num_slots = self.data.target.truncation or max(_MIN_SLOTS, 2 << (width - 1).bit_length())
+        num_clusters = int(np.count_nonzero(state.statistics.count))
+        width = max(int(state.width), _columns_for(num_clusters))
+        num_slots = self._target.truncation or max(_MIN_SLOTS, 2 << (max(width, num_clusters) - 1).bit_length())
         if num_slots > len(state.statistics.count):
-            state = state._replace(statistics=clusters.padded(state.statistics, num_slots))
+            state = state._replace(statistics=padded(state.statistics, num_slots))
         return state._replace(width=min(width, num_slots))
 
 
-def _columns_for(num_clusters: Any) -> int:
-    return clusters.width_for(int(num_clusters) + _SPARE_COLUMNS)
+def _columns_for(num_clusters: int) -> int:
+    return passes.width_for(num_clusters + _SPARE_COLUMNS)
 
 
-@partial(jit, static_argnames="width")
-def _draw_parameters(key: Key, target: Target, statistics: Statistics, position: Array, width: int) -> Any:
-    hyper_key, order_key, weight_key, atom_key = jax.random.split(key, 4)
-    position = target.update_hyperparameters(hyper_key, position, statistics.count)
-    law = target.law(position)
-    order = law.draw_order(order_key, statistics.count) if target.truncation else jnp.arange(len(statistics.count))
-    statistics = jax.tree.map(lambda values: values[order], statistics)
-    leading, log_weights = law.draw_open_slots(weight_key, statistics.count)
-    slots = leading[jnp.argsort(-log_weights[leading])[:width]]
-    atoms = {name: values[slots] for name, values in target.family.draw(atom_key, statistics).items()}
-    return position, order, slots, Clusters(jnp.maximum(log_weights[slots], CLOSED), atoms)
+def _moved(state: State, places: Ints, slot: int, statistics: Statistics) -> State:
+    labels = state.labels.copy()
+    labels[places] = slot
+    return state._replace(labels=labels, statistics=statistics)
+
+
+def _anchors(rng: np.random.Generator, family: Family, rows: Rows, state: State) -> _Anchors | None:
+    """Pick two rows in one process, and tell the others."""
+    process_group, x = rows.layout.process_group, rows.on_host
+    owner = rng.integers(process_group.size)
+    pair = neighbours(np.random.default_rng(new_key(rng)), x)
+    sides = joined([passes.summarise(family, x, row[None]) for row in pair])
+    is_pair, slots, sides = process_group.gather((len(x) > 1, state.labels[pair], sides))[owner]
+    return _Anchors(pair[: 2 * (owner == process_group.rank)], slots, sides) if is_pair else None
+
+
+def _allocate(
+    rng: np.random.Generator, family: Family, rows: Rows, state: State, anchors: _Anchors
+) -> tuple[Statistics, Ints, float]:
+    """Return the sides, the second's rows and the log probability. Processes exchange after batches that double."""
+    process_group, (first_slot, second_slot) = rows.layout.process_group, anchors.slots
+    own_rng = np.random.default_rng([*new_key(rng), process_group.rank])
+    members = (state.labels == first_slot) | (state.labels == second_slot)
+    members[anchors.rows] = False
+    queue = own_rng.permutation(np.flatnonzero(members))
+    total = int(state.statistics.count[np.unique(anchors.slots)].sum()) - 2
+    start, sides, log_proposal, on_second = 0, anchors.sides, 0.0, [anchors.rows[1:]]
+    for done in 2 ** np.arange(1, total.bit_length() + 1) - 1:
+        end = min(-(-len(queue) * int(done) // total), len(queue))
+        learned, found = padded(picked(sides, []), 2), 0.0
+        for first in range(start, end, _BATCH_WIDTHS[1]):
+            batch = queue[first : min(first + _BATCH_WIDTHS[1], end)]
+            places = np.resize(batch, _BATCH_WIDTHS[len(batch) > _BATCH_WIDTHS[0]])
+            uniforms, given = np.resize(own_rng.random(len(batch)), len(places)), state.labels[places] == second_slot
+            learned, second, more = _allocate_batch(
+                family, sides, learned, rows.on_host[places], len(batch), uniforms, first_slot == second_slot, given
+            )
+            on_second.append(batch[np.asarray(second)[: len(batch)]])
+            found += float(more)
+        parts, chances = zip(*process_group.gather((learned, found)), strict=True)
+        sides = reduce(partial(merge, family), parts, sides)
+        log_proposal, start = log_proposal + sum(chances), end
+    return sides, np.concatenate(on_second), log_proposal
 
 
 @jit
-def _describe(key: Key, target: Target, statistics: Statistics, position: Array) -> dict[str, Array]:
-    weight_key, atom_key = jax.random.split(key)
-    weights = target.law(position).draw_weights(weight_key, statistics.count)
-    draw = target.describe(weights, target.family.draw(atom_key, statistics), statistics.count)
-    return draw | target.hyperparameters.values(position)
+def _allocate_batch(
+    family: Family, sides: Statistics, learned: Statistics, x: Array, num_rows: int, *choices: Array
+) -> Allocation:
+    batch = split_merge.allocate_batch(family, sides, x.astype(float), jnp.arange(len(x)) < num_rows, *choices)
+    return batch._replace(sides=family.merge(learned, batch.sides))
+
+
+@jit
+def _odds(
+    target: Target, position: Array, statistics: Statistics, slots: Array, sides: Statistics
+) -> tuple[Statistics, Array]:
+    both = split_merge.split_and_merged(target.family, statistics, slots, sides)
+    split, unused_key = Split(jnp.asarray(True), slots, both.count), jnp.zeros(2, jnp.uint32)
+    return both, split_merge.split_odds(unused_key, target, position, both, split, None)[0]
+
+
+def _by_slot(statistics: Statistics, position: Array) -> blocked.State:
+    """Return a state in which each slot stands for its rows, so that its labels say where a move has put them."""
+    return blocked.State(Partition(jnp.arange(len(statistics.count), dtype=jnp.int16), statistics), position)
+
+
+@partial(jit, static_argnames="width")
+def _draw_sticks(
+    key: Key, target: Target, statistics: Statistics, position: Array, width: int
+) -> tuple[Array, Partition, Array, Clusters]:
+    hyper_key, order_key, weight_key, atom_key = jax.random.split(key, 4)
+    state = blocked.update_hyperparameters(hyper_key, target, _by_slot(statistics, position))
+    state = blocked.swap_sticks(order_key, target, state)
+    leading, log_weights = target.partition_prior(state.position).draw_open_slots(weight_key, state.customers)
+    slots = leading[jnp.argsort(-log_weights[leading])[:width]]
+    atoms = {name: values[slots] for name, values in target.family.draw(atom_key, state.partition.statistics).items()}
+    return state.position, state.partition, slots, Clusters(jnp.maximum(log_weights[slots], CLOSED), atoms)
+
+
+@jit
+def _record(key: Key, target: Target, statistics: Statistics, position: Array) -> dict[str, Array]:
+    return blocked.draw_parameters(key, target, _by_slot(statistics, position))

@@ -1,9 +1,9 @@
-"""Collapsed Gibbs: weights and parameters are integrated out while rows move one by one."""
+"""Collapsed Gibbs (Neal 2000, algorithm 3): weights and parameters are integrated out while rows move one by one."""
 
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.arrays import Key
-from npbayes.inference.protocol import Draws, MarkovKernel
+from npbayes.arrays import Floats, Ints, Key, Numbers
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.runtime import Pool
-from npbayes.models.mixture.draws import is_by_cluster, trimmed
+from npbayes.models.mixture.draws import described, is_by_cluster, trimmed
 from npbayes.models.mixture.gibbs import blocked
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
 from npbayes.models.mixture.gibbs.collapsed_rows import loop_rows
@@ -27,7 +27,7 @@ from npbayes.priors.logspace import new_key
 
 SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 # In many dimensions each piece of a cluster fits its own rows so well that exact moves never join the pieces.
-_SETTLING = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
+_BURN_IN = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
 _MAX_FIRST_CLUSTERS = 24
 _ELEMENTS_AT_ONCE = 2**21
 
@@ -35,29 +35,29 @@ _ELEMENTS_AT_ONCE = 2**21
 class State(NamedTuple):
     """`root` is that of the tied precision, and is empty for other covariances.
 
-    With gaps, `filled` has the rows with a draw in them. The slots of the move that redraws them never shrink, since
-    that move would not be exact if their number followed the partition.
+    With missing values, `filled` has the rows with a draw of them. The slots of the move that redraws them never
+    shrink, since that move would not be exact if their number followed the partition.
     """
 
     labels: NDArray[np.int64]
-    position: NDArray[Any]
-    concentration_and_discount: NDArray[Any]
-    root: NDArray[Any]
-    filled: NDArray[Any] | None = None
+    position: Floats
+    concentration_and_discount: Floats
+    root: Floats
+    filled: Floats | None = None
     num_slots: int = 0
 
 
-class CollapsedGibbs(MarkovKernel):
+class CollapsedGibbs(MarkovKernel[State]):
     """`x` is the target's rows in float64, and `plan` lists the moves between two draws.
 
-    The loop takes Gaussian gaps as drawn. A drawn value ties its row to a cluster, so after the loop a blocked move
-    assigns the rows with their gaps integrated out, and draws those anew.
+    The loop takes missing Gaussian values as drawn. A drawn value ties its row to a cluster, so after the loop a
+    blocked move assigns the rows with those values integrated out, and draws those anew.
     """
 
     algorithm = "Collapsed Gibbs with split-merge moves"
     _compiled: Future[None] | None = None
 
-    def __init__(self, target: Target, units: Units, x: NDArray[Any], plan: list[int], num_tracked: int) -> None:
+    def __init__(self, target: Target, units: Units, x: Floats, plan: list[int], num_tracked: int) -> None:
         self._target, self._x, self._plan, self._num_tracked = target, x, np.array(plan, np.int64), num_tracked
         self._rows, self._has_missing = loop_rows(units, target.family, x), target.family.has_missing
 
@@ -78,14 +78,14 @@ class CollapsedGibbs(MarkovKernel):
     def init(self, key: Key) -> State:
         """Start from a random number of clusters, and rather too many, then join those that belong together."""
         rng, num_rows = np.random.default_rng(key), len(self._x)
-        most = min(_MAX_FIRST_CLUSTERS, 1 + num_rows // 4, self._target.process.most_clusters(num_rows))
-        labels = scattered_start(rng, self._target.features(), int(rng.integers(1 + most // 3, most + 1)))
+        limit = min(_MAX_FIRST_CLUSTERS, 1 + num_rows // 4, self._target.weights.max_clusters(num_rows))
+        labels = scattered_start(rng, self._target.features(), int(rng.integers(1 + limit // 3, limit + 1)))
         state = self.state_at(key, labels, self._target.hyperparameters.start(rng))
-        for plan in _SETTLING:
+        for plan in _BURN_IN:
             state = self._move(new_key(rng), state, np.array(plan, np.int64))
         return state
 
-    def state_at(self, key: Key, labels: NDArray[Any], position: NDArray[Any], filled: Any = None) -> State:
+    def state_at(self, key: Key, labels: Ints, position: Floats, filled: Floats | None = None) -> State:
         """Draw what the clusters share, given the partition."""
         filled = self._x if self._has_missing and filled is None else filled
         num_slots = slots_for(int(labels.max()) + 1, self._target.x)
@@ -99,7 +99,7 @@ class CollapsedGibbs(MarkovKernel):
     def _move(self, key: Key, state: State, plan: NDArray[np.int64]) -> State:
         x, labels = self._rows.table(self._x if state.filled is None else state.filled, state.root), state.labels.copy()
         concentration, discount = state.concentration_and_discount.tolist()
-        openings = self._target.process.openings(concentration, discount, len(x))
+        openings = self._target.weights.openings(concentration, discount, len(x))
         table, work, queue = loop.buffers(self._rows.prior, len(x))
         count = loop.sweep(int(key[0]), self._rows.prior, table, x, labels, openings, discount, plan, work, queue)
         if self._has_missing:
@@ -111,7 +111,7 @@ class CollapsedGibbs(MarkovKernel):
             return self.state_at(key, labels, state.position)
         return state._replace(labels=labels)
 
-    def record(self, key: Key, state: State) -> dict[str, Any]:
+    def record(self, key: Key, state: State) -> Record:
         labels = self._short(state.labels)
         if not self._has_missing:
             return {"key": key, "labels": labels, "position": state.position}
@@ -128,8 +128,8 @@ class CollapsedGibbs(MarkovKernel):
         shape = draws["key"].shape[:2]
         flat = [draws[name].reshape(-1, *draws[name].shape[2:]) for name in ("key", "labels")]
         flat.append(draws["position"].reshape(len(flat[0]), -1))
-        most = int(flat[1].max()) + 1
-        num_slots = slots_for(most, self._target.x)
+        width = int(flat[1].max()) + 1
+        num_slots = slots_for(width, self._target.x)
         size, blocks = self._block_size(num_slots), []
         for start in range(0, len(flat[0]), size):
             places = np.minimum(np.arange(start, start + size), len(flat[0]) - 1)
@@ -139,15 +139,15 @@ class CollapsedGibbs(MarkovKernel):
             }
             assignment = np.take_along_axis(block.pop("rank").astype(labels.dtype), labels[:, : self._num_tracked], 1)
             blocks.append(
-                {k: v[:, :most] if is_by_cluster(k) else v for k, v in block.items()} | {"assignment": assignment}
+                {k: v[:, :width] if is_by_cluster(k) else v for k, v in block.items()} | {"assignment": assignment}
             )
         joined = {name: np.concatenate([block[name] for block in blocks])[: len(flat[0])] for name in blocks[0]}
         return {name: values.reshape(*shape, *values.shape[1:]) for name, values in joined.items()}
 
-    def _at(self, filled: Any) -> Target:
-        return self._target if filled is None else replace(self._target, x=filled)
+    def _at(self, filled: Floats | None) -> Target:
+        return self._target if filled is None else replace(self._target, x=cast(Array, filled))
 
-    def _short(self, labels: NDArray[Any]) -> NDArray[Any]:
+    def _short(self, labels: Numbers) -> Ints:
         return labels.astype(np.int16 if len(labels) <= 2**15 else np.int32)
 
     def _block_size(self, num_slots: int) -> int:
@@ -160,17 +160,17 @@ def draw_shared(
 ) -> tuple[Array, Array, Array]:
     hyper_key, root_key = jax.random.split(key) if tied_root else (key, key)
     statistics = target.family.summarise(target.x, labels, num_slots)
-    position = target.update_hyperparameters(hyper_key, position, statistics.count)
+    position = target.update_hyperparameters(hyper_key, position, statistics.count, statistics.count)
     root = target.family.draw(root_key, statistics)[tied_root][0] if tied_root else jnp.zeros(0)
-    law = target.law(position)
-    return position, jnp.array([law.concentration, law.discount]), root
+    prior = target.partition_prior(position)
+    return position, jnp.array([prior.concentration, prior.discount]), root
 
 
 _draw_shared = jit(draw_shared, static_argnames=("num_slots", "tied_root"))
 
 
 @partial(jit, static_argnames="num_slots")
-def _refilled(key: Key, target: Target, labels: Array, position: Array, num_slots: int) -> tuple[Array, Any]:
+def _refilled(key: Key, target: Target, labels: Array, position: Array, num_slots: int) -> tuple[Array, Array | None]:
     state = blocked.State(Partition(labels, target.family.summarise(target.x, labels, num_slots)), position)
     state = blocked.reassign_rows(jax.random.fold_in(jnp.flip(key), 1), target, state)
     return state.partition.labels, state.filled
@@ -181,8 +181,8 @@ def _draw_the_rest(keys: Array, target: Target, labels: Array, positions: Array,
     def complete(key: Key, labels: Array, position: Array) -> dict[str, Array]:
         weight_key, atom_key = jax.random.split(key)
         statistics = target.family.summarise(target.x, labels.astype(jnp.int32), num_slots)
-        weights = target.law(position).draw_weights(weight_key, statistics.count)
-        draw = target.describe(weights, target.family.draw(atom_key, statistics), statistics.count)
+        weights = target.partition_prior(position).draw_weights(weight_key, statistics.count)
+        draw = described(weights, target.family.draw(atom_key, statistics), statistics.count)
         return target.with_log_likelihood(draw) | target.hyperparameters.values(position)
 
     return jax.vmap(complete)(keys, labels, positions)

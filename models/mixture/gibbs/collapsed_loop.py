@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import njit
 
 FULL, DIAGONAL, SPHERICAL, KNOWN = range(4)
@@ -23,9 +24,7 @@ SIZE, HALF_LOG_DET, MEAN = range(3)
 SHARE, TOTAL, SHAPE, RATE = range(4)  # a Dirichlet's parameters and their sum, and a gamma's two parameters
 EMPTY, FIRST, SECOND, JOINED, NUM_SCRATCH = range(5)  # the table's first rows are not clusters of the partition
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 
 class Prior(NamedTuple):
@@ -48,8 +47,8 @@ def make_prior(
     freedom: float,
     num_rows: int,
     dimension: int,
-    kinds: Any = (),
-    empty: Any = (),
+    kinds: ArrayLike = (),
+    empty: Floats | tuple[()] = (),
 ) -> Prior:
     size = np.arange(num_rows + 1)
     constant = -dimension / 2 * (np.log1p(1 / (mean_precision + size)) + np.log(np.pi))
@@ -284,7 +283,7 @@ def sweep(
 ) -> int:  # fmt: skip
     """Update `labels` in place by the moves in `plan`.
 
-    Labels run from 0 with no gaps. A new cluster beside t others has the odds `openings[t]`.
+    Labels run 0, 1, 2 and so on. A new cluster beside t others has the odds `openings[t]`.
     Returns the number of clusters. `buffers` makes the three working arrays.
     """
     # Numba takes longer to recognise a tuple than to sweep a small table, so the prior goes field by field.

@@ -4,19 +4,20 @@ The marginal likelihood under a gamma, beta or Dirichlet prior is the ratio of t
 family with such a posterior fits the loop, a user's own included.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpy.typing import NDArray
 
+from npbayes.arrays import Floats
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
+from npbayes.models.mixture.tables.parts import dirichlet_parameters, parts_of
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.additive import AdditiveFamily
-from npbayes.priors.components.product import Product
+from npbayes.priors.components.family import Family
+from npbayes.priors.components.product import Product, ProductFamily
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
@@ -35,24 +36,17 @@ class LoopRows(NamedTuple):
 
     prior: loop.Prior
     gaussian: slice
-    additions: NDArray[np.float64]
+    additions: Floats
     tied_root: str | None
 
-    def table(self, x: NDArray[Any], root: NDArray[Any]) -> NDArray[np.float64]:
+    def table(self, x: Floats, root: Floats) -> Floats:
         whitened = x[:, self.gaussian] @ root if self.tied_root else x[:, self.gaussian]
         return np.ascontiguousarray(np.hstack([whitened, self.additions]) if self.additions.size else whitened)
 
 
-def can_collapse(units: Units) -> bool:
-    parts = [part for _, part in Product.flattened([(tuple(range(units.dimension)), units)]).parts]
-    priors = [jax.eval_shape(part.family.prior) for part in parts if isinstance(part.family, AdditiveFamily)]
-    return len(parts) - len(priors) <= 1 and all(type(p) in (dist.Gamma, dist.Beta, dist.Dirichlet) for p in priors)
-
-
-def loop_rows(units: Units, family: Any, x: NDArray[Any]) -> LoopRows:
-    is_product = isinstance(units, Product)
-    parts = [part for _, part in units.parts] if isinstance(units, Product) else [units]
-    starts = np.cumsum([0, *(family.widths if is_product else ())])
+def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
+    parts, is_product = parts_of(units), isinstance(units, Product)
+    starts = np.cumsum([0, *(family.widths if isinstance(family, ProductFamily) else ())])
     settings, gaussian, tied_root = (loop.KNOWN, 1.0, 0.0), slice(0, 0), None
     blocks = [np.zeros((len(x) + 2, 0))]
     for number, (part, start) in enumerate(zip(parts, starts, strict=False)):
@@ -68,19 +62,17 @@ def loop_rows(units: Units, family: Any, x: NDArray[Any]) -> LoopRows:
 
 
 @jit
-def _gamma_arguments(tally: AdditiveFamily, x: Array) -> Array:
+def _gamma_arguments(family: AdditiveFamily, x: Array) -> Array:
     """Return the arguments' kinds, their values under the prior, and then what each row adds to them."""
-    tallies = tally.row_statistics(x)
-    law: Any = tally.conjugate.posterior(jnp.concatenate([0 * tallies[:1], tallies]))
-    if isinstance(law, dist.Gamma):
-        values, kinds = jnp.stack(jnp.broadcast_arrays(law.concentration, law.rate), -1), [loop.SHAPE, loop.RATE]
-    else:
-        is_beta = isinstance(law, dist.Beta)
-        shares = (
-            jnp.stack(jnp.broadcast_arrays(law.concentration1, law.concentration0), -1)
-            if is_beta
-            else law.concentration
+    statistics = family.row_statistics(x)
+    posterior = family.conjugate.posterior(jnp.concatenate([0 * statistics[:1], statistics]))
+    if isinstance(posterior, dist.Gamma):
+        values, kinds = (
+            jnp.stack(jnp.broadcast_arrays(posterior.concentration, posterior.rate), -1),
+            [loop.SHAPE, loop.RATE],
         )
+    else:
+        shares = dirichlet_parameters(posterior)
         values = jnp.concatenate([shares, shares.sum(-1, keepdims=True)], -1)
         kinds = [loop.SHARE] * shares.shape[-1] + [loop.TOTAL]
     marks = jnp.broadcast_to(jnp.array(kinds, float), values.shape[1:])

@@ -1,6 +1,6 @@
 """Pictures of a fitted mixture."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -8,50 +8,51 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from npbayes.arrays import Floats
 from npbayes.inference.style import COLOURS, column_name, finish
 from npbayes.models.mixture.plots import heat_maps
 from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.point_partition import spread_out
+from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.summaries.prior import prior_counts
 from npbayes.models.mixture.tables.parts import gaussian_places
 
-if TYPE_CHECKING:
-    from npbayes.models.mixture.results.clustered import ClusteredFit
+Panel = Callable[[MixtureDraws, list[int], Axes], None]
 
 _MAX_POINTS = 3000
 _MAX_SIMILARITY_ROWS = 400
 
 
-def plot(fit: "ClusteredFit", kind: str | None, columns: Any, ax: Axes | None) -> Figure:
-    panels = _panels(fit)
+def plot(draws: MixtureDraws, kind: str | None, columns: object, ax: Axes | None) -> Figure:
+    panels = _panels(draws)
     if kind is not None and kind not in panels:
         raise ValueError(f"kind must be one of {tuple(panels)}, not {kind!r}")
     if kind is None and ax is not None:
         raise ValueError(f"ax takes one picture, so kind must be one of {tuple(panels)}")
-    shown = _choose_columns(fit, columns)
+    shown = _choose_columns(draws, columns)
     if kind is None:
         chosen = [name for name in panels if name != "density" or len(panels) <= 4][:4]
         figure = plt.figure(figsize=(10.5, 7.5), layout="constrained")
         for name, one in figure.subplot_mosaic([[*chosen[:2]], [*(chosen[2:] * 2)[:2]]]).items():
-            panels[str(name)](fit, shown, one)
+            panels[str(name)](draws, shown, one)
         return figure
     ax = ax or plt.subplots(figsize=(6, 4.2), layout="constrained")[1]
-    panels[kind](fit, shown, ax)
+    panels[kind](draws, shown, ax)
     return ax.figure  # type: ignore[return-value]
 
 
-def _panels(fit: "ClusteredFit") -> dict[str, Any]:
-    num_gaussian = len(gaussian_places(fit._units))
-    panels: dict[str, Any] = {"clusters": _clusters, "density": _density} if num_gaussian else {}
-    panels |= {"profiles": heat_maps.profiles} if num_gaussian < len(fit._table.columns) else {}
-    panels |= {"groups": heat_maps.groups} if fit._row_groups is not None else {}
+def _panels(draws: MixtureDraws) -> dict[str, Panel]:
+    num_gaussian = len(gaussian_places(draws.units))
+    panels: dict[str, Panel] = {"clusters": _clusters, "density": _density} if num_gaussian else {}
+    panels |= {"profiles": heat_maps.profiles} if num_gaussian < len(draws.table.columns) else {}
+    panels |= {"groups": heat_maps.groups} if draws.groups else {}
     return panels | {"count": _count, "similarity": _similarity}
 
 
-def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
+def _choose_columns(draws: MixtureDraws, columns: object) -> list[int]:
     """Return the places of the Gaussian columns asked for, or of the two that best tell the clusters apart."""
-    places = gaussian_places(fit._units)
-    names = list(fit._table.columns[places])
+    places = gaussian_places(draws.units)
+    names = list(draws.table.columns[places])
     if columns is not None:
         wanted = list(columns) if isinstance(columns, list | tuple) and columns not in names else [columns]
         if not 1 <= len(wanted) <= 2 or any(name not in names for name in wanted):
@@ -59,8 +60,8 @@ def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
         return [places[names.index(name)] for name in wanted]
     if not places:
         return []
-    values, labels = fit._table.values[:, places], fit._clustering.labels
-    values = np.where(np.isnan(values), _means(fit)[labels], values)
+    values, labels = draws.table.values[:, places], draws.clustering.labels
+    values = np.where(np.isnan(values), _means(draws)[labels], values)
     centres = np.array([values[labels == label].mean(0) for label in np.unique(labels)])
     labels = np.unique(labels, return_inverse=True)[1]  # a process may have no rows of some clusters
     total, within = (
@@ -73,78 +74,78 @@ def _choose_columns(fit: "ClusteredFit", columns: Any) -> list[int]:
     return [places[i] for i in (first, *sorted(others, key=lambda column: -left[0][column] / left[1][column])[:1])]
 
 
-def _means(fit: "ClusteredFit") -> np.ndarray:
-    return np.asarray(fit.posterior["mean"].values.mean((0, 1)))
+def _means(draws: MixtureDraws) -> Floats:
+    return np.asarray(draws.posterior["mean"].values.mean((0, 1)))
 
 
-def _with_ridge(covariance: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _with_ridge(covariance: Floats, variances: Floats) -> Floats:
     return np.asarray(covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1.0)))
 
 
-def _name(fit: "ClusteredFit", column: int) -> Any:
-    return column_name(fit._table.columns[column])
+def _name(draws: MixtureDraws, column: int) -> object:
+    return column_name(draws.table.columns[column])
 
 
-def _density(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    values = fit._table.values[~np.isnan(fit._table.values[:, columns[0]]), columns[0]]
-    predictive = fit._predictive.marginal(columns[0])
+def _density(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    values = draws.table.values[~np.isnan(draws.table.values[:, columns[0]]), columns[0]]
+    predictive = draws.predictive.marginal(columns[0])
     margin = 0.15 * np.ptp(values) or 3 * float(np.ptp(predictive.units.decode(np.array([[0.0], [1.0]]))))
     grid = np.linspace(values.min() - margin, values.max() + margin, 400)
     mean, lower, upper = predictive.band(grid[:, None], 0.9).T
     bins = int(np.clip(3 * np.sqrt(len(values)) / 2, 20, 80))
-    ax.hist(values, _edges(values, bins) if np.ptp(values) else 1, density=True, color="0.85", label="data")
+    ax.hist(values, list(_edges(values, bins)) if np.ptp(values) else 1, density=True, color="0.85", label="data")
     ax.fill_between(grid, lower, upper, color=COLOURS[0], alpha=0.25, linewidth=0, label="90% band")
     ax.plot(grid, mean, color=COLOURS[0], label="posterior mean")
     ax.set_xlim(grid[0], grid[-1])
     ax.legend(frameon=False, fontsize="small")
-    finish(ax, "Density" if fit._row_groups is None else "Density in a new group", _name(fit, columns[0]), "density")
+    finish(ax, "Density in a new group" if draws.groups else "Density", _name(draws, columns[0]), "density")
 
 
-def _edges(values: np.ndarray, bins: int) -> Any:
+def _edges(values: Floats, bins: int) -> Floats:
     """Return bins a whole number of rounding steps wide, since others would show a false comb."""
     step = np.diff(np.unique(values)).min()
     width = step * np.ceil(np.ptp(values) / bins / step)
-    return values.min() - step / 2 + width * np.arange(np.ceil((np.ptp(values) + step) / width) + 1)
+    return np.asarray(values.min() - step / 2 + width * np.arange(np.ceil((np.ptp(values) + step) / width) + 1))
 
 
-def _clusters(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    rows = spread_out(np.arange(len(fit._table.rows)), _MAX_POINTS)
-    values, labels = fit._values[rows], fit._clustering.labels[rows]
-    certainty = fit._clustering.probabilities(values)[np.arange(len(rows)), labels]
+def _clusters(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    rows = spread_out(np.arange(len(draws.table.rows)), _MAX_POINTS)
+    (values, groups), labels = draws.rows(rows), draws.clustering.labels[rows]
+    certainty = draws.clustering.probabilities(values, groups)[np.arange(len(rows)), labels]
     x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
     size = float(np.clip(6000 / len(rows), 4, 24))
     for label in range(labels.max() + 1):
         colour, name = COLOURS[label % len(COLOURS)], str(label) if label < len(COLOURS) else None
         ax.scatter(x[labels == label], y[labels == label], size, colour, linewidths=0, alpha=0.85, label=name)
     if len(columns) > 1:
-        _outline(fit, columns, ax)
+        _outline(draws, columns, ax)
         if (unsure := certainty < 0.8).any():
-            ring: dict[str, Any] = {"edgecolors": "0.1", "linewidths": size / 25, "label": "under\n80% sure"}
-            ax.scatter(x[unsure], y[unsure], 1.6 * size, "none", **ring)
+            name = "under\n80% sure"
+            ax.scatter(x[unsure], y[unsure], 1.6 * size, "none", edgecolors="0.1", linewidths=size / 25, label=name)
     else:
         ax.set_ylim(0, 1.04)
     ax.legend(title="cluster", frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
-    ylabel = _name(fit, columns[1]) if len(columns) > 1 else "probability of its cluster"
-    finish(ax, "Clusters, with 90% regions" if len(columns) > 1 else "Clusters", _name(fit, columns[0]), ylabel)
+    ylabel = _name(draws, columns[1]) if len(columns) > 1 else "probability of its cluster"
+    finish(ax, "Clusters, with 90% regions" if len(columns) > 1 else "Clusters", _name(draws, columns[0]), ylabel)
 
 
-def _outline(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    columns = [gaussian_places(fit._units).index(column) for column in columns]
-    means = _means(fit)[:, columns]
-    for label, covariance in enumerate(fit._clustering.covariances()[:, columns][:, :, columns]):
+def _outline(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    columns = [gaussian_places(draws.units).index(column) for column in columns]
+    means = _means(draws)[:, columns]
+    for label, covariance in enumerate(draws.clustering.covariances()[:, columns][:, :, columns]):
         angles = np.linspace(0, 2 * np.pi, 100)
         circle = np.sqrt(-2 * np.log(0.1)) * np.stack([np.cos(angles), np.sin(angles)])
         outline = means[label, :, None] + np.linalg.cholesky(covariance) @ circle
         ax.plot(*outline, color=COLOURS[label % len(COLOURS)], linewidth=1)
 
 
-def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    posterior, found = fit.pooled("num_clusters"), fit._clustering.labels.max() + 1
-    sizes = int(fit._filled.sum()) if fit._row_groups is None else np.bincount(fit._row_groups[fit._filled])
-    most = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
-    prior = prior_counts(fit.model, sizes, most, infinite=fit.truncation_mode == "infinite")
-    counts = np.arange(1, most + 1)
-    shares = [np.bincount(draws, minlength=most + 1)[1 : most + 1] / len(draws) for draws in (posterior, prior)]
+def _count(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    posterior, found = draws.raw["num_clusters"].values.ravel(), draws.clustering.labels.max() + 1
+    sizes = np.bincount(draws.groups.codes[draws.filled]) if draws.groups else draws.filled.sum(keepdims=True)
+    limit = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
+    prior = prior_counts(draws.model, sizes, limit, infinite=draws.raw.attrs.get("truncation") == "infinite")
+    counts = np.arange(1, limit + 1)
+    shares = [np.bincount(each, minlength=limit + 1)[1 : limit + 1] / len(each) for each in (posterior, prior)]
     ax.bar(counts, shares[0], color=COLOURS[0], label="posterior")
     ax.plot(counts, shares[1], "o-", color="0.4", markersize=3, linewidth=1, label="prior")
     ax.axvline(found, color=COLOURS[1], linestyle="--", label=f"{found} in labels()")
@@ -153,13 +154,13 @@ def _count(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
     finish(ax, "Number of clusters", "occupied clusters", "probability")
 
 
-def _similarity(fit: "ClusteredFit", columns: list[int], ax: Axes) -> None:
-    num_rows = len(fit._table.rows)
-    rows = spread_out(fit._clustering.tracked, _MAX_SIMILARITY_ROWS)
-    matrix, labels = similarity(fit._assignments_of(rows)), fit._clustering.labels[rows]
+def _similarity(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    num_rows = len(draws.table.rows)
+    rows = spread_out(draws.clustering.tracked, _MAX_SIMILARITY_ROWS)
+    matrix, labels = similarity(draws.assignments(rows)), draws.clustering.labels[rows]
     within = (matrix * (labels == labels[:, None])).sum(1)
     order = np.lexsort(
-        (fit._table.values[rows, columns[0]] if len(columns) == len(fit._table.columns) == 1 else -within, labels)
+        (draws.table.values[rows, columns[0]] if len(columns) == len(draws.table.columns) == 1 else -within, labels)
     )
     image = ax.imshow(
         matrix[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=1, interpolation="nearest", aspect="auto"

@@ -1,24 +1,24 @@
 """Pictures with a strip for each cluster: its profile in the columns that are not Gaussian, and its use by groups."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from npbayes.inference.style import finish, write_shares
+from npbayes.models.mixture.summaries.parameters import parameter_labels
+from npbayes.models.mixture.summaries.posterior import MixtureDraws
 
 _MAX_NAMES = 24
 _MAX_CLUSTERS = 15
 _MAX_WRITTEN = (12, 6)
 
 
-def profiles(fit: Any, columns: list[int], ax: Axes) -> None:
+def profiles(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
     """Probabilities are shown as they are, and other parameters as a share of their largest."""
     parts, is_scaled = [], False
-    for name, labels in fit._parameter_labels.items():
-        if fit.posterior[name].dims[-1] != "column":
-            means = pd.DataFrame(fit.posterior[name].values.mean((0, 1))[:_MAX_CLUSTERS], columns=map(str, labels))
+    for name, labels in parameter_labels(draws.units, draws.table.columns).items():
+        if draws.posterior[name].dims[-1] != "column":
+            means = pd.DataFrame(draws.posterior[name].values.mean((0, 1))[:_MAX_CLUSTERS], columns=map(str, labels))
             is_scaled |= name != "probability"
             parts.append(means if name == "probability" else means.abs() / means.abs().max())
     table = pd.concat(parts, axis=1)
@@ -27,8 +27,10 @@ def profiles(fit: Any, columns: list[int], ax: Axes) -> None:
     finish(ax, "Profiles", "cluster", "")
 
 
-def groups(fit: Any, columns: list[int], ax: Axes) -> None:
-    weights = fit.group_weights().drop(columns="new").iloc[:, :_MAX_CLUSTERS]
+def groups(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    assert draws.groups
+    means = draws.clustering.weights("group_weight").mean(0)
+    weights = pd.DataFrame(means[:, :_MAX_CLUSTERS], draws.groups.names)
     centred = weights.to_numpy() - weights.to_numpy().mean(0)
     _draw(ax, weights.iloc[np.argsort(np.linalg.svd(centred, full_matrices=False)[0][:, 0])], "weight", None)
     finish(ax, "Clusters in each group", "cluster", "groups, with similar ones together")

@@ -1,7 +1,5 @@
 """The picture of a sweep over the number of components."""
 
-from typing import TYPE_CHECKING
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -11,24 +9,21 @@ from matplotlib.ticker import MaxNLocator
 
 from npbayes.inference.style import COLOURS, finish
 
-if TYPE_CHECKING:
-    from npbayes.models.mixture.selection.sweep import Sweep
-
 _LINEAR_WITHIN = 10
 
 
-def plot(sweep: "Sweep") -> Figure:
+def plot(table: pd.DataFrame, reference: pd.Series, counts: pd.Series) -> Figure:
     figure = plt.figure(figsize=(10.5, 7), layout="constrained")
     criteria, evidence, prediction, posterior = axes = figure.subplots(2, 2, sharex=True).ravel()
     for name, colour in zip(("aic", "bic"), COLOURS[2:], strict=False):
-        _shortfalls(criteria, sweep.table[name].min() - sweep.table[name], None, name.upper(), colour)
+        _shortfalls(criteria, table[name].min() - table[name], None, name.upper(), colour)
     finish(criteria, "AIC and BIC", "components", "best − this")
-    _beside_reference(evidence, sweep, "log_evidence", "evidence_se")
+    _beside_reference(evidence, table, reference, "log_evidence", "evidence_se")
     finish(evidence, "Log evidence, ± 2 Monte Carlo errors", "components", "this − best")
-    _beside_reference(prediction, sweep, "elpd", "dse")
+    _beside_reference(prediction, table, reference, "elpd", "dse")
     finish(prediction, "Held-out score, ± 2 errors of the difference", "components", "this − best")
-    posterior.bar(sweep.counts.index, sweep.counts, color=COLOURS[1])
-    finish(posterior, f"Posterior of {sweep.reference.name}", "occupied clusters", "probability")
+    posterior.bar(counts.index, counts, color=COLOURS[1])
+    finish(posterior, f"Posterior of {reference.name}", "occupied clusters", "probability")
     for ax in axes:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.tick_params(labelbottom=True)
@@ -37,12 +32,12 @@ def plot(sweep: "Sweep") -> Figure:
     return figure
 
 
-def _beside_reference(ax: Axes, sweep: "Sweep", name: str, error: str) -> None:
-    best = max(sweep.table[name].max(), sweep.reference[name])
-    level, width = sweep.reference[name] - best, 2 * sweep.reference[error]
-    _shortfalls(ax, sweep.table[name] - best, 2 * sweep.table[error], "finite", COLOURS[0])
-    ax.axhline(level, color=COLOURS[1], linestyle="--", label=str(sweep.reference.name))
-    ax.axhspan(level - width, level + width, color=COLOURS[1], alpha=0.2, linewidth=0)
+def _beside_reference(ax: Axes, table: pd.DataFrame, reference: pd.Series, name: str, error: str) -> None:
+    best = max(table[name].max(), reference[name])
+    height, width = reference[name] - best, 2 * reference[error]
+    _shortfalls(ax, table[name] - best, 2 * table[error], "finite", COLOURS[0])
+    ax.axhline(height, color=COLOURS[1], linestyle="--", label=str(reference.name))
+    ax.axhspan(height - width, height + width, color=COLOURS[1], alpha=0.2, linewidth=0)
 
 
 def _shortfalls(ax: Axes, values: pd.Series, errors: pd.Series | None, label: str, colour: str) -> None:

@@ -1,8 +1,5 @@
 """A fitted mixture that holds only a part of its rows: one process's, or a sample of those that came in batches."""
 
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -10,9 +7,9 @@ from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import registered
+from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.results.mixture import MixtureFit
-from npbayes.models.mixture.summaries.clustering import Clustering, housed
-from npbayes.models.mixture.summaries.point_partition import Loss, point_partition
+from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.tables.stream import Stream
 
 _ONLY_A_PART = "this fit holds only a part of its rows; score held-out rows with log_density()"
@@ -23,10 +20,11 @@ class PartialFit(MixtureFit):
     """A mixture fitted to batches, or by several processes. Its clusters are the same in every process.
 
     Methods about the fitted rows cover this process's own. From batches, `labels` reads them again, and the others
-    cover a few thousand rows that the fit keeps, indexed by their places. There is no ``log_likelihood`` group.
+    cover a few thousand rows that the fit keeps, indexed by their places. There is no ``log_likelihood`` group,
+    and ``impute`` refuses batches, since their rows are not held.
     """
 
-    def __init__(self, model: Any, groups: Groups, run: Run, stream: Stream | None = None) -> None:
+    def __init__(self, model: Mixture, groups: Groups, run: Run, stream: Stream | None = None) -> None:
         super().__init__(model, groups, run)
         self._stream = stream
 
@@ -38,30 +36,13 @@ class PartialFit(MixtureFit):
             return super().labels()
         if self._stream is None:
             raise ValueError("a saved fit does not hold the batches that it was fitted to; call predict on each")
-        found = [self._clustering.likeliest(table.values) for table in self._stream.tables(self.model.component)]
+        found = [self._draws.clustering.likeliest(table.values) for table in self._stream.tables(self.model.conjugate)]
         return pd.Series(np.concatenate(found), name="cluster")
 
     def clusters(self) -> pd.DataFrame:
         """Return a row for each cluster: its expected size among all rows, and its posterior mean parameters."""
         table = super().clusters()
-        return table.assign(size=np.round(table["weight"] * self._num_rows).astype(int))
-
-    def impute(self, interval: float | None = None, *, num_tables: int | None = None, seed: int = 0) -> Any:
-        """Fill the gaps in this process's rows, as for any mixture. Batches are refused, since they are not held."""
-        if self.raw.attrs["streamed"]:
-            raise ValueError("a fit to batches does not hold their rows; to impute, fit them in memory")
-        return super().impute(interval, num_tables=num_tables, seed=seed)
-
-    @cached_property
-    def _clustering(self) -> Clustering:
-        assignments = self.pooled("anchor_assignment")
-        if "label" not in self.raw:
-            anchored = housed(assignments, point_partition(assignments), True)
-            places = np.arange(len(anchored))
-            labels = Clustering(self._predictive, assignments, places, anchored).likeliest(self._values)
-            self.stored["raw"] = self.raw.assign(label=("row", labels), anchor_label=("anchor", anchored))
-        labels, anchored = self.raw["label"].values, self.raw["anchor_label"].values
-        return Clustering(self._predictive, assignments, self.raw["tracked_row"].values, labels, anchored)
+        return table.assign(size=np.round(table["weight"] * self._draws.num_rows).astype(int))
 
     def _whole_table(self) -> Table:
         raise ValueError(_ONLY_A_PART)

@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Tensor
 from npbayes.inference.allowance import num_cores
 from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.runtime import Pool
@@ -30,8 +31,8 @@ class Block(NamedTuple):
     start: int
     values: Floats
     family: Family
-    x: Any
-    real: Any
+    x: Tensor
+    real: Tensor
     log_jacobian: float
 
 
@@ -41,11 +42,11 @@ class Layout:
 
     units: Units
     process_group: ProcessGroup
-    dtype: Any
+    dtype: type[np.floating]
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, units: Units, process_group: ProcessGroup, dtype: Any, num_rows: int) -> "Layout":
+    def of(cls, units: Units, process_group: ProcessGroup, dtype: type[np.floating], num_rows: int) -> "Layout":
         longest = _NUMBERS_IN_A_CHUNK // cost_of_a_row(units.family, units.dimension)
         on_device, longest = ceil(num_rows / process_group.mesh.size), int(np.clip(longest, 256, 2048))
         # Blocks are equal, so that the last has little padding, and come in pairs for two cores.
@@ -100,6 +101,11 @@ class Rows:
     def held(cls, layout: Layout, values: Floats) -> "Rows":
         rows = cls.streamed(layout, lambda: [values], len(values))
         return replace(rows, read=list(rows.read()).__iter__)
+
+    @cached_property
+    def on_host(self) -> Floats:
+        """The encoded rows, for moves that pick a few."""
+        return np.concatenate([np.asarray(b.x).reshape(self.layout.size, -1)[: len(b.values)] for b in self.read()])
 
     def map(self, function: Callable[[Block], T]) -> Iterator[tuple[Block, T]]:
         """Work on a block on each core, read no further ahead than that, and yield the results in order."""

@@ -9,16 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats, Key
+from npbayes.arrays import Bools, Floats, Ints, Key
 from npbayes.inference.process_group import ROWS
 from npbayes.models.mixture.rows.blocks import Block, Rows
 from npbayes.models.mixture.rows.scorers import Clusters, Scorer
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.family import Family, Statistics, map_statistics
 
-Labels = NDArray[np.integer[Any]]
+_ROWS_AT_ONCE = 2048
 
 STAYING = -1
 """The column of a row whose cluster is not among those that are open."""
@@ -38,12 +37,12 @@ class Shared(NamedTuple):
     statistics: Statistics
     entropies: Floats
     joint_entropies: Floats
-    gap_entropy: float
+    missing_entropy: float
     log_jacobian: float
     misfits: list[Misfit]
 
 
-def share(rows: Rows, clusters: Clusters, occupied: NDArray[np.bool_], partners: Labels) -> Shared:
+def share(rows: Rows, clusters: Clusters, occupied: Bools, partners: Ints) -> Shared:
     run, totals, misfits = _runner(rows, clusters, occupied, _share_chunk), _Totals(rows), []
     for block, (by_device, (lowest, places)) in rows.map(lambda block: run(block, partners, ())):
         totals.add(by_device, block)
@@ -53,7 +52,7 @@ def share(rows: Rows, clusters: Clusters, occupied: NDArray[np.bool_], partners:
     return Shared(statistics, sums[0], sums[1], float(sums[2]), log_jacobian, misfits)
 
 
-def draw(key: Key, rows: Rows, clusters: Clusters, occupied: Any, columns: Labels) -> tuple[Labels, Statistics, float]:
+def draw(key: Key, rows: Rows, clusters: Clusters, occupied: Bools, columns: Ints) -> tuple[Ints, Statistics, float]:
     """Return the rows' new columns, their statistics, and the log-likelihood. `STAYING` rows add none."""
     run, totals, (layout, drawn) = _runner(rows, clusters, occupied, _draw_chunk), _Totals(rows), (rows.layout, [])
 
@@ -96,7 +95,7 @@ class _Totals:
         return merge(self._family, first[0], second[0]), *jax.tree.map(np.add, first[1:], second[1:])
 
 
-def _runner(rows: Rows, clusters: Clusters, occupied: Any, on_chunk: Any) -> Callable[[Block, Any, Any], Any]:
+def _runner(rows: Rows, clusters: Clusters, occupied: Bools, on_chunk: Any) -> Callable[[Block, Any, Any], Any]:
     layout = rows.layout
     quickest, general = layout.process_group.copied(
         (clusters.quickest(layout.units.family, layout.dtype, occupied), clusters)
@@ -132,11 +131,11 @@ def _share_chunk(scorer: Scorer, family: Family, partners: Array, chunk: tuple[A
     x, real = chunk
     logits, odds, log_densities = _odds(scorer, family, x)
     weights = odds * (real / odds.sum(0))
-    statistics, gap_entropy = scorer.summarise(family, x, weights)
+    statistics, missing_entropy = scorer.summarise(family, x, weights)
     joint = weights + weights[partners]
     entropies = jnp.sum(weights * (log_densities - logits), 1), -jnp.sum(joint * jnp.log(joint + 1e-30), 1)
     fits = jnp.where(real, log_densities, jnp.inf)
-    return statistics, (*entropies, jnp.asarray(gap_entropy)), (fits.min(), fits.argmin())
+    return statistics, (*entropies, jnp.asarray(missing_entropy)), (fits.min(), fits.argmin())
 
 
 def _draw_chunk(scorer: Scorer, family: Family, _: Any, chunk: tuple[Array, Array, Array, Array]) -> Any:
@@ -157,3 +156,21 @@ def _odds(scorer: Scorer, family: Family, x: Array) -> tuple[Array, Array, Array
     highest = logits.max(0)
     odds = jnp.exp(logits - highest)
     return logits, odds, highest + jnp.log(odds.sum(0))
+
+
+def summarise(family: Family, x: Floats, members: Ints) -> Statistics:
+    """Return the statistics of some rows as one cluster. Many rows are stood for by the first few thousand."""
+    weights = (np.arange(_ROWS_AT_ONCE) < len(members)) * max(len(members) / _ROWS_AT_ONCE, 1.0)
+    rows = x[np.resize(members, _ROWS_AT_ONCE)].astype(float)
+    return map_statistics(np.asarray, _summarise(family, rows, weights[None]))
+
+
+@jit
+def _summarise(family: Family, x: Array, weights: Array) -> Statistics:
+    return family.summarise_weighted(x, weights)
+
+
+def width_for(num_clusters: int) -> int:
+    """Return 8, 16, 24, 32, 48, 64, 96 and so on: few sizes to compile, with little padding."""
+    step = max(8, 1 << max((num_clusters - 1).bit_length() - 2, 0))
+    return -(-num_clusters // step) * step

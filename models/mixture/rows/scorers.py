@@ -1,11 +1,11 @@
 """How a chunk of rows is scored under some clusters, and summed into their statistics.
 
 For a Gaussian both are one matrix product with the rows' monomials 1, x_i and x_i·x_j. Other families, and rows with
-gaps, go through the family's own methods.
+missing values, go through the family's own methods.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from npbayes.arrays import Bools, Tensor
 from npbayes.priors.compiling import jit, pytree
 from npbayes.priors.components.family import Atoms, Family, Statistics
 from npbayes.priors.components.normal import Moments, NormalFamily
@@ -30,20 +31,20 @@ _LARGEST_FLOAT32_TERM = 3e4
 class Clusters:
     """Drawn `atoms` or, for the variational fit, the `statistics` whose expected log-likelihood scores the rows."""
 
-    log_weights: Any
-    atoms: Atoms | None = None
-    statistics: Any = None
+    log_weights: Array
+    atoms: Atoms = field(default_factory=dict)
+    statistics: Statistics | None = None
 
     def logits(self, family: Family, x: Array) -> Array:
-        if self.atoms is None:
-            found = family.expected_log_likelihood(self.statistics, x)
-        else:
+        if self.statistics is None:
             found = family.log_likelihood(self.atoms, x)
+        else:
+            found = family.expected_log_likelihood(self.statistics, x)
         return jnp.where(self.log_weights[:, None] > CLOSED, self.log_weights[:, None] + found, CLOSED)
 
-    def summarise(self, family: Family, x: Array, weights: Array) -> tuple[Any, Any]:
-        """Return a chunk's statistics, and the entropy of its gaps."""
-        if self.atoms is None:
+    def summarise(self, family: Family, x: Array, weights: Array) -> tuple[Statistics, Array | float]:
+        """Return a chunk's statistics, and the entropy of its missing values."""
+        if self.statistics is not None:
             return family.expect(self.statistics, x, weights)
         return family.summarise_weighted(x, weights), 0.0
 
@@ -53,7 +54,7 @@ class Clusters:
     def statistics_of(self, family: Family, total: Statistics) -> Statistics:
         return total
 
-    def quickest(self, family: Family, dtype: Any, occupied: NDArray[np.bool_]) -> "Clusters | Monomials":
+    def quickest(self, family: Family, dtype: type[np.floating], occupied: Bools) -> "Clusters | Monomials":
         if not isinstance(family, NormalFamily):
             return self
         coefficients, largest = map(np.asarray, _coefficients(self, family))
@@ -66,19 +67,20 @@ class Clusters:
 class Monomials:
     """Gaussian clusters as the `coefficients` of their log densities. Chunks are added up in 64 bits."""
 
-    coefficients: Any
+    coefficients: Tensor
     crossed: bool = field(metadata={"static": True})
 
     def logits(self, family: Family, x: Array) -> Array:
         return jnp.matmul(self.coefficients, self._of(x), precision="highest")
 
-    def summarise(self, family: Family, x: Array, weights: Array) -> tuple[Any, Any]:
+    def summarise(self, family: Family, x: Array, weights: Array) -> tuple[Array, float]:
         return jnp.matmul(weights, self._of(x).T, precision="highest"), 0.0
 
     def add(self, family: Family, total: Array, chunk: Array) -> Array:
         return total + chunk
 
-    def statistics_of(self, family: Any, sums: Array) -> Moments:
+    def statistics_of(self, family: Family, sums: Array) -> Moments:
+        assert isinstance(family, NormalFamily)
         first, second = _factors(family.dimension, self.crossed)
         places = np.zeros((family.dimension + 1,) * 2, int)
         places[first, second] = places[second, first] = np.arange(len(first))
@@ -113,7 +115,8 @@ def _factors(dimension: int, crossed: bool) -> tuple[NDArray[np.intp], NDArray[n
 @jit
 def _coefficients(clusters: Clusters, family: NormalFamily) -> tuple[Array, Array]:
     """Return them, and for each cluster the size of the terms that must cancel at its mean."""
-    mean, root = family.typical_atoms(clusters.statistics) if clusters.atoms is None else _of_atoms(clusters.atoms)
+    own, atoms = clusters.statistics, clusters.atoms
+    mean, root = family.typical_atoms(own) if isinstance(own, Moments) else (atoms["mean"], atoms["root"])
     constant = clusters.logits(cast(Family, family), jnp.zeros((1, family.dimension)))
     if not isinstance(family, FullNormal):
         precision = jnp.broadcast_to(root**2, mean.shape)
@@ -122,7 +125,3 @@ def _coefficients(clusters: Clusters, family: NormalFamily) -> tuple[Array, Arra
     quadratic = precision[:, first, second] * np.where(first == second, -0.5, -1.0)
     largest = jnp.einsum("ki,kij,kj->k", abs(mean), abs(precision), abs(mean))
     return jnp.hstack([constant, jnp.einsum("kij,kj->ki", precision, mean), quadratic]), largest
-
-
-def _of_atoms(atoms: Atoms) -> tuple[Array, Array]:
-    return atoms["mean"], atoms["root"]

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logsumexp
+
+from npbayes.arrays import Floats
 
 
 class Evidence(NamedTuple):
@@ -14,7 +15,7 @@ class Evidence(NamedTuple):
     standard_error: float
 
     @classmethod
-    def of(cls, logs: NDArray[np.float64]) -> "Evidence":
+    def of(cls, logs: Floats) -> "Evidence":
         """Pool the logarithms of unbiased estimates.
 
         The jackknife's error is too small when a rare high estimate has not turned up, so that of log-normal estimates

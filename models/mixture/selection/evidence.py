@@ -5,29 +5,30 @@ weighted by how well they predict the next rows, resampled, and moved by the col
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference.allowance import num_cores
 from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.memory import check_request
 from npbayes.inference.runtime import Pool, warn
+from npbayes.models.mixture.definition import Mixture
+from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
 from npbayes.models.mixture.gibbs.collapsed import SWEEP, draw_shared
 from npbayes.models.mixture.gibbs.collapsed_rows import LoopRows, loop_rows
-from npbayes.models.mixture.problem import MixtureProblem
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.selection.seating import seat_rows
 from npbayes.models.mixture.target import Target
-from npbayes.models.mixture.weights.sticks import Counted
+from npbayes.models.mixture.weights.finite import Dirichlet
+from npbayes.models.mixture.weights.protocol import Weights
 from npbayes.priors.checks import check_count
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
@@ -40,26 +41,26 @@ _PLAN = np.array(SWEEP * 2, np.int64)
 
 
 class _Particles(NamedTuple):
-    labels: NDArray[np.int32]
-    positions: NDArray[np.float64]
+    labels: Ints
+    positions: Floats
 
 
-def check(problem: MixtureProblem, num_particles: int, seed: int) -> None:
+def check(model: Mixture, data: EncodedTable, num_particles: int, seed: int) -> None:
     check_count("num_particles", num_particles, 2)
     check_count("seed", seed, 0)
-    if (num_rows := len(problem.table.rows)) > MAX_ROWS:
+    if (num_rows := data.num_rows) > MAX_ROWS:
         raise ValueError(f"the evidence takes at most {MAX_ROWS:,} rows, not {num_rows:,}; use npbayes.compare")
-    if problem._encoded.family.has_missing:
+    if data.has_missing_gaussians:
         raise ValueError("the evidence takes no missing Gaussian cells; drop those rows, or use npbayes.compare")
-    if reason := problem._why_not_collapsed():
+    if reason := data.why_not_collapsed(model, _truncation(model)):
         raise ValueError(f"the evidence rests on collapsed Gibbs, which {reason}")
-    check_request("the particles", 32.0 * num_particles * problem._x.size, "lower num_particles")
+    check_request("the particles", 32.0 * num_particles * data.x.size, "lower num_particles")
 
 
-def log_evidence(problem: MixtureProblem, num_particles: int, seed: int) -> Evidence:
-    """Average independent runs, each of which is unbiased for the marginal likelihood itself."""
-    check(problem, num_particles, seed)
-    pilot, *runs = (_Run(problem, num_particles, rng) for rng in np.random.default_rng(seed).spawn(1 + _NUM_RUNS))
+def log_evidence(model: Mixture, data: EncodedTable, num_particles: int, seed: int) -> Evidence:
+    """Average independent runs, each unbiased for the marginal likelihood itself. The truncation is as it was given."""
+    check(model, data, num_particles, seed)
+    pilot, *runs = (_Run(model, data, num_particles, rng) for rng in np.random.default_rng(seed).spawn(1 + _NUM_RUNS))
     # A run that chose its own times to move would be slightly biased, so a pilot chooses for all.
     stops = [stop for stop, _ in pilot.all_stages(None)]
     with Pool(num_cores()) as pool:
@@ -67,25 +68,29 @@ def log_evidence(problem: MixtureProblem, num_particles: int, seed: int) -> Evid
     if (spread := logs.std()) > _MAX_SPREAD:
         found = f"the runs' log evidences differ by {spread:.1f}, so it is likely to be too low by more than its error"
         warn(f"{found}. Raise num_particles.", DiagnosticWarning)
-    return Evidence.of(logs + problem._log_jacobian)
+    return Evidence.of(logs + data.log_jacobian)
 
 
 class _Run:
     """It takes the rows in an order of its own."""
 
-    def __init__(self, problem: MixtureProblem, num_particles: int, rng: np.random.Generator) -> None:
-        self._problem, self._size, self._rng, self._num_slots = problem, num_particles, rng, 8
-        self._x, self._process = rng.permutation(problem._x), problem._process()
+    def __init__(self, model: Mixture, data: EncodedTable, num_particles: int, rng: np.random.Generator) -> None:
+        self._model, self._data = model, data
+        self._size, self._rng, self._num_slots = num_particles, rng, 8
+        self._x, self._weights = rng.permutation(data.x), model.make_weights(_truncation(model))
 
     def all_stages(self, stops: list[int] | None) -> list[tuple[int, float]]:
         with jax.enable_x64(True):
-            target = self._problem._target_on(self._x, None)
-            rows = loop_rows(self._problem._units, target.family, self._x)
-            return list(self._stages(_padded(target), rows, stops))
+            target = Target.on_device(
+                self._x, self._data.encoded.family, self._model.hyperparameters, None, _padded(self._weights)
+            )
+            rows = loop_rows(self._data.units, target.family, self._x)
+            return list(self._stages(target, rows, stops))
 
     def _stages(self, target: Target, rows: LoopRows, stops: list[int] | None) -> Iterator[tuple[int, float]]:
         """Yield the row at which each stage stops, and what the stage adds to the log evidence."""
-        labels, row, num_rows = np.full((self._size, len(self._x)), -1, np.int32), 0, len(self._x)
+        row, num_rows = 0, len(self._x)
+        labels: Ints = np.full((self._size, num_rows), -1, np.int32)
         particles = _Particles(labels, np.asarray(_draw_positions(self._keys(), target.hyperparameters)))
         while row < num_rows:
             particles = self._moved(target, rows, particles, row) if row > 1 else particles
@@ -95,14 +100,16 @@ class _Run:
             parents = _resampled(self._rng, log_weights)
             particles = _Particles(labels[parents], particles.positions[parents])
 
-    def _seated(self, target: Target, particles: _Particles, span: tuple[int, int], least_size: float) -> Any:
+    def _seated(
+        self, target: Target, particles: _Particles, span: tuple[int, int], min_size: float
+    ) -> tuple[int, Ints, Floats]:
         """If the slots fill, start again with more. The key stays, so that the draws are the same."""
-        key, most = self._keys()[0], self._process.most_clusters(len(self._x))
+        key, max_clusters = self._keys()[0], self._weights.max_clusters(len(self._x))
         while True:
             if particles.labels.max() < self._num_slots:
-                seated = seat_rows(key, target, *particles, np.array(span), least_size, self._num_slots)
+                seated = seat_rows(key, target, *particles, np.array(span), min_size, self._num_slots)
                 row, labels, log_weights = map(np.asarray, seated)
-                if labels.max() + 1 < self._num_slots or most <= self._num_slots:
+                if labels.max() + 1 < self._num_slots or max_clusters <= self._num_slots:
                     return int(row), labels, log_weights
             self._num_slots *= 2
 
@@ -112,36 +119,41 @@ class _Run:
         table, work, queue = loop.buffers(rows.prior, row)
         labels, seeds = particles.labels.astype(np.int64), self._rng.integers(2**32, size=self._size).tolist()
         for own, seed, (concentration, discount), root in zip(labels, seeds, numbers.tolist(), roots, strict=True):
-            openings = self._process.openings(concentration, discount, row)
+            openings = self._weights.openings(concentration, discount, row)
             loop.sweep(seed, rows.prior, table, rows.table(x, root), own[:row], openings, discount, _PLAN, work, queue)
         return _Particles(labels.astype(np.int32), positions)
 
-    def _shared(self, target: Target, particles: _Particles, tied_root: str | None) -> list[NDArray[Any]]:
+    def _shared(self, target: Target, particles: _Particles, tied_root: str | None) -> list[Floats]:
         return list(map(np.asarray, _draw_all_shared(self._keys(), target, *particles, self._num_slots, tied_root)))
 
-    def _keys(self) -> NDArray[np.uint32]:
+    def _keys(self) -> Ints:
         return new_key(self._rng, self._size)
 
 
-def _padded(target: Target) -> Target:
+def _truncation(model: Mixture) -> int | None:
+    return None if model.truncation == "auto" else model.truncation
+
+
+def _padded(weights: Weights) -> Weights:
     """Let finite mixtures of nearby sizes share their compiled code."""
-    if not isinstance(target.process, Counted):
-        return target
-    log_prior = np.asarray(target.process.log_prior)
-    return replace(target, process=Counted(np.pad(log_prior, (0, -len(log_prior) % 16), constant_values=-np.inf)))
+    if not isinstance(weights, Dirichlet):
+        return weights
+    return Dirichlet(np.pad(weights.log_prior, (0, -len(weights.log_prior) % 16), constant_values=-np.inf))
 
 
-def _resampled(rng: np.random.Generator, log_weights: NDArray[np.float64]) -> NDArray[np.intp]:
+def _resampled(rng: np.random.Generator, log_weights: Floats) -> Ints:
     """Draw the parents systematically."""
     points = (rng.random() + np.arange(len(log_weights))) / len(log_weights)
     return np.asarray(np.searchsorted(softmax(log_weights).cumsum()[:-1], points, "right"))
 
 
 @jit
-def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
-    def draw(key: Key) -> Any:
+def _draw_positions(keys: Array, hyperparameters: Hyperparameters) -> Array:
+    def draw(key: Key) -> Array:
         priors = enumerate(hyperparameters.priors.items())
-        return hyperparameters.position_of({name: law.sample(jax.random.fold_in(key, i)) for i, (name, law) in priors})
+        return hyperparameters.position_of(
+            {name: jax.numpy.asarray(prior.sample(jax.random.fold_in(key, i))) for i, (name, prior) in priors}
+        )
 
     return jax.numpy.asarray(jax.vmap(draw)(keys))
 
@@ -149,8 +161,8 @@ def _draw_positions(keys: Array, hyperparameters: Any) -> Array:
 @partial(jit, static_argnames=("num_slots", "tied_root"))
 def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
-) -> Any:
-    def one(key: Key, own: Array, position: Array) -> Any:
+) -> tuple[Array, Array, Array]:
+    def one(key: Key, own: Array, position: Array) -> tuple[Array, Array, Array]:
         return draw_shared(key, target, own, position, num_slots, tied_root)
 
     return jax.vmap(one)(keys, labels, positions)

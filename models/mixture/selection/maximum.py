@@ -1,33 +1,42 @@
-"""A finite mixture's greatest likelihood, by EM from many starts, for AIC and BIC.
+"""A finite mixture's greatest likelihood, by EM (Dempster, Laird and Rubin 1977) from many starts, for AIC and BIC.
 
 Counted often enough, the rows swamp the prior, and a component's posterior shrinks onto the maximum-likelihood
 estimate. So a family's variational step is also its EM step.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.models.mixture.problem import MixtureProblem
+from npbayes.arrays import Floats, Ints
+from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.starts import scattered_start
-from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.models.mixture.tables.parts import gaussian_parts, parts_of
+from npbayes.models.mixture.target import features_of
 from npbayes.priors.compiling import jit
+from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.local_scale import resolutions
-from npbayes.priors.components.product import Product
+from npbayes.priors.components.normal import Moments, NormalFamily
+from npbayes.priors.components.product import Joined, ProductFamily
+from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
 FLOOR = 1e-6
-"""The least that is added to a column's variance in each component, as a share of its variance in the data."""
+"""The minimum that is added to a column's variance in each component, as a share of its variance in the data."""
 
 _SWAMPING = 1e11
 _NUM_STARTS, _NUM_FINALISTS = 40, 5
 _FIRST_STEPS, _MAX_STEPS = 40, 5000
 _TOLERANCE = 1e-10
+
+
+_Step = tuple[Array, Array, Array, Array]
+"""Its number, the log-likelihood before and after it, and the responsibilities."""
 
 
 class Maximum(NamedTuple):
@@ -47,81 +56,80 @@ class Maximum(NamedTuple):
         return float(self.num_parameters * np.log(self.num_rows) - 2 * self.log_likelihood)
 
 
-def check(problem: MixtureProblem) -> None:
-    if problem._encoded.family.has_missing:
-        raise ValueError("AIC and BIC take no missing Gaussian cells; drop those rows, or use npbayes.compare")
-
-
-def maximise(problem: MixtureProblem, count: int) -> Maximum:
+def maximise(data: EncodedTable, count: int) -> Maximum:
     """Give many starts a few steps, and take the most promising of them to their optima."""
-    check(problem)
-    rng, floors = np.random.default_rng(0), variance_floors(problem._values)
+    if data.has_missing_gaussians:
+        raise ValueError("AIC and BIC take no missing Gaussian cells; drop those rows, or use npbayes.compare")
+    rng, floors = np.random.default_rng(0), variance_floors(data.table.values)
     with jax.enable_x64(True):
-        features = problem._target_on(problem._x, None).features()
+        features = features_of(data.encoded.family, data.x)
     starts = [scattered_start(rng, features, count) for _ in range(_NUM_STARTS if count > 1 else 1)]
-    starts.sort(key=lambda labels: -climb(problem, count, labels, floors, _FIRST_STEPS).log_likelihood)
-    return max(climb(problem, count, labels, floors, _MAX_STEPS) for labels in starts[:_NUM_FINALISTS])
+    starts.sort(key=lambda labels: -run_em(data, count, labels, floors, _FIRST_STEPS).log_likelihood)
+    return max(run_em(data, count, labels, floors, _MAX_STEPS) for labels in starts[:_NUM_FINALISTS])
 
 
-def variance_floors(values: NDArray[Any]) -> NDArray[np.float64]:
+def variance_floors(values: Floats) -> Floats:
     """Without a floor, a component on one value has unbounded likelihood. Rounded values get their rounding error."""
     varies, floors = np.fmax.reduce(values) > np.fmin.reduce(values), np.zeros(values.shape[1])
     floors[varies] = np.maximum(FLOOR * np.nanvar(values[:, varies], 0), resolutions(values[:, varies]) ** 2 / 12)
     return floors
 
 
-def climb(problem: MixtureProblem, count: int, labels: Any, floors: NDArray[Any], most_steps: int) -> Maximum:
-    """Run EM from a label for each of the problem's shuffled rows, adding `floors` to the columns' variances."""
+def run_em(data: EncodedTable, count: int, labels: Ints, floors: Floats, max_steps: int) -> Maximum:
+    """Run EM from a label for each of the shuffled rows, adding `floors` to the columns' variances."""
     ridges = {}
-    for part in gaussian_parts(problem._units):
+    for part in gaussian_parts(data.units):
         if not (own := floors[part.places]).all():
-            name = problem.table.columns[part.places[own.argmin()]]
+            name = data.table.columns[part.places[own.argmin()]]
             raise ValueError(f"column {name!r} is constant, so the likelihood has no maximum; drop it")
         ridges[part.number] = np.linalg.solve(part.units.factor, np.diag(np.sqrt(own)))
     weights = (labels == np.arange(count + -count % 8)[:, None]).astype(float)  # spare slots save compiling again
     with jax.enable_x64(True):
-        total, sizes = map(np.asarray, _climb(problem._encoded.family, problem._x, ridges, weights, most_steps))
-        num_parameters = count - 1 + sum(_num_parameters(part, count) for part in _parts(problem._units))
-    num_rows = int(np.count_nonzero(~np.isnan(problem._values).all(1)))
-    return Maximum(float(total) + problem._log_jacobian, num_parameters, num_rows, float(sizes[:count].min()))
+        total, sizes = map(np.asarray, _em_steps(data.encoded.family, data.x, ridges, weights, max_steps))
+        num_parameters = count - 1 + sum(_num_parameters(part, count) for part in parts_of(data.units))
+    num_rows = int(np.count_nonzero(~np.isnan(data.table.values).all(1)))
+    return Maximum(float(total) + data.log_jacobian, num_parameters, num_rows, float(sizes[:count].min()))
 
 
 @jit
-def _climb(family: Any, x: Array, ridges: dict[int | None, Array], weights: Array, most_steps: int) -> Any:
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+def _em_steps(
+    family: Family, x: Array, ridges: dict[int | None, Array], weights: Array, max_steps: int
+) -> tuple[Array, Array]:
+    def step(state: _Step) -> _Step:
         number, _, before, weights = state
         statistics = _floored(family, family.summarise_weighted(x, weights), ridges)
         log_densities = family.expected_log_likelihood(family.reweight(statistics, _SWAMPING), x)
         logits = jnp.log(statistics.count / len(x))[:, None] + log_densities
         return number + 1, before, jax.nn.logsumexp(logits, 0).sum(), jax.nn.softmax(logits, 0)
 
-    def goes_on(state: tuple[Any, ...]) -> Any:
-        return (state[0] < most_steps) & (jnp.abs(state[2] - state[1]) > _TOLERANCE * len(x))
+    def goes_on(state: _Step) -> Array:
+        return (state[0] < max_steps) & (jnp.abs(state[2] - state[1]) > _TOLERANCE * len(x))
 
-    *_, total, weights = jax.lax.while_loop(goes_on, step, (0, 0.0, -jnp.inf, weights))
+    *_, total, weights = jax.lax.while_loop(
+        goes_on, step, (jnp.array(0), jnp.zeros(()), jnp.array(-np.inf, float), weights)
+    )
     return total, weights.sum(1)
 
 
-def _floored(family: Any, statistics: Any, ridges: dict[int | None, Array]) -> Any:
+def _floored(family: Family, statistics: Statistics, ridges: dict[int | None, Array]) -> Statistics:
     """`ridges` has a root of the whitened floor for each Gaussian part, by its place among the families."""
-    if None in ridges:
+    if isinstance(family, NormalFamily) and isinstance(statistics, Moments):
         ridge = family.weighted_squares(ridges[None], jnp.ones(family.dimension))
         return statistics._replace(scatter=statistics.scatter + jnp.tensordot(statistics.count, ridge, 0))
+    assert isinstance(family, ProductFamily)
+    assert isinstance(statistics, Joined)
     parts = list(statistics.parts)
     for number in map(int, ridges):  # type: ignore[arg-type]
         parts[number] = _floored(family.parts[number], parts[number], {None: ridges[number]})
     return statistics._replace(parts=tuple(parts))
 
 
-def _parts(units: Any) -> list[Any]:
-    return [part for _, part in units.parts] if isinstance(units, Product) else [units]
-
-
-def _num_parameters(units: Any, count: int) -> int:
+def _num_parameters(units: Units, count: int) -> int:
     if isinstance(units, Whitening):
         size, matrix = units.dimension, units.dimension * (units.dimension + 1) // 2
         spreads = {"full": count * matrix, "tied": matrix, "diagonal": count * size, "spherical": count, "known": 0}
         return count * size + spreads[units.structure]
+    assert isinstance(units.family, AdditiveFamily)
     prior = jax.eval_shape(units.family.prior)
     sums_to_one = np.prod(prior.batch_shape) if isinstance(prior, dist.Dirichlet) else 0
     return count * int(np.prod(prior.shape()) - sums_to_one)

@@ -1,7 +1,8 @@
 """Finite mixtures of several sizes, scored in every way, beside one fit's posterior over the count."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,20 @@ import pandas as pd
 from npbayes.inference.comparison import compare
 from npbayes.inference.display import number
 from npbayes.inference.held_out import refit
-from npbayes.models.mixture.finite import FiniteMixture
+from npbayes.inference.result import Fit
+from npbayes.models.mixture.definition import Mixture
+from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.selection import evidence, maximum
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from npbayes.models.mixture.results.mixture import MixtureFit
+F = TypeVar("F", bound=Fit)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Sweep:
+class Sweep(Generic[F]):
     """What ``fit.sweep_components`` returns.
 
     Attributes
@@ -41,13 +44,13 @@ class Sweep:
     table: pd.DataFrame
     reference: pd.Series
     counts: pd.Series
-    fits: dict[int, Any]
+    fits: dict[int, F]
 
     def plot(self) -> "Figure":
         """Draw AIC and BIC, the evidence, the predictive score and the posterior, each against the count."""
         from npbayes.models.mixture.plots.sweep import plot  # Matplotlib loads slowly
 
-        return plot(self)
+        return plot(self.table, self.reference, self.counts)
 
     def __repr__(self) -> str:
         return str(self._shown().to_string(float_format=number, na_rep=""))
@@ -60,16 +63,18 @@ class Sweep:
         return pd.concat([table, self.reference.to_frame().T.infer_objects()]).rename_axis(self.table.index.name)
 
 
-def sweep(fit: "MixtureFit", num_components: Any, folds: int | None, num_particles: int, seed: int) -> Sweep:
-    problem, sizes = fit._problem(), _read_sizes(num_components, fit._num_rows)
+def sweep(
+    fit: F, data: EncodedTable, num_components: int | Iterable[int], folds: int | None, num_particles: int, seed: int
+) -> Sweep[F]:
+    given, sizes = fit.model_as_given(), _read_sizes(num_components, data.num_rows)
     name = type(fit.model).__name__
     check_count("folds", folds, 2, optional=True)
-    evidence.check(problem, num_particles, seed)
-    models = {size: FiniteMixture(size, fit.model.component, concentration=1.0) for size in sizes}
-    maxima = {size: maximum.maximise(problem, size) for size in sizes}
+    evidence.check(given, data, num_particles, seed)
+    models = {size: given.finite(size) for size in sizes}
+    maxima = {size: maximum.maximise(data, size) for size in sizes}
     fits = {size: refit(fit, model, *fit.separable_data().arguments) for size, model in models.items()}
-    everyone: dict[Any, Any] = {**models, name: problem.model}
-    found = [evidence.log_evidence(replace(problem, model=model), num_particles, seed) for model in everyone.values()]
+    everyone: dict[Hashable, Mixture] = dict([*models.items(), (name, given)])
+    found = [evidence.log_evidence(model, data, num_particles, seed) for model in everyone.values()]
     scores = pd.DataFrame(found, list(everyone)).set_axis(["log_evidence", "evidence_se"], axis=1)
     scores = scores.join(compare({**fits, name: fit}, folds=folds, seed=seed)[["elpd", "dse", "ok"]])
     counts = pd.Series(fit.pooled("num_clusters")).value_counts(normalize=True).sort_index().rename("posterior")

@@ -6,29 +6,30 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
-from npbayes.models.mixture import truncation as levels
+from npbayes.models.mixture import truncation as sticks
 
 _MIN_TIED_ROWS = 10
 _MAX_SHARE_ON_TIES = 0.2
 
 
 def check_truncation(
-    mode: str, level: int, left_out: np.ndarray, number: float, sufficient: Callable[..., int], unit: str = "rows"
+    mode: str, size: int, left_out: Floats, number: float, sufficient: Callable[..., int], unit: str = "rows"
 ) -> Check:
-    """`number` of the `unit` choose a stick. `sufficient` finds a level from the prior, or from one and its rest."""
+    """`number` of the `unit` choose a stick. `sufficient` finds a size from the prior, or from one and its rest."""
     if mode == "infinite" and not left_out.any():
         return Check("truncation", "ok", "none; the sampler targets the infinite process, and leaves out no mass.")
     mass = float(left_out.mean())
-    found = f"level {level} leaves out {100 * mass:.3g}% of the mass, or {number * mass:.2g} {unit}"
-    if not levels.binds(number, left_out):
-        return Check("truncation", "ok", f"{found}, and does not bind.")
-    needed = max(sufficient(), sufficient(level, left_out))
-    enough = f"truncation={needed} would do" if needed <= levels.MAX_STICKS else "No practical level would do"
+    found = f"a truncation of {size} leaves out {100 * mass:.3g}% of the mass, or {number * mass:.2g} {unit}"
+    if not sticks.is_too_small(number, left_out):
+        return Check("truncation", "ok", f"{found}, and is large enough.")
+    needed = max(sufficient(), sufficient(size, left_out))
+    enough = f"truncation={needed} would do" if needed <= sticks.MAX_STICKS else "No practical truncation would do"
     cap = " at this engine's cap" if mode == "automatic" else ""
     advice = "Gibbs needs none: use method='gibbs' with truncation='auto'."
-    return Check("truncation", "failure", f"it binds{cap}: {found}. {enough}. {advice}")
+    return Check("truncation", "failure", f"too small{cap}: {found}. {enough}. {advice}")
 
 
 def check_ties(

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import blocks, spread_evenly
 from npbayes.models.mixture.draws import atoms_of
+from npbayes.models.mixture.slots import picked
 from npbayes.models.mixture.summaries.matching import Pools, matched_shares
 from npbayes.models.mixture.summaries.point_partition import (
-    Labels,
     by_size,
     by_size_among,
     overlaps,
@@ -36,28 +34,35 @@ class Clustering:
     """
 
     predictive: Predictive
-    assignments: Labels
-    tracked: Labels
-    labels: Labels
-    anchor_labels: Labels | None = None
+    assignments: Ints
+    tracked: Ints
+    labels: Ints
+    anchor_labels: Ints | None = None
     by_rows: bool = False
 
     @classmethod
     def find(
-        cls, predictive: Predictive, assignments: Labels, tracked: Labels, values: Floats, filled: Any, loss: str = "vi"
+        cls,
+        predictive: Predictive,
+        assignments: Ints,
+        tracked: Ints,
+        values: Floats,
+        filled: Bools,
+        loss: str = "vi",
+        groups: Ints | None = None,
     ) -> "Clustering":
         """Partition the tracked rows, and give the others their most probable clusters. Sizes count `filled` rows."""
-        labels: Labels = np.zeros(len(values), np.int64)
+        labels: Ints = np.zeros(len(values), np.int64)
         counted = filled.copy()
         counted[tracked] = True
         is_sample = len(tracked) < counted.sum()
         labels[tracked] = point_partition(assignments, loss)
         if loss == "vi":
             in_need = np.isnan(values[tracked]).any(1) | is_sample
-            labels[tracked] = housed(assignments, labels[tracked], in_need)
+            labels[tracked] = without_doubtful_singletons(assignments, labels[tracked], in_need)
         if len(tracked) < len(values):
             others, known = slice(None) if is_sample else ~counted, labels[tracked]
-            labels[others] = cls(predictive, assignments, tracked, labels).likeliest(values[others])
+            labels[others] = cls(predictive, assignments, tracked, labels).likeliest(*picked((values, groups), others))
             labels[tracked] = known
         return cls(predictive, assignments, tracked, by_size_among(labels, counted))
 
@@ -65,25 +70,25 @@ class Clustering:
     def num_clusters(self) -> int:
         return int(self._overlaps.shape[2])
 
-    def likeliest(self, values: Floats) -> Labels:
+    def likeliest(self, values: Floats, groups: Ints | None = None) -> Ints:
         """Return each row's most probable cluster. Only rows that the first draws leave in doubt get more of them."""
         labels, doubtful = np.zeros(len(values), np.int64), np.arange(len(values))
-        for most in (2, _DRAWS_FOR_UNTRACKED_ROWS):
+        for limit in (2, _DRAWS_FOR_UNTRACKED_ROWS):
             affordable = _CELLS_FOR_UNTRACKED_ROWS // max(len(doubtful) * values.shape[1], 1)
-            few = spread_evenly(len(self.assignments), int(np.clip(affordable, most // 10 or 1, most)))
+            few = spread_evenly(len(self.assignments), int(np.clip(affordable, limit // 10 or 1, limit)))
             is_sure = np.zeros(len(doubtful), bool)
             for block in blocks(len(doubtful), 4 * self.num_clusters) if len(doubtful) else ():
-                chances = self.probabilities(values[doubtful[block]], few)[:, :-1]
+                chances = self.probabilities(*picked((values, groups), doubtful[block]), few)[:, :-1]
                 labels[doubtful[block]], is_sure[block] = chances.argmax(1), chances.max(1) > _SURE
             doubtful = doubtful[~is_sure]
         return labels
 
-    def probabilities(self, values: Floats, which: Any = slice(None)) -> Floats:
-        return self.predictive.thinned(which).probabilities(values, self.atom_shares[which])
+    def probabilities(self, values: Floats, groups: Ints | None = None, which: Ints | slice = slice(None)) -> Floats:
+        return self.predictive.thinned(which).probabilities(values, self.atom_shares[which], groups)
 
-    def relabelled(self, values: Floats, filled: Any, loss: str) -> Labels:
+    def relabelled(self, values: Floats, filled: Bools, loss: str, groups: Ints | None = None) -> Ints:
         """Return the point partition under another loss."""
-        return self.find(self.predictive, self.assignments, self.tracked, values, filled, loss).labels
+        return self.find(self.predictive, self.assignments, self.tracked, values, filled, loss, groups).labels
 
     def weights(self, name: str = "weight") -> Floats:
         """Return each draw's weight of each cluster: that of the atoms matched to it."""
@@ -99,7 +104,7 @@ class Clustering:
         return self.pools.covariances([(part.units, part.atoms(atoms)) for part in parts])
 
     @cached_property
-    def _overlaps(self) -> NDArray[Any]:
+    def _overlaps(self) -> Floats:
         labels = self.labels[self.tracked] if self.anchor_labels is None else self.anchor_labels
         return overlaps(self.assignments, labels, self.predictive.draws["weight"].shape[1])
 
@@ -114,10 +119,10 @@ class Clustering:
         return Pools(masses / np.maximum(masses.sum(1, keepdims=True), 1e-300))
 
 
-def housed(assignments: Labels, labels: Labels, in_need: Any) -> Labels:
+def without_doubtful_singletons(assignments: Ints, labels: Ints, in_need: Bools | bool) -> Ints:
     """The loss leaves a row alone if it could be in any of several clusters. Give those `in_need` their likeliest.
 
-    That suits a row whose gaps are the cause, and one that stands for many others.
+    That suits a row whose missing values are the cause, and one that stands for many others.
     """
     labels, draws = labels.copy(), spread_out(assignments, _DRAWS_FOR_UNTRACKED_ROWS)
     for row in np.flatnonzero(in_need & (np.bincount(labels)[labels] == 1)):
@@ -128,7 +133,7 @@ def housed(assignments: Labels, labels: Labels, in_need: Any) -> Labels:
     return by_size(labels)
 
 
-def similarity(assignments: Labels) -> Floats:
+def similarity(assignments: Ints) -> Floats:
     """Return the share of draws in which each pair of rows is together, for draws of shape (draws, rows)."""
     num_draws, num_rows = assignments.shape
     atoms = np.arange(assignments.max() + 1)[:, None]

@@ -1,18 +1,20 @@
 """The posterior predictive of a Gaussian outcome given its row: a normal for each atom of each draw, and a Student."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, signal, special, stats
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats
+from npbayes.inference.intervals import spread_evenly
 from npbayes.models.mixture.draws import atoms_of
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.tables.parts import gaussian_parts
 
 _NEGLIGIBLE_WEIGHT = 1e-12
 _GRID_POINTS = 400
+_MAX_DRAWS = 500
 
 
 class Conditional(NamedTuple):
@@ -31,28 +33,31 @@ class Conditional(NamedTuple):
         normals = np.exp(-(((y[:, None] - self.means) / self.sds) ** 2) / 2) @ (self.weights / self.sds)
         return np.asarray(normals / np.sqrt(2 * np.pi) + self.rest * stats.t.pdf(y, *self.student))
 
-    def quantile(self, level: float) -> float:
+    def quantile(self, probability: float) -> float:
         freedom, centre, scale = self.student
 
-        def excess(y: float) -> Any:
+        def excess(y: float) -> float:
             normals = self.weights @ special.ndtr((y - self.means) / self.sds)
-            return normals + self.rest * special.stdtr(freedom, (y - centre) / scale) - level
+            return float(normals + self.rest * special.stdtr(freedom, (y - centre) / scale) - probability)
 
         # It lies among the components' own quantiles.
-        own = np.append(self.means + self.sds * special.ndtri(level), centre + scale * special.stdtrit(freedom, level))
+        own = np.append(
+            self.means + self.sds * special.ndtri(probability), centre + scale * special.stdtrit(freedom, probability)
+        )
         return float(optimize.brentq(excess, own.min() - scale, own.max() + scale, xtol=1e-9 * scale))
 
     def modes(self, prominence: float) -> tuple[Floats, Floats]:
-        """Return the peaks and their densities, highest first."""
+        """Return the modes and their densities, highest first."""
         grid = np.linspace(self.quantile(0.002), self.quantile(0.998), _GRID_POINTS)
         heights = self.density(grid)
-        peaks = signal.find_peaks(np.pad(heights, 1), prominence=prominence * heights.max())[0] - 1
-        peaks = peaks[np.argsort(-heights[peaks])]
-        return grid[peaks], heights[peaks]
+        modes = signal.find_peaks(np.pad(heights, 1), prominence=prominence * heights.max())[0] - 1
+        modes = modes[np.argsort(-heights[modes])]
+        return grid[modes], heights[modes]
 
 
 def conditionals(predictive: Predictive, values: Floats) -> Iterator[Conditional]:
     """Yield one for each row. The outcome is the last column, and is missing."""
+    predictive = predictive.thinned(spread_evenly(predictive.num_draws, _MAX_DRAWS))
     outcome, occupied = values.shape[1] - 1, predictive.draws["weight"] > 0
     part = next(part for part in gaussian_parts(predictive.units) if outcome in part.places)
     units, own = part.units, part.places.index(outcome)
@@ -60,7 +65,7 @@ def conditionals(predictive: Predictive, values: Floats) -> Iterator[Conditional
     # The prior's mean and scale come last, and are regressed like any atom's.
     means = np.vstack([units.decode(atoms["mean"]), units.mean])
     covariances = np.concatenate([units.covariances(atoms), (units.factor @ units.factor.T)[None]])
-    lines: dict[bytes, Any] = {}
+    lines: dict[bytes, tuple[Floats, Floats, Floats]] = {}
     for row, shares in zip(values[:, part.places], predictive.shares(values), strict=True):
         seen = ~np.isnan(row)
         if seen.tobytes() not in lines:
@@ -76,7 +81,14 @@ def conditionals(predictive: Predictive, values: Floats) -> Iterator[Conditional
         )
 
 
-def _regressed(covariances: Floats, seen: Any, own: int) -> tuple[Floats, Floats, Floats]:
+def class_probabilities(predictive: Predictive, values: Floats, num_classes: int) -> Floats:
+    """Return them as (row, class), for an outcome that is categorical."""
+    each = np.repeat(values, num_classes, 0)
+    each[:, -1] = np.resize(np.arange(num_classes), len(each))
+    return np.asarray(special.softmax(predictive.log_density(each).reshape(len(values), -1), 1))
+
+
+def _regressed(covariances: Floats, seen: Bools, own: int) -> tuple[Floats, Floats, Floats]:
     among, across = covariances[:, seen][:, :, seen], covariances[:, seen, own]
     slopes = np.linalg.solve(among, across[..., None])[..., 0]
     return slopes, covariances[:, own, own] - np.sum(slopes * across, 1), np.linalg.inv(among[-1])

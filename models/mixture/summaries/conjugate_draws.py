@@ -3,20 +3,17 @@
 They come from `RandomState`, whose stream is frozen. Saved fits rely on that, so the calls must keep their order.
 """
 
-from typing import Any
-
+import jax
 import numpy as np
 import numpyro.distributions as dist
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
+from npbayes.models.mixture.tables.parts import dirichlet_parameters
 from npbayes.priors.components.whitening import Whitening
-
-DRAWN_DISTRIBUTIONS = dist.Gamma, dist.Beta, dist.Dirichlet
 
 
 def draw_gaussians(
-    rng: np.random.RandomState, prior: Whitening, x: Floats, labels: NDArray[Any], size: int
+    rng: np.random.RandomState, prior: Whitening, x: Floats, labels: Ints, size: int
 ) -> tuple[Floats, Floats]:
     """Draw means and precisions' roots from their normal-Wishart or normal-gamma posteriors. `x` is whitened."""
     is_matrix, counts = prior.structure in ("full", "tied"), np.bincount(labels, minlength=size)
@@ -40,18 +37,17 @@ def draw_gaussians(
     return centres + noise / roots, roots
 
 
-def draw_parameters(rng: np.random.RandomState, posterior: Any) -> Floats:
-    """Draw from one of `DRAWN_DISTRIBUTIONS`, keeping off the edge of its support."""
+def draw_parameters(rng: np.random.RandomState, posterior: dist.Distribution) -> Floats:
+    """Draw from a gamma, a beta or a Dirichlet, keeping off the edge of its support."""
     limits = np.finfo(float)
     if isinstance(posterior, dist.Gamma):
         gammas = np.exp(_log_gammas(rng, np.broadcast_to(posterior.concentration, posterior.batch_shape)))
         return np.asarray(np.maximum(gammas / np.asarray(posterior.rate), limits.tiny))
-    is_beta = isinstance(posterior, dist.Beta)
-    pair = np.broadcast_arrays(posterior.concentration1, posterior.concentration0) if is_beta else ()
-    logs = _log_gammas(rng, np.stack(pair, -1) if is_beta else np.asarray(posterior.concentration))
+    with jax.enable_x64(True):
+        logs = _log_gammas(rng, np.asarray(dirichlet_parameters(posterior)))
     gammas = np.exp(logs - logs.max(-1, keepdims=True))
     shares = np.maximum(gammas / gammas.sum(-1, keepdims=True), limits.tiny)
-    return np.asarray(np.minimum(shares[..., 0], 1 - limits.eps) if is_beta else shares)
+    return np.asarray(np.minimum(shares[..., 0], 1 - limits.eps) if isinstance(posterior, dist.Beta) else shares)
 
 
 def _log_gammas(rng: np.random.RandomState, shapes: Floats) -> Floats:
@@ -63,7 +59,7 @@ def _wishart_roots(rng: np.random.RandomState, degrees_of_freedom: Floats, scatt
     """Bartlett's decomposition, for the inverse scales I + `scatters`."""
     dimension = scatters.shape[1]
     identity, below = np.eye(dimension), np.tril_indices(dimension, -1)
-    # A ridge at the level of rounding error keeps a very elongated scatter positive definite.
+    # A ridge at the size of rounding error keeps a very elongated scatter positive definite.
     scales = (identity + scatters) * (1 + 8 * np.finfo(float).eps * identity)
     squares = rng.chisquare(degrees_of_freedom[:, None] - np.arange(dimension))
     bartlett = np.maximum(np.sqrt(squares), 1e-15)[..., None] * identity

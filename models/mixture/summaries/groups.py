@@ -1,25 +1,26 @@
 """A mixture's draws and data as ArviZ groups, and the way back."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from npbayes.arrays import Ints, Numbers
 from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate, decode_index, encode_index
+from npbayes.inference.kernels import Draws
 from npbayes.inference.nuts import STATISTICS
-from npbayes.inference.protocol import Draws
 from npbayes.models.mixture.draws import ATOM_PREFIX
+
+Variable = Numbers | tuple[tuple[str, ...], Numbers]
+"""Draws of one number, or an array's further dimensions and its draws."""
 
 _NUMBERS = ("num_clusters", "num_components", "concentration", "top_concentration", "discount", "rest")
 _WEIGHTS = {"weight": ("atom",), "group_weight": ("atom", "group"), "group_rest": ("group",)}
 
 
-def engine_groups(draws: Draws, table: Table, order: NDArray[Any], truncation: str, log_jacobian: float) -> Groups:
+def engine_groups(draws: Draws, table: Table, order: Ints, truncation: str, log_jacobian: float) -> Groups:
     """Sort what an engine returned into groups. It saw the rows in `order`, and in whitened units."""
-    raw: dict[str, Any] = {name: draws[name] for name in _NUMBERS if name in draws}
+    raw: dict[str, Variable] = {name: draws[name] for name in _NUMBERS if name in draws}
     raw |= {name: (dims, draws[name]) for name, dims in _WEIGHTS.items() if name in draws}
     raw |= atom_variables(draws)
     tracked = order[: draws["assignment"].shape[-1]]
@@ -28,7 +29,7 @@ def engine_groups(draws: Draws, table: Table, order: NDArray[Any], truncation: s
     return {"raw": group} | common_groups(draws, table, log_jacobian)
 
 
-def atom_variables(draws: Draws) -> dict[str, Any]:
+def atom_variables(draws: Draws) -> dict[str, Variable]:
     atoms = {name: values for name, values in draws.items() if name.startswith(ATOM_PREFIX)}
     if "num_clusters" in draws:  # a sampler's spare slots hold noise, which no file can compress
         spare = (np.arange(draws["weight"].shape[2]) >= draws["num_clusters"][..., None]) & (draws["weight"] == 0)
@@ -51,11 +52,11 @@ def table_of(groups: Groups) -> Table:
     return Table(observed["x"].values.reshape(len(rows), -1), rows, columns, bool(observed.attrs["flat"]))
 
 
-def coordinates(table: Table) -> dict[str, NDArray[Any]]:
+def coordinates(table: Table) -> dict[str, Numbers]:
     return {"row": coordinate(table.rows), "column": coordinate(table.columns)}
 
 
-def replicates_group(values: NDArray[Any], table: Table) -> xr.Dataset:
+def replicates_group(values: Numbers, table: Table) -> xr.Dataset:
     """Make a predictive group, shaped like the observed data, from an array of shape (chain, draw, row, column)."""
     return _without_lone_column(draws_dataset({"x": (("row", "column"), values)}, **coordinates(table)))
 

@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.intervals import central_interval
-from npbayes.models.mixture.summaries.point_partition import Labels
 from npbayes.models.mixture.summaries.predictive import Predictive
 
 
 @dataclass(frozen=True)
 class Imputation:
-    """`rows` are those of `values` that have gaps, and `assignments` has their atoms in each draw of `predictive`."""
+    """`rows` are those of `values` that are incomplete. `assignments` has their atoms in each draw of `predictive`."""
 
     predictive: Predictive
     values: Floats
-    rows: NDArray[np.intp]
-    assignments: Labels
+    rows: Ints
+    assignments: Ints
 
     def completed(self, rng: np.random.Generator) -> Floats:
         """Return a whole table for each draw."""
@@ -31,19 +28,17 @@ class Imputation:
 
     def summaries(self, rng: np.random.Generator, interval: float | None, labelled: list[int]) -> Floats:
         """Return the table of means, then those of any interval's ends. A column of labels gets its mode, and NaN."""
-        levels = [] if interval is None else central_interval(interval)
-        tables = np.repeat(self.values[None], 1 + len(levels), 0)
+        ends = [] if interval is None else central_interval(interval)
+        tables = np.repeat(self.values[None], 1 + len(ends), 0)
         for rows, draws in self._blocks(rng):
-            found = np.array(
-                [draws.mean(0), *(np.quantile(draws, level, 0, method="inverted_cdf") for level in levels)]
-            )
+            found = np.array([draws.mean(0), *(np.quantile(draws, end, 0, method="inverted_cdf") for end in ends)])
             for column in labelled:
                 found[:, :, column] = np.nan
                 found[0, :, column] = [np.bincount(codes).argmax() for codes in draws[..., column].T.astype(int)]
             tables[:, rows] = np.where(np.isnan(self.values[rows]), found, self.values[rows])
         return tables
 
-    def _blocks(self, rng: np.random.Generator) -> Iterator[tuple[NDArray[Any], Floats]]:
+    def _blocks(self, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats]]:
         start = 0
         for draws in self.predictive.filled(rng, self.values[self.rows], self.assignments) if len(self.rows) else ():
             rows = self.rows[start : (start := start + draws.shape[1])]

@@ -1,10 +1,8 @@
 """Which of a draw's atoms make up each reported cluster, and the parameters of several atoms taken together."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from npbayes.arrays import Floats
@@ -14,7 +12,7 @@ from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
 
-def matched_shares(overlaps: NDArray[Any]) -> Floats:
+def matched_shares(overlaps: Floats) -> Floats:
     """Return the share of each atom that goes to each cluster, from the rows they have in common.
 
     Both arrays are (draws, atoms, clusters). Each cluster takes the atom most like it by Jaccard's index, and every
@@ -36,7 +34,7 @@ class Pools:
 
     shares: Floats
 
-    def parameters(self, units: Units, atoms: dict[str, Any]) -> dict[str, Floats]:
+    def parameters(self, units: Units, atoms: dict[str, Floats]) -> dict[str, Floats]:
         """Return each draw's parameters of each cluster. An sd takes in the spread between the atoms' means."""
         if isinstance(units, Product):
             parts = [self.parameters(part, atoms_of_part(atoms, i)) for i, (_, part) in enumerate(units.parts)]
@@ -56,7 +54,7 @@ class Pools:
             pooled["sd"] = np.sqrt(average @ (own["sd"] ** 2 + (own["mean"] - pooled["mean"][pool]) ** 2))
         return {name: values.reshape(shape) for name, values in pooled.items()}
 
-    def covariances(self, parts: list[tuple[Whitening, dict[str, Any]]]) -> Floats:
+    def covariances(self, parts: list[tuple[Whitening, dict[str, Floats]]]) -> Floats:
         """Return each cluster's posterior mean covariance, within and between its atoms, of the parts side by side."""
         ends = np.cumsum([units.dimension for units, _ in parts])
         means = np.dstack([atoms["mean"] @ units.factor.T for units, atoms in parts])

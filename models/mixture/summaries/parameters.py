@@ -1,16 +1,16 @@
 """Aligned clusters' parameters, labelled for ArviZ and for tables."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Numbers
 from npbayes.inference.groups import Groups
 from npbayes.inference.indexes import coordinate
 from npbayes.models.mixture.summaries.clustering import Clustering
+from npbayes.models.mixture.summaries.groups import Variable
 from npbayes.models.mixture.tables.parts import gaussian_parts, gaussian_places
 from npbayes.priors.components.units import Units
 
@@ -27,8 +27,8 @@ def rematch(groups: Groups, make_posterior: Callable[[], xr.Dataset]) -> None:
         groups["posterior"] = groups["posterior"].assign(make_posterior()).assign_attrs(MATCHED)
 
 
-def parameter_labels(units: Units, columns: pd.Index) -> dict[str, list[Any]]:
-    labels: dict[str, list[Any]] = units.labels([*columns, "group"][: units.dimension])
+def parameter_labels(units: Units, columns: pd.Index) -> dict[str, list[Hashable]]:
+    labels = units.labels(list(columns))
     if {part.units.structure for part in gaussian_parts(units)} == {"known"}:
         del labels["sd"]
     return labels
@@ -36,10 +36,11 @@ def parameter_labels(units: Units, columns: pd.Index) -> dict[str, list[Any]]:
 
 def parameter_variables(
     clustering: Clustering, columns: pd.Index, shape: tuple[int, ...], dimension: str
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, Variable], dict[str, Numbers]]:
     """Return the variables and coordinates for `draws_dataset`. `shape` is (chain, draw)."""
     units, parameters = clustering.predictive.units, clustering.parameters()
-    variables, coords = {}, {}
+    variables: dict[str, Variable] = {}
+    coords = {}
     for name, labels in parameter_labels(units, columns).items():
         is_gaussian = name in ("mean", "sd") and len(labels) == len(gaussian_places(units))
         last = "column" if is_gaussian else f"{name}_of"
@@ -58,7 +59,7 @@ def _rounded(draws: Floats) -> Floats:
     return np.where(scale > 1e-300, np.round(draws / np.maximum(step, 1e-305)) * step, draws)
 
 
-def parameter_means(posterior: xr.Dataset, labels: dict[str, list[Any]]) -> dict[str, Any]:
+def parameter_means(posterior: xr.Dataset, labels: dict[str, list[Hashable]]) -> dict[str, Floats]:
     """Return a table's column for each entry of each parameter."""
     means = {name: posterior[name].values.mean((0, 1)).T for name in labels}
     return {f"{name}[{label}]": mean for name in labels for label, mean in zip(labels[name], means[name], strict=True)}

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.display import some
 from npbayes.inference.intervals import central_interval
-from npbayes.models.mixture.summaries.point_partition import Labels, by_size, distances, overlaps
+from npbayes.models.mixture.summaries.point_partition import by_size, distances, overlaps
 
 
 class CredibleBall(NamedTuple):
@@ -32,7 +32,7 @@ class CredibleBall(NamedTuple):
         return f"CredibleBall(radius={self.radius:.3g}, {', '.join(edges)})"
 
 
-def credible_ball(assignments: Labels, labels: Labels, rows: pd.Index, probability: float, loss: str) -> CredibleBall:
+def credible_ball(assignments: Ints, labels: Ints, rows: pd.Index, probability: float, loss: str) -> CredibleBall:
     central_interval(probability)
     apart = distances(assignments, labels, loss)
     radius = float(np.quantile(apart, probability, method="inverted_cdf"))
@@ -42,7 +42,7 @@ def credible_ball(assignments: Labels, labels: Labels, rows: pd.Index, probabili
     return CredibleBall(radius, *(pd.Series(by_size(assignments[edge]), rows, name="cluster") for edge in edges))
 
 
-def uncertainty(assignments: Labels, labels: Labels) -> NDArray[np.float64]:
+def uncertainty(assignments: Ints, labels: Ints) -> Floats:
     """Return the share of draws in which a row is alone, or has more company from another cluster than from its own.
 
     For a row that is a cluster by itself, it is the share in which the row has any company.

@@ -1,4 +1,4 @@
-"""The one partition that best stands for the draws: it minimises an expected loss.
+"""The partition of least expected loss (Binder 1978; Wade and Ghahramani 2018), by a greedy search.
 
 Up to a constant, that is Σ_c f(n_c) − 2·mean over draws of Σ_kc f(n_kc). For the variation of information f(n) is
 n·log n, and for Binder's loss n². It needs only each draw's table of counts against the candidate, and no matrix of
@@ -7,16 +7,15 @@ pairs of rows.
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import xlogy
 
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import spread_evenly
 
-Labels = NDArray[np.integer[Any]]
 Loss = Literal["vi", "binder"]
 
 _MAX_DRAWS = 1000
@@ -25,16 +24,16 @@ _NUM_CANDIDATES = 30
 _NUM_STARTS = 3
 
 
-def point_partition(assignments: Labels, loss: str = "vi") -> Labels:
+def point_partition(assignments: Ints, loss: str = "vi") -> Ints:
     """Return labels, numbered from the largest cluster, for draws of shape (draws, rows)."""
-    most = min(_MAX_DRAWS, max(_MAX_CELLS // assignments.shape[1], 50))
-    search = _Search(spread_out(assignments, most), _term(loss))
+    limit = min(_MAX_DRAWS, max(_MAX_CELLS // assignments.shape[1], 50))
+    search = _Search(spread_out(assignments, limit), _term(loss))
     candidates = sorted(spread_out(search.draws, _NUM_CANDIDATES), key=search.loss)
     starts = [*candidates[:_NUM_STARTS], np.zeros(assignments.shape[1], int)]
     return by_size(min(map(search.descend, starts), key=search.loss))
 
 
-def distances(assignments: Labels, labels: Labels, loss: str) -> NDArray[np.float64]:
+def distances(assignments: Ints, labels: Ints, loss: str) -> Floats:
     """Return each draw's variation of information from `labels` in bits, or the share of pairs on which they differ."""
     f, num_rows = _term(loss), len(labels)
     tables = (overlaps(draw[None], labels, int(draw.max()) + 1)[0].astype(float) for draw in assignments)
@@ -42,25 +41,25 @@ def distances(assignments: Labels, labels: Labels, loss: str) -> NDArray[np.floa
     return np.asarray(np.maximum(totals, 0.0) / (num_rows * (np.log(2) if loss == "vi" else max(num_rows - 1, 1))))
 
 
-def spread_out(draws: NDArray[Any], most: int) -> NDArray[Any]:
-    """Return at most `most` evenly spaced draws."""
-    return np.take(draws, spread_evenly(len(draws), most), 0)
+def spread_out(draws: Ints, limit: int) -> Ints:
+    """Return at most `limit` evenly spaced draws."""
+    return np.take(draws, spread_evenly(len(draws), limit), 0)
 
 
-def by_size(labels: Labels) -> Labels:
+def by_size(labels: Ints) -> Ints:
     """Renumber clusters from the largest, with ties in order of first appearance."""
     _, first, compact, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
     return np.argsort(np.lexsort((first, -sizes)))[compact]
 
 
-def by_size_among(labels: Labels, counted: NDArray[np.bool_]) -> Labels:
+def by_size_among(labels: Ints, counted: Bools) -> Ints:
     """Renumber clusters by the `counted` rows alone, which must have them all."""
     numbers = np.zeros(labels.max() + 1, np.intp)
     numbers[labels[counted]] = by_size(labels[counted])
     return numbers[labels]
 
 
-def overlaps(assignments: Labels, labels: Labels, num_atoms: int) -> NDArray[np.float32]:
+def overlaps(assignments: Ints, labels: Ints, num_atoms: int) -> Floats:
     """Count the rows that each draw's atoms share with each cluster of `labels`: shape (draws, atoms, clusters)."""
     num_clusters = int(labels.max()) + 1
     tables = np.empty((len(assignments), num_atoms * num_clusters), np.float32)
@@ -69,14 +68,14 @@ def overlaps(assignments: Labels, labels: Labels, num_atoms: int) -> NDArray[np.
     return tables.reshape(-1, num_atoms, num_clusters)
 
 
-def _term(loss: str) -> Callable[[Any], Any]:
+def _term(loss: str) -> Callable[[Floats], Floats]:
     if loss not in ("vi", "binder"):
         raise ValueError(f"loss must be 'vi' or 'binder', not {loss!r}")
     return np.square if loss == "binder" else lambda n: xlogy(n, np.maximum(n, 1))
 
 
 class _Search:
-    def __init__(self, draws: Labels, f: Callable[[Any], Any]) -> None:
+    def __init__(self, draws: Ints, f: Callable[[Floats], Floats]) -> None:
         num_draws, num_rows = draws.shape
         self.draws, self._share, self._f = draws, 2 / num_draws, f(np.arange(num_rows + 2.0))
         # One column for each cluster of each draw, with a 1 for its rows.
@@ -85,10 +84,10 @@ class _Search:
         pointers = np.arange(num_rows + 1) * num_draws
         self._members = sparse.csr_array((np.ones(draws.size), self._cells.ravel(), pointers), (num_rows, starts[-1]))
 
-    def loss(self, labels: Labels) -> float:
+    def loss(self, labels: Ints) -> float:
         return self._scored(labels)[0]
 
-    def descend(self, labels: Labels) -> Labels:
+    def descend(self, labels: Ints) -> Ints:
         """Move rows and merge clusters until neither lowers the loss."""
         labels = by_size(labels)
         loss, table = self._scored(labels)
@@ -101,14 +100,14 @@ class _Search:
             else:
                 return labels
 
-    def _scored(self, labels: Labels) -> tuple[float, NDArray[Any]]:
+    def _scored(self, labels: Ints) -> tuple[float, Ints]:
         """Return the loss, and the rows in each draw's clusters by label, with a last column for a new cluster."""
         width = int(labels.max()) + 2
         cells = (self._cells * width + labels[:, None]).ravel()
         table = np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
         return float(self._f[np.bincount(labels)].sum() - self._share * self._f[table].sum()), table
 
-    def _moves(self, labels: Labels, table: NDArray[Any]) -> Iterator[Labels]:
+    def _moves(self, labels: Ints, table: Ints) -> Iterator[Ints]:
         sizes, steps = np.bincount(labels, minlength=table.shape[1]), np.diff(self._f)
         joining = steps[sizes] - self._share * (self._members @ steps[table])
         staying = steps[sizes[labels] - 1] - self._share * steps[table[self._cells, labels[:, None]] - 1].sum(1)
@@ -124,11 +123,11 @@ class _Search:
             yield moved
             movers = movers[: len(movers) // 2]
 
-    def _merges(self, labels: Labels, table: NDArray[Any]) -> Iterator[Labels]:
+    def _merges(self, labels: Ints, table: Ints) -> Iterator[Ints]:
         """Join each cluster to its best larger one. The loss adds over clusters, so separate pairs go together."""
 
-        def joining(counts: Any, others: Any) -> Any:
-            return self._f[counts + others] - self._f[counts] - self._f[others]
+        def joining(counts: Ints, others: Ints) -> Floats:
+            return np.asarray(self._f[counts + others] - self._f[counts] - self._f[others])
 
         sizes = np.bincount(labels)
         homes, is_paired = np.arange(len(sizes)), np.zeros(len(sizes), bool)

@@ -1,17 +1,17 @@
 """Densities, cluster probabilities and new rows from a mixture's draws, in blocks of bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
-from npbayes.arrays import Floats, Key
+from npbayes.arrays import Bools, Floats, Ints, Key
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.models.mixture.tables.parts import gaussian_parts
@@ -19,6 +19,8 @@ from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Units
 from npbayes.priors.logspace import draw_categorical, new_key
+
+T = TypeVar("T")
 
 _DRAWS_AT_ONCE = 100
 _MIN_ROWS = 128
@@ -28,59 +30,62 @@ _FARTHEST = 1e15  # its square still fits in float32
 
 @dataclass(frozen=True)
 class Predictive:
-    """`draws` holds `weight`, `rest` and the atoms, with the draws of all chains on the first axis."""
+    """`draws` holds `weight`, `rest` and the atoms, with the draws of all chains on the first axis.
+
+    If it has weights by group, `groups` may give each row's. A row with none, or with −1, is the first of a new group.
+    """
 
     units: Units
-    draws: dict[str, NDArray[Any]]
+    draws: dict[str, Floats]
 
     @property
     def num_draws(self) -> int:
         return len(self.draws["rest"])
 
-    def thinned(self, which: Any) -> "Predictive":
+    def thinned(self, which: Ints | slice) -> "Predictive":
         return Predictive(self.units, {name: values[which] for name, values in self.draws.items()})
 
-    def log_densities(self, values: Floats) -> Iterator[Floats]:
+    def log_densities(self, values: Floats, groups: Ints | None = None) -> Iterator[Floats]:
         """Yield each draw's log density of the rows, as blocks of rows with shape (draws, block)."""
-        for rows, parts in self._map(_log_density, values, self.draws):
+        for rows, parts in self._map(_log_density, values, groups, self.draws):
             found = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
             yield found + rows.log_jacobian.astype(found.dtype)
 
     def shares(self, values: Floats) -> Iterator[Floats]:
         """Yield for each row the chance of each draw's atoms and, last, of its new cluster. They sum to 1 in all."""
-        for rows, parts in self._map(_log_shares, values, self.draws, _MIN_ROWS):
+        for rows, parts in self._map(_log_shares, values, None, self.draws, _MIN_ROWS):
             terms = np.concatenate(parts, dtype=float)[: self.num_draws, :, : len(rows.log_jacobian)]
             yield from np.moveaxis(softmax(terms[:, [*range(self.draws["weight"].shape[1]), -1]], (0, 1)), 2, 0)
 
-    def log_density(self, values: Floats) -> Floats:
-        means = [logsumexp(block, 0).astype(float) for block in self.log_densities(values)]
+    def log_density(self, values: Floats, groups: Ints | None = None) -> Floats:
+        means = [logsumexp(block, 0).astype(float) for block in self.log_densities(values, groups)]
         return np.asarray(np.concatenate(means) - np.log(self.num_draws))
 
-    def band(self, values: Floats, interval: float) -> Floats:
+    def band(self, values: Floats, interval: float, groups: Ints | None = None) -> Floats:
         """Return three columns: the mean density of each row, and the ends of its central credible interval."""
         ends = central_interval(interval)
-        densities = (np.exp(block, dtype=float) for block in self.log_densities(values))
+        densities = (np.exp(block, dtype=float) for block in self.log_densities(values, groups))
         return np.concatenate([np.column_stack([block.mean(0), *np.quantile(block, ends, 0)]) for block in densities])
 
-    def probabilities(self, values: Floats, shares: Floats) -> Floats:
+    def probabilities(self, values: Floats, shares: Floats, groups: Ints | None = None) -> Floats:
         """Return each row's probability of each cluster, and last of a new one.
 
         `shares`, of shape (draws, atoms, clusters), says how each atom is divided among the clusters.
         """
         found = []
-        for rows, parts in self._map(_shared_out, values, self.draws | {"shares": shares}):
+        for rows, parts in self._map(_shared_out, values, groups, self.draws | {"shares": shares}):
             log_scales, masses = (np.array(part, float) for part in zip(*parts, strict=True))
             total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, : len(rows.log_jacobian)]
             found.append((total / total.sum(0)).T)
         return np.concatenate(found)
 
-    def assignments(self, rng: np.random.Generator, values: Floats) -> NDArray[np.int16]:
+    def assignments(self, rng: np.random.Generator, values: Floats, groups: Ints | None = None) -> Ints:
         """Draw rows' atoms in every draw, among those that are occupied there."""
-        drawn = self._map(lambda *arguments: _assign(new_key(rng), *arguments), values, self.draws)
+        drawn = self._map(lambda *arguments: _assign(new_key(rng), *arguments), values, groups, self.draws)
         return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in drawn])
 
-    def filled(self, rng: np.random.Generator, values: Floats, assignments: NDArray[Any]) -> Iterator[Floats]:
-        """Yield blocks of rows with their gaps drawn, as (draws, block, columns), given their atoms in each draw."""
+    def filled(self, rng: np.random.Generator, values: Floats, assignments: Ints) -> Iterator[Floats]:
+        """Yield blocks of rows completed by draws, as (draws, block, columns), given their atoms in each draw."""
         for number, rows in enumerate(self._row_blocks(values, _MIN_ROWS)):
             own = assignments[:, number * _MIN_ROWS :][:, :_MIN_ROWS]
             at_once = _draws_at_once(len(own))
@@ -91,7 +96,7 @@ class Predictive:
             drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
             yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
 
-    def rows(self, rng: np.random.Generator, which: NDArray[np.integer[Any]], groups: Any = None) -> Floats:
+    def rows(self, rng: np.random.Generator, which: Ints, groups: Ints | None = None) -> Floats:
         """Draw one new row from each of the draws that `which` lists, and from each of any `groups`."""
         chances = np.column_stack([self.draws["weight"], self.draws["rest"]])[..., None]
         if groups is not None:
@@ -102,7 +107,7 @@ class Predictive:
             chosen[block] = (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
         return self.rows_from(rng, which, np.where(chosen == chances.shape[1] - 1, -1, chosen))
 
-    def rows_from(self, rng: np.random.Generator, which: NDArray[np.integer[Any]], chosen: NDArray[Any]) -> Floats:
+    def rows_from(self, rng: np.random.Generator, which: Ints, chosen: Ints) -> Floats:
         """Draw a row from the `chosen` atom of each listed draw, or for −1 from a new cluster."""
         atoms, family = atoms_of(self.draws), self.units.family
         width = max(2**20 // sum(values[0, 0].size for values in atoms.values()) // 16, 1)
@@ -121,21 +126,28 @@ class Predictive:
         occupied = self.draws["weight"] > 0
         own = {name: values[occupied] for name, values in part.atoms(atoms_of(self.draws)).items()}
         units, atoms = part.units.marginal(part.places.index(column), own)
-        spread = {f"{ATOM_PREFIX}{name}": scatter(values, occupied) for name, values in atoms.items()}
+        spread = {f"{ATOM_PREFIX}{name}": _scatter(values, occupied) for name, values in atoms.items()}
         return Predictive(units, {name: self.draws[name] for name in ("weight", "rest")} | spread)
 
-    def _precision(self, family: Family) -> Any:
-        return jax.enable_x64(jax.enable_x64.value or family.needs_64_bits or self.draws["rest"].dtype == np.float64)
+    def _precision(self, family: Family) -> AbstractContextManager[object]:
+        is_wide = jax.enable_x64.value or family.needs_64_bits or self.draws["rest"].dtype == np.float64
+        return cast(AbstractContextManager[object], jax.enable_x64(is_wide))
 
     def _map(
-        self, function: Any, values: Floats, draws: dict[str, Any], width: int | None = None
-    ) -> Iterator[tuple[Encoded, list[Any]]]:
+        self,
+        function: Callable[..., T],
+        values: Floats,
+        groups: Ints | None,
+        draws: dict[str, Floats],
+        width: int | None = None,
+    ) -> Iterator[tuple[Encoded, list[T]]]:
         """Yield each block of rows, with the function's results for each block of draws."""
         draw_blocks = list(_draw_blocks(draws))
-        for rows in self._row_blocks(values, width):
+        for number, rows in enumerate(self._row_blocks(values, width)):
+            own = None if groups is None else np.resize(groups[number * len(rows.x) :][: len(rows.x)], len(rows.x))
             with self._precision(rows.family):
                 draw_blocks = jax.device_put(draw_blocks)
-                parts = [jax.device_get(function(rows.family, block, rows.x)) for block in draw_blocks]
+                parts = [jax.device_get(function(rows.family, block, rows.x, own)) for block in draw_blocks]
             yield rows, parts
 
     def _row_blocks(self, values: Floats, width: int | None) -> Iterator[Encoded]:
@@ -147,7 +159,7 @@ class Predictive:
             yield Encoded(family, block, log_jacobian[start : start + width])
 
 
-def scatter(values: NDArray[Any], occupied: NDArray[np.bool_]) -> NDArray[Any]:
+def _scatter(values: Floats, occupied: Bools) -> Floats:
     """Undo ``array[occupied]``, with zeros elsewhere."""
     array = np.zeros((*occupied.shape, *values.shape[1:]), values.dtype)
     array[occupied] = values
@@ -158,7 +170,7 @@ def _draws_at_once(num_draws: int) -> int:
     return _DRAWS_AT_ONCE if 2 * num_draws >= _DRAWS_AT_ONCE else num_draws
 
 
-def _draw_blocks(draws: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:
+def _draw_blocks(draws: dict[str, Floats]) -> Iterator[dict[str, Floats]]:
     """Yield equal blocks, padded with atoms and draws of no weight."""
     at_once = _draws_at_once(len(draws["rest"]))
     for start in range(0, len(draws["rest"]), at_once):
@@ -171,21 +183,21 @@ def _draw_blocks(draws: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[A
 
 
 @jit
-def _log_density(family: Family, draws: dict[str, Array], x: Array) -> Any:
-    return jax.lax.map(lambda draw: jax.nn.logsumexp(log_shares(family, draw, x), 0), draws)
+def _log_density(family: Family, draws: dict[str, Array], x: Array, groups: Array | None) -> Array:
+    return jnp.asarray(jax.lax.map(lambda draw: jax.nn.logsumexp(log_shares(family, draw, x, groups), 0), draws))
 
 
 @jit
-def _log_shares(family: Family, draws: dict[str, Array], x: Array) -> Any:
-    return jax.lax.map(lambda draw: log_shares(family, draw, x), draws)
+def _log_shares(family: Family, draws: dict[str, Array], x: Array, groups: Array | None) -> Array:
+    return jnp.asarray(jax.lax.map(lambda draw: log_shares(family, draw, x, groups), draws))
 
 
 @jit
-def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Array, Array]:
+def _shared_out(family: Family, draws: dict[str, Array], x: Array, groups: Array | None) -> tuple[Array, Array]:
     """Sum weight × density over draws by cluster. Returns each row's log scale, and the sums divided by the scale."""
 
     def add(carry: tuple[Array, Array], draw: dict[str, Array]) -> tuple[tuple[Array, Array], None]:
-        terms = log_shares(family, draw, x)
+        terms = log_shares(family, draw, x, groups)
         log_scale = jnp.maximum(carry[0], terms.max(0))
         masses = jnp.exp(terms - log_scale)
         by_cluster = jnp.concatenate([draw["shares"].T @ masses[:-1], masses[-1:]])
@@ -196,19 +208,19 @@ def _shared_out(family: Family, draws: dict[str, Array], x: Array) -> tuple[Arra
 
 
 @jit
-def _assign(key: Key, family: Family, draws: dict[str, Array], x: Array) -> Any:
+def _assign(key: Key, family: Family, draws: dict[str, Array], x: Array, groups: Array | None) -> Array:
     def assign(pair: tuple[Array, dict[str, Array]]) -> Array:
-        return draw_categorical(pair[0], log_shares(family, pair[1], x)[:-1], axis=0).astype(jnp.int16)
+        return draw_categorical(pair[0], log_shares(family, pair[1], x, groups)[:-1], axis=0).astype(jnp.int16)
 
-    return jax.lax.map(assign, (jax.random.split(key, len(draws["rest"])), draws))
+    return jnp.asarray(jax.lax.map(assign, (jax.random.split(key, len(draws["rest"])), draws)))
 
 
 @jit
-def _fill(key: Key, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Any:
+def _fill(key: Key, family: Family, draws: dict[str, Array], labels: Array, x: Array) -> Array:
     def fill(each: tuple[Array, dict[str, Array], Array]) -> Array:
         return family.fill(each[0], {name: values[each[2]] for name, values in each[1].items()}, x)
 
-    return jax.lax.map(fill, (jax.random.split(key, len(draws["rest"])), atoms_of(draws), labels))
+    return jnp.asarray(jax.lax.map(fill, (jax.random.split(key, len(draws["rest"])), atoms_of(draws), labels)))
 
 
 @jit

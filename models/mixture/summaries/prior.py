@@ -1,21 +1,20 @@
 """Draws from a mixture's prior, to set beside its posterior."""
 
-from typing import Any
-
 import jax
 import numpy as np
-from numpy.typing import NDArray
 from numpyro.infer import Predictive
 
+from npbayes.arrays import Ints
 from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.memory import check_request
+from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.summaries.groups import replicates_group
 
 _NUM_DRAWS = 500
 
 
-def prior_groups(model: Any, table: Table, seed: int, **arguments: Any) -> Groups:
+def prior_groups(model: Mixture, table: Table, seed: int, **arguments: object) -> Groups:
     """Run the resolved NumPyro model forwards on `arguments`, for the ``prior`` and ``prior_predictive`` groups."""
     check_request("the prior predictive", float(_NUM_DRAWS * table.values.nbytes), "use numpyro.infer.Predictive")
     learned = sorted(model.hyperparameters.priors)
@@ -28,17 +27,17 @@ def prior_groups(model: Any, table: Table, seed: int, **arguments: Any) -> Group
     }
 
 
-def prior_counts(model: Any, sizes: Any, most: int, *, infinite: bool, num_draws: int = 40_000) -> NDArray[np.int64]:
-    """Draw the prior number of clusters, stick by stick, for groups of these `sizes`. It stops past `most`."""
+def prior_counts(model: Mixture, sizes: Ints, max_count: int, *, infinite: bool, num_draws: int = 40_000) -> Ints:
+    """Draw the prior number of clusters, stick by stick, for groups of these `sizes`. It stops past `max_count`."""
     rng = np.random.default_rng(0)
     values = model.hyperparameters.prior_draws(0, num_draws)
-    concentration, discount, num_rows = (model._with(truncation="auto") if infinite else model)._prior_restaurants(
-        rng, values, sizes
+    concentration, discount, num_rows = model.draw_restaurants(
+        rng, values, sizes, None if infinite else int(model.truncation)
     )
-    infinite = infinite or not model._has_labelled_sticks
+    infinite = infinite or not model.has_ordered_sticks
     waiting, counts = np.full(num_draws, num_rows), np.zeros(num_draws, np.int64)
-    for stick in range(1, most + 2 if infinite else model.truncation):
-        if not waiting[counts <= most].any():
+    for stick in range(1, max_count + 2 if infinite else int(model.truncation)):
+        if not waiting[counts <= max_count].any():
             break
         share = rng.beta(
             np.maximum(1 - discount, 1e-30), np.maximum(concentration + stick * discount, 1e-30), num_draws

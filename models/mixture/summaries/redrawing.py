@@ -6,20 +6,18 @@ closer to the posterior. A fit and its saved copy both use the new draw, which f
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import sparse
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.groups import Groups, pooled
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
-from npbayes.models.mixture.summaries.conjugate_draws import DRAWN_DISTRIBUTIONS, draw_gaussians, draw_parameters
+from npbayes.models.mixture.summaries.conjugate_draws import draw_gaussians, draw_parameters
 from npbayes.models.mixture.summaries.predictive import Predictive
-from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts
+from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts, has_standard_posterior
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.conjugate import AdditiveUnits
 from npbayes.priors.components.product import Product
@@ -40,32 +38,32 @@ def without_large_atoms(groups: Groups, units: Units, values: Floats, seed: int)
     for part in gaussian_parts(units):
         if part.units.structure == "known" or len(part.places) < _MIN_COLUMNS:
             continue
-        own, (mean, root, gaps) = values[tracked][:, part.places], _names(part)
-        num_bytes, num_gaps = in_use * (raw[mean].nbytes + raw[root].nbytes / 2), np.isnan(own).sum()
-        if num_bytes > _MAX_BYTES_KEPT + 4 * num_gaps * raw.sizes["chain"] * raw.sizes["draw"]:
-            if num_gaps:
-                raw = raw.assign({gaps: (("chain", "draw", f"{gaps}_cell"), _draw_gaps(raw, part, own, seed))})
+        own, (mean, root, imputed) = values[tracked][:, part.places], _names(part)
+        num_bytes, num_missing = in_use * (raw[mean].nbytes + raw[root].nbytes / 2), np.isnan(own).sum()
+        if num_bytes > _MAX_BYTES_KEPT + 4 * num_missing * raw.sizes["chain"] * raw.sizes["draw"]:
+            if num_missing:
+                raw = raw.assign({imputed: (("chain", "draw", f"{imputed}_cell"), _draw_missing(raw, part, own, seed))})
             raw = raw.drop_vars([mean, root])
-    for name, _, tally in _tallies(units):
-        if in_use * raw[name].nbytes > _MAX_BYTES_KEPT and type(jax.eval_shape(tally.prior)) in DRAWN_DISTRIBUTIONS:
+    for name, _, family in _additive_parts(units):
+        if in_use * raw[name].nbytes > _MAX_BYTES_KEPT and has_standard_posterior(family):
             raw = raw.drop_vars(name)
     return groups | {"raw": raw}
 
 
-def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> dict[str, NDArray[Any]]:
+def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> dict[str, Floats]:
     """Return the atoms that `raw` lacks, with the draws of all chains on the first axis."""
-    found: dict[str, NDArray[Any]] = {}
+    found: dict[str, Floats] = {}
     rows = values[raw["tracked_row"].values]
     for part in gaussian_parts(units):
         if (names := _names(part))[1] not in raw:
             found |= zip(names[:2], _gaussians(raw, part, rows[:, part.places], seed), strict=True)
-    for name, places, tally in _tallies(units):
+    for name, places, family in _additive_parts(units):
         if name not in raw:
-            found[name] = _parameters(raw, tally, rows[:, places], [seed, places[0]])
+            found[name] = _parameters(raw, family, rows[:, places], [seed, places[0]])
     return found
 
 
-def _tallies(units: Units) -> Iterator[tuple[str, list[int], AdditiveFamily]]:
+def _additive_parts(units: Units) -> Iterator[tuple[str, list[int], AdditiveFamily]]:
     """Yield the name of the atoms, the columns and the family of each part that is not Gaussian."""
     for number, (places, part) in enumerate(units.parts if isinstance(units, Product) else ()):
         if isinstance(part, AdditiveUnits):
@@ -77,9 +75,9 @@ def _stream(*key: int) -> np.random.RandomState:
 
 
 def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> tuple[Floats, Floats]:
-    weights, prior, gaps = raw["weight"].values, part.units, _names(part)[2]
+    weights, prior, imputed = raw["weight"].values, part.units, _names(part)[2]
     missing, x = np.nonzero(np.isnan(rows)), prior.whiten(np.nan_to_num(rows))
-    cells, (centres, scales) = raw[gaps].values if gaps in raw else None, _standards(prior, missing[1])
+    cells, (centres, scales) = raw[imputed].values if imputed in raw else None, _standards(prior, missing[1])
     root_shape = {"diagonal": x.shape[1:], "spherical": (1,)}.get(prior.structure, 2 * x.shape[1:])
     means, roots = (np.zeros((*weights.shape, *shape), weights.dtype) for shape in (x.shape[1:], root_shape))
     for chain, partitions in enumerate(raw["assignment"].values):
@@ -93,16 +91,16 @@ def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> 
     return pooled(means), pooled(roots)
 
 
-def _parameters(raw: xr.Dataset, tally: AdditiveFamily, rows: Floats, key: list[int]) -> Floats:
+def _parameters(raw: xr.Dataset, family: AdditiveFamily, rows: Floats, key: list[int]) -> Floats:
     """The columns are independent, so a missing cell only adds nothing to its cluster's totals."""
     chains, size, places = [], raw.sizes["atom"], np.arange(len(rows) + 1)
     with jax.enable_x64(True):
-        statistics = np.asarray(tally.row_statistics(jax.numpy.asarray(rows)))
+        statistics = np.asarray(family.row_statistics(jax.numpy.asarray(rows)))
         flat = statistics.reshape(len(rows), -1)
         for chain, partitions in enumerate(raw["assignment"].values):
             members = (sparse.csc_array((np.ones(len(rows)), z, places), (size, len(rows))) for z in partitions)
             totals = np.array([each @ flat for each in members]).reshape(-1, *statistics.shape[1:])
-            drawn = draw_parameters(_stream(*key, chain), tally.conjugate.posterior(jax.numpy.asarray(totals)))
+            drawn = draw_parameters(_stream(*key, chain), family.conjugate.posterior(jax.numpy.asarray(totals)))
             chains.append(drawn.reshape(len(partitions), size, *drawn.shape[1:]))
     return np.concatenate(chains)
 
@@ -112,12 +110,12 @@ def _names(part: GaussianPart) -> tuple[str, str, str]:
     return f"{ATOM_PREFIX}{number}mean", f"{ATOM_PREFIX}{number}root", f"imputed_{number}value"
 
 
-def _standards(prior: Whitening, columns: NDArray[Any]) -> tuple[Floats, Floats]:
+def _standards(prior: Whitening, columns: Ints) -> tuple[Floats, Floats]:
     """Return the centres and scales in which missing cells are stored, so that float32 holds them in any units."""
     return prior.mean[columns], np.linalg.norm(prior.factor, axis=1)[columns]
 
 
-def _draw_gaps(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -> Floats:
+def _draw_missing(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -> Floats:
     """Draw the missing cells, row by row, given each draw's atoms and partition."""
     atoms = part.atoms(atoms_of({str(name): raw[name].values for name in raw}))
     draws = {f"{ATOM_PREFIX}{name}": pooled(array) for name, array in atoms.items()}

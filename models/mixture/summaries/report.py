@@ -1,39 +1,48 @@
 """What a fitted mixture's report says was found."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from npbayes.arrays import Bools, Ints
 from npbayes.datasets.tables import Table
 from npbayes.inference.display import some
+from npbayes.inference.groups import pooled
+from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.intervals import spread_evenly
+from npbayes.inference.result import Findings
+from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables.reading import account
-
-if TYPE_CHECKING:
-    from npbayes.models.mixture.results.clustered import ClusteredFit
 
 _SIZEABLE_SHARE = 0.1
 _USUAL_SHARE = 0.1
 
 
-def findings(fit: "ClusteredFit") -> tuple[str, dict[str, str], pd.DataFrame]:
-    table, clusters = fit._table, fit.clusters()
-    title = f"{type(fit.model).__name__} fitted to {some(fit._num_rows, 'row')} × {some(len(table.columns), 'column')}"
-    if fit._row_groups is not None:
-        title += f" in {some(fit._row_groups.max() + 1, 'group')}"
-    if fit._filled.sum() == fit._num_rows:
-        title += missing_values(table, fit._filled)
-    lines = {"Columns": account(fit.model.component, table.columns), "Clusters": _clusters(fit, len(clusters))}
-    if fit._has_random_count:
-        chances = pd.Series(fit.pooled("num_components")).value_counts(normalize=True)[:4]
+class HasHyperparameters(Protocol):
+    @property
+    def hyperparameters(self) -> Hyperparameters: ...
+
+
+def findings(draws: MixtureDraws, clusters: pd.DataFrame) -> Findings:
+    table = draws.table
+    title = (
+        f"{type(draws.model).__name__} fitted to {some(draws.num_rows, 'row')} × {some(len(table.columns), 'column')}"
+    )
+    if draws.groups:
+        title += f" in {some(len(draws.groups.names), 'group')}"
+    if draws.filled.sum() == draws.num_rows:
+        title += missing_values(table, draws.filled)
+    lines = {"Columns": account(draws.model.conjugate, table.columns), "Clusters": _clusters(draws, len(clusters))}
+    if "num_components" in draws.scalars:
+        chances = pd.Series(pooled(draws.raw["num_components"].values)).value_counts(normalize=True)[:4]
         lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."
-    lines |= hyperparameter_lines(fit.model, fit.raw)
+    lines |= hyperparameter_lines(draws.model, draws.raw)
     return title, lines, narrowed(clusters, len(table.columns))
 
 
-def missing_values(table: Table, fitted: np.ndarray) -> str:
+def missing_values(table: Table, fitted: Bools) -> str:
     """Return the end of a title: the missing cells of the `fitted` rows, and how many empty rows were set aside."""
     missing, empty = int(np.isnan(table.only(fitted).values).sum()), int(np.sum(~fitted))
     text = f", with {some(missing, 'cell')} missing" if missing else ""
@@ -47,7 +56,7 @@ def narrowed(parameters: pd.DataFrame, num_columns: int) -> pd.DataFrame:
     return shown.set_axis(pd.MultiIndex.from_tuples(map(tuple, parts)), axis=1)
 
 
-def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
+def hyperparameter_lines(model: HasHyperparameters, raw: xr.Dataset) -> dict[str, str]:
     lines = {}
     for name in sorted(model.hyperparameters.priors):
         mean, low, high = (
@@ -57,7 +66,7 @@ def hyperparameter_lines(model: Any, raw: xr.Dataset) -> dict[str, str]:
     return lines
 
 
-def unusual_count(counts: np.ndarray, num_found: int, method: str, *, is_suspect: bool = False) -> str:
+def unusual_count(counts: Ints, num_found: int, method: str, *, is_suspect: bool = False) -> str:
     """Return a sentence if few of the draws' `counts` are that of the point partition, which `method` gives.
 
     Short-lived clusters make most counts somewhat rare, so a minority is too few only if the count `is_suspect`.
@@ -71,24 +80,24 @@ def unusual_count(counts: np.ndarray, num_found: int, method: str, *, is_suspect
     return f"{text}: {method}() joins those that are weak or short-lived. {method}(loss='binder') is finer."
 
 
-def typical_num_large(assignments: np.ndarray, share: float = _SIZEABLE_SHARE) -> int:
+def typical_num_large(assignments: Ints, share: float = _SIZEABLE_SHARE) -> int:
     """Return how many clusters a typical draw has with this `share` of the rows."""
     draws = assignments[spread_evenly(len(assignments), 100)]
     counts = [np.sum(np.bincount(draw) >= share * len(draw)) for draw in draws]
     return int(np.quantile(counts, 0.5, method="inverted_cdf"))
 
 
-def _clusters(fit: "ClusteredFit", num_found: int) -> str:
-    draws = fit.pooled("num_clusters")
-    low, high = np.quantile(draws, [0.05, 0.95], method="inverted_cdf")
-    text = f"{num_found} in labels(). The draws hold {draws.mean():.1f} on average (90% interval {low} to {high})."
-    if unusual := unusual_count(draws, num_found, "labels"):
+def _clusters(draws: MixtureDraws, num_found: int) -> str:
+    counts = pooled(draws.raw["num_clusters"].values)
+    low, high = np.quantile(counts, [0.05, 0.95], method="inverted_cdf")
+    text = f"{num_found} in labels(). The draws hold {counts.mean():.1f} on average (90% interval {low} to {high})."
+    if unusual := unusual_count(counts, num_found, "labels"):
         text += f" {unusual}"
-    if (large := typical_num_large(fit.pooled("assignment"))) > num_found:
+    if (large := typical_num_large(pooled(draws.raw["assignment"].values))) > num_found:
         text += (
             f" A typical draw has {large} sizeable ones, which overlap so much that labels() joins some. Densities and "
             "scores use them all; see similarity(), or labels(loss='binder')."
         )
-    elif fit.model._has_labelled_sticks:
+    elif draws.model.has_ordered_sticks:
         text += " The draws' count takes in short-lived small clusters, so it is no estimate of a true number."
     return text

@@ -1,30 +1,29 @@
-"""Which group each row is in: as users give it, and as a last column that the engines carry along with the rest."""
+"""Which group each row is in."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
-from numpy.typing import NDArray
 
-from npbayes.arrays import Floats, Key
-from npbayes.datasets.labels import labels_of, refuse_case_variants
+from npbayes.arrays import Bools, Ints
+from npbayes.datasets.labels import codes_of, labels_of, refuse_case_variants
 from npbayes.datasets.tables import by_position, read_frame
-from npbayes.priors.compiling import pytree
-from npbayes.priors.components.additive import AdditiveFamily, Totals
-from npbayes.priors.components.family import Atoms
+from npbayes.priors.components.component import Component
 from npbayes.priors.components.product import Product
-from npbayes.priors.components.units import Encoded, Units
+from npbayes.priors.components.units import Units
 
 MAX_GROUPS = 2000
 
 
-def read_groups(groups: Any, rows: pd.Index | None = None, filled: Any = True) -> tuple[NDArray[np.int64], pd.Index]:
-    """Return each row's group as a position, and the groups' labels. A row that is not `filled` may have none: −1."""
+class RowGroups(NamedTuple):
+    """`codes` has each row's position among the groups' `names`, or −1 for none."""
+
+    codes: Ints
+    names: pd.Index
+
+
+def read_groups(groups: object, rows: pd.Index | None = None, filled: Bools | bool = True) -> RowGroups:
+    """A row that is not `filled` may have no group."""
     if groups is None:
         raise TypeError("HDPMixture needs groups=: a label for each row, or the name of a column of the data")
     column = by_position(groups, read_frame(groups, "groups")[0].index if rows is None else rows, "groups")
@@ -34,81 +33,20 @@ def read_groups(groups: Any, rows: pd.Index | None = None, filled: Any = True) -
         raise ValueError(f"groups has no label for row {column.index[stray].tolist()[0]!r}")
     if len(labels.categories) > MAX_GROUPS:
         raise ValueError(f"groups has {len(labels.categories):,} different labels, and the limit is {MAX_GROUPS:,}")
-    return labels.codes.astype(np.int64), pd.Index(labels.categories.tolist(), name="group")
+    return RowGroups(labels.codes.astype(np.int64), pd.Index(labels.categories.tolist(), name="group"))
 
 
-def with_groups(units: Units, num_groups: int) -> Product:
-    """Return the units of rows whose last column is their group, or −1 for a new one."""
-    places = tuple(range(units.dimension))
-    return Product.flattened([(places, units), ((units.dimension,), _GroupUnits(_Membership(None, 1, num_groups)))])  # type: ignore[arg-type,list-item]
+def read_new_groups(groups: object, rows: pd.Index, names: pd.Index) -> Ints:
+    """Return new rows' positions among the fitted `names`, or −1 for a new group. One label stands for all rows."""
+    is_one = not pd.api.types.is_list_like(groups)
+    column = by_position([groups] * len(rows) if is_one else groups, rows, "groups")
+    codes, unknown = codes_of(labels_of(column, "groups"), names.tolist())
+    if is_one and unknown:  # more likely a slip than a new group
+        raise ValueError(f"{groups!r} is neither a fitted group nor a column; for a new group, leave it out")
+    return np.nan_to_num(codes, nan=-1).astype(int)
 
 
-def sizes_by_group(statistics: Any) -> Array:
-    """Return the rows of each group in each slot, as (slot, group)."""
-    return jnp.asarray(statistics.parts[-1].totals)
-
-
-@pytree
-@dataclass(frozen=True)
-class _Membership(AdditiveFamily):
-    """It counts each cluster's rows by group, and has neither parameters nor a likelihood."""
-
-    num_groups: int = field(metadata={"static": True})
-
-    @property
-    def needs_64_bits(self) -> bool:
-        return False
-
-    def features(self, x: Array) -> Array:
-        return x[:, :0]
-
-    def summarise(self, x: Array, labels: Array, size: int) -> Totals:
-        totals = jnp.zeros((size, self.num_groups)).at[labels, x[:, 0].astype(int)].add(1)
-        return Totals(totals.sum(1), totals)
-
-    def summarise_weighted(self, x: Array, weights: Array) -> Totals:
-        return Totals(weights.sum(1), jax.ops.segment_sum(weights.T, x[:, 0].astype(int), self.num_groups).T)
-
-    def log_marginal_terms(self, statistics: Totals) -> Array:
-        return jnp.zeros(())
-
-    def log_likelihood(self, atoms: Any, x: Array) -> Array:
-        return jnp.zeros(())
-
-    def expected_log_likelihood(self, statistics: Totals, x: Array) -> Array:
-        return jnp.zeros(())
-
-    log_new_cluster, log_predictive = log_likelihood, expected_log_likelihood
-
-    def draw(self, key: Key, statistics: Totals) -> Atoms:
-        return {}
-
-    def sample_atoms(self, name: str, size: int) -> Atoms:
-        return {}
-
-    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
-        return jnp.zeros((len(new), 1))
-
-    def fill(self, key: Key, atoms: Atoms, x: Array) -> Array:
-        return x
-
-
-@dataclass(frozen=True)
-class _GroupUnits:
-    family: _Membership
-    dimension = 1
-
-    def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
-        return Encoded(self.family, values, np.zeros(len(values)))
-
-    def decode(self, rows: Floats) -> Floats:
-        return rows
-
-    def parameters(self, atoms: dict[str, Floats]) -> dict[str, Floats]:
-        return {}
-
-    def labels(self, columns: Sequence[Hashable]) -> dict[str, list[Hashable]]:
-        return {}
-
-    def base_measure(self, name: str, size: int) -> None:
-        """The groups are given, and not drawn."""
+def units_of(component: Component, groups: RowGroups | None) -> Units:
+    """With groups even a lone family is a numbered part, since saved files name its atoms so."""
+    units = component.make_units()
+    return units if groups is None else Product.flattened([(tuple(range(units.dimension)), units)])

@@ -1,13 +1,23 @@
-"""The Gaussian columns among a mixture's others."""
+"""The parts of a component: its Gaussian columns, and the others."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from jax import Array
 
+from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
+from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.product import Product, atoms_of_part
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
+
+T = TypeVar("T")
+
+_STANDARD_POSTERIORS = dist.Gamma, dist.Beta, dist.Dirichlet
 
 _FARTHEST_ROW = 1e12
 
@@ -19,7 +29,7 @@ class GaussianPart(NamedTuple):
     units: Whitening
     number: int | None
 
-    def atoms(self, atoms: dict[str, Any]) -> dict[str, Any]:
+    def atoms(self, atoms: dict[str, T]) -> dict[str, T]:
         return atoms if self.number is None else atoms_of_part(atoms, self.number)
 
 
@@ -36,6 +46,28 @@ def gaussian_places(units: Units) -> list[int]:
     return [place for part in gaussian_parts(units) for place in part.places]
 
 
+def parts_of(units: Units) -> list[Units]:
+    return [part for _, part in units.parts] if isinstance(units, Product) else [units]
+
+
+def has_standard_posterior(family: AdditiveFamily) -> bool:
+    return type(jax.eval_shape(family.prior)) in _STANDARD_POSTERIORS
+
+
+def dirichlet_parameters(posterior: dist.Distribution) -> Array:
+    """Return those of a Dirichlet, or of a beta as a Dirichlet of two shares."""
+    if isinstance(posterior, dist.Beta):
+        return jnp.stack(jnp.broadcast_arrays(posterior.concentration1, posterior.concentration0), -1)
+    assert isinstance(posterior, dist.Dirichlet)
+    return jnp.asarray(posterior.concentration)
+
+
+def can_collapse(units: Units) -> bool:
+    """Whether the collapsed sampler's loop takes the component."""
+    others = [part.family for part in parts_of(units) if isinstance(part.family, AdditiveFamily)]
+    return len(parts_of(units)) - len(others) <= 1 and all(map(has_standard_posterior, others))
+
+
 def refuse_far_rows(table: Table, units: Units) -> None:
     for places, own, _ in gaussian_parts(units):
         # No row is farther than the worst corner of the columns' ranges, so few data need to be whitened here.
@@ -50,5 +82,5 @@ def refuse_far_rows(table: Table, units: Units) -> None:
             )
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
+def _extremes(values: Floats) -> Floats:
     return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])

@@ -1,13 +1,14 @@
 """How a mixture reads a table: which family takes each column, and the way between labels and numbers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from npbayes.arrays import Bools, Floats
 from npbayes.datasets.labels import codes_of, labels_if_any, labels_of, refuse_case_variants
 from npbayes.datasets.leftovers import filled_rows
 from npbayes.datasets.tables import (
@@ -33,6 +34,8 @@ registered("Categorical")(Categorical)
 registered("Multinomial")(Multinomial)
 registered("Columns")(Columns)
 
+Model = TypeVar("Model")
+
 _MAX_CATEGORIES = 5
 _MIN_ROWS_TO_TELL = 50
 _MAX_NAMES_SHOWN = 8
@@ -42,9 +45,9 @@ _MAX_NAMES_SHOWN = 8
 class NewRows(Table):
     """`unseen` marks the cells that hold a label which the fit has not seen. Their `values` are missing."""
 
-    unseen: NDArray[np.bool_]
+    unseen: Bools
 
-    def log_chances_of_unseen(self, component: Component, num_fitted: int) -> NDArray[np.float64]:
+    def log_chances_of_unseen(self, component: Component, num_fitted: int) -> Floats:
         """Return what each cell adds to the log density of the others: 0, unless it holds an unseen label.
 
         By Laplace's rule, the list of categories is incomplete with chance 1 / (rows + 2). The label then gets the
@@ -59,7 +62,7 @@ class NewRows(Table):
         return np.where(self.unseen, np.log(chances), 0.0)
 
 
-def read(data: Any, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
+def read(data: object, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
     """Return the resolved component and the table. `counters` allows columns that number the rows."""
     frame, flat = read_observations(data)
     filled = filled_rows(frame)
@@ -88,7 +91,7 @@ def read(data: Any, component: Component | None, *, counters: bool = False) -> t
     return component, given.restored(Table(values, frame.index, frame.columns, flat))
 
 
-def read_new(data: Any, component: Component, columns: pd.Index, argument: str) -> NewRows:
+def read_new(data: object, component: Component, columns: pd.Index, argument: str) -> NewRows:
     """Read new rows, with a warning of any label that the fit has not seen."""
     frame, flat = read_frame(aligned(data, columns, argument), argument)
     return read_aligned(frame.set_axis(columns, axis=1), component, argument, flat)
@@ -110,7 +113,9 @@ def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat:
     return NewRows(values, frame.index, frame.columns, flat, np.isnan(values) & clean.notna().to_numpy())
 
 
-def labelled(values: NDArray[Any], component: Component, table: Table, rows: pd.Index | None = None) -> Any:
+def labelled(
+    values: Floats, component: Component, table: Table, rows: pd.Index | None = None
+) -> pd.DataFrame | pd.Series:
     """Return values in the form of the table, with labels in place of their positions."""
     frame = pd.DataFrame(values, rows, table.columns)
     for name, categories in component.column_categories(table.columns).items():
@@ -123,13 +128,12 @@ def labelled_places(component: Component, columns: pd.Index) -> list[int]:
     return [columns.get_loc(name) for name in component.column_categories(columns)]
 
 
-def as_fitted(model: Any, table: Table) -> Any:
+def as_fitted(model: Model, table: Table) -> Model:
     """Resolve a component that is the user's own code, which `load` may have been given as it was before the fit."""
-    if not has_own_code(model.component):
+    if not has_own_code(component := vars(model)["component"]):
         return model
-    return replace(
-        model, component=model.component.resolve(pd.DataFrame(labelled(table.values, model.component, table)))
-    )
+    resolved = component.resolve(pd.DataFrame(labelled(table.values, component, table)))
+    return replace(model, component=resolved)  # type: ignore[type-var]
 
 
 def account(component: Component, columns: pd.Index) -> str:
@@ -143,13 +147,13 @@ def account(component: Component, columns: pd.Index) -> str:
     return " ".join(sentences)
 
 
-def _listed(categories: tuple[Any, ...]) -> str:
+def _listed(categories: tuple[Hashable, ...]) -> str:
     are_numbers = all(not isinstance(label, bool) and pd.notna(pd.to_numeric(label, "coerce")) for label in categories)
     are_alike = len({str(label).casefold() for label in categories}) < len(categories)
     return "numbers taken as categories: " * are_numbers + _few(categories) + "; some differ only in case" * are_alike
 
 
-def _few(names: Any) -> str:
+def _few(names: Sequence[Hashable]) -> str:
     more = f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
     return ", ".join(map(str, names[:_MAX_NAMES_SHOWN])) + more
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats
 from npbayes.datasets.batches import Batches, check_same_length
 from npbayes.datasets.leftovers import filled_rows, refuse_totals
 from npbayes.datasets.tables import Table, aligned, read_frame
@@ -78,7 +77,7 @@ def _frames(batches: Batches) -> Iterator[tuple[pd.DataFrame, bool]]:
             yield frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(start, start := start + len(frame))), flat
 
 
-def _first_with_each_label(frame: pd.DataFrame, kept: pd.DataFrame) -> Any:
+def _first_with_each_label(frame: pd.DataFrame, kept: pd.DataFrame) -> Bools:
     """Mark the first row with each value that is not yet kept, in columns of text or of few numbers."""
     found = np.zeros(len(frame), bool)
     for name, column in frame.items():

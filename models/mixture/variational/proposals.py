@@ -2,23 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from npbayes.arrays import Floats
-from npbayes.inference.process_group import ProcessGroup
-from npbayes.models.mixture import starts as cuts
-from npbayes.models.mixture.rows import clusters
-from npbayes.models.mixture.rows.passes import Labels, Misfit
+from npbayes.arrays import Bools, Floats, Ints
+from npbayes.models.mixture import starts
+from npbayes.models.mixture.rows import passes
+from npbayes.models.mixture.rows.blocks import Layout
+from npbayes.models.mixture.rows.passes import Misfit
 from npbayes.models.mixture.rows.scorers import Clusters, Scorer
-from npbayes.models.mixture.starts import scattered_start
+from npbayes.models.mixture.slots import joined, padded, picked
 from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.models.mixture.variational import agglomeration
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
-from npbayes.priors.components.units import Units
 
 _MAX_SEEDS = 128
 _ROWS_FOR_SEEDS = 10_000
@@ -34,83 +33,85 @@ class Sample:
     """Rows in a random order, with their `places` among the process's own."""
 
     values: Floats
-    places: Labels
-    units: Units
-    process_group: ProcessGroup
-    dtype: Any
+    places: Ints
+    layout: Layout
 
-    def seeds(self, rng: np.random.Generator, most: int) -> Statistics:
+    def seeds(self, rng: np.random.Generator, max_clusters: int) -> Statistics:
         """Cut the rows into many small clusters by k-means, and merge those. A merge is easier to find than a split."""
         features = self._features
         few = features[:_ROWS_FOR_SEEDS]
-        start = scattered_start(rng, few, min(_MAX_SEEDS, 1 + len(few) // 4))
-        labels = cuts.k_means(few, start, features)
-        own = clusters.joined([self._summarise(np.flatnonzero(labels == k)) for k in np.unique(labels)])
-        own = clusters.agglomerated(self.units.family, own, most)
+        start = starts.scattered_start(rng, few, min(_MAX_SEEDS, 1 + len(few) // 4))
+        labels = starts.k_means(few, start, features)
+        own = joined([self._summarise(np.flatnonzero(labels == k)) for k in np.unique(labels)])
+        own = agglomeration.agglomerated(self.layout.units.family, own, max_clusters)
         return (
             own
-            if self.process_group.size == 1
-            else clusters.agglomerated(self.units.family, self.process_group.joined(own), most)
+            if self.layout.process_group.size == 1
+            else agglomeration.agglomerated(
+                self.layout.units.family, self.layout.process_group.joined(own), max_clusters
+            )
         )
 
-    def logits(self, current: Clusters, occupied: Any) -> Floats:
+    def logits(self, current: Clusters, occupied: Bools) -> Floats:
         """Return them as (cluster, row)."""
         family, x = self._encoded
-        scorer = self.process_group.copied(current.quickest(family, self.dtype, occupied))
+        scorer = self.layout.process_group.copied(current.quickest(family, self.layout.dtype, occupied))
         chunks = (
             np.resize(x[i:][:_ROWS_AT_ONCE], (_ROWS_AT_ONCE, x.shape[1])) for i in range(0, len(x), _ROWS_AT_ONCE)
         )
         return np.hstack([_logits(scorer, family, chunk) for chunk in chunks])[occupied, : len(x)]
 
-    def halves(self, statistics: Statistics, labels: Labels, most: int) -> tuple[Labels, Statistics]:
+    def halves(self, statistics: Statistics, labels: Ints, max_clusters: int) -> tuple[Ints, Statistics]:
         """Return the clusters worth cutting, and their halves, each from the process that has most of its rows."""
         own = [self._cut(np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
-        offers = self.process_group.gather(clusters.joined(own))
+        offers = self.layout.process_group.gather(joined(own))
         best = np.argmax([offer.count.reshape(-1, 2).sum(1) for offer in offers], 0)
-        halves = clusters.joined([clusters.picked(offers[by], [2 * k, 2 * k + 1]) for k, by in enumerate(best)])
+        halves = joined([picked(offers[by], [2 * k, 2 * k + 1]) for k, by in enumerate(best)])
         sizes, pairs = halves.count.reshape(-1, 2).sum(1), np.arange(2 * len(best)).reshape(-1, 2)
         halves = jax.device_get(
-            _reweight(self.units.family, halves, np.repeat(statistics.count / np.maximum(sizes, 1), 2))
+            _reweight(self.layout.units.family, halves, np.repeat(statistics.count / np.maximum(sizes, 1), 2))
         )
-        losses = np.where(sizes > 0, clusters.merge_gains(self.units.family, halves, pairs) / statistics.count, np.inf)
-        chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MAX_LOSS_OF_A_CUT), most)]
-        return chosen, clusters.picked(halves, pairs[chosen].ravel())
+        losses = np.where(
+            sizes > 0, agglomeration.merge_gains(self.layout.units.family, halves, pairs) / statistics.count, np.inf
+        )
+        chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MAX_LOSS_OF_A_CUT), max_clusters)]
+        return chosen, picked(halves, pairs[chosen].ravel())
 
-    def births(self, statistics: Statistics, worst: list[Misfit], most: int) -> Statistics:
+    def births(self, statistics: Statistics, worst: list[Misfit], max_clusters: int) -> Statistics:
         """Return clusters of one row each, for the rows that no cluster explains much better than the prior does."""
-        family, x, _ = self.units.encode(np.array([misfit.values for misfit in worst]))
-        lone = self.process_group.joined(
-            clusters.joined([clusters.summarise(family, x, np.array([i])) for i in range(len(x))])
+        family, x, _ = self.layout.units.encode(np.array([misfit.values for misfit in worst]))
+        lone = self.layout.process_group.joined(
+            joined([passes.summarise(family, x, np.array([i])) for i in range(len(x))])
         )
-        near = clusters.nearest(lone, statistics)
+        near = agglomeration.nearest(lone, statistics)
         pairs = np.column_stack([near.ravel(), len(statistics.count) + np.arange(len(near)).repeat(near.shape[1])])
-        gains = clusters.merge_gains(self.units.family, clusters.joined([statistics, lone]), pairs)
+        gains = agglomeration.merge_gains(self.layout.units.family, joined([statistics, lone]), pairs)
         losses = gains.reshape(near.shape).max(1)
-        num_kept = min(np.count_nonzero(losses < _MAX_LOSS_OF_A_BIRTH), most, MAX_BIRTHS)
-        return clusters.picked(lone, np.argsort(losses)[:num_kept])
+        num_kept = min(np.count_nonzero(losses < _MAX_LOSS_OF_A_BIRTH), max_clusters, MAX_BIRTHS)
+        return picked(lone, np.argsort(losses)[:num_kept])
 
     @cached_property
     def _encoded(self) -> tuple[Family, Floats]:
-        family, x, _ = self.units.encode(self.values)
-        return family, x.astype(np.float64 if family.needs_64_bits else self.dtype)
+        family, x, _ = self.layout.units.encode(self.values)
+        return family, x.astype(np.float64 if family.needs_64_bits else self.layout.dtype)
 
     @cached_property
     def _features(self) -> Floats:
         family, x = self._encoded
-        features = np.asarray(family.features(x))  # type: ignore[arg-type]
+        features = np.asarray(family.features(jax.device_get(x)))
         return np.asarray(features - features.mean(0), np.float32)
 
-    def _summarise(self, members: Labels) -> Statistics:
-        return clusters.summarise(*self._encoded, members)
+    def _summarise(self, members: Ints) -> Statistics:
+        return passes.summarise(*self._encoded, members)
 
-    def _cut(self, members: Labels, like: Statistics) -> Statistics:
+    def _cut(self, members: Ints, like: Statistics) -> Statistics:
         x = self._features[members := members[: 2 * _ROWS_AT_ONCE]]
         if len(x) > 1:
-            is_full = any(part.units.structure == "full" for part in gaussian_parts(self.units))
-            sides = cuts.across_least_normal_axis(x) if is_full else cuts.across_longest_axis(x)
+            is_full = any(part.units.structure == "full" for part in gaussian_parts(self.layout.units))
+            sides = starts.across_least_normal_axis(x) if is_full else starts.across_longest_axis(x)
             if sides.min() < sides.max():
-                return clusters.joined([self._summarise(members[sides == side]) for side in (0, 1)])
-        return clusters.padded(clusters.picked(like, []), 2)
+                return joined([self._summarise(members[sides == side]) for side in (0, 1)])
+        return padded(picked(like, []), 2)
 
 
 @jit

@@ -146,7 +146,7 @@ def test_a_long_series_stores_only_some_steps(monkeypatch):
 
 def test_a_level_that_binds_is_reported():
     fit = short_fit(npb.HDPHMM(top_concentration=50.0, truncation=2), VALUES[120:220], num_chains=1)
-    assert "truncation: it binds" in fit.diagnose().warning
+    assert "truncation: too small" in fit.diagnose().warning
     np.testing.assert_allclose(fit.raw["weight"].sum("atom"), 1)
 
 

@@ -10,9 +10,7 @@ import pytest
 from fitting import STANDARD_ERRORS, quiet_fit, worst_score
 
 import npbayes as npb
-from npbayes.models.mixture import large_problem as problem
 from npbayes.models.mixture.gibbs import blocked_in_passes as gibbs
-from npbayes.models.mixture.gibbs import split_merge_in_passes as split_merge
 
 from ..mixture import exact
 from ..topics import corpora
@@ -38,7 +36,7 @@ def test_the_whole_sweep():
 
 @slow
 def test_the_rows_move_alone_even_when_some_clusters_are_closed(monkeypatch):
-    monkeypatch.setattr(problem, "SWEEP", (gibbs.reassign_rows,) * 2)
+    monkeypatch.setattr(gibbs, "SWEEP", (gibbs.redraw_all,) * 2)
     monkeypatch.setattr(gibbs, "_columns_for", lambda num_clusters: 3)
     assert sampled(0.3, num_samples=1500) < STANDARD_ERRORS
 
@@ -46,15 +44,15 @@ def test_the_rows_move_alone_even_when_some_clusters_are_closed(monkeypatch):
 @slow
 @pytest.mark.parametrize("is_faulty", [False, True])
 def test_split_merge_alone_and_a_fault_in_it(monkeypatch, is_faulty):
-    monkeypatch.setattr(problem, "SWEEP", (split_merge.split_or_merge,) * 3)
+    monkeypatch.setattr(gibbs, "SWEEP", (gibbs.split_or_merge,) * 3)
     if is_faulty:
-        right = split_merge._allocate
-        monkeypatch.setattr(split_merge, "_allocate", lambda *given: right(*given)._replace(log_chance=0.0))
+        right = gibbs._allocate
+        monkeypatch.setattr(gibbs, "_allocate", lambda *given: (*right(*given)[:2], 0.0))
     assert (sampled(0.3) > STANDARD_ERRORS) == is_faulty
 
 
 @slow
-def test_a_truncation_that_binds():
+def test_a_truncation_that_is_too_small():
     assert sampled(truncation=3, num_samples=2500) < STANDARD_ERRORS
 
 

@@ -9,9 +9,8 @@ from fitting import quiet_fit
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
-from npbayes.models.mixture import large_problem as problem
+from npbayes.models.mixture import declaration_in_passes
 from npbayes.models.mixture.gibbs import blocked_in_passes as gibbs
-from npbayes.models.mixture.gibbs import split_merge_in_passes as split_merge
 
 pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)
@@ -22,12 +21,12 @@ TABLE = pd.DataFrame(RNG.normal(CENTRES[TRUTH]), columns=["u", "v"])
 
 @pytest.fixture(autouse=True)
 def _small_sample(monkeypatch):
-    monkeypatch.setattr(problem, "_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(declaration_in_passes, "SAMPLE_ROWS", 2000)
 
 
 def assert_found(fit):
     assert len(fit.clusters()) == 5
-    overlapping = fit._units.decode(fit.pooled("atom_mean")[:, :2].reshape(-1, 2))[:, 0]
+    overlapping = fit._draws.units.decode(fit.pooled("atom_mean")[:, :2].reshape(-1, 2))[:, 0]
     np.testing.assert_allclose(np.sort(overlapping.reshape(-1, 2)).mean(0), [0, 2.5], atol=0.04)
     assert adjusted_rand_score(np.maximum(TRUTH, 1), np.maximum(fit.labels(), 1)) > 0.999
     assert fit.labels().iloc[-6:].tolist() == [4] * 6
@@ -58,7 +57,7 @@ def test_a_memory_mapped_array(tmp_path):
     np.save(tmp_path / "rows.npy", TABLE.to_numpy())
     fit = quiet_fit(npb.DPMixture(), np.load(tmp_path / "rows.npy", mmap_mode="r"))
     assert len(fit.clusters()) == 5
-    assert len(fit._table.values) < 4000
+    assert len(fit._draws.table.values) < 4000
 
 
 def test_batches_with_gaps_and_a_label_that_comes_once():
@@ -84,13 +83,13 @@ def test_split_merge_works_among_many_rows(start):
     truth = TRUTH[30_000:75_000] - 1
     labels = 0 * truth if start == "joined" else truth + 2 * (truth == 0) * RNG.integers(2, size=len(truth))
     with jax.enable_x64(True):
-        prepared = npb.DPMixture()._bind(TABLE[30_000:75_000]).prepare(npb.Gibbs(sharded=True))
-        data = problem.Data(prepared._target(), prepared._rows, prepared.table.values)
-        statistics = data.target.family.summarise(data.x.astype(float), labels, 64)
+        prepared = npb.DPMixture().declare(TABLE[30_000:75_000]).under(npb.Gibbs(sharded=True))
+        target, rows = declaration_in_passes.target_of(prepared, None), prepared.data.rows
+        statistics = target.family.summarise(rows.on_host.astype(float), labels, 64)
         state = gibbs.State(labels.astype(np.int16), jax.device_get(statistics), np.zeros(1), 8, 0.0)
         rng = np.random.default_rng(0)
         for _ in range(60):
-            state = split_merge.split_or_merge(rng, data, state)
+            state = gibbs.split_or_merge(rng, target, rows, state)
     assert adjusted_rand_score(truth, state.labels) > 0.999
 
 

@@ -132,19 +132,19 @@ def test_chains_of_nuts_agree_on_which_cluster_is_which():
         ),
     ],
 )
-def test_a_cap_that_binds_is_reported(truncation, method):
+def test_a_cap_that_is_too_small_is_reported(truncation, method):
     x, _ = groups([14, 6], [-5, 3])
     fit = short_fit(npb.DPMixture(concentration=50.0, truncation=truncation), x, method=method)
     np.testing.assert_allclose(fit.raw["weight"].sum("atom") + fit.raw["rest"], 1, atol=1e-5)
     (check,) = (check for check in fit.diagnose().checks if check.name == "truncation")
     assert check.status == "failure"
-    assert f"level {truncation} leaves out" in check.message
+    assert f"a truncation of {truncation} leaves out" in check.message
     level = int(check.message.split("truncation=")[1].split()[0])
     assert 20 * (50 / 51) ** level < 0.1 < 20 * (50 / 51) ** (level - 20)
 
 
 @slow
-def test_a_heavy_tail_binds_nuts_at_its_cap():
+def test_a_heavy_tail_outgrows_the_cap_of_nuts():
     x, _ = groups([14, 6], [-5, 3])
     fit = short_fit(
         npb.PitmanYorMixture(discount=0.75), x, method=npb.NUTS(max_tree_depth=5), num_warmup=30, num_samples=30

@@ -11,7 +11,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 from scipy.special import softmax
 
 import npbayes as npb
-from npbayes.models.mixture.nuts import marginal_model
+from npbayes.models.mixture.nuts import summed_out
 from npbayes.priors.compiling import jit
 
 from . import exact
@@ -23,18 +23,19 @@ from . import exact
 )
 def test_the_density_that_nuts_sees_is_the_models(structure):
     model = npb.PitmanYorMixture(exact.component(structure, 2), truncation=3)
-    problem = model._bind(exact.ROWS).prepare(npb.NUTS())
+    data = model.declare(exact.ROWS).data
+    target = data.target(model, 3, ordered=True)
 
     @jit
     def both(key):
         trace = numpyro.handlers.trace(numpyro.handlers.seed(model, key)).get_trace(exact.ROWS)
         sites = {n: site["value"] for n, site in trace.items() if site["type"] == "sample" and n not in ("x", "z")}
-        ours = numpyro.infer.util.log_density(marginal_model, (problem._target(),), {}, sites)[0]
+        ours = numpyro.infer.util.log_density(summed_out, (target,), {}, sites)[0]
         return ours, log_density(enum(model, -2), (exact.ROWS,), {}, sites)[0]
 
     for seed in range(3):
         ours, defined = map(float, both(jax.random.key(seed)))
-        assert ours + len(exact.ROWS) * problem._units.log_jacobian == pytest.approx(defined, rel=1e-4)
+        assert ours + len(exact.ROWS) * data.units.log_jacobian == pytest.approx(defined, rel=1e-4)
 
 
 @pytest.mark.slow

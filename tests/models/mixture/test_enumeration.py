@@ -34,7 +34,7 @@ def check(structure, dimension, weights, target):
     fit, weights = fitted(gaussian, x, weights, target), (*weights, TARGETS[target][1])
     assert_means(*exact.events_and_chances(fit.assignments().values, exact.log_joints(gaussian, x, *weights)))
     # The predictive density holds the drawn weights and parameters to account, as well as the partitions.
-    densities = np.exp(next(fit._predictive.log_densities(new))).reshape(2, -1, len(new))
+    densities = np.exp(next(fit._draws.predictive.log_densities(new))).reshape(2, -1, len(new))
     assert_means(densities[..., :2], np.exp(exact.log_predictive(gaussian, x, new[:2], *weights)))
     np.testing.assert_allclose(np.exp(fit.log_density(new)), densities.mean((0, 1)), rtol=1e-4)
 
@@ -73,7 +73,7 @@ def test_heavy_tail_and_negative_concentration(target, weights):
 
 
 @slow
-def test_a_truncation_that_binds_hard():
+def test_a_truncation_that_is_far_too_small():
     check("full", 2, (50.0, 0.0), "blocked, truncated")
 
 

@@ -61,7 +61,7 @@ def test_enumeration(method, truncation):
         logsumexp(log_joints(gaussian, np.vstack([x, row[:1]]), np.append(groups, int(row[1]) % 3), truncation))
         for row in rows
     ]
-    densities = np.exp(next(fit._predictive.log_densities(rows))).reshape(2, -1, 3)
+    densities = np.exp(next(fit._draws.predictive.log_densities(rows[:, :1], rows[:, 1].astype(int)))).reshape(2, -1, 3)
     assert_means(densities, np.exp(chances - logsumexp(log_joint)))
     assert softmax(log_joint).max() < 0.5
 

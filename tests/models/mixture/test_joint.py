@@ -113,7 +113,10 @@ def test_each_collapsed_move(structure, plan):
     [
         (blocked.reassign_rows, None),
         (blocked.update_hyperparameters, None),
-        *((move, 4) for move in blocked.SWEEP),
+        (blocked.update_hyperparameters, 4),
+        (blocked.split_and_merge, 4),
+        (blocked.swap_sticks, 4),
+        (blocked.reassign_rows, 4),
     ],
 )
 def test_each_blocked_move(move, truncation):

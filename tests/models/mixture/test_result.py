@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import xlogy
 
 import npbayes as npb
-from npbayes.models.mixture import problem
+from npbayes.models.mixture import declaration
 from npbayes.models.mixture.summaries.clustering import Clustering
 from npbayes.models.mixture.summaries.partition_spread import uncertainty
 from npbayes.models.mixture.summaries.prior import prior_counts
@@ -87,7 +87,7 @@ def test_samples_follow_the_density_of_each_column(structure):
     fit = short_fit(npb.DPMixture(exact.component(structure, 2), concentration=5.0), exact.ROWS)
     grid, samples = np.sinh(np.linspace(-5, 5, 2000)), fit.sample(20_000)
     for column in range(2):
-        density = np.exp(fit._predictive.marginal(column).log_density(grid[:, None]))
+        density = np.exp(fit._draws.predictive.marginal(column).log_density(grid[:, None]))
         cumulative = np.append(0, np.cumsum(np.diff(grid) * (density[1:] + density[:-1]) / 2))
         assert stats.kstest(samples[column], lambda x, c=cumulative: np.interp(x, grid, c)).pvalue > 1e-4
 
@@ -134,7 +134,7 @@ def test_a_row_is_uncertain_as_often_as_it_strays():
 @pytest.mark.parametrize("truncation", [None, 3])
 def test_the_pictured_prior_of_the_count(truncation):
     model = npb.PitmanYorMixture(concentration=2.0, discount=0.3, truncation=truncation or 50)
-    counts = prior_counts(model, 6, 12, infinite=truncation is None)
+    counts = prior_counts(model, np.array([6]), 12, infinite=truncation is None)
     chances = np.exp([exact.log_partition_prior(np.bincount(z), 2.0, 0.3, truncation) for z in exact.partitions(6)])
     law = np.bincount(exact.partitions(6).max(1) + 1, chances)
     np.testing.assert_allclose(np.bincount(counts, minlength=7) / len(counts), law, atol=4.5 * 0.5 / len(counts) ** 0.5)
@@ -159,7 +159,7 @@ def test_each_picture_goes_on_the_users_axes(fit, kind):
 
 @pytest.mark.slow
 def test_rows_past_the_storage_budget_are_assigned_on_request(monkeypatch):
-    monkeypatch.setattr(problem, "STORAGE_BUDGET", 0)
+    monkeypatch.setattr(declaration, "STORAGE_BUDGET", 0)
     truth = np.arange(1500) % 3 == 0
     fit = short_fit(npb.DPMixture(), np.random.default_rng(0).normal(20.0 * truth), num_warmup=30, num_samples=20)
     assert fit.raw["assignment"].shape == (2, 20, 1000)

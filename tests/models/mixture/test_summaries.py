@@ -126,7 +126,7 @@ def test_a_count_is_unusual_if_few_draws_hold_it(share, is_suspect, words):
 @pytest.mark.parametrize("name", ["mixture", "mixture-svi", "partial", "grouped", "regression", "hmm"])
 def test_a_released_fit_opens_with_matched_summaries(name, request):
     fit = npb.load(request.config.rootpath / "tests" / "released" / "format-1" / f"{name}.nc")
-    for variable, draws in fit._make_posterior().items():
+    for variable, draws in (fit._make_posterior() if name == "hmm" else fit._draws.matched()).items():
         np.testing.assert_array_equal(fit.idata["posterior"][variable], draws)
 
 

@@ -46,7 +46,7 @@ def partitions_of(fit):
     """A fit puts an empty row in an occupied cluster. The process opens a new one with the rest of the mass."""
     labels, rest = fit.assignments().values.copy(), fit.raw["rest"].values
     rng, new = np.random.default_rng(0), labels.max() + 1
-    for number, row in enumerate(np.flatnonzero(~fit._filled)):  # there are at most two
+    for number, row in enumerate(np.flatnonzero(~fit._draws.filled)):  # there are at most two
         is_apart = rng.random(rest.shape) > 1 / (1 + fit.model.concentration)
         labels[..., row] = np.where(rng.random(rest.shape) < rest, new + number * is_apart, labels[..., row])
     return labels

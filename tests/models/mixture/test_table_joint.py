@@ -1,7 +1,6 @@
 """Joint-distribution tests of Gibbs with missing cells, a prior on the count, and groups, all with hyperpriors."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -11,11 +10,10 @@ from scipy import stats
 
 from npbayes import priors, testing
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.mixture.gibbs import blocked, collapsed, grouped
-from npbayes.models.mixture.tables.membership import with_groups
+from npbayes.models.mixture.gibbs import blocked, collapsed
 from npbayes.models.mixture.target import Target
+from npbayes.models.mixture.weights.finite import Dirichlet, first_weights
 from npbayes.models.mixture.weights.hierarchical import Hierarchical
-from npbayes.models.mixture.weights.sticks import Counted, first_weights
 from npbayes.priors.compiling import jit
 
 from .test_joint import standard_component
@@ -104,7 +102,7 @@ def test_a_prior_on_the_count(kind, is_right):
     def definition(x):
         values = {"concentration": numpyro.sample("concentration", PRIOR)}
         count = 1 + numpyro.sample("further", dist.Categorical(logits=LOG_CHANCES))
-        log_weights = first_weights(Counted(LOG_CHANCES).sample(values, len(LOG_CHANCES)), count)
+        log_weights = first_weights(Dirichlet(LOG_CHANCES).sample(values, len(LOG_CHANCES)).top, count)
         observe(
             numpyro.sample("z", dist.Categorical(logits=log_weights).expand([NUM_ROWS]).to_event(1)),
             len(LOG_CHANCES),
@@ -112,9 +110,9 @@ def test_a_prior_on_the_count(kind, is_right):
         )
 
     def move(key, latent, x):
-        process = Counted(LOG_CHANCES if is_right else np.append(-9.0, LOG_CHANCES[:-1]))
+        weights = Dirichlet(LOG_CHANCES if is_right else np.append(-9.0, LOG_CHANCES[:-1]))
         return one_step(
-            kind, key, Target(x, UNITS.family, Hyperparameters.of(concentration=PRIOR), None, process), latent
+            kind, key, Target(x, UNITS.family, Hyperparameters.of(concentration=PRIOR), None, weights), latent
         )
 
     assert (found := verdict(definition, move)).ok == is_right, found
@@ -122,23 +120,23 @@ def test_a_prior_on_the_count(kind, is_right):
 
 def grouped_verdict(moves, truncation=None):
     """Forty sticks stand for the infinite process. They leave out a millionth of the mass."""
-    size, units = truncation or MOST, with_groups(UNITS, 3)
+    size, weights = truncation or MOST, Hierarchical(3, GROUPS)
 
     def definition(x):
         alpha, gamma = numpyro.sample("concentration", PRIOR), numpyro.sample("top_concentration", TOP_PRIOR)
-        log_top, log_weights = Hierarchical(3).sample({"concentration": alpha, "top_concentration": gamma}, size)
+        log_top, log_weights = weights.sample({"concentration": alpha, "top_concentration": gamma}, size)
         numpyro.sample("top", dist.Delta(log_top, event_dim=1))
-        observe(numpyro.sample("z", dist.Categorical(logits=log_weights[GROUPS]).to_event(1)), size, x)
+        observe(numpyro.sample("z", dist.Categorical(logits=log_weights.T[GROUPS]).to_event(1)), size, x)
 
     def move(key, latent, x):
         hyperparameters = Hyperparameters.of(concentration=PRIOR, top_concentration=TOP_PRIOR)
-        target = Target(np.column_stack([x, GROUPS]), units.family, hyperparameters, truncation, Hierarchical(3))
-        sampler = grouped.GroupedGibbs(target, None, 1, NUM_ROWS, moves)
+        target = Target(x, UNITS.family, hyperparameters, truncation, weights)
+        sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS, moves)
         labels, used = (latent["z"], np.arange(size)) if truncation else pd.factorize(latent["z"])
         state = sampler.state_at(
             labels.astype(np.int32), np.log([latent["concentration"], latent["top_concentration"]])
         )
-        state.log_top[: len(used)] = latent["top"][used]
+        state = state._replace(log_top=np.append(latent["top"][used], np.asarray(state.log_top)[len(used) :]))
         state = jax.device_get(sampler.step(key, state))
         labels, used = (state.partition.labels, used) if truncation else pd.factorize(state.partition.labels)
         values = dict(zip(("concentration", "top_concentration"), np.exp(state.position), strict=True))
@@ -148,19 +146,17 @@ def grouped_verdict(moves, truncation=None):
 
 
 @slow
-@pytest.mark.parametrize(("move", "truncation"), [(grouped.split_and_merge, None), (grouped.redraw_all, 4)])
+@pytest.mark.parametrize(("move", "truncation"), [(blocked.split_and_merge, None), (blocked.redraw_all, 4)])
 def test_each_move_of_the_hierarchical_mixture(move, truncation):
     assert (found := grouped_verdict((move,), truncation)).ok, found
 
 
 @slow
 def test_the_hierarchical_redraw_passes_and_customers_counted_in_place_of_tables_are_found(monkeypatch):
-    assert grouped_verdict((grouped.redraw_all,)).ok
-    monkeypatch.setattr(
-        grouped, "draw_tables", lambda key, target, state: jnp.asarray(state.partition.statistics.count)
-    )
+    assert grouped_verdict((blocked.redraw_all,)).ok
+    monkeypatch.setattr(Hierarchical, "draw_customers", lambda weights, key, values, sizes, log_top: sizes.sum(1))
 
     def uncached(*args):
-        return grouped.redraw_all(*args)
+        return blocked.redraw_all(*args)
 
     assert not grouped_verdict((uncached,)).ok

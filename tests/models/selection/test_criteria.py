@@ -16,8 +16,8 @@ FAITHFUL = npb.datasets.faithful()
 
 @pytest.mark.parametrize("structure", ["full", "tied", "diagonal", "spherical"])
 def test_aic_and_bic_match_scikit_learns_from_the_same_start(structure):
-    problem, floor = npb.FiniteMixture(3, npb.Gaussian(structure))._bind(FAITHFUL), 0.01
-    x = FAITHFUL.to_numpy(float)[problem._order]
+    data, floor = npb.FiniteMixture(3, npb.Gaussian(structure)).declare(FAITHFUL).data, 0.01
+    x = FAITHFUL.to_numpy(float)[data.order]
     labels = np.digitize(x[:, 1], [65, 80])
 
     class FromLabels(GaussianMixture):
@@ -26,13 +26,13 @@ def test_aic_and_bic_match_scikit_learns_from_the_same_start(structure):
 
     theirs = FromLabels(3, covariance_type=structure.replace("diagonal", "diag"), reg_covar=floor, tol=1e-11)
     theirs.set_params(max_iter=5000).fit(x)
-    ours = maximum.climb(problem, 3, labels, np.full(2, floor), 5000)
+    ours = maximum.run_em(data, 3, labels, np.full(2, floor), 5000)
     assert (ours.aic, ours.bic) == pytest.approx((theirs.aic(x), theirs.bic(x)), abs=1e-3)
 
 
 def test_the_published_likelihood_of_faithful_is_reached_in_any_unit():
     for unit in (1, 1e-4):
-        best = maximum.maximise(npb.FiniteMixture(3, npb.Gaussian("tied"))._bind(unit * FAITHFUL), 3)
+        best = maximum.maximise(npb.FiniteMixture(3, npb.Gaussian("tied")).declare(unit * FAITHFUL).data, 3)
         assert -1126.326 <= best.log_likelihood + FAITHFUL.size * np.log(unit) < -1126.3
         assert best.num_parameters == 11
 
@@ -53,7 +53,7 @@ def test_a_mixed_table_matches_direct_maximisation():
 
     direct = optimize.minimize(loss, [0, 0, 3, 0, 0, 1, 2, 0, 0, 0, 0])
     model = npb.FiniteMixture(2, npb.Columns({"count": npb.Poisson(), "kind": npb.Categorical()}))
-    best = maximum.maximise(model._bind(table), 2)
+    best = maximum.maximise(model.declare(table).data, 2)
     assert (best.log_likelihood, best.num_parameters) == pytest.approx((-direct.fun, len(direct.x)), abs=1e-3)
 
 

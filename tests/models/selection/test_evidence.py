@@ -12,7 +12,7 @@ from scipy.special import betaln, gammaln, logsumexp
 
 import npbayes as npb
 from npbayes.models.mixture.selection import evidence, seating
-from npbayes.models.mixture.weights.sticks import Sticks
+from npbayes.models.mixture.weights.sticks import PitmanYor
 
 from ..mixture import exact
 
@@ -52,7 +52,7 @@ def finite(concentrations, chances):
 
 
 def score(model, truth, data=ROWS):
-    value, error = evidence.log_evidence(model._bind(data), 100, 0)
+    value, error = evidence.log_evidence(model, model.declare(data).data, 100, 0)
     assert 0 < error < 0.05
     return abs(value - truth) / error
 
@@ -87,8 +87,8 @@ def test_the_evidence_matches_enumeration(name):
 
 
 def test_a_move_that_opens_clusters_too_readily_is_caught(monkeypatch):
-    right = Sticks.openings
-    monkeypatch.setattr(Sticks, "openings", lambda *arguments: 2 * right(*arguments))
+    right = PitmanYor.openings
+    monkeypatch.setattr(PitmanYor, "openings", lambda *arguments: 2 * right(*arguments))
     assert score_of("Pitman-Yor") > 4
 
 
@@ -117,10 +117,11 @@ def test_counts_and_flags_with_a_gap_match_enumeration():
 
 
 def test_the_error_is_the_spread_between_seeds():
-    problem = CASES["finite"][1](exact.component("full", 2))._bind(ROWS)
-    values, errors = np.transpose([evidence.log_evidence(problem, 100, seed) for seed in range(8)])
+    model = CASES["finite"][1](exact.component("full", 2))
+    data = model.declare(ROWS).data
+    values, errors = np.transpose([evidence.log_evidence(model, data, 100, seed) for seed in range(8)])
     assert stats.chi2(7).ppf(1e-3) < 7 * values.var(ddof=1) / np.mean(errors**2) < stats.chi2(7).isf(1e-3)
-    assert evidence.log_evidence(problem, 100, 0).value == values[0]
+    assert evidence.log_evidence(model, data, 100, 0).value == values[0]
     assert not jax.enable_x64.value
 
 
@@ -134,4 +135,4 @@ def test_the_error_is_the_spread_between_seeds():
 )
 def test_what_it_cannot_take_is_refused(model, data, message):
     with pytest.raises(ValueError, match=message):
-        evidence.log_evidence(model._bind(data), 100, 0)
+        evidence.log_evidence(model, model.declare(data).data, 100, 0)

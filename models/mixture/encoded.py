@@ -1,0 +1,79 @@
+"""A mixture's checked table, as the kernels take it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from npbayes.arrays import Floats, Ints
+from npbayes.datasets.tables import GivenRows, Table
+from npbayes.models.mixture.definition import Mixture
+from npbayes.models.mixture.tables.membership import RowGroups, units_of
+from npbayes.models.mixture.tables.parts import can_collapse, gaussian_places
+from npbayes.models.mixture.target import Target
+from npbayes.priors.components.component import Component
+from npbayes.priors.components.units import Encoded, Units
+
+
+@dataclass(frozen=True)
+class EncodedTable:
+    """An empty row says nothing, so `table` has none. `given` puts them back, and `groups` covers them too."""
+
+    component: Component
+    table: Table
+    given: GivenRows
+    groups: RowGroups | None = None
+
+    @classmethod
+    def of(cls, component: Component, table: Table, groups: RowGroups | None = None) -> Self:
+        given = GivenRows(table.rows, table.filled)
+        return cls(component, table.only(given.kept), given, groups)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.table.values)
+
+    @cached_property
+    def units(self) -> Units:
+        return units_of(self.component, self.groups)
+
+    @cached_property
+    def order(self) -> Ints:
+        """A fixed shuffle, after which any run of rows is a fair sample even of sorted data."""
+        return np.random.default_rng(0).permutation(self.num_rows)
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        return self.units.encode(self.table.values[self.order], fitted=True)
+
+    @property
+    def x(self) -> Floats:
+        return self.encoded.x
+
+    @property
+    def log_jacobian(self) -> float:
+        return float(self.encoded.log_jacobian.sum())
+
+    @cached_property
+    def has_missing_gaussians(self) -> bool:
+        return bool(np.isnan(self.table.values.min(0)[gaussian_places(self.units)]).any())
+
+    @cached_property
+    def without_groups(self) -> "EncodedTable":
+        return EncodedTable(self.component, self.table, self.given)
+
+    def target(self, model: Mixture, truncation: int | None, *, ordered: bool, rows: slice = slice(None)) -> Target:
+        """Unless the slots are `ordered`, the `truncation` only bounds a finite mixture's components."""
+        groups = self.groups and self.groups._replace(codes=self.groups.codes[self.given.places(self.order[rows])])
+        weights, slots = model.make_weights(truncation, groups), truncation if ordered else None
+        return Target.on_device(self.x[rows], self.encoded.family, model.hyperparameters, slots, weights)
+
+    def why_not_collapsed(self, model: Mixture, truncation: int | None) -> str | None:
+        if self.groups:
+            return "does not take groups"
+        if truncation and model.has_ordered_sticks:
+            return "is for the infinite process, so it needs truncation='auto'"
+        if not can_collapse(self.units):
+            return "takes one Gaussian, and families whose posterior is a gamma, a beta or a Dirichlet"
+        return None

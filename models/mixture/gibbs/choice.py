@@ -1,0 +1,79 @@
+"""Which Gibbs sampler suits a table in memory, and the short run of one from which other chains start."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference.kernels import MarkovKernel, State
+from npbayes.inference.options import Gibbs
+from npbayes.models.mixture.definition import DPDefinition, Mixture
+from npbayes.models.mixture.encoded import EncodedTable
+from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
+from npbayes.models.mixture.starts import scattered_start
+from npbayes.models.mixture.summaries.point_partition import by_size
+from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
+from npbayes.priors.logspace import new_key
+
+if TYPE_CHECKING:
+    from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
+
+MAX_ROWS_FOR_COLLAPSED = 5_000
+_PILOT_ROWS = 1_000
+_PILOT_SWEEPS = 10
+
+
+def gibbs_kernel(
+    model: Mixture, data: EncodedTable, truncation: int | None, options: Gibbs, num_tracked: int
+) -> MarkovKernel:
+    suits_collapsed = data.num_rows <= MAX_ROWS_FOR_COLLAPSED and not data.why_not_collapsed(model, truncation)
+    if suits_collapsed if options.collapsed is None else options.collapsed:
+        num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 10)
+        sampler = _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked)
+        sampler.compile_ahead()
+        return sampler
+    target, start = (
+        data.target(model, truncation, ordered=model.has_ordered_sticks),
+        partial(pilot, model, data, truncation),
+    )
+    return BlockedGibbs(target, start, options.sweeps_per_draw or _affordable_sweeps(data, 5), num_tracked)
+
+
+def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) -> tuple[Ints, Floats]:
+    """Return labels in order of size for the first rows, and a position. The run ignores any groups."""
+    rng, rows = np.random.default_rng(key), slice(_PILOT_ROWS)
+    if data.groups:
+        pooled = DPDefinition(model.component, 1.0)
+        return pilot(pooled, data.without_groups, None, key)[0], model.hyperparameters.start(rng)
+    if can_collapse(data.units):
+        collapsed = _collapsed(model, data, truncation, rows, _PILOT_SWEEPS, _PILOT_ROWS)
+        last = _run(collapsed, collapsed.init(key), new_key(rng, 3))
+        return by_size(last.labels), last.position
+    target = data.target(model, truncation, ordered=False, rows=rows)
+    labels = scattered_start(rng, target.features(), min(10, target.weights.max_clusters(len(target.x))))
+    blocked = BlockedGibbs(target, partial(pilot, model, data, truncation), _PILOT_SWEEPS, _PILOT_ROWS)
+    state = _run(blocked, blocked.state_at(labels, target.hyperparameters.start(rng)), new_key(rng, 10))
+    return by_size(np.asarray(state.partition.labels)), np.asarray(state.position)
+
+
+def _run(kernel: MarkovKernel[State], state: State, keys: Ints) -> State:
+    for key in keys:
+        state = kernel.step(key, state)
+    return state
+
+
+def _collapsed(
+    model: Mixture, data: EncodedTable, truncation: int | None, rows: slice, num_sweeps: int, num_tracked: int
+) -> "CollapsedGibbs":
+    from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs  # Numba loads slowly
+
+    target = data.target(model, truncation, ordered=False, rows=rows)
+    return CollapsedGibbs(target, data.units, data.x[rows], SWEEP * num_sweeps, num_tracked)
+
+
+def _affordable_sweeps(data: EncodedTable, max_sweeps: int) -> int:
+    full = [len(part.places) for part in gaussian_parts(data.units) if part.units.structure == "full"]
+    num_others = data.units.dimension - sum(full) + bool(data.groups)
+    row_cost = 1 + sum(size**2 for size in full) / 40 + num_others / 20
+    return int(np.clip(10_000 / (data.num_rows * row_cost), 1, max_sweeps))

@@ -122,33 +122,33 @@ def cell_log_masses(log_shares: Any, sizes: Any, depth: int, shift: Any) -> Any:
     )
 
 
-def cell_of(level: Any, num_cells: int) -> tuple[Any, Any]:
+def cell_of(probability: Any, num_cells: int) -> tuple[Any, Any]:
     """Return the cell that holds each value of the base's distribution function, and how far through it that is."""
-    cell = (level * num_cells).astype(int).clip(0, num_cells - 1)
-    return cell, level * num_cells - cell
+    cell = (probability * num_cells).astype(int).clip(0, num_cells - 1)
+    return cell, probability * num_cells - cell
 
 
 def under_base(base: Distribution, value: ArrayLike) -> tuple[Array, Array]:
     """Return the base's distribution function and log density, outside its support too."""
     value, (low, high) = jnp.asarray(value), ends_of(base)
     inside = jnp.clip(value, low, high)
-    level = jnp.where(value <= low, 0, jnp.where(value >= high, 1, jnp.clip(base.cdf(inside), 0, 1)))
-    return level, jnp.where(value == inside, base.log_prob(inside), -jnp.inf)
+    probability = jnp.where(value <= low, 0, jnp.where(value >= high, 1, jnp.clip(base.cdf(inside), 0, 1)))
+    return probability, jnp.where(value == inside, base.log_prob(inside), -jnp.inf)
 
 
-def quantile_of(base: Distribution, level: ArrayLike) -> Array:
+def quantile_of(base: Distribution, probability: ArrayLike) -> Array:
     """Invert the distribution function, by bisection where NumPyro needs a further package to do so."""
     resolution = np.finfo(jnp.result_type(float)).eps
-    level = jnp.clip(level, resolution, 1 - resolution)
+    probability = jnp.clip(probability, resolution, 1 - resolution)
     try:
-        return jnp.clip(base.icdf(level), *ends_of(base))
+        return jnp.clip(base.icdf(probability), *ends_of(base))
     except (NotImplementedError, ImportError):
         transform = biject_to(base.support)
 
     def narrow(turn: Array, middle: Array) -> Array:
-        return middle + jnp.where(base.cdf(transform(jnp.sinh(middle))) < level, 32, -32) * 0.5**turn
+        return middle + jnp.where(base.cdf(transform(jnp.sinh(middle))) < probability, 32, -32) * 0.5**turn
 
-    return jnp.asarray(transform(jnp.sinh(jax.lax.fori_loop(0, _BISECTIONS, narrow, jnp.zeros_like(level)))))
+    return jnp.asarray(transform(jnp.sinh(jax.lax.fori_loop(0, _BISECTIONS, narrow, jnp.zeros_like(probability)))))
 
 
 class Reweighted(Distribution):
@@ -166,13 +166,13 @@ class Reweighted(Distribution):
 
     def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
         assert key is not None
-        masses, level = jnp.exp(self.log_masses), jax.random.uniform(key, sample_shape)
+        masses, probability = jnp.exp(self.log_masses), jax.random.uniform(key, sample_shape)
         below = jnp.append(0, masses.cumsum()) / masses.sum()
-        return quantile_of(self.base, jnp.interp(level, below, jnp.linspace(0, 1, len(below))))
+        return quantile_of(self.base, jnp.interp(probability, below, jnp.linspace(0, 1, len(below))))
 
     def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
-        level, log_base = under_base(self.base, value)
-        cell, _ = cell_of(level, len(self.log_masses))
+        probability, log_base = under_base(self.base, value)
+        cell, _ = cell_of(probability, len(self.log_masses))
         return jnp.asarray(log_base + self.log_masses[cell] + np.log(len(self.log_masses)))
 
     def cdf(self, value: ArrayLike) -> Array:

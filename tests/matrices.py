@@ -41,8 +41,8 @@ def finds(fit, patterns):
 
 
 def hidden(x, seed=0, share=0.1):
-    gaps = np.random.default_rng([seed, 2]).random(x.shape) < share
-    return np.where(gaps, np.nan, x), gaps
+    missing = np.random.default_rng([seed, 2]).random(x.shape) < share
+    return np.where(missing, np.nan, x), missing
 
 
 def joint_verdict(prior, step, statistics, shape):

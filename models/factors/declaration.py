@@ -1,5 +1,6 @@
 """What the low-rank models declare to the engines."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpyro
@@ -22,10 +23,9 @@ from npbayes.models.factors.result import FactorFit, SVDFit
 from npbayes.models.factors.svd_gibbs import SVDTarget
 from npbayes.models.factors.target import Starts, Target, describe, has_complete_rows, target_of
 from npbayes.models.factors.variational import MeanField
-from npbayes.models.matrix import declaration as shared
 from npbayes.models.matrix.cells import MIN_DENSITY, Cells, Product, log_likelihood, with_floats
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
-from npbayes.models.matrix.declaration import Budget, Footprint, Request
+from npbayes.models.matrix.declaration import Budget, Footprint, Request, affordable_sweeps, check_size, declare_shared
 from npbayes.models.matrix.definition import Prior
 from npbayes.models.matrix.groups import engine_groups
 
@@ -37,25 +37,14 @@ _PILOT_SWEEPS = 300
 
 def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefinition, MatrixData]:
     model, data = read(given, table)
-    return Declaration(
-        model=model,
-        data=data,
-        gibbs=_gibbs,
-        nuts=_nuts,
-        svi=_svi,
-        result=_result,
-        identity=shared.identity,
-        choose_method=lambda: shared.choose_method(data, _is_tall(data.matrix)),
-        lengths=shared.LENGTHS,
-        truncation=Truncation(
-            size=model.size,
-            automatic=given.truncation == "auto",
-            caps={engine: min(cap, *data.matrix.shape) for engine, cap in CAPS.items()},
-            is_too_small=lambda size, draws: rank.is_too_small(draws["weakest"]),
-        ),
-        in_64_bits=shared.engines_in_64_bits(data),
-        check=_check,
+    truncation = Truncation(
+        size=model.size,
+        automatic=given.truncation == "auto",
+        caps={engine: min(cap, *data.matrix.shape) for engine, cap in CAPS.items()},
+        is_too_small=lambda size, draws: rank.is_too_small(draws["weakest"]),
     )
+    declared = declare_shared(model, data, _result, is_tall=_is_tall(data.matrix))
+    return replace(declared, gibbs=_gibbs, nuts=_nuts, svi=_svi, truncation=truncation, check=_check)
 
 
 def conditioned(prior: Prior, cells: Cells) -> tuple[Product, Values]:
@@ -66,7 +55,7 @@ def conditioned(prior: Prior, cells: Cells) -> tuple[Product, Values]:
 
 
 def _check(problem: LowRankProblem) -> None:
-    shared.check_size(problem)
+    check_size(problem)
     _budget(problem).check()
 
 
@@ -74,7 +63,7 @@ def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> Marko
     (budget := _budget(problem)).check(schedule.num_chains)
     target, starts = _target_and_starts(problem)
     num_cells = target.cells.values.size if isinstance(target, SVDTarget) else target.rows.x.size
-    num_sweeps = shared.affordable_sweeps(options, num_cells * problem.model.size)
+    num_sweeps = affordable_sweeps(options, num_cells * problem.model.size)
     kernel = LowRankGibbs(target, starts, num_sweeps, not _is_tall(problem.data.matrix), _condenses(problem, "gibbs"))
     return budget.keeping(kernel, schedule)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ _MAX_SCORING_DRAWS = 400
 
 
 class LowRankFit(MatrixFit):
-    def log_density(self, new: Any) -> pd.Series:
+    def log_density(self, new: object) -> pd.Series:
         """Return each new row's log posterior predictive density, with its missing cells integrated out."""
         x, rows = self._read(new, "new")
         densities = log_densities(x, *self._columns.take(self._scoring_draws))

@@ -21,10 +21,9 @@ from npbayes.models.features.gibbs import FeatureGibbs, State
 from npbayes.models.features.result import FeatureFit
 from npbayes.models.features.search import FIRST_SLOTS, FeatureSearch, RestartedSearch
 from npbayes.models.features.target import Target
-from npbayes.models.matrix import declaration as shared
 from npbayes.models.matrix.cells import dense_cells, floats, with_floats
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
-from npbayes.models.matrix.declaration import Budget, Footprint, Request
+from npbayes.models.matrix.declaration import Budget, Footprint, Request, affordable_sweeps, check_size, declare_shared
 from npbayes.models.matrix.groups import engine_groups
 
 FeatureProblem = Problem[BuffetDefinition, MatrixData]
@@ -39,28 +38,17 @@ _PILOT_SWEEPS = 100
 
 def declare(given: BuffetDefinition, table: object) -> Declaration[BuffetDefinition, MatrixData]:
     model, data = read(given, table)
-    return Declaration(
-        model=model,
-        data=data,
-        gibbs=_gibbs,
-        nuts=_nuts,
-        svi=_svi,
-        result=_result,
-        identity=shared.identity,
-        choose_method=lambda: shared.choose_method(data, _is_tall(data)),
-        lengths=shared.LENGTHS,
-        truncation=Truncation(
-            size=model.size,
-            automatic=given.truncation == "auto",
-            caps={"gibbs": sys.maxsize, "nuts": max(_max_for_nuts(data), FIRST_FOR_NUTS), "svi": MAX_AUTOMATIC_SLOTS},
-            is_too_small=lambda size, draws: report.is_too_small(size, draws["num_features"]),
-            sufficient=_sufficient,
-            first={"nuts": FIRST_FOR_NUTS},
-            infinite=_INFINITE_UNDER,
-        ),
-        in_64_bits=shared.engines_in_64_bits(data),
-        check=_check,
+    truncation = Truncation(
+        size=model.size,
+        automatic=given.truncation == "auto",
+        caps={"gibbs": sys.maxsize, "nuts": max(_max_for_nuts(data), FIRST_FOR_NUTS), "svi": MAX_AUTOMATIC_SLOTS},
+        is_too_small=lambda size, draws: report.is_too_small(size, draws["num_features"]),
+        sufficient=_sufficient,
+        first={"nuts": FIRST_FOR_NUTS},
+        infinite=_INFINITE_UNDER,
     )
+    declared = declare_shared(model, data, _result, is_tall=_is_tall(data))
+    return replace(declared, gibbs=_gibbs, nuts=_nuts, svi=_svi, truncation=truncation, check=_check)
 
 
 def target_of(problem: FeatureProblem) -> Target:
@@ -79,7 +67,7 @@ def _max_for_nuts(data: MatrixData) -> int:
 
 
 def _check(problem: FeatureProblem) -> None:
-    shared.check_size(problem)
+    check_size(problem)
     _budget(problem).check()
     if problem.engine.name == "nuts" and (size := problem.model.size) > _max_for_nuts(problem.data):
         raise ValueError(
@@ -90,7 +78,7 @@ def _check(problem: FeatureProblem) -> None:
 
 def _gibbs(problem: FeatureProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
     (budget := _budget(problem)).check(schedule.num_chains)
-    num_sweeps = shared.affordable_sweeps(options, FIRST_SLOTS * int(np.prod(problem.data.matrix.shape)))
+    num_sweeps = affordable_sweeps(options, FIRST_SLOTS * int(np.prod(problem.data.matrix.shape)))
     return budget.keeping(_sweeps(problem, num_sweeps), schedule)
 
 

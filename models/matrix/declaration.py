@@ -6,15 +6,15 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from npbayes.inference.declaration import Choice, Problem, gibbs_up_to
-from npbayes.inference.kernels import MarkovKernel
+from npbayes.inference.declaration import Choice, Declaration, Problem, gibbs_up_to
+from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import Gibbs, Schedule
+from npbayes.inference.result import Fit, Run
 from npbayes.inference.serialization import encode
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, Model
 from npbayes.models.matrix.keeping import Keeping
 
-LENGTHS = {"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)}
 MAX_COMPONENTS = 512
 MAX_CELLS_FOR_AUTO_GIBBS = 2_000_000
 MAX_CELLS_FOR_NUTS = 100_000
@@ -23,19 +23,34 @@ _MIN_KEPT = 10
 _BYTES_OF_A_CELL = 48  # with its place, its standardised copy and its coordinate in the result
 
 
-def choose_method(data: MatrixData, is_tall: bool) -> Choice:
+def declare_shared(
+    model: Model, data: MatrixData, result: Callable[[Problem[Model, MatrixData], Draws, Run], Fit], *, is_tall: bool
+) -> Declaration[Model, MatrixData]:
+    """Return a declaration to which a family adds its kernels, its truncation and its check."""
+    return Declaration(
+        model=model,
+        data=data,
+        result=result,
+        identity=_identity,
+        choose_method=lambda: _choose_method(data, is_tall),
+        lengths={"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)},
+        in_64_bits=_in_64_bits(data),
+    )
+
+
+def _choose_method(data: MatrixData, is_tall: bool) -> Choice:
     num_cells = len(data.matrix.values)
     if is_tall and num_cells <= MAX_CELLS_FOR_AUTO_GIBBS:
         return "svi", f"Gibbs mixes slowly beyond {MIN_TALL:,} rows"
     return gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells")()
 
 
-def engines_in_64_bits(data: MatrixData) -> tuple[str, ...]:
+def _in_64_bits(data: MatrixData) -> tuple[str, ...]:
     """An acceptance ratio is a difference of terms that grow with the rows, and float32 keeps 7 digits of each."""
     return ("gibbs",) if data.matrix.shape[0] > MAX_ROWS_IN_32_BITS else ()
 
 
-def identity(problem: Problem[Model, MatrixData]) -> object:
+def _identity(problem: Problem[Model, MatrixData]) -> object:
     data = problem.data
     cells = data.matrix.values, data.matrix.cell_rows, data.matrix.cell_columns
     return encode(problem.model), problem.automatic, *cells, data.given.shape if data.has_empty_rows else None
@@ -104,5 +119,5 @@ class Budget(Generic[Model]):
         data, (working, keeps_left) = self.problem.data, self.footprint(request)
         working *= 1 if request.engine == "svi" else num_chains
         kept = _MIN_KEPT * num_chains * request.size * sum(data.given.shape[not keeps_left :])
-        bytes_in_number = 8 if request.engine in engines_in_64_bits(data) else 4
+        bytes_in_number = 8 if request.engine in _in_64_bits(data) else 4
         return _BYTES_OF_A_CELL * len(data.matrix.values) + bytes_in_number * (working + 2 * kept)

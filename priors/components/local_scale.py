@@ -55,8 +55,8 @@ def min_scales(values: Floats) -> Floats:
 
     Such a cluster's variance is the scale over its size, and its density should not pass 1 / the rounding step.
     """
-    most_tied = np.array([np.unique(column, return_counts=True)[1].max() for column in _seen(values)])
-    return np.asarray(most_tied * resolutions(values) ** 2 / (2 * np.pi))
+    max_ties = np.array([np.unique(column, return_counts=True)[1].max() for column in _seen(values)])
+    return np.asarray(max_ties * resolutions(values) ** 2 / (2 * np.pi))
 
 
 def _column_spreads(x: Floats) -> Floats:
@@ -78,8 +78,8 @@ def _neighbours(x: Floats) -> Floats:
 def _num_neighbours(ordered: Floats, dimension: int) -> int:
     """Take a share of the rows, but stop where the distances jump because the neighbours come from other clusters."""
     # In many dimensions even the nearest rows are a cluster's width apart, so fewer are needed.
-    most = max(1, round(_NEIGHBOUR_SHARE / np.sqrt(dimension) * (len(ordered) - 1)))
-    counts = np.arange(min(_MIN_NEIGHBOURS, most), most + 1)
+    limit = max(1, round(_NEIGHBOUR_SHARE / np.sqrt(dimension) * (len(ordered) - 1)))
+    counts = np.arange(min(_MIN_NEIGHBOURS, limit), limit + 1)
     density = np.median(ordered[:, counts], 0) / counts ** (2 / dimension)  # flat where the density is even
     return int(counts[density <= _JUMP * density.min()][-1])
 

@@ -8,7 +8,7 @@ from scipy import special, stats
 from npbayes import priors
 from npbayes.priors import IndianBuffetProcess
 
-from .laws import assert_frequencies, assert_mean, jit
+from .distributions import assert_frequencies, assert_mean, jit
 
 MATRICES = np.array(list(product([0, 1], repeat=9))).reshape(-1, 3, 3)
 

@@ -6,7 +6,7 @@ from scipy import special
 
 from npbayes import priors
 
-from .laws import seating_probabilities
+from .distributions import seating_probabilities
 
 SETTINGS = [(1e-3, 0.0), (1.0, 0.0), (1e3, 0.0), (1e3, 1e-12), (-0.2, 0.25), (0.0, 0.5), (5.0, 0.75), (1e3, 0.99)]
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from npbayes import priors
 
-from .laws import assert_law, assert_mean, forward, jit, logit_beta_cdf, nuts
+from .distributions import assert_distribution, assert_mean, forward, jit, logit_beta_cdf, nuts
 
 TOP = np.array([0.6, 0.3, 0.1, 1e-30])
 
@@ -25,7 +25,7 @@ def test_group_weights_are_dirichlet(concentration):
     for k, share in enumerate(TOP):
         logit = log_weights[:, k] - special.logsumexp(np.delete(log_weights, k, 1), 1)
         a, b = max(concentration * share, 1e-30), concentration * (1 - share)
-        assert_law(logit, lambda x, a=a, b=b: logit_beta_cdf(x, a, b))
+        assert_distribution(logit, lambda x, a=a, b=b: logit_beta_cdf(x, a, b))
 
 
 def test_groups_are_independent_given_the_top_weights():
@@ -51,16 +51,19 @@ def test_nuts_finds_the_posterior_of_group_weights_and_their_concentration():
     assert_mean(draws["weights"][..., :3], means[:, :3], chain=True)
 
 
-@pytest.mark.parametrize(("link", "law"), [("probit", stats.norm), ("logit", stats.logistic)])
-def test_dependent_sticks_and_their_slopes_match_float64(link, law):
+@pytest.mark.parametrize(("link", "distribution"), [("probit", stats.norm), ("logit", stats.logistic)])
+def test_dependent_sticks_and_their_slopes_match_float64(link, distribution):
     scores = np.array([-1e4, -300, -31, -29, -12, -1, 0.3, 6, 29, 31, 1e4])
 
     def middle_weight(score):
         return priors.dependent_sticks("weights", score * np.array([0.5, 1.0]), link)[1]
 
     values, slopes = jit(jax.vmap(jax.value_and_grad(middle_weight)))(scores)
-    np.testing.assert_allclose(values, law.logsf(scores / 2) + law.logcdf(scores), rtol=1e-5)
-    taken, left = law.logpdf(scores) - law.logcdf(scores), law.logpdf(scores / 2) - law.logsf(scores / 2)
+    np.testing.assert_allclose(values, distribution.logsf(scores / 2) + distribution.logcdf(scores), rtol=1e-5)
+    taken, left = (
+        distribution.logpdf(scores) - distribution.logcdf(scores),
+        distribution.logpdf(scores / 2) - distribution.logsf(scores / 2),
+    )
     # The slope is the exponential of a difference of terms near 450, where float32 resolves 3e-5.
     np.testing.assert_allclose(slopes, np.exp(taken) - np.exp(left) / 2, rtol=2e-4)
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from npbayes.priors import DirichletProcess
 
-from .laws import assert_frequencies, assert_law, assert_mean, assert_partitions, jit, keys
+from .distributions import assert_distribution, assert_frequencies, assert_mean, assert_partitions, jit, keys
 
 OBSERVED = np.array([-1.0, 0.25, 0.25, 2.0])
 EDGES = np.array([-0.5, 0.5, np.inf])
@@ -24,7 +24,7 @@ def mass_below_edges(measure):
 def assert_dirichlet_marginals(masses, parameters_below):
     np.testing.assert_allclose(masses[:, -1], 1, atol=1e-5)
     for mass, parameter in zip(np.diff(masses, prepend=0).T, np.diff(parameters_below, prepend=0), strict=True):
-        assert_law(mass, stats.beta(parameter, parameters_below[-1] - parameter).cdf)
+        assert_distribution(mass, stats.beta(parameter, parameters_below[-1] - parameter).cdf)
 
 
 def test_measures_have_dirichlet_marginals_and_tie_as_the_urn_and_the_restaurant_do():
@@ -39,7 +39,7 @@ def test_measures_have_dirichlet_marginals_and_tie_as_the_urn_and_the_restaurant
     assert_dirichlet_marginals(masses, 2.5 * stats.norm.cdf(EDGES))
     for draws in (from_measure, from_urn):
         assert_partitions(draws, 2.5)
-        assert_law(draws[:, -1], stats.norm.cdf)
+        assert_distribution(draws[:, -1], stats.norm.cdf)
 
 
 def test_conditioning_in_two_steps_gives_the_posterior_process():
@@ -51,7 +51,7 @@ def test_conditioning_in_two_steps_gives_the_posterior_process():
     masses, following = repeat(draw)
     assert_dirichlet_marginals(masses, 2.5 * stats.norm.cdf(EDGES) + (OBSERVED[:, None] <= EDGES).sum(0))
     assert_mean(following[:, None] == np.array([-1.0, 0.25, 2.0]), np.array([1, 2, 1]) / 6.5)
-    assert_law(following[~np.isin(following, OBSERVED)], stats.norm.cdf)
+    assert_distribution(following[~np.isin(following, OBSERVED)], stats.norm.cdf)
 
 
 @pytest.mark.slow
@@ -74,7 +74,7 @@ def test_a_measure_serves_as_the_base_of_another_process():
 
     shared, weight = repeat(draw)
     assert_mean(shared, 1 / 4)
-    assert_law(weight, stats.beta(1, 3).cdf)
+    assert_distribution(weight, stats.beta(1, 3).cdf)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from npbayes import priors
 
-from .laws import assert_frequencies, assert_law, assert_mean, forward, jit, nuts
+from .distributions import assert_distribution, assert_frequencies, assert_mean, forward, jit, nuts
 
 ROWS, TRUNCATION = 3, 200
 
@@ -24,8 +24,8 @@ def both_forms(concentration):
 def test_log_probabilities_follow_their_laws(concentration):
     sticks, finite, _ = both_forms(concentration)
     for k in (1, 7, TRUNCATION):
-        assert_law(-sticks[:, k - 1], stats.gamma(k, scale=1 / concentration).cdf)
-    assert_law(-finite[:, :20].ravel(), stats.expon(scale=TRUNCATION / concentration).cdf)
+        assert_distribution(-sticks[:, k - 1], stats.gamma(k, scale=1 / concentration).cdf)
+    assert_distribution(-finite[:, :20].ravel(), stats.expon(scale=TRUNCATION / concentration).cdf)
 
 
 def test_both_forms_reach_the_buffet():

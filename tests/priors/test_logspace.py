@@ -5,7 +5,7 @@ from scipy import special
 
 from npbayes.priors import logspace
 
-from .laws import assert_frequencies, assert_law, assert_mean, jit, log_gamma_cdf, logit_beta_cdf
+from .distributions import assert_distribution, assert_frequencies, assert_mean, jit, log_gamma_cdf, logit_beta_cdf
 
 draw_log_gamma = jit(logspace.draw_log_gamma)
 draw_log_dirichlet = jit(logspace.draw_log_dirichlet)
@@ -41,7 +41,7 @@ def test_log_multichoose_matches_float64():
 
 @pytest.mark.parametrize("shape", [1e-30, 1e-4, 0.3, 0.999, 1.0, 2.5, 1e3, 1e6])
 def test_log_gamma_draws_follow_their_law(shape):
-    assert_law(draw_log_gamma(jax.random.key(0), np.full(20_000, shape)), lambda x: log_gamma_cdf(x, shape))
+    assert_distribution(draw_log_gamma(jax.random.key(0), np.full(20_000, shape)), lambda x: log_gamma_cdf(x, shape))
 
 
 @pytest.mark.parametrize("concentration", [1e-2, 1e-4])
@@ -49,7 +49,7 @@ def test_sparse_dirichlet_draws_lie_at_the_corners(concentration):
     draws = np.asarray(draw_log_dirichlet(jax.random.key(0), np.full((50_000, 3), concentration)), float)
     assert np.isfinite(draws).all()
     logit = draws[:, 0] - np.logaddexp(draws[:, 1], draws[:, 2])
-    assert_law(logit, lambda x: logit_beta_cdf(x, concentration, 2 * concentration))
+    assert_distribution(logit, lambda x: logit_beta_cdf(x, concentration, 2 * concentration))
     assert_mean(draws.max(1) > np.log(0.99), 3 * special.betainc(2 * concentration, concentration, 0.01))
     assert not np.any(np.all(np.abs(np.exp(draws) - 1 / 3) < 0.01, 1))
 

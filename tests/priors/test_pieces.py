@@ -12,7 +12,7 @@ from numpyro.infer.util import log_density
 
 from npbayes import priors
 
-from .laws import jit, keys, site_shapes
+from .distributions import jit, keys, site_shapes
 
 
 def hdp(a, truncation, discount):

@@ -8,7 +8,7 @@ from scipy import special
 from npbayes import priors
 from npbayes.priors import ChineseRestaurantProcess
 
-from .laws import assert_frequencies, assert_mean, assert_partitions, jit, seating_probabilities
+from .distributions import assert_frequencies, assert_mean, assert_partitions, jit, seating_probabilities
 
 SETTINGS = [(1.5, 0.0), (0.7, 0.6), (-0.3, 0.5), (0.0, 0.3)]
 LABELLINGS = np.array(list(product(range(5), repeat=5)))

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from npbayes import priors
 
-from .laws import assert_law, assert_mean, forward, jit, log_gamma_cdf, nuts
+from .distributions import assert_distribution, assert_mean, forward, jit, log_gamma_cdf, nuts
 
 SLAB = {"slab_shape": 3.0, "slab_scale": 1.5, "spike_variance": 0.1}
 
@@ -29,8 +29,8 @@ def log_scales(first, later):
 @pytest.mark.parametrize(("first", "later"), [(2.1, 3.1), (1e-3, 1e3)])
 def test_precisions_are_products_of_gammas_past_where_they_overflow(first, later):
     log_precisions = -2 * log_scales(first, later)
-    assert_law(log_precisions[:, 0], lambda x: log_gamma_cdf(x, first))
-    assert_law(np.diff(log_precisions[:, :11]).ravel(), lambda x: log_gamma_cdf(x, later))
+    assert_distribution(log_precisions[:, 0], lambda x: log_gamma_cdf(x, first))
+    assert_distribution(np.diff(log_precisions[:, :11]).ravel(), lambda x: log_gamma_cdf(x, later))
     assert_mean(log_precisions[:, -1] - log_precisions[:, 0], 99 * special.digamma(later))
 
 
@@ -39,7 +39,7 @@ def test_columns_are_active_less_and_less_often():
     squares = np.square(forward(3000)(loadings)()).sum(1)
     for k, column in enumerate(squares.T, 1):
         active = (2 / 3) ** k
-        assert_law(column, lambda x, p=active: p * stats.f.cdf(x, 2, 6) + (1 - p) * stats.chi2.cdf(x / 0.1, 2))
+        assert_distribution(column, lambda x, p=active: p * stats.f.cdf(x, 2, 6) + (1 - p) * stats.chi2.cdf(x / 0.1, 2))
 
 
 def test_the_density_sums_out_indicators_and_variances():

@@ -7,7 +7,16 @@ from scipy import special
 from npbayes import priors
 from npbayes.priors.sticks import BetaBreak
 
-from .laws import assert_density, assert_law, assert_mean, assert_partitions, forward, jit, logit_beta_cdf, nuts
+from .distributions import (
+    assert_density,
+    assert_distribution,
+    assert_mean,
+    assert_partitions,
+    forward,
+    jit,
+    logit_beta_cdf,
+    nuts,
+)
 
 SETTINGS = [(1e-3, 0.0), (0.1, 0.0), (2.0, 0.0), (1e3, 0.0), (-0.2, 0.25), (1e-3, 0.99), (1e3, 0.99)]
 
@@ -19,9 +28,9 @@ def four_weights(concentration, discount):
 
 @jit
 def log_density_and_logit(a, b, value):
-    law = BetaBreak(a, b)
-    log_taken, log_left = law.log_shares(value)
-    return law.log_prob(value), log_taken - log_left
+    distribution = BetaBreak(a, b)
+    log_taken, log_left = distribution.log_shares(value)
+    return distribution.log_prob(value), log_taken - log_left
 
 
 @pytest.mark.parametrize(("concentration", "discount"), SETTINGS)
@@ -30,7 +39,7 @@ def test_breaks_are_beta(concentration, discount):
     np.testing.assert_allclose(special.logsumexp(log_weights, 1), 0, atol=1e-5)
     for k in (1, 3):
         logit = log_weights[:, k - 1] - special.logsumexp(log_weights[:, k:], 1)
-        assert_law(logit, lambda x, k=k: logit_beta_cdf(x, 1 - discount, concentration + k * discount))
+        assert_distribution(logit, lambda x, k=k: logit_beta_cdf(x, 1 - discount, concentration + k * discount))
 
 
 @pytest.mark.parametrize(("concentration", "discount"), SETTINGS)

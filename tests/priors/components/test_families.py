@@ -126,9 +126,11 @@ def test_the_numpyro_distribution_has_the_engines_density(case):
     def both():
         atoms = family.draw(jax.random.key(0), statistics)
         with numpyro.handlers.substitute(data=family.site_values("c", atoms)):
-            law = units.base_measure("c", 1)[jnp.zeros(len(x), int)]
-        law = Row((law,), ((0, 1, 2),)) if isinstance(law, dist.MultivariateNormal) else law
-        return law.log_prob(values), family.log_likelihood(atoms, x)[0] + log_jacobian
+            distribution = units.base_measure("c", 1)[jnp.zeros(len(x), int)]
+        distribution = (
+            Row((distribution,), ((0, 1, 2),)) if isinstance(distribution, dist.MultivariateNormal) else distribution
+        )
+        return distribution.log_prob(values), family.log_likelihood(atoms, x)[0] + log_jacobian
 
     with jax.enable_x64(True):
         defined, ours = map(np.asarray, both())

@@ -1,4 +1,4 @@
-"""Ways to draw from a prior, and to hold the draws to a known law."""
+"""Ways to draw from a prior, and to hold the draws to a known distribution."""
 
 from functools import partial
 
@@ -59,7 +59,7 @@ def assert_mean(draws, expected, *, chain=False):
     np.testing.assert_array_less(np.abs(draws.mean(0) - expected), STANDARD_ERRORS * draws.std(0) / np.sqrt(size))
 
 
-def assert_law(draws, cdf):
+def assert_distribution(draws, cdf):
     assert stats.kstest(np.asarray(draws, float), cdf).pvalue > LEVEL
 
 
@@ -113,7 +113,7 @@ def seating_probabilities(n, concentration, discount=0.0):
 
 
 def assert_partitions(draws, concentration, discount=0.0):
-    """Hold the ties within each row of draws to the restaurant's law."""
+    """Hold the ties within each row of draws to the restaurant's distribution."""
     seatings = seating_probabilities(draws.shape[1], concentration, discount)
     index = {tables: i for i, tables in enumerate(seatings)}
     outcomes = [index[tuple(map(list(dict.fromkeys(row)).index, row))] for row in np.asarray(draws).tolist()]

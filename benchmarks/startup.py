@@ -13,7 +13,7 @@ import npbayes as npb
 from benchmarks.figures import Figure
 from benchmarks.harness import Inputs, apart, timed_fit
 
-MODELS = [name for name in npb.__all__ if hasattr(getattr(npb, name), "_bind")]
+MODELS = [name for name in npb.__all__ if hasattr(getattr(npb, name), "declare")]
 CACHING = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "PYTHONHASHSEED": "0"}
 IMPORTING = "import time; began = time.process_time(); import npbayes; print(time.process_time() - began)"
 

@@ -14,7 +14,6 @@ from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedul
 from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.runtime import entry_point
-from npbayes.inference.svi import Undeclared
 from npbayes.inference.zoo import Result, ZooModel
 from npbayes.priors.checks import check_count
 
@@ -158,9 +157,6 @@ def _declare(model: Model, args: tuple[object, ...], kwargs: dict[str, object]) 
         raise TypeError(f"model must be an instance: write {model.__name__}() and not {model.__name__}")
     if isinstance(model, ZooModel):
         return model.declare(*args, **kwargs)
-    if hasattr(model, "_bind"):
-        bound = model._bind(*args, **kwargs)
-        return bound if isinstance(bound, Declaration) else Undeclared(bound)  # type: ignore[return-value]
     if callable(model):
         return generic.declare(model, args, kwargs)
     raise TypeError(f"model must come first, as in fit(DPMixture(), data); got {type(model).__name__}")

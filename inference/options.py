@@ -126,11 +126,6 @@ def refuse_options(engine: Engine, honoured: Collection[str], model_name: str) -
             raise ValueError(_REFUSALS[option].format(model_name))
 
 
-def refuse_guide_and_batches(engine: Engine, model: object, instead: str = "use SVI() without them") -> None:
-    if isinstance(engine, SVI) and (engine.guide or engine.batch_size):
-        raise ValueError(f"{type(model).__name__} takes neither a guide nor a batch_size; {instead}")
-
-
 @dataclass(frozen=True)
 class Schedule:
     """Each chain takes `num_warmup` steps, then keeps every `thinning`-th until it has `num_draws`."""

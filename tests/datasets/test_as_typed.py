@@ -34,7 +34,7 @@ DOORS = {
     "hmm": lambda table: npb.HDPHMM().declare(table),
     "sequences": lambda table: npb.HDPHMM().declare([table, table]),
     "polya": lambda table: npb.PolyaTree().resolve(table["b"]),
-    "gp": lambda table: npb.GPRegression()._bind(table[["a"]], table["b"]),
+    "gp": lambda table: npb.GPRegression().declare(table[["a"]], table["b"]),
     "svd": lambda table: npb.ShrinkageSVD().resolve(table),
     "factors": lambda table: npb.InfiniteFactorAnalysis().resolve(table),
     "features": lambda table: npb.IBPFeatures().resolve(table),
@@ -115,7 +115,7 @@ def test_listed_categories_and_the_characters_of_a_text_keep_their_case():
     assert read(genes, npb.Categorical(categories=["AA", "Aa", "aa"]))[1].values[:3, 0].tolist() == [0, 1, 2]
     assert npb.HDPHMM().resolve(list("Anna ran")).component.categories == ((" ", "A", "a", "n", "r"),)
     with pytest.raises(ValueError, match="'Yes' and 'yes'"):
-        npb.GPClassification()._bind(TABLE, np.resize(["yes", "Yes"], N))
+        npb.GPClassification().declare(TABLE, np.resize(["yes", "Yes"], N))
 
 
 @pytest.mark.parametrize("door", DOORS)

@@ -50,7 +50,7 @@ class Alignment(NamedTuple):
         upright = np.where(np.sum(reference**3, 1) < 0, -1, 1) if signed else 1
         return cls(slots[:, kept], (np.sign(cosines) * used[:, None] * upright)[:, kept].astype(np.float32), agreeing)
 
-    def ordered(self, by_slot: Floats, draws: Ints) -> Floats:
+    def ordered(self, by_slot: Floats, draws: Ints | slice = slice(None)) -> Floats:
         """Turn (draw, slot, ...) into (draw, feature, ...), with 0 where a draw is not used."""
         return np.asarray(np.take_along_axis(by_slot, self.slots[draws, :, None], 1) * self.signs[draws, :, None])
 

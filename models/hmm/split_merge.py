@@ -15,7 +15,8 @@ from scipy.special import betaln
 from npbayes.arrays import Floats, Ints
 from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.target import Path, State, Target, on_host
-from npbayes.models.mixture.pairs import neighbours, replaced
+from npbayes.models.mixture.slots import replaced
+from npbayes.models.mixture.starts import neighbours
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
 

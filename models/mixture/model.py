@@ -52,7 +52,7 @@ class DPMixture(definition.DPDefinition, _OfOneTable):
         z_i ~ Categorical(w)                x_i ~ component(θ_{z_i})
 
     The data are a table of shape (rows, columns) or one series, and any cell may be missing. The posterior count of
-    clusters does not settle on a true finite number, because a few tiny clusters always persist (Miller and Harrison
+    clusters does not converge to a true finite number, because a few tiny clusters always persist (Miller and Harrison
     2014). Read ``labels()`` too, or use `MixtureOfFiniteMixtures`.
 
     Parameters
@@ -128,7 +128,7 @@ class MixtureOfFiniteMixtures(definition.RandomCountDefinition, _OfOneTable):
         K ~ num_components, given that it is at least 1
         w ~ Dirichlet(concentration, …, concentration), with K entries
 
-    Unlike a Dirichlet process's, its count settles on the true one as rows are added, provided that the clusters
+    Unlike a Dirichlet process's, its count converges to the true one as rows are added, provided that the clusters
     really belong to the component's family. The posterior has ``num_components``, which is K, and ``num_clusters``,
     which counts those that hold rows.
 
@@ -196,7 +196,7 @@ class DPRegression(definition.RegressionDefinition, ZooModel[RegressionFit]):
 
     Each Gaussian cluster is a linear model, whose weight w_k(x) follows how well the cluster explains x. So the mean
     may curve, the spread may change, and there may be several modes. Categorical inputs act through the weights. A
-    categorical y gives classification. Fit it with ``fit(model, x, y)``. Any cell of either may be missing.
+    categorical y gives classification. Fit it with ``fit(model, x, y)``. Cells of either may be missing.
 
     The clusters must describe x as well, so with tens of inputs y has little say in them.
 

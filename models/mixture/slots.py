@@ -24,3 +24,11 @@ def joined(parts: Sequence[Tree]) -> Tree:
 def padded(tree: Tree, size: int) -> Tree:
     longer: Tree = jax.tree.map(lambda a: np.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1)), tree)
     return longer
+
+
+def replaced(tree: Tree, places: Index, values: object) -> Tree:
+    """Return a copy of the arrays with `values` at `places` along their first axis."""
+    changed: Tree = jax.tree.map(np.array, tree)
+    for old, new in zip(jax.tree.leaves(changed), jax.tree.leaves(values), strict=True):
+        old[places] = new
+    return changed

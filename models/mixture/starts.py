@@ -69,3 +69,10 @@ def scattered_start(rng: np.random.Generator, x: Floats, num_clusters: int) -> I
 
 def _squared_distances(x: Floats, row: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", offsets := x - row, offsets), float)
+
+
+def neighbours(rng: np.random.Generator, x: Floats) -> Ints:
+    """Pick a row, and the nearest of 1, 4 or 16 others. The partition plays no part, so this needs no correction."""
+    first = rng.integers(len(x))
+    others = (first + rng.integers(1, max(len(x), 2), 4 ** rng.integers(3))) % len(x)
+    return np.array([first, others[np.square(x[others] - x[first]).sum(1).argmin()]])

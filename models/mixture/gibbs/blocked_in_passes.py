@@ -18,13 +18,13 @@ from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.models.mixture.draws import trimmed
 from npbayes.models.mixture.gibbs import blocked, split_merge
 from npbayes.models.mixture.gibbs.split_merge import Allocation, Partition
-from npbayes.models.mixture.pairs import neighbours, replaced
 from npbayes.models.mixture.rows import passes
 from npbayes.models.mixture.rows.anchors import about_anchors, choose_anchors
 from npbayes.models.mixture.rows.blocks import Rows
 from npbayes.models.mixture.rows.passes import STAYING, merge
 from npbayes.models.mixture.rows.scorers import CLOSED, Clusters
-from npbayes.models.mixture.slots import joined, padded, picked
+from npbayes.models.mixture.slots import joined, padded, picked, replaced
+from npbayes.models.mixture.starts import neighbours
 from npbayes.models.mixture.target import Target
 from npbayes.models.mixture.weights.protocol import Split
 from npbayes.priors.compiling import jit

@@ -67,10 +67,8 @@ def _gamma_arguments(family: AdditiveFamily, x: Array) -> Array:
     statistics = family.row_statistics(x)
     posterior = family.conjugate.posterior(jnp.concatenate([0 * statistics[:1], statistics]))
     if isinstance(posterior, dist.Gamma):
-        values, kinds = (
-            jnp.stack(jnp.broadcast_arrays(posterior.concentration, posterior.rate), -1),
-            [loop.SHAPE, loop.RATE],
-        )
+        values = jnp.stack(jnp.broadcast_arrays(posterior.concentration, posterior.rate), -1)
+        kinds = [loop.SHAPE, loop.RATE]
     else:
         shares = dirichlet_parameters(posterior)
         values = jnp.concatenate([shares, shares.sum(-1, keepdims=True)], -1)

@@ -22,9 +22,7 @@ from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.summaries import checks, groups, partition_spread, prior, report
 from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.imputation import Imputation
-from npbayes.models.mixture.summaries.parameters import (
-    rematch,
-)
+from npbayes.models.mixture.summaries.parameters import rematch
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables import reading
@@ -41,11 +39,11 @@ Rows: TypeAlias = pd.DataFrame | pd.Series
 
 
 class ClusteredFit(Fit):
-    model: Mixture
     _gibbs_mixes_better = True
 
     def __init__(self, model: Mixture, groups: Groups, run: Run) -> None:
         self._draws = MixtureDraws(model, groups, run.seed)
+        self._table, self._component = self._draws.table, self._draws.model.conjugate
         super().__init__(self._draws.model, groups, run)
         rematch(groups, self._draws.matched)
 
@@ -60,20 +58,17 @@ class ClusteredFit(Fit):
         """
         found, (values, codes) = self._draws.clustering, self._draws.rows(slice(None))
         labels = found.labels if loss == "vi" else found.relabelled(values, self._draws.filled, loss, codes)
-        return pd.Series(labels, self._draws.table.rows, name="cluster", copy=True)
+        return pd.Series(labels, self._table.rows, name="cluster", copy=True)
 
     def uncertainty(self) -> pd.Series:
         """Return the share of draws in which each row is alone, or mostly among rows of another cluster in `labels`."""
-        assignments = self._some_assignments()
-        found = partition_spread.uncertainty(assignments, self._draws.clustering.labels)
-        return pd.Series(found, self._draws.table.rows, name="uncertainty")
+        found = partition_spread.uncertainty(self._some_assignments(), self._draws.clustering.labels)
+        return pd.Series(found, self._table.rows, name="uncertainty")
 
     def credible_ball(self, probability: float = 0.95, loss: Loss = "vi") -> partition_spread.CredibleBall:
         """Return the smallest ball of partitions around ``labels(loss)`` that holds this share of the posterior."""
-        assignments = self._some_assignments()
-        return partition_spread.credible_ball(
-            assignments, self.labels(loss).to_numpy(), self._draws.table.rows, probability, loss
-        )
+        labels = self.labels(loss).to_numpy()
+        return partition_spread.credible_ball(self._some_assignments(), labels, self._table.rows, probability, loss)
 
     def assignments(self) -> xr.DataArray:
         """Return every draw's partition, with dimensions (chain, draw, row).
@@ -81,10 +76,10 @@ class ClusteredFit(Fit):
         Each draw numbers its own clusters from the largest, so only equality within a draw has a meaning. Empty rows,
         and those past the storage budget, are assigned now, given each draw's occupied clusters.
         """
-        shape = (*self._draws.shape, len(self._draws.table.rows))
+        shape = (*self._draws.shape, len(self._table.rows))
         check_request("the assignments", 2 * np.prod(shape, dtype=float), "use labels() or similarity(rows)")
         values = self._draws.assignments(np.arange(shape[-1])).reshape(shape)
-        return draws_dataset({"cluster": (("row",), values)}, **groups.coordinates(self._draws.table))["cluster"]
+        return draws_dataset({"cluster": (("row",), values)}, **groups.coordinates(self._table))["cluster"]
 
     def similarity(self, rows: object = None) -> pd.DataFrame:
         """Return the posterior probability that each pair of rows shares a cluster.
@@ -94,7 +89,7 @@ class ClusteredFit(Fit):
         rows
             Labels from the data's index, to keep the matrix small. By default all rows.
         """
-        places = pd.Series(np.arange(len(self._draws.table.rows)), self._draws.table.rows)
+        places = pd.Series(np.arange(len(self._table.rows)), self._table.rows)
         places = places if rows is None else places.loc[rows if pd.api.types.is_list_like(rows) else [rows]]
         check_request("the similarity matrix", 12.0 * len(places) ** 2, "choose some with similarity(rows)")
         return pd.DataFrame(similarity(self._draws.assignments(places.to_numpy())), places.index, places.index)
@@ -110,7 +105,7 @@ class ClusteredFit(Fit):
         """Return each cluster's mean covariance of the Gaussian columns, as (cluster, column, other_column)."""
         if not (places := gaussian_places(self._draws.units)):
             raise ValueError("this fit has no Gaussian columns, and so no covariances")
-        values, columns = self._draws.clustering.covariances(), coordinate(self._draws.table.columns[places])
+        values, columns = self._draws.clustering.covariances(), coordinate(self._table.columns[places])
         coords = {"cluster": np.arange(len(values)), "column": columns, "other_column": columns}
         return xr.DataArray(values, coords, list(coords), name="covariance")
 
@@ -139,24 +134,20 @@ class ClusteredFit(Fit):
         check_count("num_tables", num_tables, 1, optional=True)
         if num_tables and interval is not None:
             raise ValueError("give an interval or num_tables, not both")
-        check_request(
-            "the tables", 2.0 * (num_tables or 3) * self._draws.table.values.nbytes, "ask for fewer at a time"
-        )
-        rows, rng = np.flatnonzero(np.isnan(self._draws.table.values).any(1)), np.random.default_rng(seed)
+        check_request("the tables", 2.0 * (num_tables or 3) * self._table.values.nbytes, "ask for fewer at a time")
+        rows, rng = np.flatnonzero(np.isnan(self._table.values).any(1)), np.random.default_rng(seed)
         which = self._draws.summary_draws(len(rows))
         if num_tables:
             which = np.resize(rng.permutation(self._draws.predictive.num_draws), num_tables)
         found = Imputation(
-            self._draws.predictive.thinned(which), self._draws.table.values, rows, self._draws.assignments(rows, which)
+            self._draws.predictive.thinned(which), self._table.values, rows, self._draws.assignments(rows, which)
         )
         arrays = (
             found.completed(rng)
             if num_tables
-            else found.summaries(
-                rng, interval, reading.labelled_places(self.model.conjugate, self._draws.table.columns)
-            )
+            else found.summaries(rng, interval, reading.labelled_places(self._component, self._table.columns))
         )
-        tables = [self._draws.labelled(values, self._draws.table.rows) for values in arrays]
+        tables = [self._draws.labelled(values, self._table.rows) for values in arrays]
         return tables if num_tables else tables[0] if interval is None else Interval(*tables)
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame | pd.Series:
@@ -216,20 +207,20 @@ class ClusteredFit(Fit):
 
     def _whole_table(self) -> Table:
         """All the rows that were fitted, and no empty ones."""
-        return self._draws.table.only(self._draws.filled)
+        return self._table.only(self._draws.filled)
 
     def _encoded(self) -> EncodedTable:
         if self._draws.groups:
             raise ValueError("the evidence and the sweep are for mixtures without groups; use npbayes.compare")
-        return EncodedTable.of(self.model.conjugate, self._whole_table())
+        return EncodedTable.of(self._component, self._whole_table())
 
     def _some_assignments(self) -> Ints:
-        num_rows = len(self._draws.table.rows)
+        num_rows = len(self._table.rows)
         return self._draws.assignments(np.arange(num_rows), self._draws.summary_draws(num_rows))
 
     def _sample(self, n: int, seed: int, group: int | None) -> Rows:
         check_count("n", n, 0)
-        check_request(f"{n:,} rows", 8.0 * n * (1 + len(self._draws.table.columns)), "ask for fewer at a time")
+        check_request(f"{n:,} rows", 8.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
         rng, predictive = np.random.default_rng(seed), self._draws.predictive
         which = rng.integers(predictive.num_draws, size=n)
         return self._draws.labelled(predictive.rows(rng, which, None if group is None else np.full(n, group)))
@@ -246,16 +237,16 @@ class ClusteredFit(Fit):
                 self.truncation_mode, int(self.model.truncation), left_out, num_rows, sufficient
             )
         if places := gaussian_places(self._draws.units):
-            yield from checks.check_ties(self._draws.table, places, self.raw)
+            yield from checks.check_ties(self._table, places, self.raw)
 
     def _findings(self) -> Findings:
         return report.findings(self._draws, self.clusters())
 
     def _log_likelihood_bytes(self) -> float:
-        return float(self.raw["rest"].nbytes * len(self._draws.table.rows))
+        return float(self.raw["rest"].nbytes * len(self._table.rows))
 
     def _make_groups(self, name: str, seed: int) -> Groups:
-        draws, shape, table = self._draws, self._draws.shape, self._draws.table
+        draws, shape, table = self._draws, self._draws.shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
             seen = draws.filled  # a row with no cells has no likelihood to leave out

@@ -85,7 +85,7 @@ class MixtureFit(ClusteredFit):
         return sweep(self, self._encoded(), num_components, folds, num_particles, seed)
 
     def _new(self, data: object, argument: str) -> NewRows:
-        return read_new(data, self.model.conjugate, self._draws.table.columns, argument)
+        return read_new(data, self._component, self._table.columns, argument)
 
     def _probabilities(self, table: NewRows, groups: Ints | None = None) -> pd.DataFrame:
         found = self._draws.clustering.probabilities(table.values, groups, self._draws.scoring_draws)
@@ -100,12 +100,12 @@ class MixtureFit(ClusteredFit):
         return pd.Series(found + self._log_chance_of_unseen(table), table.rows, name="log_density")
 
     def _log_chance_of_unseen(self, table: NewRows) -> Floats:
-        return np.asarray(table.log_chances_of_unseen(self.model.conjugate, self._draws.num_rows).sum(1))
+        return np.asarray(table.log_chances_of_unseen(self._component, self._draws.num_rows).sum(1))
 
     def _density(
         self, table: NewRows, interval: float | None, groups: Ints | None = None
     ) -> pd.Series | Interval[pd.Series]:
-        is_line = len(table.columns) == 1 and not self.model.conjugate.column_categories(table.columns)
+        is_line = len(table.columns) == 1 and not self._component.column_categories(table.columns)
         index = pd.Index(table.values[:, 0], name=table.columns[0]) if is_line else table.rows
         if interval is None:
             return pd.Series(np.exp(self._log_density(table, groups).to_numpy()), index, name="density")

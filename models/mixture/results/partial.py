@@ -36,7 +36,7 @@ class PartialFit(MixtureFit):
             return super().labels()
         if self._stream is None:
             raise ValueError("a saved fit does not hold the batches that it was fitted to; call predict on each")
-        found = [self._draws.clustering.likeliest(table.values) for table in self._stream.tables(self.model.conjugate)]
+        found = [self._draws.clustering.likeliest(table.values) for table in self._stream.tables(self._component)]
         return pd.Series(np.concatenate(found), name="cluster")
 
     def clusters(self) -> pd.DataFrame:

@@ -40,7 +40,7 @@ class RegressionFit(ClusteredFit):
 
         An `interval` such as 0.9 gives the triple (mean, lower, upper), whose ends bound a new y and not its mean.
         """
-        name = self._draws.table.columns[-1]
+        name = self._table.columns[-1]
         if self._classes and interval is None:
             probabilities = self.predict_proba(x)
             return pd.Series(probabilities.columns[probabilities.to_numpy().argmax(1)], probabilities.index, name=name)
@@ -54,7 +54,7 @@ class RegressionFit(ClusteredFit):
         if not self._classes:
             raise ValueError("the outcome is a number, so it has no classes; use predict, quantiles or density")
         table = self._inputs(x)
-        classes = pd.Index(self._classes, name=self._draws.table.columns[-1])
+        classes = pd.Index(self._classes, name=self._table.columns[-1])
         return pd.DataFrame(
             class_probabilities(self._draws.predictive, table.values, len(classes)), table.rows, classes
         )
@@ -81,17 +81,17 @@ class RegressionFit(ClusteredFit):
         """Return the density of y, with a row for each row of `x` and a column for each point of `grid`."""
         table, points = self._inputs(x), read_table(grid, "grid").values.ravel()
         found = [each.density(points) for each in self._conditionals(table.values)]
-        return pd.DataFrame(found, table.rows, pd.Index(points, name=self._draws.table.columns[-1]))
+        return pd.DataFrame(found, table.rows, pd.Index(points, name=self._table.columns[-1]))
 
     def log_density(self, x: object, y: object = None) -> pd.Series:
         """Return the log posterior predictive density of each y given its x. Without `y`, `x` holds its column too.
 
         A class that the fit has not seen scores below all that it has. Among the inputs, such a label is missing.
         """
-        table = self._inputs(x, outcome_of(x, y, self._draws.table.columns[-1]))
+        table = self._inputs(x, outcome_of(x, y, self._table.columns[-1]))
         given = np.column_stack([table.values[:, :-1], np.full(len(table.rows), np.nan)])
         found = self._draws.predictive.log_density(table.values) - self._draws.predictive.log_density(given)
-        found += table.log_chances_of_unseen(self.model.conjugate, self._draws.num_rows)[:, -1]
+        found += table.log_chances_of_unseen(self._component, self._draws.num_rows)[:, -1]
         return pd.Series(found, table.rows, name="log_density")
 
     def plot(self, kind: str | None = None, columns: object = None, ax: "Axes | None" = None) -> "Figure":
@@ -114,10 +114,10 @@ class RegressionFit(ClusteredFit):
 
     @property
     def _classes(self) -> tuple[Hashable, ...]:
-        return classes_of(self.model.conjugate, self._draws.table.columns)
+        return classes_of(self._component, self._table.columns)
 
     def scored_values(self, in_folds: bool = False) -> Numbers:
-        outcomes = self._draws.table.values[:, -1]
+        outcomes = self._table.values[:, -1]
         return outcomes[~np.isnan(outcomes)] if in_folds else super().scored_values()
 
     def separable_data(self) -> SeparableData:
@@ -125,11 +125,11 @@ class RegressionFit(ClusteredFit):
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
 
     def _inputs(self, x: object, y: object = None) -> NewRows:
-        columns = self._draws.table.columns
+        columns = self._table.columns
         frame = read_frame(aligned(x, pd.Index(columns[:-1].tolist()), "x"), "x")[0]
         outcome = np.nan if y is None else by_position(y, frame.index, "y").array
         frame = frame.set_axis(columns[:-1], axis=1).assign(**{columns[-1]: outcome})
-        return read_aligned(frame, self.model.conjugate, "x")
+        return read_aligned(frame, self._component, "x")
 
     def _conditionals(self, values: Floats) -> Iterator[Conditional]:
         if self._classes:

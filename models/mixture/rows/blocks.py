@@ -63,14 +63,8 @@ class Layout:
         x = np.resize(x.astype(np.float64 if family.needs_64_bits else self.dtype), (*self.shape, x.shape[1]))
         real = (np.arange(self.size) < len(values)).reshape(self.shape)
         family = self.process_group.copied(jax.tree.map(lambda leaf: np.asarray(leaf, float), family))
-        return Block(
-            start,
-            values,
-            family,
-            self.process_group.spread(x),
-            self.process_group.spread(real),
-            float(log_jacobian.sum()),
-        )
+        x, real = self.process_group.spread((x, real))
+        return Block(start, values, family, x, real, float(log_jacobian.sum()))
 
     def blocks(self, batches: Iterable[Floats]) -> Iterator[Block]:
         """Cut batches of any lengths into full blocks and a last one."""
@@ -107,14 +101,14 @@ class Rows:
         """The encoded rows, for moves that pick a few."""
         return np.concatenate([np.asarray(b.x).reshape(self.layout.size, -1)[: len(b.values)] for b in self.read()])
 
-    def map(self, function: Callable[[Block], T]) -> Iterator[tuple[Block, T]]:
+    def map(self, function: Callable[[Block], T]) -> Iterator[T]:
         """Work on a block on each core, read no further ahead than that, and yield the results in order."""
 
-        def work(block: Block) -> tuple[Block, T]:
+        def work(block: Block) -> T:
             with jax.enable_x64(True):
-                return block, function(block)
+                return function(block)
 
-        pending: deque[Future[tuple[Block, T]]] = deque()
+        pending: deque[Future[T]] = deque()
         with Pool(num_cores()) as pool:
             for block in self.read():
                 pending.append(pool.submit(work, block))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,18 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from npbayes.arrays import Bools, Floats, Ints, Key
+from npbayes.arrays import Bools, Floats, Ints, Key, Numbers
 from npbayes.inference.process_group import ROWS
 from npbayes.models.mixture.rows.blocks import Block, Rows
 from npbayes.models.mixture.rows.scorers import Clusters, Scorer
+from npbayes.models.mixture.slots import picked
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
+
+T = TypeVar("T")
+Arrays = tuple[Array, ...]
+OnChunk = Callable[[Scorer, Family, Arrays, Arrays], tuple[Statistics, Arrays, Arrays]]
+"""From what all chunks share and one chunk, to its statistics, further sums, and results that are not added up."""
 
 _ROWS_AT_ONCE = 2048
 
@@ -42,32 +48,36 @@ class Shared(NamedTuple):
     misfits: list[Misfit]
 
 
+class _Totals(NamedTuple):
+    statistics: Statistics
+    sums: tuple[Floats, ...]
+    log_jacobian: float
+
+
 def share(rows: Rows, clusters: Clusters, occupied: Bools, partners: Ints) -> Shared:
-    run, totals, misfits = _runner(rows, clusters, occupied, _share_chunk), _Totals(rows), []
-    for block, (by_device, (lowest, places)) in rows.map(lambda block: run(block, partners, ())):
-        totals.add(by_device, block)
+    def misfit(block: Block, lowest: Numbers, places: Numbers) -> Misfit:
         worst = int(lowest.argmin() * rows.layout.shape[1] + places[lowest.argmin()])
-        misfits.append(Misfit(float(lowest.min()), block.start + worst, block.values[worst].copy()))
-    statistics, sums, log_jacobian = totals.of_all()
-    return Shared(statistics, sums[0], sums[1], float(sums[2]), log_jacobian, misfits)
+        return Misfit(float(lowest.min()), block.start + worst, block.values[worst].copy())
+
+    totals, misfits = _run(rows, clusters, occupied, _share_chunk, (partners,), lambda block: (), misfit)
+    entropies, joint_entropies, missing_entropy = totals.sums
+    return Shared(totals.statistics, entropies, joint_entropies, float(missing_entropy), totals.log_jacobian, misfits)
 
 
 def draw(key: Key, rows: Rows, clusters: Clusters, occupied: Bools, columns: Ints) -> tuple[Ints, Statistics, float]:
     """Return the rows' new columns, their statistics, and the log-likelihood. `STAYING` rows add none."""
-    run, totals, (layout, drawn) = _runner(rows, clusters, occupied, _draw_chunk), _Totals(rows), (rows.layout, [])
+    layout = rows.layout
 
-    def on_block(block: Block) -> Any:
-        seeds = np.random.SeedSequence([*key, layout.process_group.rank, block.start]).generate_state(
-            2 * layout.shape[0]
-        )
+    def keys_and_columns(block: Block) -> tuple[Ints, Ints]:
+        seeds = np.random.SeedSequence([*key, layout.process_group.rank, block.start])
         own = np.resize(columns[block.start :][: layout.size], layout.shape)
-        return run(block, (), (seeds.reshape(-1, 2), own))
+        return seeds.generate_state(2 * layout.shape[0]).reshape(-1, 2), own
 
-    for block, (by_device, new) in rows.map(on_block):
-        totals.add(by_device, block)
-        drawn.append(new.ravel()[: len(block.values)])
-    statistics, log_likelihood, log_jacobian = totals.of_all()
-    return np.concatenate(drawn), statistics, float(log_likelihood + log_jacobian)
+    def unpadded(block: Block, drawn: Ints) -> Ints:
+        return drawn.ravel()[: len(block.values)]
+
+    totals, drawn = _run(rows, clusters, occupied, _draw_chunk, (), keys_and_columns, unpadded)
+    return np.concatenate(drawn), totals.statistics, float(totals.sums[0] + totals.log_jacobian)
 
 
 @jit
@@ -75,47 +85,48 @@ def merge(family: Family, first: Statistics, second: Statistics) -> Statistics:
     return family.merge(first, second)
 
 
-class _Totals:
-    """Adds up the devices' results block by block, and then those of the processes."""
+def _run(
+    rows: Rows,
+    clusters: Clusters,
+    occupied: Bools,
+    on_chunk: OnChunk,
+    common: tuple[Numbers, ...],
+    by_chunk: Callable[[Block], tuple[Numbers, ...]],
+    keep: Callable[..., T],
+) -> tuple[_Totals, list[T]]:
+    """Return the totals of all devices and processes, and what `keep` makes of each block and its chunks' results."""
+    process_group, family = rows.layout.process_group, rows.layout.units.family
+    quickest, general = process_group.copied((clusters.quickest(family, rows.layout.dtype, occupied), clusters))
+    kernel = _kernel(process_group.mesh, on_chunk)
 
-    def __init__(self, rows: Rows) -> None:
-        self._layout, self._family = rows.layout, rows.layout.units.family
-        self._total: Any = None
+    def on_block(block: Block) -> tuple[list[_Totals], T]:
+        scorer, chunks = general if block.family.has_missing else quickest, (block.x, block.real, *by_chunk(block))
+        (statistics, sums), own = jax.device_get(kernel(scorer, block.family, common, chunks))
+        devices = range(process_group.mesh.size)
+        totals = [_Totals(picked(statistics, i), picked(sums, i), 0.0 if i else block.log_jacobian) for i in devices]
+        return totals, keep(block, *own)
 
-    def add(self, by_device: Any, block: Block) -> None:
-        for device in range(self._layout.process_group.mesh.size):
-            statistics, sums = jax.tree.map(lambda values, device=device: values[device], by_device)
-            own = statistics, sums, 0.0 if device else block.log_jacobian
-            self._total = own if self._total is None else self._sum(self._total, own)
+    def add(first: _Totals, second: _Totals) -> _Totals:
+        return _Totals(merge(family, first.statistics, second.statistics), *jax.tree.map(np.add, first[1:], second[1:]))
 
-    def of_all(self) -> Any:
-        return jax.tree.map(np.asarray, reduce(self._sum, self._layout.process_group.gather(self._total)))
-
-    def _sum(self, first: Any, second: Any) -> Any:
-        return merge(self._family, first[0], second[0]), *jax.tree.map(np.add, first[1:], second[1:])
-
-
-def _runner(rows: Rows, clusters: Clusters, occupied: Bools, on_chunk: Any) -> Callable[[Block, Any, Any], Any]:
-    layout = rows.layout
-    quickest, general = layout.process_group.copied(
-        (clusters.quickest(layout.units.family, layout.dtype, occupied), clusters)
-    )
-
-    def run(block: Block, common: Any, by_chunk: Any) -> Any:
-        scorer, kernel = general if block.family.has_missing else quickest, _kernel(layout.process_group.mesh, on_chunk)
-        return jax.tree.map(np.asarray, kernel(scorer, block.family, common, (block.x, block.real, *by_chunk)))
-
-    return run
+    so_far: list[_Totals] = []
+    kept = []
+    for totals, own in rows.map(on_block):
+        so_far = [reduce(add, so_far + totals)]
+        kept.append(own)
+    return jax.tree.map(np.asarray, reduce(add, process_group.gather(so_far[0]))), kept
 
 
 @cache
-def _kernel(mesh: Mesh, on_chunk: Any) -> Any:
+def _kernel(mesh: Mesh, on_chunk: OnChunk) -> Callable[..., tuple[tuple[Statistics, Arrays], Arrays]]:
     """Each device goes through its own chunks, and returns its own totals."""
 
-    def on_device(scorer: Scorer, family: Family, common: Any, chunks: Any) -> Any:
-        def add(total: Any, chunk: Any) -> tuple[Any, Any]:
-            statistics, sums, own = on_chunk(scorer, family, common, chunk)
-            return (scorer.add(family, total[0], statistics), jax.tree.map(jnp.add, total[1], sums)), own
+    def on_device(
+        scorer: Scorer, family: Family, common: Arrays, chunks: Arrays
+    ) -> tuple[tuple[Statistics, Arrays], Arrays]:
+        def add(total: tuple[Statistics, Arrays], chunk: Arrays) -> tuple[tuple[Statistics, Arrays], Arrays]:
+            summary, sums, own = on_chunk(scorer, family, common, chunk)
+            return (scorer.add(family, total[0], summary), jax.tree.map(jnp.add, total[1], sums)), own
 
         shapes = jax.eval_shape(on_chunk, scorer, family, common, jax.tree.map(lambda values: values[0], chunks))[:2]
         nothing = jax.tree.map(lambda like: jnp.zeros(like.shape, jnp.float64), shapes)
@@ -127,8 +138,8 @@ def _kernel(mesh: Mesh, on_chunk: Any) -> Any:
     return jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False))
 
 
-def _share_chunk(scorer: Scorer, family: Family, partners: Array, chunk: tuple[Array, Array]) -> Any:
-    x, real = chunk
+def _share_chunk(scorer: Scorer, family: Family, common: Arrays, chunk: Arrays) -> tuple[Statistics, Arrays, Arrays]:
+    (partners,), (x, real) = common, chunk
     logits, odds, log_densities = _odds(scorer, family, x)
     weights = odds * (real / odds.sum(0))
     statistics, missing_entropy = scorer.summarise(family, x, weights)
@@ -138,7 +149,7 @@ def _share_chunk(scorer: Scorer, family: Family, partners: Array, chunk: tuple[A
     return statistics, (*entropies, jnp.asarray(missing_entropy)), (fits.min(), fits.argmin())
 
 
-def _draw_chunk(scorer: Scorer, family: Family, _: Any, chunk: tuple[Array, Array, Array, Array]) -> Any:
+def _draw_chunk(scorer: Scorer, family: Family, common: Arrays, chunk: Arrays) -> tuple[Statistics, Arrays, Arrays]:
     x, real, key, columns = chunk
     _, odds, log_densities = _odds(scorer, family, x)
     cumulative = jnp.matmul(jnp.tri(len(odds), dtype=odds.dtype), odds, precision="highest")  # quicker than cumsum
@@ -148,7 +159,7 @@ def _draw_chunk(scorer: Scorer, family: Family, _: Any, chunk: tuple[Array, Arra
     drawn = jnp.max(jnp.where((cumulative - odds < threshold) & (odds > 0), places, 0), 0)
     drawn = jnp.where(columns == STAYING, STAYING, drawn)
     statistics, _ = scorer.summarise(family, x, ((drawn == places) & real).astype(odds.dtype))
-    return statistics, jnp.sum(log_densities, where=real), drawn.astype(jnp.int16)
+    return statistics, (jnp.sum(log_densities, where=real),), (drawn.astype(jnp.int16),)
 
 
 def _odds(scorer: Scorer, family: Family, x: Array) -> tuple[Array, Array, Array]:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from npbayes.arrays import Bools, Tensor
 from npbayes.priors.compiling import jit, pytree
-from npbayes.priors.components.family import Atoms, Family, Statistics
+from npbayes.priors.components.additive import Totals
+from npbayes.priors.components.family import Atoms, Family, Statistics, map_statistics
 from npbayes.priors.components.normal import Moments, NormalFamily
 from npbayes.priors.components.normal_matrix import FullNormal
 
@@ -31,7 +32,7 @@ _LARGEST_FLOAT32_TERM = 3e4
 class Clusters:
     """Drawn `atoms` or, for the variational fit, the `statistics` whose expected log-likelihood scores the rows."""
 
-    log_weights: Array
+    log_weights: Tensor
     atoms: Atoms = field(default_factory=dict)
     statistics: Statistics | None = None
 
@@ -73,18 +74,21 @@ class Monomials:
     def logits(self, family: Family, x: Array) -> Array:
         return jnp.matmul(self.coefficients, self._of(x), precision="highest")
 
-    def summarise(self, family: Family, x: Array, weights: Array) -> tuple[Array, float]:
-        return jnp.matmul(weights, self._of(x).T, precision="highest"), 0.0
+    def summarise(self, family: Family, x: Array, weights: Array) -> tuple[Totals, float]:
+        sums = jnp.matmul(weights, self._of(x).T, precision="highest")
+        return Totals(sums[:, 0], sums), 0.0
 
-    def add(self, family: Family, total: Array, chunk: Array) -> Array:
-        return total + chunk
+    def add(self, family: Family, total: Statistics, chunk: Statistics) -> Statistics:
+        return map_statistics(jnp.add, total, chunk)
 
-    def statistics_of(self, family: Family, sums: Array) -> Moments:
+    def statistics_of(self, family: Family, total: Statistics) -> Moments:
         assert isinstance(family, NormalFamily)
+        assert isinstance(total, Totals)
+        count, sums = total
         first, second = _factors(family.dimension, self.crossed)
         places = np.zeros((family.dimension + 1,) * 2, int)
         places[first, second] = places[second, first] = np.arange(len(first))
-        count, totals = sums[:, 0], sums[:, places[0, 1:]]
+        totals = sums[:, places[0, 1:]]
         mean = totals / jnp.maximum(count, 1e-30)[:, None]
         if self.crossed:
             return Moments(count, mean, sums[:, places[1:, 1:]] - totals[:, :, None] * mean[:, None])

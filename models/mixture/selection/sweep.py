@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -89,10 +89,10 @@ def _criteria(maxima: dict[int, maximum.Maximum]) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(list(maxima), name="num_components"), columns)
 
 
-def _read_sizes(num_components: Any, num_rows: int) -> list[int]:
+def _read_sizes(num_components: int | Iterable[int], num_rows: int) -> list[int]:
     is_list = pd.api.types.is_list_like(num_components)
-    for size in (given := list(num_components) if is_list else [num_components]):
+    for size in (given := list(cast(Iterable[int], num_components if is_list else [num_components]))):
         check_count("num_components", size, 1)
     if not 0 < max(given, default=0) <= num_rows:
         raise ValueError(f"num_components must hold numbers from 1 to the {num_rows:,} rows, not {num_components}")
-    return np.unique(given).tolist() if is_list else list(range(1, num_components + 1))
+    return np.unique(given).tolist() if is_list else list(range(1, given[0] + 1))

@@ -15,6 +15,7 @@ from npbayes.models.mixture.rows.passes import Misfit
 from npbayes.models.mixture.rows.scorers import Clusters, Scorer
 from npbayes.models.mixture.slots import joined, padded, picked
 from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.models.mixture.target import features_of
 from npbayes.models.mixture.variational import agglomeration
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
@@ -98,7 +99,7 @@ class Sample:
     @cached_property
     def _features(self) -> Floats:
         family, x = self._encoded
-        features = np.asarray(family.features(jax.device_get(x)))
+        features = features_of(family, x)
         return np.asarray(features - features.mean(0), np.float32)
 
     def _summarise(self, members: Ints) -> Statistics:

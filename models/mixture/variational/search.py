@@ -12,7 +12,7 @@ from jax.scipy.special import entr
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.options import Schedule
 from npbayes.inference.variational import Iterate, Search, VariationalKernel
-from npbayes.models.mixture.pairs import replaced
+from npbayes.models.mixture.slots import replaced
 from npbayes.models.mixture.starts import longest_axis_sides, scattered_start
 from npbayes.models.mixture.target import Target
 from npbayes.models.mixture.variational import mean_field

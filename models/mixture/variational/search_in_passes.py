@@ -163,9 +163,9 @@ class SearchInPasses(VariationalKernel[Point]):
 
     def clusters(self, point: Point) -> tuple[Clusters, Bools]:
         """Return the clusters padded to a usual width, and which of the columns they are."""
-        log_weights = _log_weights(self.target, self._in_slots(point))
+        log_weights = np.asarray(_log_weights(self.target, self._in_slots(point)))
         occupied = np.arange(passes.width_for(point.size)) < point.size
-        log_weights = jax.device_get(np.where(occupied, np.resize(log_weights, len(occupied)), CLOSED))
+        log_weights = np.where(occupied, np.resize(log_weights, len(occupied)), CLOSED)
         return Clusters(log_weights, statistics=padded(point.statistics, len(occupied))), occupied
 
     def one_pass(self, point: Point, *, merging: bool = True) -> Iterate[Point]:

@@ -28,7 +28,7 @@ class Dirichlet(Weights):
         return int(np.flatnonzero(np.isfinite(self.log_prior))[-1]) + 1
 
     def sample(self, values: Values, truncation: int) -> LogWeights:
-        """Any first K of these weights, divided by their sum, are Dirichlet too."""
+        """The first K of these weights, divided by their sum, are Dirichlet too."""
         even = np.full(truncation, -np.log(truncation))
         log_weights = hdp_weights("weights", truncation * values["concentration"], even)
         return LogWeights(log_weights, log_weights)

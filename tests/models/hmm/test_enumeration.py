@@ -37,7 +37,7 @@ def log_prior(z, starts, kappa, truncation):
 
 
 def log_joints(x, starts=STARTS, kappa=KAPPA, truncation=None, gaussian=GAUSSIAN):
-    evidence = exact.log_evidence_with_gaps if np.isnan(x).any() else exact.log_evidence
+    evidence = exact.log_evidence_with_missing if np.isnan(x).any() else exact.log_evidence
     paths = exact.partitions(len(x))
     return np.array([log_prior(z, starts, kappa, truncation) + evidence(gaussian, x, z) for z in paths])
 
@@ -96,7 +96,7 @@ def test_a_truncation_that_binds(method):
 @slow
 @pytest.mark.parametrize("structure", ["full", "tied"])
 def test_gaps(structure):
-    x, gaussian = exact.GAPPY_ROWS[[0, 1, 6, 4, 3, 5]], exact.component(structure, 2)
+    x, gaussian = exact.INCOMPLETE_ROWS[[0, 1, 6, 4, 3, 5]], exact.component(structure, 2)
     assert score(sampled(x, gaussian=gaussian), log_joints(x, gaussian=gaussian)) < STANDARD_ERRORS
 
 

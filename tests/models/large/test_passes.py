@@ -49,7 +49,7 @@ def shared_and_exact(component, values, batches=None):
         pytest.param(npb.Poisson(), np.round(np.abs(X)), marks=slow),
         pytest.param(npb.Gaussian(mean=0.0, scale=np.eye(3)), X + 3000, marks=slow),
     ],
-    ids=["full", "diagonal", "known", "tied with gaps", "counts", "far from the prior mean"],
+    ids=["full", "diagonal", "known", "tied with missing values", "counts", "far from the prior mean"],
 )
 def test_statistics_and_entropies(component, values):
     shared, exact, weights = shared_and_exact(component, values)

@@ -60,7 +60,7 @@ def test_a_memory_mapped_array(tmp_path):
     assert len(fit._draws.table.values) < 4000
 
 
-def test_batches_with_gaps_and_a_label_that_comes_once():
+def test_batches_with_missing_values_and_a_label_that_comes_once():
     table = TABLE[59_000:62_000].assign(kind=np.where(np.arange(3000) < 1000, "a", "b")).reset_index(drop=True)
     table.loc[2990, "kind"], table.loc[5, "u"] = "once", np.nan
     fit = quiet_fit(npb.DPMixture(), [table[:2000], table[2000:2000], table[2000:][["kind", "v", "u"]]])

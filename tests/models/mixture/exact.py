@@ -43,8 +43,10 @@ def log_evidence(gaussian, x, z):
         shape = np.kron(among_rows, np.eye(p)) * gaussian.scale / freedom
         return stats.multivariate_t(shape=shape, df=freedom).logpdf(residuals.ravel())
     if gaussian.covariance == "diagonal":
-        laws = [stats.multivariate_t(shape=among_rows * scale / freedom, df=freedom) for scale in gaussian.scale]
-        return sum(law.logpdf(column) for law, column in zip(laws, residuals.T, strict=True))
+        distributions = [
+            stats.multivariate_t(shape=among_rows * scale / freedom, df=freedom) for scale in gaussian.scale
+        ]
+        return sum(distribution.logpdf(column) for distribution, column in zip(distributions, residuals.T, strict=True))
     updated = gaussian.scale + residuals.T @ np.linalg.solve(among_rows, residuals)
     log_dets = [np.linalg.slogdet(matrix)[1] for matrix in (among_rows, gaussian.scale, updated)]
     gammas = multigammaln((freedom + n) / 2, p) - multigammaln(freedom / 2, p)
@@ -99,14 +101,14 @@ def events_and_chances(assignments, log_joint):
     return events(assignments)[..., common], chances[common]
 
 
-GAPPY_ROWS = np.where([[1, 1], [0, 1], [1, 1], [0, 1], [1, 1], [1, 1], [0, 0]], ROWS, np.nan)
+INCOMPLETE_ROWS = np.where([[1, 1], [0, 1], [1, 1], [0, 1], [1, 1], [1, 1], [0, 0]], ROWS, np.nan)
 
 
-def log_evidence_with_gaps(gaussian, x, z):
+def log_evidence_with_missing(gaussian, x, z):
     """Return log p(observed cells | z), if a row that lacks its second cell lacks the first too."""
     seen, structure = ~np.isnan(x), gaussian.covariance if isinstance(gaussian.covariance, str) else "known"
     if structure not in ("tied", "known") and len(set(z)) > 1:
-        return sum(log_evidence_with_gaps(gaussian, x[z == k], z[z == k]) for k in set(z))
+        return sum(log_evidence_with_missing(gaussian, x[z == k], z[z == k]) for k in set(z))
     if not seen.any():
         return 0.0
     if structure in ("known", "spherical"):
@@ -114,8 +116,10 @@ def log_evidence_with_gaps(gaussian, x, z):
         shape = np.kron(np.eye(len(x)) + (z == z[:, None]) / gaussian.mean_precision, within)[
             np.ix_(*[seen.ravel()] * 2)
         ]
-        law = stats.multivariate_normal(cov=shape) if structure == "known" else stats.multivariate_t(shape=shape, df=4)
-        return law.logpdf((x - gaussian.mean)[seen])
+        distribution = (
+            stats.multivariate_normal(cov=shape) if structure == "known" else stats.multivariate_t(shape=shape, df=4)
+        )
+        return distribution.logpdf((x - gaussian.mean)[seen])
     freedom, scale = (4.0, gaussian.scale[1:]) if structure == "diagonal" else (3.0, gaussian.scale[1:, 1:])
     second = npb.Gaussian(structure, gaussian.mean[1:], gaussian.mean_precision, freedom, scale)
     total, whole = log_evidence(second, x[seen[:, 1], 1:], z[seen[:, 1]]), seen[:, 0]

@@ -139,8 +139,8 @@ def test_a_cap_that_is_too_small_is_reported(truncation, method):
     (check,) = (check for check in fit.diagnose().checks if check.name == "truncation")
     assert check.status == "failure"
     assert f"a truncation of {truncation} leaves out" in check.message
-    level = int(check.message.split("truncation=")[1].split()[0])
-    assert 20 * (50 / 51) ** level < 0.1 < 20 * (50 / 51) ** (level - 20)
+    size = int(check.message.split("truncation=")[1].split()[0])
+    assert 20 * (50 / 51) ** size < 0.1 < 20 * (50 / 51) ** (size - 20)
 
 
 @slow

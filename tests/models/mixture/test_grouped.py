@@ -11,6 +11,7 @@ from scipy.special import gammaln, logsumexp, softmax
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
+from npbayes.models.mixture import declaration
 
 from . import exact
 
@@ -122,3 +123,18 @@ def test_arviz_and_storage(fit, tmp_path):
 def test_bad_groups_are_named(groups, message):
     with pytest.raises((TypeError, ValueError), match=message):
         npb.fit(npb.HDPMixture(), TABLE[["size"]], groups=groups)
+
+
+@slow
+@pytest.mark.parametrize("method", [npb.Gibbs(), npb.SVI(batch_size=200)], ids=["gibbs", "minibatches"])
+def test_rows_keep_their_groups_when_shuffled_batched_or_not_stored(method, monkeypatch):
+    """The clusters overlap, so a row's group tells much about it. Empty rows come first, and shift the rest."""
+    monkeypatch.setattr(declaration, "STORAGE_BUDGET", 0)
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1], [1000, 1500])
+    x = rng.normal(3.0 * groups)
+    x[:500] = np.nan
+    fit = short_fit(npb.HDPMixture(npb.Gaussian(np.eye(1))), x, groups=groups, method=method)
+    assert fit.raw.sizes["tracked_row"] == 1000
+    assert fit.group_weights().to_numpy()[[0, 1], [1, 0]].min() > 0.9
+    assert np.mean(fit.labels() == 1 - groups) > 0.98  # by their values alone, 93% of the other rows
+    assert np.mean(fit.assignments().values == 1 - groups) > 0.95

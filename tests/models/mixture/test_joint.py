@@ -33,8 +33,8 @@ def standard_component(structure):
 def definition(gaussian, truncation, x):
     values = {name: numpyro.sample(name, prior) for name, prior in HYPERPRIORS.items()}
     if truncation:
-        law = dist.Categorical(logits=priors.stick_breaking("weights", truncation=truncation, **values))
-        z = numpyro.sample("z", law.expand([NUM_ROWS]).to_event(1))
+        distribution = dist.Categorical(logits=priors.stick_breaking("weights", truncation=truncation, **values))
+        z = numpyro.sample("z", distribution.expand([NUM_ROWS]).to_event(1))
     else:
         z = numpyro.sample("z", priors.ChineseRestaurantProcess(num_customers=NUM_ROWS, **values))
     numpyro.sample("x", gaussian.base_measure("component", NUM_ROWS)[z].to_event(1), obs=x)
@@ -142,7 +142,9 @@ def test_the_blocked_split_merge_passes_and_a_wrong_term_in_its_ratio_is_found(m
     assert verdict(blocked_moves(blocked.split_and_merge)).ok
     right = InfiniteSticks.log_terms
     monkeypatch.setattr(
-        InfiniteSticks, "log_terms", lambda law, counts: right(law, counts) + jnp.log(2.0) * (counts > 0)
+        InfiniteSticks,
+        "log_terms",
+        lambda distribution, counts: right(distribution, counts) + jnp.log(2.0) * (counts > 0),
     )
 
     def uncached(*args):

@@ -26,7 +26,7 @@ def test_two_lines_give_two_modes(fit):
 
 
 @slow
-@pytest.mark.parametrize("row", [[1.0, 0.5], [np.nan, 0.5], [12.0, -6.0]], ids=["whole", "with a gap", "far"])
+@pytest.mark.parametrize("row", [[1.0, 0.5], [np.nan, 0.5], [12.0, -6.0]], ids=["whole", "incomplete", "far"])
 def test_the_summaries_are_those_of_the_joint_density_over_the_inputs(fit, row):
     grid = 4 * np.sinh(np.linspace(-4.5, 4.5, 2001))
     density = np.exp(fit.log_density([row] * len(grid), grid)).to_numpy()

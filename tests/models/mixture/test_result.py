@@ -118,10 +118,10 @@ def test_the_point_partition_has_the_least_expected_loss_and_its_ball_holds_the_
     assert (ball.coarsest.nunique(), ball.finest.nunique()) == (counts.min(), counts.max())
 
 
-def test_a_row_in_doubt_for_its_gaps_is_no_cluster_of_its_own():
+def test_a_row_in_doubt_for_its_missing_values_is_no_cluster_of_its_own():
     draws = np.column_stack([np.tile(np.repeat([0, 1, 2], 10), (10, 1)), [0, 0, 0, 1, 1, 1, 1, 2, 2, 2], [3] * 10])
-    for gap, last_two in [(0.0, [3, 4]), (np.nan, [0, 3])]:
-        values = np.append(np.zeros(30), [gap, gap])[:, None]
+    for cell, last_two in [(0.0, [3, 4]), (np.nan, [0, 3])]:
+        values = np.append(np.zeros(30), [cell, cell])[:, None]
         labels = Clustering.find(None, draws, np.arange(32), values, np.ones(32, bool)).labels
         assert labels[-2:].tolist() == last_two
 
@@ -136,8 +136,10 @@ def test_the_pictured_prior_of_the_count(truncation):
     model = npb.PitmanYorMixture(concentration=2.0, discount=0.3, truncation=truncation or 50)
     counts = prior_counts(model, np.array([6]), 12, infinite=truncation is None)
     chances = np.exp([exact.log_partition_prior(np.bincount(z), 2.0, 0.3, truncation) for z in exact.partitions(6)])
-    law = np.bincount(exact.partitions(6).max(1) + 1, chances)
-    np.testing.assert_allclose(np.bincount(counts, minlength=7) / len(counts), law, atol=4.5 * 0.5 / len(counts) ** 0.5)
+    distribution = np.bincount(exact.partitions(6).max(1) + 1, chances)
+    np.testing.assert_allclose(
+        np.bincount(counts, minlength=7) / len(counts), distribution, atol=4.5 * 0.5 / len(counts) ** 0.5
+    )
 
 
 def test_users_text_stays_text(fit):

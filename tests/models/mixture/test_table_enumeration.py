@@ -28,8 +28,8 @@ def sampled(model, data, method):
     return quiet_fit(model, data, method=METHODS[method], num_chains=2, num_warmup=250, num_samples=2000)
 
 
-def log_priors(law, *arguments):
-    by_sizes = cache(lambda sizes: law(sizes, *arguments))
+def log_priors(distribution, *arguments):
+    by_sizes = cache(lambda sizes: distribution(sizes, *arguments))
     return np.array([by_sizes(tuple(sorted(np.bincount(z)))) for z in PARTITIONS])
 
 
@@ -39,7 +39,7 @@ def log_likelihoods(block):
 
 
 def gaussian_block(gaussian, x):
-    return lambda rows: exact.log_evidence_with_gaps(gaussian, x[list(rows)], np.zeros(len(rows), int))
+    return lambda rows: exact.log_evidence_with_missing(gaussian, x[list(rows)], np.zeros(len(rows), int))
 
 
 def partitions_of(fit):
@@ -66,9 +66,9 @@ def test_each_family(name):
 
 @slow
 @pytest.mark.parametrize("method", ["collapsed", "blocked", "nuts"])
-def test_mixed_columns_with_gaps_and_an_empty_row(method):
+def test_mixed_columns_with_missing_values_and_an_empty_row(method):
     gaussian, truncation = exact.component("full", 2), 3 if method == "nuts" else None
-    table = families.TABLE[["smokes", "visits"]].join(pd.DataFrame(exact.GAPPY_ROWS, columns=["x", "y"]))
+    table = families.TABLE[["smokes", "visits"]].join(pd.DataFrame(exact.INCOMPLETE_ROWS, columns=["x", "y"]))
     parts = {
         ("x", "y"): gaussian,
         "visits": families.FAMILIES["Poisson"][0],
@@ -79,10 +79,10 @@ def test_mixed_columns_with_gaps_and_an_empty_row(method):
         lambda rows: families.log_evidence("Poisson", rows) + families.log_evidence("Bernoulli", rows)
     )
     others += log_priors(exact.log_partition_prior, 1.5, 0.0, truncation)
-    log_joint = others + log_likelihoods(gaussian_block(gaussian, exact.GAPPY_ROWS))
+    log_joint = others + log_likelihoods(gaussian_block(gaussian, exact.INCOMPLETE_ROWS))
     assert_means(*exact.events_and_chances(partitions_of(fit), log_joint))
     dropped = log_likelihoods(
-        gaussian_block(gaussian, np.where(np.isnan(exact.GAPPY_ROWS[:, :1]), np.nan, exact.GAPPY_ROWS))
+        gaussian_block(gaussian, np.where(np.isnan(exact.INCOMPLETE_ROWS[:, :1]), np.nan, exact.INCOMPLETE_ROWS))
     )
     assert worst_score(*exact.events_and_chances(partitions_of(fit), others + dropped)) > STANDARD_ERRORS
 
@@ -95,10 +95,10 @@ def test_mixed_columns_with_gaps_and_an_empty_row(method):
 
 @slow
 @pytest.mark.parametrize("structure", ["spherical", "tied", "known"])
-def test_gaps_under_other_covariances(structure):
+def test_missing_values_under_other_covariances(structure):
     gaussian = exact.component(structure, 2)
-    fit = sampled(npb.DPMixture(gaussian, 1.5), exact.GAPPY_ROWS, "collapsed")
-    evidence = np.array([exact.log_evidence_with_gaps(gaussian, exact.GAPPY_ROWS, z) for z in PARTITIONS])
+    fit = sampled(npb.DPMixture(gaussian, 1.5), exact.INCOMPLETE_ROWS, "collapsed")
+    evidence = np.array([exact.log_evidence_with_missing(gaussian, exact.INCOMPLETE_ROWS, z) for z in PARTITIONS])
     assert_means(
         *exact.events_and_chances(partitions_of(fit), log_priors(exact.log_partition_prior, 1.5, 0.0) + evidence)
     )
@@ -139,11 +139,11 @@ def test_finite_weights(kind, method):
 
 @slow
 @pytest.mark.parametrize("structure", ["full", "diagonal"])
-def test_the_variational_bound_with_gaps_lies_just_below_the_evidence(structure):
-    gaussian, x = exact.component(structure, 2), np.tile(exact.GAPPY_ROWS[:6], (8, 1))
+def test_the_elbo_with_missing_values_lies_just_below_the_evidence(structure):
+    gaussian, x = exact.component(structure, 2), np.tile(exact.INCOMPLETE_ROWS[:6], (8, 1))
     fit = quiet_fit(npb.FiniteMixture(1, gaussian, 1.0), x, method="svi", num_chains=1, num_samples=10)
-    evidence = exact.log_evidence_with_gaps(gaussian, x, np.zeros(len(x), int))
-    # The first column is a regression. Mean field loses half the log of the information that the gaps would have added.
+    evidence = exact.log_evidence_with_missing(gaussian, x, np.zeros(len(x), int))
+    # The first column is a regression. Mean field loses half the log of the information that the missing values hold.
     design = np.column_stack([np.ones(len(x)), x[:, 1] - 0.6][: 2 if structure == "full" else 1])
     prior = np.diag([0.3, 0.8][: design.shape[1]])
     sizes = [np.linalg.det(prior + rows.T @ rows) * (4 + len(rows)) for rows in (design, design[~np.isnan(x[:, 0])])]

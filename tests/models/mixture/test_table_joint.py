@@ -18,7 +18,7 @@ from npbayes.priors.compiling import jit
 
 from .test_joint import standard_component
 
-NUM_ROWS, MOST = 6, 40
+NUM_ROWS, MAX_STICKS = 6, 40
 GAUSSIAN = standard_component("full")
 UNITS = GAUSSIAN.make_units()
 PRIOR, TOP_PRIOR = dist.Gamma(3.0, 2.0), dist.Gamma(4.0, 3.0)
@@ -43,7 +43,7 @@ def statistics(latent, observed):
         "count over concentration": len(set(z)) / (latent["concentration"] + 1),
         "share of distance within": distances[together].sum() / distances.sum(),
         "residual": abs(x[0, 1] - means[z[0], 1]),
-        "mean behind a gap": abs(means[z[0], 0]),
+        "mean behind a missing value": abs(means[z[0], 0]),
         "first top weight": latent["top"][z[0]] if "top" in latent else x[0, 1],
     }
 
@@ -54,7 +54,7 @@ def parameters_given(key, x, labels, like):
 
 
 def verdict(definition, move):
-    """`move` takes a key, the latent sites and the rows. It returns new sites, and the rows with any gaps drawn."""
+    """`move` takes a key, the latent sites and the rows. It returns new sites, and the rows, completed by draws."""
 
     def step(key, latent, observed):
         move_key, atom_key = np.random.default_rng(key).integers(2**32, size=(2, 2), dtype=np.uint32)
@@ -84,11 +84,11 @@ def one_step(kind, key, target, latent):
 @pytest.mark.parametrize("kind", ["collapsed", "blocked"])
 def test_missing_cells(kind):
     def definition(x):
-        law = priors.ChineseRestaurantProcess(numpyro.sample("concentration", PRIOR), num_customers=NUM_ROWS)
-        observe(numpyro.sample("z", law), NUM_ROWS, x)
+        distribution = priors.ChineseRestaurantProcess(numpyro.sample("concentration", PRIOR), num_customers=NUM_ROWS)
+        observe(numpyro.sample("z", distribution), NUM_ROWS, x)
 
     def move(key, latent, x):
-        # The simulated values of the gaps are the chain's present draw of them.
+        # The simulated values of the missing cells are the chain's present draw of them.
         family = UNITS.encode(np.where(MISSING, np.nan, x), fitted=True).family
         hyperparameters = Hyperparameters.of(concentration=PRIOR, discount=0.0)
         return one_step(kind, key, Target(np.hstack([x, MISSING]), family, hyperparameters, None), latent)
@@ -120,7 +120,7 @@ def test_a_prior_on_the_count(kind, is_right):
 
 def grouped_verdict(moves, truncation=None):
     """Forty sticks stand for the infinite process. They leave out a millionth of the mass."""
-    size, weights = truncation or MOST, Hierarchical(3, GROUPS)
+    size, weights = truncation or MAX_STICKS, Hierarchical(3, GROUPS)
 
     def definition(x):
         alpha, gamma = numpyro.sample("concentration", PRIOR), numpyro.sample("top_concentration", TOP_PRIOR)

@@ -20,7 +20,7 @@ PENGUINS = npb.datasets.penguins()
 RNG = np.random.default_rng(0)
 TRUTH = np.arange(200) % 4 == 0
 WHOLE = RNG.multivariate_normal(np.zeros(3), 0.2 * np.eye(3) + 0.8, 200) + np.outer(TRUTH, [7, -7, 7])
-GAPS = (RNG.random((200, 3)) < 0.2) | (np.arange(200) == 5)[:, None]
+MISSING = (RNG.random((200, 3)) < 0.2) | (np.arange(200) == 5)[:, None]
 
 
 @pytest.fixture(scope="module")
@@ -73,16 +73,16 @@ def test_arviz_and_storage(fit, tmp_path):
 @slow
 @pytest.mark.parametrize("method", ["gibbs", "svi"])
 def test_missing_cells(method):
-    fit = short_fit(npb.DPMixture(), np.where(GAPS, np.nan, WHOLE), method=method, num_samples=400)
-    some = ~GAPS.all(1)
+    fit = short_fit(npb.DPMixture(), np.where(MISSING, np.nan, WHOLE), method=method, num_samples=400)
+    some = ~MISSING.all(1)
     assert adjusted_rand_score(TRUTH[some], fit.labels()[some]) > 0.95
     mean, lower, upper = (table.to_numpy() for table in fit.impute(0.9))
-    assert np.sqrt(np.mean((mean - WHOLE)[GAPS & some[:, None]] ** 2)) < 0.75  # a cluster's own mean would give 1
-    assert ((lower <= WHOLE) & (upper >= WHOLE))[GAPS].mean() == pytest.approx(0.9, abs=0.07)
+    assert np.sqrt(np.mean((mean - WHOLE)[MISSING & some[:, None]] ** 2)) < 0.75  # a cluster's own mean would give 1
+    assert ((lower <= WHOLE) & (upper >= WHOLE))[MISSING].mean() == pytest.approx(0.9, abs=0.07)
     np.testing.assert_allclose(fit.predict_proba([[np.nan] * 3]).iloc[0, :-1], fit.clusters()["weight"], atol=1e-5)
     assert mean[5, 0] == pytest.approx(7 * TRUTH.mean(), abs=0.6)
     first, second = fit.impute(num_tables=2)
-    np.testing.assert_array_equal(first != second, GAPS)
+    np.testing.assert_array_equal(first != second, MISSING)
 
 
 @slow
@@ -112,7 +112,7 @@ def test_a_family_given_as_numpyro_code():
     def student():
         return dist.StudentT(4.0, numpyro.sample("loc", dist.Normal(0.0, 8.0).expand([3]).to_event(1)), 1.0)
 
-    table = pd.DataFrame(np.where(GAPS, np.nan, WHOLE), [f"row {i}" for i in range(200)])[:60]
+    table = pd.DataFrame(np.where(MISSING, np.nan, WHOLE), [f"row {i}" for i in range(200)])[:60]
     fit = quiet_fit(
         npb.FiniteMixture(2, student), table, method=npb.Gibbs(sweeps_per_draw=1), num_chains=1, num_samples=100
     )

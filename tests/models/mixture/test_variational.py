@@ -21,13 +21,13 @@ def variational(model, x, seed=0, **options):
 @pytest.mark.parametrize(
     "structure", ["full", *(pytest.param(s, marks=slow) for s in ("diagonal", "spherical", "tied", "known"))]
 )
-def test_the_bound_lies_just_below_the_exact_evidence(structure):
+def test_the_elbo_lies_just_below_the_exact_evidence(structure):
     gaussian = exact.component(structure, 2)
     x = np.array([[-20, 0.4], [-20.3, -0.5], [-19.2, 0.9], [-20.3, 0.1], [21.1, 41.6], [20.8, 40.7], [21.0, 40.9]])
-    bound = variational(npb.DPMixture(gaussian, concentration=1.0, truncation=2), x).run.elbos[-1]
+    elbo = variational(npb.DPMixture(gaussian, concentration=1.0, truncation=2), x).run.elbos[-1]
     log_joints = exact.log_joints(gaussian, x, 1.0, 0.0, 2)
-    # One mode of the posterior holds a partition in one of its two orders, so the bound may miss up to log 2.
-    assert log_joints.max() - np.log(2) - 1e-3 <= bound <= logsumexp(log_joints) + 1e-3
+    # One mode of the posterior holds a partition in one of its two orders, so the ELBO may miss up to log 2.
+    assert log_joints.max() - np.log(2) - 1e-3 <= elbo <= logsumexp(log_joints) + 1e-3
 
 
 @slow
@@ -57,7 +57,7 @@ def test_splits_find_more_clusters_than_the_search_starts_with():
 
 
 @slow
-def test_minibatches_reach_the_same_bound():
+def test_minibatches_reach_the_same_elbo():
     whole, batched = variational(npb.DPMixture(), X), variational(npb.DPMixture(), X, batch_size=100)
     assert batched.run.elbos[-1] == pytest.approx(whole.run.elbos[-1], abs=0.5)
     assert "batches of 100" in repr(batched)
@@ -65,4 +65,4 @@ def test_minibatches_reach_the_same_bound():
 
 @pytest.mark.slow
 def test_too_few_steps_are_reported():
-    assert "not settled after 3 steps" in variational(npb.DPMixture(), X, num_steps=3).diagnose().warning
+    assert "not converged after 3 steps" in variational(npb.DPMixture(), X, num_steps=3).diagnose().warning

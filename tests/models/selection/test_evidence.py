@@ -94,7 +94,7 @@ def test_a_move_that_opens_clusters_too_readily_is_caught(monkeypatch):
 
 @slow
 def test_seating_that_forgets_the_discount_is_caught(monkeypatch):
-    monkeypatch.setattr(seating, "_openings", lambda law, num_clusters: law.concentration[None] + 0.5)
+    monkeypatch.setattr(seating, "_openings", lambda distribution, num_clusters: distribution.concentration[None] + 0.5)
     jax.clear_caches()
     try:
         assert score_of("Pitman-Yor") > 4
@@ -103,7 +103,7 @@ def test_seating_that_forgets_the_discount_is_caught(monkeypatch):
 
 
 @slow
-def test_counts_and_flags_with_a_gap_match_enumeration():
+def test_counts_and_flags_with_a_missing_value_match_enumeration():
     counts, flags = np.array([0, 1, 7, 9, 2, 12, 0, 5]), np.array([0, 0, 1, 1, np.nan, 1, 0, 1])
 
     def log_marginal(rows):
@@ -129,7 +129,7 @@ def test_the_error_is_the_spread_between_seeds():
     ("model", "data", "message"),
     [
         (npb.DPMixture(truncation=5), ROWS, "truncation='auto'"),
-        (npb.DPMixture(), exact.GAPPY_ROWS, "missing Gaussian cells"),
+        (npb.DPMixture(), exact.INCOMPLETE_ROWS, "missing Gaussian cells"),
         (npb.DPMixture(), np.arange(10_001.0), "at most 10,000 rows"),
     ],
 )

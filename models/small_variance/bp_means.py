@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npbayes.models.small_variance.descent import Floats, refuse_beyond, squared_lengths
+from npbayes.arrays import Floats, Ints
+from npbayes.models.small_variance.descent import refuse_beyond, squared_lengths
 
 MAX_FEATURES = 100
 _MAX_FEATURES_TO_LIST = 9
@@ -88,7 +89,7 @@ class BPMeans:
     def objective(self, state: Features) -> float:
         return float(np.square(state.residuals(self.values)).sum() + self.penalty * len(state.features))
 
-    def _far_rows(self, state: Features) -> np.ndarray:
+    def _far_rows(self, state: Features) -> Ints:
         errors = squared_lengths(state.residuals(self.values))
         return np.flatnonzero((errors > self.penalty) & (errors > 1e-24 * squared_lengths(self.values)))
 
@@ -126,14 +127,14 @@ def farthest_first(values: Floats, count: int) -> float:
 def _flipped(held: Floats, gram: Floats, pulls: Floats) -> Floats:
     """Flip each feature in turn, alone or with its best partner, in the rows where that lowers the error."""
     held, rows, lengths = held.copy(), np.arange(len(held)), np.diag(gram)
-    slopes, least_gain = 2 * (held @ gram - pulls), 1e-12 * lengths.max()
+    slopes, min_gain = 2 * (held @ gram - pulls), 1e-12 * lengths.max()
     for k in range(len(gram)):
         signs = 1 - 2 * held
         alone = signs * slopes + lengths
         changes = alone + alone[:, [k]] + 2 * signs * signs[:, [k]] * gram[k]
         changes[:, k] = alone[:, k]
         partners = changes.argmin(1)
-        moves = np.flatnonzero(changes[rows, partners] < -least_gain)
+        moves = np.flatnonzero(changes[rows, partners] < -min_gain)
         held[moves, k] += signs[moves, k]
         held[moves, partners[moves]] = signs[moves, partners[moves]] > 0
         slopes[moves] = 2 * (held[moves] @ gram - pulls[moves])

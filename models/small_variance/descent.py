@@ -1,14 +1,13 @@
-"""What the three algorithms share: passes until the objective settles, and the best of several starts."""
+"""What the three algorithms share: passes until the objective converges, and the best of several starts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
+from npbayes.arrays import Floats
+
 State = TypeVar("State")
 
 _ROUGH_TOLERANCE = 1e-3
@@ -28,15 +27,15 @@ class Descent(NamedTuple, Generic[State]):
 
     state: State
     history: list[float]
-    settled: bool
+    converged: bool
 
 
 @dataclass(frozen=True)
 class Search:
-    """A start ends after `most_passes`, or when a pass lowers the objective by no more than the share `tolerance`."""
+    """A start ends after `max_passes`, or when a pass lowers the objective by no more than the share `tolerance`."""
 
     num_starts: int
-    most_passes: int
+    max_passes: int
     tolerance: float
     seed: int
 
@@ -52,12 +51,12 @@ class Search:
         self, algorithm: Algorithm[State], rng: np.random.Generator, state: State, history: Sequence[float] = ()
     ) -> Descent[State]:
         history = list(history) or [algorithm.objective(state)]
-        while len(history) <= self.most_passes and not self._has_settled(history):
+        while len(history) <= self.max_passes and not self._has_converged(history):
             state = algorithm.step(rng, state)
             history.append(algorithm.objective(state))
-        return Descent(state, history, self._has_settled(history))
+        return Descent(state, history, self._has_converged(history))
 
-    def _has_settled(self, history: list[float]) -> bool:
+    def _has_converged(self, history: list[float]) -> bool:
         return len(history) > 1 and history[-2] - history[-1] <= self.tolerance * history[-1]
 
 
@@ -65,9 +64,9 @@ def squared_lengths(vectors: Floats) -> Floats:
     return np.asarray(np.einsum("...i,...i->...", vectors, vectors))
 
 
-def refuse_beyond(most: int, count: int, things: str, penalty: float) -> None:
-    if count > most:
+def refuse_beyond(limit: int, count: int, things: str, penalty: float) -> None:
+    if count > limit:
         raise ValueError(
-            f"a penalty of {penalty:.4g} opens more than {most:,} {things}, which is the limit; "
+            f"a penalty of {penalty:.4g} opens more than {limit:,} {things}, which is the limit; "
             "it is a squared distance, so raise it, or leave it out and give rough_count"
         )

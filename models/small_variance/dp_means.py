@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from npbayes.models.small_variance.descent import Floats, Ints, refuse_beyond, squared_lengths
+from npbayes.arrays import Floats, Ints
+from npbayes.models.small_variance.descent import refuse_beyond, squared_lengths
 from npbayes.models.small_variance.nearest import FAR, Rows, distances, nearest
 
 MAX_CLUSTERS = 4000
@@ -23,7 +24,7 @@ class Clusters(NamedTuple):
     @classmethod
     def of(cls, values: Floats, labels: Ints) -> "Clusters":
         sizes = np.bincount(labels).astype(float)
-        return cls._occupied(labels, sizes, _totals(values, labels, len(sizes)))
+        return cls.occupied(labels, sizes, _totals(values, labels, len(sizes)))
 
     def relabelled(self, values: Floats, labels: Ints) -> "Clusters":
         """Return the clusters of other labels, reading only the rows that moved if those are few."""
@@ -36,7 +37,7 @@ class Clusters(NamedTuple):
         totals = _totals(movers, new, size) - _totals(movers, old, size)
         sizes[: len(self.sizes)] += self.sizes
         totals[: len(self.sizes)] += self.sizes[:, None] * self.centres
-        return self._occupied(labels, sizes, totals)
+        return self.occupied(labels, sizes, totals)
 
     def joining_costs(self) -> Floats:
         """Return what joining each pair would add to the squared error."""
@@ -58,7 +59,7 @@ class Clusters(NamedTuple):
         return error if error > 1e-4 * rows.scatter else rows.squared_error(self.centres, self.labels)  # it cancels
 
     @classmethod
-    def _occupied(cls, labels: Ints, sizes: Floats, totals: Floats) -> "Clusters":
+    def occupied(cls, labels: Ints, sizes: Floats, totals: Floats) -> "Clusters":
         used = sizes > 0
         labels = labels if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[labels]
         return cls(labels, sizes[used], totals[used] / sizes[used, None])
@@ -106,7 +107,7 @@ def absorb(rng: np.random.Generator, batch: Floats, sizes: Floats, centres: Floa
     counts, totals = np.bincount(labels, minlength=len(opened)).astype(float), _totals(batch, labels, len(opened))
     counts[: len(sizes)] += sizes
     totals[: len(sizes)] += sizes[:, None] * centres
-    return Clusters._occupied(labels, counts, totals)
+    return Clusters.occupied(labels, counts, totals)
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ class MinibatchDPMeans(DPMeans):
 
     def start(self, rng: np.random.Generator, number: int) -> Clusters:
         values = self.rows.values
-        sizes, centres = np.zeros(1), (values[rng.integers(len(values))] if number else self.rows.mean)[None]
+        sizes: Floats = np.zeros(1)
+        centres = (values[rng.integers(len(values))] if number else self.rows.mean)[None]
         for _ in range(self.num_batches):
             batch = values[rng.choice(len(values), min(self.batch_size, len(values)), replace=False)]
             seen = absorb(rng, batch, sizes, centres, self.penalty)
@@ -132,12 +134,12 @@ def farthest_first(rows: Rows, count: int) -> float:
     From the mean, go `count` times to the row that is farthest from every point so far. It is the last such squared
     distance that is not 0.
     """
-    point, gaps, penalty = rows.mean, np.full(len(rows.values), np.inf), 1.0
-    for _ in range(min(count, len(gaps))):
-        np.minimum(gaps, distances(rows.values, point[None])[:, 0], out=gaps)
-        if not gaps.any():
+    point, squares, penalty = rows.mean, np.full(len(rows.values), np.inf), 1.0
+    for _ in range(min(count, len(squares))):
+        np.minimum(squares, distances(rows.values, point[None])[:, 0], out=squares)
+        if not squares.any():
             break
-        point, penalty = rows.values[gaps.argmax()], float(gaps.max())
+        point, penalty = rows.values[squares.argmax()], float(squares.max())
     return penalty
 
 

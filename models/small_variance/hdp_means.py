@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from npbayes.models.small_variance.descent import Floats, Ints, refuse_beyond
+from npbayes.arrays import Floats, Ints
+from npbayes.models.small_variance.descent import refuse_beyond
 from npbayes.models.small_variance.dp_means import MAX_CLUSTERS, Clusters, DPMeans
 from npbayes.models.small_variance.nearest import Rows, distances
 
@@ -40,13 +40,13 @@ class HDPMeans:
         penalties = self.penalty * len(state.sizes) + self.local_penalty * np.count_nonzero(self.sizes_by_group(state))
         return float(state.squared_error(self.rows) + penalties)
 
-    def sizes_by_group(self, state: Clusters) -> NDArray[np.intp]:
+    def sizes_by_group(self, state: Clusters) -> Ints:
         """Return the rows of each group in each cluster."""
         shape = len(self._members), len(state.sizes)
         return np.bincount(self.groups * shape[1] + state.labels, minlength=shape[0] * shape[1]).reshape(shape)
 
     @cached_property
-    def _members(self) -> list[NDArray[np.intp]]:
+    def _members(self) -> list[Ints]:
         return np.split(np.argsort(self.groups, kind="stable"), np.cumsum(np.bincount(self.groups))[:-1])
 
     def _assign_rows(

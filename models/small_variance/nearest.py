@@ -1,6 +1,6 @@
 """Each row's nearest centre, as float64 would find it, at the speed of float32.
 
-A matrix product in float32 settles nearly every row. Those that its rounding error leaves in doubt are done again.
+A matrix product in float32 decides nearly every row. Those that its rounding error leaves in doubt are done again.
 """
 
 from functools import cached_property
@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 from scipy.spatial.distance import cdist
 
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.allowance import num_cores
 from npbayes.inference.runtime import Pool, entry_point
-from npbayes.models.small_variance.descent import Floats, Ints, squared_lengths
+from npbayes.models.small_variance.descent import squared_lengths
 
 FAR, _DOUBTFUL = -1, -2
 _MIN_CELLS_TO_COMPILE = 200_000
@@ -104,9 +105,9 @@ def _screen(
     def screen(block: tuple[Array, Array]) -> Array:
         columns, length = block
         scores = centre_lengths[:, None] - 2 * jnp.matmul(centres, columns, precision="highest")
-        least, margin = scores.min(0), rounding * (length + longest)
-        labels = jnp.where(scores <= least + margin, codes, 0).sum(0).astype(jnp.int32) - size
-        excess = least + length - reach
+        lowest, margin = scores.min(0), rounding * (length + longest)
+        labels = jnp.where(scores <= lowest + margin, codes, 0).sum(0).astype(jnp.int32) - size
+        excess = lowest + length - reach
         return jnp.where(excess > margin, FAR, jnp.where((labels < size) & (excess < -margin), labels, _DOUBTFUL))
 
     return jnp.asarray(jax.lax.map(screen, (blocks, lengths)), jnp.int32)

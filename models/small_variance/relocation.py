@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from npbayes.models.small_variance.descent import Descent, Floats, Search, squared_lengths
+from npbayes.arrays import Floats
+from npbayes.models.small_variance.descent import Descent, Search, squared_lengths
 from npbayes.models.small_variance.dp_means import Clusters, DPMeans, assign
 
 _MAX_ROWS_TO_SPLIT = 1000

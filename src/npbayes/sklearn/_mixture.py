@@ -1,22 +1,28 @@
 """The Dirichlet process mixture, with the arguments and methods of ``BayesianGaussianMixture``."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from npbayes import models
+from npbayes.arrays import Floats, Ints
+from npbayes.inference.hyperparameters import Hyperparameter
+from npbayes.inference.zoo import ZooModel
+from npbayes.models.mixture.results.mixture import MixtureFit
 from npbayes.priors.checks import check_count
 from npbayes.priors.components.gaussian import Gaussian
-from npbayes.sklearn._base import Floats, Wrapper
+from npbayes.priors.components.gaussian_defaults import Setting
+from npbayes.sklearn._base import Wrapper, labelled, read_values
 
 _STRUCTURES = {"full": "full", "tied": "tied", "diag": "diagonal", "spherical": "spherical"}
 _WEIGHTS = ("dirichlet_process", "dirichlet_distribution")
 
 
-class DPMixture(DensityMixin, Wrapper):  # type: ignore[misc]
+@dataclass(kw_only=True, eq=False, repr=False)
+class DPMixture(DensityMixin, Wrapper[MixtureFit]):  # type: ignore[misc]
     """`npbayes.DPMixture` with Gaussian clusters, as a replacement for ``BayesianGaussianMixture``. Cells may be NaN.
 
     Parameters
@@ -53,37 +59,27 @@ class DPMixture(DensityMixin, Wrapper):  # type: ignore[misc]
 
     score = Wrapper.score  # the mixin's own does nothing
 
-    def __init__(
-        self,
-        *,
-        n_components: int | None = None,
-        covariance_type: str = "full",
-        weight_concentration_prior_type: str = "dirichlet_process",
-        weight_concentration_prior: Any = None,
-        mean_prior: Any = None,
-        mean_precision_prior: float | None = None,
-        degrees_of_freedom_prior: float | None = None,
-        covariance_prior: Any = None,
-        method: Any = "auto",
-        num_chains: int = 4,
-        num_warmup: int | None = None,
-        num_samples: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        tol: Any = None,
-        reg_covar: Any = None,
-        max_iter: Any = None,
-        n_init: Any = None,
-        init_params: Any = None,
-        warm_start: Any = False,
-        verbose_interval: Any = None,
-    ) -> None:
-        self._keep(locals())
+    n_components: int | None = None
+    covariance_type: str = "full"
+    weight_concentration_prior_type: str = "dirichlet_process"
+    weight_concentration_prior: Hyperparameter | None = None
+    mean_prior: Setting | None = None
+    mean_precision_prior: float | None = None
+    degrees_of_freedom_prior: float | None = None
+    covariance_prior: Setting | None = None
+    verbose: int = 0
+    tol: float | None = None
+    reg_covar: float | None = None
+    max_iter: int | None = None
+    n_init: int | None = None
+    init_params: str | None = None
+    warm_start: bool = False
+    verbose_interval: int | None = None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: object, y: object = None) -> Self:
         """Draw from the posterior given `X`."""
-        model, values = self._model(), self._read(X, reset=True, ensure_min_samples=2)
-        self._run(model, self._labelled(values, X), progress_bar=bool(self.verbose))
+        model, values = self._model(), read_values(self, X, reset=True, min_rows=2)
+        self._run(model, labelled(self, values, X), progress_bar=bool(self.verbose))
         clusters, run = self.fit_.clusters(), self.fit_.run
         self.labels_ = np.array(self.fit_.labels())
         self.weights_ = np.array(clusters["weight"], float) / np.array(clusters["weight"], float).sum()
@@ -92,22 +88,22 @@ class DPMixture(DensityMixin, Wrapper):  # type: ignore[misc]
         self.n_iter_ = run.steps[-1] if run.steps else run.num_warmup + run.num_draws
         return self
 
-    def fit_predict(self, X: Any, y: Any = None) -> NDArray[np.intp]:
+    def fit_predict(self, X: object, y: object = None) -> Ints:
         """Fit, and return ``predict(X)``. It may differ from `labels_` in rows that lie between clusters."""
         return self.fit(X).predict(X)
 
-    def predict(self, X: Any) -> NDArray[np.intp]:
+    def predict(self, X: object) -> Ints:
         """Return each row's most probable cluster."""
         return np.asarray(self.predict_proba(X).argmax(1))
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: object) -> Floats:
         """Return each row's probability of each cluster, given that it does not start a new one."""
-        values = self._read(X)
+        values = read_values(self, X)
         chances = np.array(self.fit_.predict_proba(values))[:, :-1]
         chances += np.finfo(float).tiny * self.weights_  # all of a very far row's chances underflow
         return np.asarray(chances / chances.sum(1, keepdims=True))
 
-    def sample(self, n_samples: int = 1) -> tuple[Floats, NDArray[np.intp]]:
+    def sample(self, n_samples: int = 1) -> tuple[Floats, Ints]:
         """Return rows from the posterior predictive, and a draw of each one's cluster."""
         check_is_fitted(self)
         check_count("n_samples", n_samples, 1)
@@ -115,7 +111,7 @@ class DPMixture(DensityMixin, Wrapper):  # type: ignore[misc]
         chances = self.predict_proba(rows if hasattr(self, "feature_names_in_") else rows.to_numpy())
         return np.array(rows), rng.multinomial(1, chances).argmax(1)
 
-    def _model(self) -> Any:
+    def _model(self) -> ZooModel[MixtureFit]:
         check_count("n_components", self.n_components, 1, optional=True)
         for name, allowed in (("covariance_type", tuple(_STRUCTURES)), ("weight_concentration_prior_type", _WEIGHTS)):
             if getattr(self, name) not in allowed:

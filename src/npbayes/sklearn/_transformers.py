@@ -1,24 +1,33 @@
 """The topic, feature and factor models as transformers."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Literal, Self, TypeVar
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils.validation import check_is_fitted, check_non_negative
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from npbayes import models
-from npbayes.datasets.documents import check_size
-from npbayes.sklearn._base import Floats, Transformer, Wrapper
+from npbayes.arrays import Floats
+from npbayes.inference.hyperparameters import Hyperparameter
+from npbayes.models.factors.result import FactorFit
+from npbayes.models.features.result import FeatureFit
+from npbayes.models.topics.result import TopicFit
+from npbayes.sklearn._base import Transformer, Wrapper, labelled, read_values
+
+Latent = TypeVar("Latent", TopicFit, FeatureFit, FactorFit)
 
 
-class _LatentWrapper(Transformer, Wrapper):
-    def transform(self, X: Any) -> Floats:
+class _LatentWrapper(Transformer, Wrapper[Latent]):
+    def transform(self, X: object) -> Floats:
         """Return the posterior mean of each row's coefficient on each of `components_`."""
-        values = self._read(X)
+        values = read_values(self, X)
         return np.array(self.fit_.transform(values), float)
 
 
-class HDPLDA(_LatentWrapper):
+@dataclass(kw_only=True, eq=False, repr=False)
+class HDPLDA(_LatentWrapper[TopicFit]):
     """`npbayes.HDPLDA` on a matrix of counts, such as ``CountVectorizer`` makes. It gives documents' topic shares.
 
     Parameters
@@ -36,41 +45,24 @@ class HDPLDA(_LatentWrapper):
         Each topic's probability of each word.
     """
 
-    def __init__(
-        self,
-        *,
-        concentration: Any = None,
-        top_concentration: Any = None,
-        word_concentration: Any = None,
-        truncation: Any = "auto",
-        method: Any = "auto",
-        num_chains: int = 4,
-        num_warmup: int | None = None,
-        num_samples: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self._keep(locals())
+    concentration: Hyperparameter | None = None
+    top_concentration: Hyperparameter | None = None
+    word_concentration: Hyperparameter | None = None
+    truncation: int | Literal["auto"] = "auto"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: object, y: object = None) -> Self:
         """Learn the topics of `X`, which has a row for each document and a column for each word."""
         model = models.HDPLDA(**self._given("concentration", "top_concentration", "word_concentration", "truncation"))
-        self._run(model, self._read(X, reset=True), vocabulary=getattr(self, "feature_names_in_", None))
+        self._run(model, read_values(self, X, reset=True), vocabulary=getattr(self, "feature_names_in_", None))
         self.components_ = np.array(self.fit_.topics(), float)
         return self
 
-    def perplexity(self, X: Any) -> float:
+    def perplexity(self, X: object) -> float:
         """Return exp(−log probability for each token). Lower is better."""
-        counts = self._read(X)
+        counts = read_values(self, X)
         return float(self.fit_.perplexity(counts))
 
-    def _read(self, X: Any, *, reset: bool = False, **options: Any) -> Any:
-        if sparse.issparse(X) and X.ndim == 2:  # before scikit-learn makes an index of every row
-            check_size(X.shape[0], X.shape[1], X.nnz, "X")
-        counts = super()._read(X, reset=reset, **options)
-        check_non_negative(counts, "HDPLDA")
-        return counts
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         takes = tags.input_tags
         takes.allow_nan, takes.sparse, takes.positive_only = False, True, True
@@ -78,7 +70,8 @@ class HDPLDA(_LatentWrapper):
         return tags
 
 
-class IBPFeatures(_LatentWrapper):
+@dataclass(kw_only=True, eq=False, repr=False)
+class IBPFeatures(_LatentWrapper[FeatureFit]):
     """`npbayes.IBPFeatures`. It gives the probability that a row holds each feature. Cells may be NaN.
 
     Parameters
@@ -96,31 +89,22 @@ class IBPFeatures(_LatentWrapper):
         The features, as (feature, column).
     """
 
-    def __init__(
-        self,
-        *,
-        concentration: Any = None,
-        noise_scale: Any = None,
-        feature_scale: Any = None,
-        center: Any = False,
-        truncation: Any = "auto",
-        method: Any = "auto",
-        num_chains: int = 4,
-        num_warmup: int | None = None,
-        num_samples: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self._keep(locals())
+    concentration: Hyperparameter | None = None
+    noise_scale: Hyperparameter | None = None
+    feature_scale: Hyperparameter | None = None
+    center: ArrayLike = False
+    truncation: int | Literal["auto"] = "auto"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: object, y: object = None) -> Self:
         """Learn the features of `X`."""
         given = self._given("concentration", "noise_scale", "feature_scale", "center", "truncation")
-        self._run(models.IBPFeatures(**given), self._labelled(self._read(X, reset=True, ensure_min_samples=2), X))
+        self._run(models.IBPFeatures(**given), labelled(self, read_values(self, X, reset=True, min_rows=2), X))
         self.components_ = np.array(self.fit_.features(), float)
         return self
 
 
-class InfiniteFactorAnalysis(_LatentWrapper):
+@dataclass(kw_only=True, eq=False, repr=False)
+class InfiniteFactorAnalysis(_LatentWrapper[FactorFit]):
     """`npbayes.InfiniteFactorAnalysis`. It gives a row's scores on the factors. Cells may be NaN.
 
     Parameters
@@ -138,24 +122,14 @@ class InfiniteFactorAnalysis(_LatentWrapper):
         The loadings of as many factors as the most probable rank, as (factor, column).
     """
 
-    def __init__(
-        self,
-        *,
-        shrinkage: str = "multiplicative",
-        relative_noise: Any = None,
-        truncation: Any = "auto",
-        method: Any = "auto",
-        num_chains: int = 4,
-        num_warmup: int | None = None,
-        num_samples: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self._keep(locals())
+    shrinkage: str = "multiplicative"
+    relative_noise: Hyperparameter | None = None
+    truncation: int | Literal["auto"] = "auto"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: object, y: object = None) -> Self:
         """Learn the factors of `X`."""
         model = models.InfiniteFactorAnalysis(**self._given("shrinkage", "relative_noise", "truncation"))
-        self._run(model, self._labelled(self._read(X, reset=True, ensure_min_samples=2), X))
+        self._run(model, labelled(self, read_values(self, X, reset=True, min_rows=2), X))
         self.components_ = np.array(self.fit_.loadings(), float).T
         return self
 

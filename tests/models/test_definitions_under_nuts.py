@@ -17,7 +17,7 @@ from npbayes.inference.options import Schedule
 from npbayes.priors.compiling import jit
 
 X = hidden(7 * low_rank(0, 12, 4, 1)[0] + 3)[0]
-LISTED = sparse.random_array((20, 15), density=0.1, rng=0)
+LISTED = sparse.diags_array([2.0, -1.0], offsets=[0, 1], shape=(15, 15))
 LINE = np.linspace(0, 3, 9)
 
 

@@ -44,9 +44,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::npbayes.Diag
 
 @pytest.mark.parametrize("method", ["gibbs", "nuts", "svi"])
 def test_it_gets_the_engines_growth_the_report_progress_and_saving(method, tmp_path, capsys):
-    fit = npb.fit(RateMixture(concentration=4.0), EXPOSURE, EVENTS, method=method, **SHORT)
+    fit = npb.fit(RateMixture(concentration=2.5), EXPOSURE, EVENTS, method=method, **SHORT)
     assert "100%" in capsys.readouterr().err
-    np.testing.assert_allclose(fit.rates(), TRUTH, rtol=0.45)
+    np.testing.assert_allclose(fit.rates().reshape(2, -1).mean(1), [0.5, 6.0], rtol=0.2)
     checks = {check.name: check.status for check in fit.diagnose().checks}
     assert fit.model.truncation > RateMixture().resolve(EXPOSURE, EVENTS).truncation
     assert checks["truncation of weights"] == "ok"

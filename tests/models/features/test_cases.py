@@ -70,7 +70,7 @@ def test_noise_has_no_features():
 
 
 @slow
-def test_the_variational_bound_is_the_log_joint_when_the_features_are_certain():
+def test_the_elbo_is_the_log_joint_when_the_features_are_certain():
     held = np.array(list(itertools.product([0, 1], repeat=2)) * 3)
     x = np.random.default_rng(0).normal(held @ np.kron(np.eye(2), np.full(3, 3.0)), 0.2)
     fit = quiet_fit(npb.IBPFeatures(concentration=0.7, noise_scale=0.2, feature_scale=2.0), x, method="svi")

@@ -33,6 +33,7 @@ from npbayes.priors.components.family import Statistics
 _TOLERANCE_FOR_A_ROW = 5e-5
 _CUT_PASSES_ON_THE_SAMPLE = 9
 _CUT_PASSES_ON_ALL = 2
+_PASSES_TO_CATCH_UP = 10
 _MAX_LOSS_OF_A_MERGE = 0.02
 _NEGLIGIBLE_MOVE = 1.0  # of the sizes, in their standard errors
 _MAX_EXTRAPOLATION = 100
@@ -78,7 +79,7 @@ class SearchInPasses(VariationalKernel[Point]):
     is_pilot: bool = False
 
     max_steps = 2_000
-    trial_steps = 10
+    trial_steps = 1
 
     def init(self, search: Search[Point], start: int) -> Iterate[Point]:
         if self.sampled is self.rows:
@@ -106,15 +107,17 @@ class SearchInPasses(VariationalKernel[Point]):
                 yield proposal
 
     def trial_step(self, search: Search[Point], trial: Iterate[Point]) -> Iterate[Point]:
-        """Go on until merges have undone the parts of a proposal that do not pay."""
+        """Go on until merges have undone what does not pay, and it has converged or is too slow to catch up."""
         for _ in range(search.take(trial.state.grace)):
             trial = self.one_pass(trial.state, merging=False)
         while search.take(1):
-            if (trial := self.step(search, trial)).state.merged is None:
+            before, trial = trial.elbo, self.step(search, trial)
+            needed = max(self._min_gain, (search.best.elbo - trial.elbo) / _PASSES_TO_CATCH_UP)
+            if not trial.elbo - before > needed and trial.state.merged is None:
                 break
         # Fewer clusters win by any gain. Otherwise a small gain may come from the further passes alone.
-        more, gain = trial.state.size - search.best.state.size, trial.elbo - search.best.elbo
-        return Iterate(trial.state) if not more or (more > 0 and 0 < gain <= self._min_gain) else trial
+        margin = 0.0 if trial.state.size < search.best.state.size else self._min_gain
+        return trial if trial.elbo > search.best.elbo + margin else Iterate(trial.state)
 
     def polish(self, search: Search[Point]) -> Iterator[Iterate[Point]]:
         """Overlapping clusters creep towards their optimum as a geometric series, so extrapolate to its sum."""

@@ -14,8 +14,13 @@ Options = Mapping[str, bool | int | str]
 
 # JAX 0.10's newer emitters take longer, and with AVX-512 can make code on which LLVM aborts the process.
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
-# Our programs then compile in about two thirds of the time, and run as fast.
+# Most of our programs then compile in about two thirds of the time, and run as fast.
 _FEWER_PASSES = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+THOROUGH: dict[str, bool | int | str] = {
+    "xla_backend_optimization_level": 3,
+    "xla_llvm_disable_expensive_passes": False,
+}
+"""The options for a pass over many rows, which does gain from them."""
 
 with jax.core.eval_context():
     _NO_TRACE = find_top_trace(())

@@ -15,7 +15,7 @@ from npbayes.inference.process_group import ROWS
 from npbayes.models.mixture.rows.blocks import Block, Rows
 from npbayes.models.mixture.rows.scorers import Clusters, Scorer
 from npbayes.models.mixture.slots import picked
-from npbayes.priors.compiling import jit
+from npbayes.priors.compiling import THOROUGH, jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
 
 T = TypeVar("T")
@@ -135,7 +135,7 @@ def _kernel(mesh: Mesh, on_chunk: OnChunk) -> Callable[..., tuple[tuple[Statisti
 
     whole, divided = PartitionSpec(), PartitionSpec(ROWS)
     specs = whole, whole, whole, divided
-    return jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False))
+    return jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False), THOROUGH)
 
 
 def _share_chunk(scorer: Scorer, family: Family, common: Arrays, chunk: Arrays) -> tuple[Statistics, Arrays, Arrays]:

@@ -23,7 +23,7 @@ from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.models.mixture.draws import described, trimmed
 from npbayes.models.mixture.target import Target
 from npbayes.models.mixture.weights.protocol import MeanField
-from npbayes.priors.compiling import jit
+from npbayes.priors.compiling import THOROUGH, jit
 from npbayes.priors.components.family import Statistics
 
 _NEGLIGIBLE_COUNT = 1e-3
@@ -99,7 +99,7 @@ def from_responsibilities(target: Target, memberships: Array, position: Array) -
     return best_state(target, State(found[0], position), found[1] + entr(memberships).sum())
 
 
-@jit
+@partial(jit, options=THOROUGH)
 def full_steps(target: Target, state: State, num_steps: int, momentum: float) -> tuple[State, Array]:
     """Take natural-gradient steps of length 1 on all rows. With `momentum`, the rows' logits run on ahead of them.
 

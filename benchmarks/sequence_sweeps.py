@@ -27,7 +27,7 @@ def ours(states: np.ndarray, x: np.ndarray, num_sweeps: int) -> float:
     keys = new_key(np.random.default_rng(0), 2, num_sweeps)
     with jax.enable_x64(True):
         sampler = npb.HDPHMM().declare(x).under(npb.Gibbs(sweeps_per_draw=1)).markov_kernel(Schedule(1, 0, 1, 1))
-        state, runs = sampler.state_at(states, np.array([2.0, 5.0, 1.0])), []
+        state, runs = (sampler.state_at(states, [7.0, 150.0, 3.0]), None), []
         for key in keys.reshape(-1, 2):
             runs.append(timed(sampler.step, key, state))
             state = runs[-1].value

@@ -11,6 +11,7 @@ import npbayes as npb
 from benchmarks.figures import Figure, at_least
 from benchmarks.harness import Inputs, timed, timed_fit
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
+from npbayes.models.mixture.loops.table import FULL, make_prior
 
 NUM_SWEEPS, NUM_SLOTS = 2000, 16
 MEAN_PRECISION, FREEDOM = 0.01, 4.0
@@ -42,7 +43,7 @@ def scanned_sweeps(key: Array, x: Array, by_size: Array) -> Array:
 def numba(_: Inputs) -> Iterator[Figure]:
     """The collapsed loop over the galaxies in Numba, beside the same in `lax.scan`."""
     x = (npb.datasets.galaxies().to_numpy() / 1000 - 20) / np.sqrt(2)
-    prior, plan = loop.make_prior(loop.FULL, MEAN_PRECISION, FREEDOM, *x.shape), np.zeros(NUM_SWEEPS, np.int64)
+    prior, plan = make_prior(FULL, MEAN_PRECISION, FREEDOM, *x.shape), np.zeros(NUM_SWEEPS, np.int64)
     buffers, openings = loop.buffers(prior, len(x)), np.ones(len(x) + 1)
     table, work, queue = buffers
     runs = {

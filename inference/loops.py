@@ -1,23 +1,78 @@
 """Our way into Numba's compiler."""
 
+import hashlib
+import inspect
+import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.extending import overload_method, register_jitable
 
 F = TypeVar("F", bound=Callable[..., object])
+C = TypeVar("C", bound=type)
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_modules_with_loops: set[str] = set()
+_methods: defaultdict[str, dict[type, object]] = defaultdict(dict)
 
 
 def njit(**options: Any) -> Callable[[F], F]:
     """Act as `numba.njit`, for code that runs on threads, and that is kept on disk wherever there is room for it."""
 
     def compiled(function: F) -> F:
-        dispatcher = numba.njit(**_OPTIONS | options)(function)
+        _modules_with_loops.add(function.__module__)
+        dispatcher: Any = numba.njit(nogil=True, **_OPTIONS | options)(function)
         with suppress(RuntimeError):  # neither the package's folder nor a home is writable
-            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
         return cast(F, dispatcher)
 
     return compiled
+
+
+def jitable(**options: Any) -> Callable[[F], F]:
+    """Leave a function as it is for Python, and compile it where compiled code calls it."""
+
+    def register(function: F) -> F:
+        _modules_with_loops.add(function.__module__)
+        return register_jitable(**_OPTIONS | options)(function)
+
+    return register
+
+
+def with_methods(cls: C) -> C:
+    """Make a named tuple's public methods `jitable`. So one sweep can run compiled, or in Python on other objects."""
+    _modules_with_loops.add(cls.__module__)
+    for name, method in vars(cls).items():
+        if inspect.isfunction(method) and not name.startswith("_"):
+            if name not in _methods:  # Numba asks only the first of several that share a name
+                find = wraps(method)(lambda own, *args, known=_methods[name]: known.get(own.instance_class))
+                register: Any = overload_method
+                register(numba.types.BaseNamedTuple, name, jit_options=_OPTIONS, strict=False)(find)
+            _methods[name][cls] = method
+    return cls
+
+
+class _Cache(FunctionCache):
+    """Numba watches only the file of the function that is called, and would run old code from the others."""
+
+    def _index_key(self, sig: object, codegen: object) -> tuple[object, ...]:
+        return *super()._index_key(sig, codegen), _digest(self._py_func.__module__)  # type: ignore[no-untyped-call]
+
+
+@cache
+def _digest(module: str) -> str:
+    """Hash the source of a module, and of those with loops that it uses."""
+    found, waiting = set(), [module]
+    while waiting:
+        found.add(name := waiting.pop())
+        values = vars(sys.modules[name]).values()
+        used = {value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "") for value in values}
+        waiting += used & _modules_with_loops - found
+    sources = (Path(inspect.getfile(sys.modules[name])).read_bytes() for name in sorted(found))
+    return hashlib.sha256(b"".join(sources)).hexdigest()

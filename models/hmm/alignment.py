@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from npbayes.arrays import Bools, Floats
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.models.hmm.draws import HMMDraws
-from npbayes.models.hmm.target import Path
 from npbayes.models.mixture.summaries.clustering import Clustering
 from npbayes.models.mixture.summaries.point_partition import Loss, by_size_among, point_partition
 
 
 def find_states(
-    draws: HMMDraws, assignments: Path, tracked: Path, which: Path, paths: Path, counted: Bools, loss: Loss
-) -> Path:
+    draws: HMMDraws, assignments: Ints, tracked: Ints, which: Ints, paths: Ints, counted: Bools, loss: Loss
+) -> Ints:
     """Partition the tracked steps, and give each other step its most probable state in the `paths` of some draws."""
     labels = np.zeros(paths.shape[1], np.int64)
     labels[tracked] = point_partition(assignments, loss)
@@ -26,7 +25,7 @@ def find_states(
     return by_size_among(labels, counted)
 
 
-def state_probabilities(aligned: Clustering, which: Path, paths: Path) -> Floats:
+def state_probabilities(aligned: Clustering, which: Ints, paths: Ints) -> Floats:
     """Return (step, state). A draw's state counts for the reported one that it is matched to."""
     total = np.zeros((paths.shape[1], aligned.atom_shares.shape[2]))
     for shares, path in zip(aligned.atom_shares[which], paths, strict=True):

@@ -9,7 +9,6 @@ import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.kernels import Draws
-from npbayes.models.hmm.target import Path, Steps
 from npbayes.models.mixture.draws import is_by_cluster
 from npbayes.models.mixture.summaries.imputation import Imputation
 from npbayes.models.mixture.summaries.predictive import Predictive
@@ -17,6 +16,7 @@ from npbayes.priors.components.units import Units
 
 if TYPE_CHECKING:
     from npbayes.models.hmm.finite import FiniteHMM
+    from npbayes.models.mixture.loops.rows import JaxRows, LoopRows
 
 _FARTHEST = 1e100  # its square still fits in float64
 
@@ -44,22 +44,24 @@ class HMMDraws:
     def log_likelihoods(self, which: Ints, values: Floats, starts: Bools) -> Floats:
         """Return each draw's of each sequence."""
         with jax.enable_x64(True):
-            steps, log_jacobian = self._steps(values, starts)
-            found = np.array([hmm.log_likelihoods(steps) for hmm in self.each(which)])
+            steps, log_jacobian = self._steps(values)
+            found = np.array([hmm.log_likelihoods(steps, starts) for hmm in self.each(which)])
         return np.asarray(found + np.add.reduceat(log_jacobian, np.flatnonzero(starts)))
 
     def log_conditionals(self, values: Floats, starts: Bools) -> Floats:
         """Return each draw's log density of each step given the others."""
         with jax.enable_x64(True):
-            steps, log_jacobian = self._steps(values, starts)
-            return np.array([hmm.log_conditionals(steps) + log_jacobian for hmm in self.each(range(len(self)))])
+            steps, log_jacobian = self._steps(values)
+            return np.array([hmm.log_conditionals(steps, starts) + log_jacobian for hmm in self.each(range(len(self)))])
 
-    def posterior_paths(self, rng: np.random.Generator, which: Ints, values: Floats, starts: Bools) -> Path:
+    def posterior_paths(self, rng: np.random.Generator, which: Ints, values: Floats, starts: Bools) -> Ints:
         with jax.enable_x64(True):
-            steps, _ = self._steps(values, starts)
-            return np.array([hmm.draw_posterior_path(rng, steps)[0].astype(np.int16) for hmm in self.each(which)])
+            steps, _ = self._steps(values)
+            return np.array(
+                [hmm.draw_posterior_path(rng, steps, starts)[0].astype(np.int16) for hmm in self.each(which)]
+            )
 
-    def continued_paths(self, rng: np.random.Generator, which: Ints, stored: Bools, starts: Bools) -> Path:
+    def continued_paths(self, rng: np.random.Generator, which: Ints, stored: Bools, starts: Bools) -> Ints:
         """Return whole paths, walking on from each sequence's `stored` steps to its end."""
         paths, rest = np.zeros((len(which), len(starts)), np.int16), np.flatnonzero(~stored)
         paths[:, stored] = self.arrays["assignment"][which]
@@ -82,6 +84,8 @@ class HMMDraws:
         values = self.emissions.rows_from(rng, np.repeat(which, len(starts)), paths.ravel())
         return values.reshape(*paths.shape, -1)
 
-    def _steps(self, values: Floats, starts: Bools) -> tuple[Steps, Floats]:
+    def _steps(self, values: Floats) -> tuple["LoopRows | JaxRows", Floats]:
+        from npbayes.models.mixture.loops.rows import rows_of
+
         family, x, log_jacobian = self.units.encode(values, fitted=True)
-        return Steps.on_device(np.clip(x, -_FARTHEST, _FARTHEST), family, starts), log_jacobian
+        return rows_of(self.units, family, np.clip(x, -_FARTHEST, _FARTHEST)), log_jacobian

@@ -1,57 +1,102 @@
-"""The loops over time, which are sequential by nature and so are compiled by Numba."""
+"""Forward filtering and backward sampling (Chib 1996), in Numba.
+
+`rows` holds the transition matrix and, below it, the first state's probabilities. Rows may fall short of 1.
+"""
 
 import math
 
 import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
-from npbayes.inference.loops import njit
+from npbayes.inference.loops import jitable, njit
 
 NEGLIGIBLE = 1e-100
 """Smaller transition probabilities are raised to this, and smaller filtered ones dropped, so nothing underflows."""
 
-UNDECIDED = -1
+_LOG_FLOOR = 2 * math.log(NEGLIGIBLE)
+_ROUNDER = 1.5 * 2**52
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+
+
+@jitable(forceinline=True, fastmath={"contract"})
+def _exp(x: float) -> float:
+    """Return exp(x) to 15 digits for x ≤ 0, and 0 if that is negligible. Unlike the C library's, it vectorises."""
+    rounded = max(x, _LOG_FLOOR) * 1.4426950408889634 + _ROUNDER
+    power = rounded - _ROUNDER
+    rest, total = x - power * 0.6931471803691238 - power * 1.9082149292705877e-10, 0.0
+    for coefficient in _TAYLOR:
+        total = total * rest + coefficient
+    scale = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    return float(total * scale) if x > _LOG_FLOOR else 0.0
+
+
+@njit(fastmath={"contract"})
+def exponentiate(densities: Floats) -> Floats:
+    """Turn log densities of (step, state) into densities over each step's largest. Return the logs of those."""
+    log_scales, flat = np.empty(len(densities)), densities.reshape(-1)
+    for t in range(len(densities)):
+        row, highest = densities[t], -np.inf
+        for k in range(len(row)):
+            highest = row[k] if row[k] > highest else highest
+        for k in range(len(row)):
+            row[k] -= highest
+        log_scales[t] = highest
+    for i in range(len(flat)):
+        flat[i] = _exp(flat[i])
+    return log_scales
 
 
 @njit(fastmath=True)
-def forward(likelihood: Floats, initial: Floats, transitions: Floats, starts: Bools, filtered: Floats) -> float:
+def forward(likelihood: Floats, rows: Floats, starts: Bools, filtered: Floats) -> float:
     """Fill `filtered` with P(state | the steps so far), and return the log of the paths' total weight."""
-    num_states = len(initial)
-    joint, log_total = np.empty(num_states), 0.0
+    size = rows.shape[1]
+    width = size + -size % 16 if size > 8 else 8  # whole vectors, with no loop for a remainder
+    moves, joint = np.zeros((size + 1, width)), np.zeros(width)
+    sources, chances = np.zeros(size + 4, np.uint64), np.zeros(size + 4)
+    for j in range(size + 1):
+        for k in range(size):
+            moves[j, k] = max(rows[j, k], NEGLIGIBLE)
+    num_sources, product, log_total = 0, 1.0, 0.0
     for t in range(len(likelihood)):
-        for k in range(num_states):
-            joint[k] = initial[k] if starts[t] else 0.0
-        for j in range(0 if starts[t] else num_states):
-            chance = filtered[t - 1, j]
-            if chance > 0:
-                for k in range(num_states):
-                    joint[k] += chance * transitions[j, k]
-        total = 0.0
-        for k in range(num_states):
+        for k in range(width):
+            joint[k] = moves[size, k] if starts[t] else 0.0
+        for j in range(0, 0 if starts[t] else num_sources, 4):  # four rows to each store
+            a, b, c, d = sources[j], sources[j + 1], sources[j + 2], sources[j + 3]
+            p, q, r, s = chances[j], chances[j + 1], chances[j + 2], chances[j + 3]
+            for k in range(width):
+                joint[k] += p * moves[a, k] + q * moves[b, k] + r * moves[c, k] + s * moves[d, k]
+        total, num_sources = 0.0, 0
+        for k in range(size):
             joint[k] *= likelihood[t, k]
             total += joint[k]
-        for k in range(num_states):
-            filtered[t, k] = joint[k] / total if joint[k] > NEGLIGIBLE * total else 0.0
-        log_total += math.log(total)
-    return log_total
+        for k in range(size):
+            filtered[t, k] = chance = joint[k] * (1 / total) if joint[k] > NEGLIGIBLE * total else 0.0
+            sources[num_sources], chances[num_sources] = k, chance
+            num_sources += chance > 0
+        chances[num_sources] = chances[num_sources + 1] = chances[num_sources + 2] = 0.0
+        product *= total
+        if not 1e-50 < product < 1e50:
+            product, log_total = 1.0, log_total + math.log(product)
+    return log_total + math.log(product)
 
 
 @njit(fastmath=True)
-def draw_backwards(uniforms: Floats, filtered: Floats, arrivals: Floats, starts: Bools) -> Ints:
-    """Draw a path. `arrivals` is the transition matrix as (to, from)."""
-    num_steps, num_states = filtered.shape
-    path, odds = np.empty(num_steps, np.int32), np.empty(num_states)
+def draw_backwards(rng: np.random.Generator, filtered: Floats, rows: Floats, starts: Bools) -> Ints:
+    num_steps, size = filtered.shape
+    path, arrivals = np.empty(num_steps, np.int64), np.ones((size + 1, size))
+    for j in range(size):
+        for k in range(size):
+            arrivals[k, j] = max(rows[j, k], NEGLIGIBLE)
     for t in range(num_steps - 1, -1, -1):
-        is_last = t == num_steps - 1 or starts[t + 1]
-        following, total = 0 if is_last else path[t + 1], 0.0
-        for k in range(num_states):
-            odds[k] = filtered[t, k] if is_last else filtered[t, k] * arrivals[following, k]
-            total += odds[k]
-        left = uniforms[t] * total
-        for k in range(num_states):
-            if odds[k] > 0:
+        following, total = size if t == num_steps - 1 or starts[t + 1] else path[t + 1], 0.0
+        for k in range(size):
+            total += filtered[t, k] * arrivals[following, k]
+        left = rng.random() * total
+        for k in range(size):
+            odds = filtered[t, k] * arrivals[following, k]
+            if odds > 0:
                 path[t] = k
-                left -= odds[k]
+                left -= odds
                 if left < 0:
                     break
     return path
@@ -65,56 +110,3 @@ def draw_forwards(uniforms: Floats, cumulative: Floats, state: int, starts: Bool
         row = cumulative[-1 if starts[t] else state]
         state = path[t] = np.sum(row[:-1] <= uniforms[t] * row[-1])
     return path
-
-
-@njit()
-def assign(t: int, state: int, path: Ints, starts: Bools, counts: Floats) -> None:
-    """Give a step its state, and count its transitions from and to those neighbours that have theirs."""
-    path[t] = state
-    if starts[t]:
-        counts[-1, state] += 1
-    elif path[t - 1] != UNDECIDED:
-        counts[path[t - 1], state] += 1
-    if t + 1 < len(path) and not starts[t + 1] and path[t + 1] != UNDECIDED:
-        counts[state, path[t + 1]] += 1
-
-
-@njit()
-def allocate(
-    steps: Ints,
-    log_emissions: Floats,
-    pair: Ints,
-    uniforms: Floats,
-    given: Ints,
-    path: Ints,
-    starts: Bools,
-    counts: Floats,
-    prior: Floats,
-) -> float:
-    """Put some steps in one of a `pair` of states, as a two-state chain that has learned from `counts`.
-
-    They are drawn if there are `uniforms`, and otherwise follow the path `given`. Returns their log probability.
-    """
-    leaving = (counts[pair] + prior[pair]) / (counts[pair] + prior[pair]).sum(1).reshape(2, 1) + NEGLIGIBLE
-    filtered, joined = np.empty((len(steps), 2)), np.zeros(len(steps) + 1, np.bool_)
-    for m, t in enumerate(steps):
-        joined[m] = m > 0 and steps[m - 1] == t - 1 and not starts[t]
-        for side, state in enumerate(pair):
-            odds = math.exp(max(log_emissions[side, m] - log_emissions[:, m].max(), -50))
-            if joined[m]:
-                odds *= filtered[m - 1, 0] * leaving[0, state] + filtered[m - 1, 1] * leaving[1, state]
-            elif not starts[t] and path[t - 1] != UNDECIDED:
-                odds *= counts[path[t - 1], state] + prior[path[t - 1], state] + NEGLIGIBLE
-            if t + 1 < len(path) and not starts[t + 1] and path[t + 1] != UNDECIDED:
-                odds *= leaving[side, path[t + 1]]
-            filtered[m, side] = odds
-        filtered[m] /= filtered[m, 0] + filtered[m, 1]
-    log_chance = 0.0
-    for m in range(len(steps) - 1, -1, -1):
-        t, (first, second) = steps[m], filtered[m]
-        if joined[m + 1]:
-            first, second = first * leaving[0, path[t + 1]], second * leaving[1, path[t + 1]]
-        on_second = uniforms[m] * (first + second) < second if len(uniforms) else given[t] == pair[1]
-        log_chance += np.log((second if on_second else first) / (first + second))
-        assign(t, pair[1] if on_second else pair[0], path, starts, counts)
-    return log_chance

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npbayes.arrays import Bools, Ints, Key
+from npbayes.arrays import Bools, Ints
 from npbayes.datasets.tables import GivenRows, Table
 from npbayes.inference.declaration import Declaration, Problem, gibbs_up_to
 from npbayes.inference.kernels import Draws, MarkovKernel
@@ -21,17 +22,16 @@ from npbayes.models.hmm.groups import engine_groups
 from npbayes.models.hmm.report import is_too_small, sufficient_truncation
 from npbayes.models.hmm.result import HMMFit
 from npbayes.models.hmm.sequences import Series
-from npbayes.models.hmm.target import State, Steps, Target
-from npbayes.models.mixture.summaries.point_partition import by_size
 from npbayes.models.mixture.summaries.redrawing import without_large_atoms
 from npbayes.models.mixture.tables.parts import refuse_far_rows
 from npbayes.priors.components.units import Encoded, Units
-from npbayes.priors.logspace import new_key
+
+if TYPE_CHECKING:
+    from npbayes.models.hmm.gibbs import PathGibbs
 
 MAX_STEPS = 5_000_000
 MAX_STEPS_FOR_GIBBS = 100_000
 _CAPS = {"gibbs": 500, "nuts": 40, "svi": 500}
-_PILOT_SWEEPS = 150
 _USUAL_STATES = 16
 _BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
 
@@ -81,7 +81,13 @@ class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
             nuts=_nuts,
             svi=_svi,
             result=_result,
-            identity=lambda problem: (encode(problem.model), problem.automatic, fitted.table.values, fitted.starts),
+            identity=lambda problem: (
+                encode(problem.model),
+                problem.automatic,
+                fitted.table.values,
+                fitted.starts,
+                "version 2",
+            ),
             choose_method=gibbs_up_to(len(fitted.starts), MAX_STEPS_FOR_GIBBS, "steps"),
             lengths={"gibbs": (300, 1000), "nuts": (300, 500), "svi": (5, 250)},
             truncation=Truncation(
@@ -138,22 +144,22 @@ def _check(problem: HMMProblem) -> None:
 
 
 def _gibbs(problem: HMMProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
-    from npbayes.models.hmm.gibbs import SWEEP, PathGibbs
-
-    num_sweeps = options.sweeps_per_draw or int(np.clip(6_000 // len(problem.data.starts), 1, 3))
-    return PathGibbs(_target(problem, schedule), SWEEP + SWEEP[-1:] * (num_sweeps - 1))
+    num_paths = options.sweeps_per_draw or int(np.clip(6_000 // len(problem.data.starts), 1, 3))
+    return replace(_sampler(problem), tracked=_tracked(problem.data, schedule), num_paths=num_paths)
 
 
 def _nuts(problem: HMMProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
     from npbayes.models.hmm.nuts import forward_nuts
 
-    return forward_nuts(_target(problem, schedule), partial(_pilot, problem), options, schedule.num_warmup)
+    gibbs = replace(_sampler(problem), tracked=_tracked(problem.data, schedule))
+    steps, hyperparameters = problem.data.encoded, problem.model.hyperparameters
+    return forward_nuts(steps, hyperparameters, gibbs, options, schedule.num_warmup)
 
 
 def _svi(problem: HMMProblem, options: SVI) -> VariationalKernel:
     from npbayes.models.hmm.variational import StructuredMeanField
 
-    return StructuredMeanField(partial(_target, problem), partial(_pilot, problem), problem.data.log_jacobian)
+    return StructuredMeanField(problem.data.encoded, _sampler(problem), partial(_tracked, problem.data))
 
 
 def _sufficient(size: int | None, draws: Draws) -> int:
@@ -169,22 +175,14 @@ def _result(problem: HMMProblem, draws: Draws, run: Run) -> HMMFit:
     return HMMFit(problem.model, without_large_atoms(groups, data.units, series.table.values, run.seed), run)
 
 
-def _target(problem: HMMProblem, schedule: Schedule | None = None) -> Target:
+def _tracked(data: Data, schedule: Schedule) -> Ints:
+    return data.tracked(max(STORAGE_BUDGET // (2 * schedule.num_chains * schedule.num_draws), 1000))
+
+
+def _sampler(problem: HMMProblem) -> "PathGibbs":
+    from npbayes.models.hmm.gibbs import PathGibbs
+    from npbayes.models.mixture.loops.rows import rows_of
+
     data = problem.data
-    count = max(STORAGE_BUDGET // (2 * schedule.num_chains * schedule.num_draws), 1000) if schedule else 0
-    steps = Steps.on_device(data.encoded.x, data.encoded.family, data.starts)
-    return Target(steps, problem.model.hyperparameters, problem.truncation, data.tracked(count))
-
-
-def _pilot(problem: HMMProblem, key: Key) -> State:
-    """Return a state within the truncation, with the states in order of size, from a short Gibbs run."""
-    from npbayes.models.hmm.gibbs import SWEEP, PathGibbs
-
-    rng, target = np.random.default_rng(key), _target(problem)
-    free = PathGibbs(replace(target, truncation=None), SWEEP)
-    state = free.init(key)
-    for _ in range(_PILOT_SWEEPS):
-        state = free.step(new_key(rng), state)
-    steps = target.steps if state.filled is None else target.steps._replace(x=state.filled)
-    path = np.minimum(by_size(state.path), problem.model.resolved[1] - 1)
-    return PathGibbs(replace(target, steps=steps), ()).state_at(path, state.position)
+    rows = rows_of(data.units, data.encoded.family, data.encoded.x)
+    return PathGibbs.of(rows, data.starts, problem.model.hyperparameters, problem.truncation, data.tracked(0))

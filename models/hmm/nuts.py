@@ -1,6 +1,6 @@
 """The hidden Markov model under NUTS: the path is summed out by the forward algorithm, and drawn afterwards."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,11 +19,12 @@ from npbayes.inference.options import NUTS
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.definition import Drawn, process
 from npbayes.models.hmm.finite import FiniteHMM
-from npbayes.models.hmm.gibbs import mass_left_out
-from npbayes.models.hmm.target import State, Steps, Target
+from npbayes.models.hmm.gibbs import PathGibbs, mass_left_out
+from npbayes.models.hmm.target import GAMMA, NAMES
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.priors.compiling import jit, pytree
-from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.family import Family
+from npbayes.priors.components.units import Encoded
 from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.partitions import TruncatedSticks
 from npbayes.priors.sticks import BetaBreak, log_weights_from_breaks
@@ -47,36 +48,40 @@ class _Emissions(Distribution):
 class Observed:
     """The definition on encoded steps, which keep their digits whatever the data's units."""
 
-    steps: Steps
+    family: Family
+    x: Tensor
     hyperparameters: Hyperparameters
     truncation: int = field(metadata={"static": True})
     lengths: tuple[int, ...] = field(metadata={"static": True})
 
     def model(self) -> Drawn:
-        emissions = partial(_Emissions, self.steps.family, self.truncation, self.steps.x.shape[1])
-        return process(self.hyperparameters, self.truncation, emissions, self.lengths, self.steps.x)
+        emissions = partial(_Emissions, self.family, self.truncation, self.x.shape[1])
+        return process(self.hyperparameters, self.truncation, emissions, self.lengths, self.x)
 
 
-def forward_nuts(target: Target, pilot: Callable[[Key], State], options: NUTS, num_warmup: int) -> NUTSKernel:
-    """It starts from a `pilot` run, since from a random start NUTS seldom finds the states."""
+def forward_nuts(
+    steps: Encoded, hyperparameters: Hyperparameters, gibbs: PathGibbs, options: NUTS, num_warmup: int
+) -> NUTSKernel:
+    """It starts from a short run of `gibbs`, since from a random start NUTS seldom finds the states."""
+    starts, size = gibbs.target.starts, gibbs.target.truncation
 
     def start(key: Key) -> Mapping[str, Tensor]:
-        _, counts, statistics, top, _, values, _ = pilot(key)
+        path, top, values, x = gibbs.pilot(key)
+        counts, named = transitions.count(path, starts, size), dict(zip(NAMES, map(np.asarray, values), strict=True))
         tables = transitions.expected_tables(counts, top, values)
-        sites = _sites_near(key, target.steps, statistics, counts[:-1], tables, values)
-        return sites | {name: values[name] for name in target.hyperparameters.priors}
+        sites = _sites_near(key, steps.family, gibbs.rows.encoded(steps.x, x), path, counts[:-1], tables, named)
+        return {**sites, **{name: named[name] for name in hyperparameters.priors}}
 
     def with_path(key: Key, described: Sites) -> Record:
         draw = jax.device_get(described)
-        hmm = FiniteHMM(draw.pop("rows"), atoms_of(draw))
-        path, draw["total_log_likelihood"] = hmm.draw_posterior_path(np.random.default_rng(key), target.steps)
+        hmm, values = FiniteHMM(draw.pop("rows"), atoms_of(draw)), np.array([draw[name] for name in NAMES], float)
+        path, draw["total_log_likelihood"] = hmm.draw_posterior_path(np.random.default_rng(key), gibbs.rows, starts)
         top = np.maximum(hmm.rows[-1], transitions.MIN_WEIGHT)
-        draw["num_tables"] = transitions.expected_tables(target.count(path, len(top)), top, draw).sum()
-        return {**draw, "left_out": mass_left_out(top[-1], draw), **hmm.as_draw(path, target.tracked)}
+        draw["num_tables"] = transitions.expected_tables(transitions.count(path, starts, size), top, values).sum()
+        return {**draw, "left_out": mass_left_out(top[-1], values[GAMMA]), **hmm.as_draw(path, gibbs.tracked)}
 
-    assert target.truncation
-    lengths = tuple(np.diff(np.flatnonzero(np.append(target.steps.starts, True))).tolist())
-    model = Partial(Observed.model, Observed(target.steps, target.hyperparameters, target.truncation, lengths))
+    lengths = tuple(np.diff(np.flatnonzero(np.append(starts, True))).tolist())
+    model = Partial(Observed.model, Observed(steps.family, steps.x, hyperparameters, size, lengths))
     return NUTSKernel("NUTS with the path summed out", model, Partial(_describe), start, options, num_warmup, with_path)
 
 
@@ -88,12 +93,12 @@ def _describe(key: Key, drawn: Drawn) -> Sites:
 
 @jit
 def _sites_near(
-    key: Key, steps: Steps, statistics: Statistics, counts: Array, tables: Array, values: dict[str, Array]
+    key: Key, family: Family, x: Array, path: Array, counts: Array, tables: Array, values: dict[str, Array]
 ) -> dict[str, Array]:
     breaks = TruncatedSticks(values["top_concentration"], jnp.zeros(())).typical_breaks(tables)
     top = jnp.exp(log_weights_from_breaks(*BetaBreak(1.0, 1.0).log_shares(breaks)))
     prior = values["concentration"] * top + values["stickiness"] * jnp.eye(len(top)) + 1e-30
     typical = prior.sum(1, keepdims=True) * (prior + counts) / (prior + counts).sum(1, keepdims=True)
     gammas = jnp.where(counts > 0, StandardisedGamma(jnp.log(prior)).standardise(jnp.log(typical)), 0)
-    atoms = steps.family.site_values("component", steps.family.draw(key, statistics))
+    atoms = family.site_values("component", family.draw(key, family.summarise(x, path, len(tables))))
     return atoms | {"weights_breaks": breaks, "transitions_gammas": gammas}

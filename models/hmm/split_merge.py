@@ -1,137 +1,204 @@
 """Sequentially allocated split-merge (Dahl and Newcomb 2022), with the rows and the atoms integrated out.
 
-A state's steps are allocated to the two sides in batches that grow by two thirds. Each batch is drawn as a
-two-state chain whose emissions and transitions are learned from all earlier ones.
+A state's steps are allocated to the two sides in batches that grow by two thirds. Each batch is drawn as a two-state
+chain whose emissions and transitions are learned from all earlier ones.
 """
 
-from typing import NamedTuple
+import math
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy.special import betaln
 
-from npbayes.arrays import Floats, Ints
-from npbayes.models.hmm import loops, transitions
-from npbayes.models.hmm.target import Path, State, Target, on_host
-from npbayes.models.mixture.slots import replaced
-from npbayes.models.mixture.starts import neighbours
-from npbayes.priors.compiling import jit
-from npbayes.priors.components.family import Family, Statistics, map_statistics
+from npbayes.arrays import Bools, Floats, Ints
+from npbayes.inference.loops import jitable, njit
+from npbayes.models.hmm import transitions
+from npbayes.models.hmm.loops import NEGLIGIBLE
+from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State, Target
+from npbayes.models.hmm.transitions import MIN_WEIGHT
+from npbayes.models.mixture.loops.atoms import draw_dirichlet
+from npbayes.models.mixture.loops.table import Prior, empty_table, log_predictive, update
 
-Pair = Ints
-
-
-class _Allocation(NamedTuple):
-    path: Path
-    counts: Floats
-    sides: Statistics
-    log_chance: float
+_UNDECIDED = -1
+Pair = tuple[int, int]
 
 
-def num_attempts(target: Target) -> int:
-    """A long series has more states, and its sweep costs more than an attempt."""
-    return int(np.clip(len(target.steps.starts) // 2000, 1, 6))
-
-
+@jitable()
 def split_and_merge(rng: np.random.Generator, target: Target, state: State) -> State:
-    for _ in range(0 if target.truncation or len(state.path) == 1 else num_attempts(target)):
-        anchors = neighbours(rng, target.features)
-        state = (_split if state.path[anchors[0]] == state.path[anchors[1]] else _merge)(rng, target, state, anchors)
+    """A long series has more states, and its sweep costs more than an attempt, so it gets more of them."""
+    if target.truncation or len(state.path) == 1:
+        return state
+    rows = target.family.table_rows(rng, state.x, state.path, len(state.top))
+    for _ in range(min(max(len(state.path) // 2000, 1), 6)):
+        state = _attempt(rng, target, state, rows)
     return state
 
 
-def _split(rng: np.random.Generator, target: Target, whole: State, anchors: Pair) -> State:
-    pair = np.array([whole.path[anchors[0]], whole.counts.any(0).argmin()])
-    path, counts, sides, log_chance = _allocate(rng, target, whole, pair, anchors, None)
-    statistics = replaced(whole.statistics, pair, sides)
-    shares = rng.dirichlet(_share_parameters(counts, pair, whole))
-    top = replaced(whole.top, pair, np.maximum(whole.top[pair[0]] * shares, transitions.MIN_WEIGHT))
-    split = whole._replace(path=path, counts=counts, statistics=statistics, top=top)
-    return split if np.log(rng.random()) < _log_odds(target, split, whole, pair) - log_chance else whole
-
-
-def _merge(rng: np.random.Generator, target: Target, split: State, anchors: Pair) -> State:
-    pair, threshold = split.path[anchors].astype(np.intp), np.log(rng.random())
-    statistics = on_host(_merged(target.steps.family, split.statistics, pair))
-    top = replaced(split.top, pair[0], split.top[pair].sum())
-    whole = split._replace(counts=merged_counts(split.counts, pair), statistics=statistics, top=top)
+@jitable()
+def _attempt(rng: np.random.Generator, target: Target, state: State, rows: Floats) -> State:
+    path, top, values, x = state
+    anchors, threshold = _neighbours(rng, target.features), -rng.standard_exponential()
+    splitting = path[anchors[0]] == path[anchors[1]]
+    pair = path[anchors[0]], len(top) if splitting else path[anchors[1]]
+    whole, whole_top, halved = _joined(path, top, pair)
+    given = target.family.prior, rows, target.starts, whole, halved, values, pair, anchors
+    split, log_chance = allocate(rng, given, path[:0]) if splitting else (path, 0.0)
+    split_top, log_odds = log_prior_odds(rng, target.starts, whole, whole_top, split, top, halved, values, pair)
+    log_odds += target.family.log_split_odds(x, rows, whole, split, pair[0])
+    if splitting:
+        return State(split, split_top, values, x) if threshold < log_odds - log_chance else state
     # The chance of proposing this very split is at most 1, so most merges can be refused without finding it.
-    if threshold > (log_odds := -_log_odds(target, split, whole, pair)):
-        return split
-    whole = whole._replace(path=np.where(split.path == pair[1], pair[0], split.path).astype(np.int32))
-    return (
-        whole if threshold < log_odds + _allocate(rng, target, whole, pair, anchors, split.path).log_chance else split
+    if threshold < -log_odds and threshold < allocate(rng, given, split)[1] - log_odds:
+        return State(*without_empty(whole, whole_top), values, x)
+    return state
+
+
+@njit()
+def without_empty(path: Ints, top: Floats) -> tuple[Ints, Floats]:
+    """Number the states that the path visits from 0, and return the path and their weights."""
+    numbers, kept, renumbered, size = np.zeros(len(top), np.int64), top.copy(), path.copy(), 0
+    for state in path:
+        numbers[state] = 1
+    for k in range(len(top)):
+        if numbers[k]:
+            numbers[k], kept[size], size = size, top[k], size + 1
+    for t in range(len(path)):
+        renumbered[t] = numbers[path[t]]
+    return renumbered, kept[:size]
+
+
+@njit()
+def _neighbours(rng: np.random.Generator, x: Floats) -> Pair:
+    """Pick a step, and the nearest of 1, 4 or 16 others. The path plays no part, so this needs no correction."""
+    first, second, nearest = int(rng.random() * len(x)), 0, np.inf
+    for _ in range(1 << 2 * int(3 * rng.random())):
+        other, distance = (first + 1 + int(rng.random() * (len(x) - 1))) % len(x), 0.0
+        for column in range(x.shape[1]):
+            distance += (x[first, column] - x[other, column]) ** 2
+        if distance < nearest:
+            second, nearest = other, distance
+    return first, second
+
+
+@njit()
+def _joined(path: Ints, top: Floats, pair: Pair) -> tuple[Ints, Floats, Floats]:
+    """Return the path and β with the pair as one state, and β with that state's weight shared evenly."""
+    whole, joined = path.copy(), np.zeros(max(len(top), pair[1] + 1))
+    for t in range(len(path)):
+        whole[t] = pair[0] if path[t] == pair[1] else path[t]
+    for k in range(len(top)):
+        joined[pair[0] if k == pair[1] else k] += top[k]
+    halved = joined.copy()
+    halved[pair[0]] = halved[pair[1]] = max(joined[pair[0]] / 2, MIN_WEIGHT)
+    return whole, joined, halved
+
+
+@njit()
+def log_prior_odds(
+    rng: np.random.Generator, starts: Bools, whole: Ints, whole_top: Floats, split: Ints, top: Floats, halved: Floats,
+    values: Floats, pair: Pair,
+) -> tuple[Floats, float]:  # fmt: skip
+    """Return the split's β, and its log prior odds over the density of the proportion u in which it divides that.
+
+    With the Jacobian, the top level favours the split by γ / (u·(1 − u)). A new split draws u from the Dirichlet that
+    it would follow given about the tables that each side would have if β were `halved`.
+    """
+    size, alpha, kappa = len(whole_top), values[ALPHA], values[KAPPA]
+    counts, tables, split_top = transitions.count(split, starts, size), np.zeros(2), top
+    for side in range(2):
+        k, shared = pair[side], alpha * halved[pair[side]]
+        tables[side] = counts[-1, k]
+        for j in range(size):
+            if counts[j, k]:
+                prior = shared + kappa * (j == k)
+                tables[side] += shared / prior + shared * math.log1p((counts[j, k] - 1) / (prior + 0.5))
+    if size > len(top):
+        shares, split_top = tables.copy(), whole_top.copy()
+        draw_dirichlet(rng, shares)
+        for side in range(2):
+            split_top[pair[side]] = max(whole_top[pair[0]] * shares[side], MIN_WEIGHT)
+    log_odds = math.log(values[GAMMA]) - math.lgamma(tables[0] + tables[1])
+    for side in range(2):
+        log_odds += math.lgamma(tables[side]) - tables[side] * math.log(split_top[pair[side]] / whole_top[pair[0]])
+    log_odds += transitions.log_path_probability(counts, split_top, alpha, kappa)
+    return split_top, log_odds - transitions.log_path_probability(
+        transitions.count(whole, starts, size), whole_top, alpha, kappa
     )
 
 
-def merged_counts(counts: Floats, pair: Pair) -> Floats:
-    merged = counts.copy()
-    for side in (merged, merged.T):
-        side[pair[0]] += side[pair[1]]
-        side[pair[1]] = 0
-    return merged
-
-
-def _log_odds(target: Target, split: State, whole: State, pair: Pair) -> float:
-    """Return the log posterior odds of the split, over the density of the proportion u in which it divides β.
-
-    With the Jacobian, the top level favours the split by γ / (u·(1 − u)).
-    """
-    parameters, log_shares = _share_parameters(split.counts, pair, whole), np.log(split.top[pair] / whole.top[pair[0]])
-    from_top = np.log(whole.values["top_concentration"]) - parameters @ log_shares + betaln(*parameters)
-    paths = [transitions.log_path_probability(state.counts, state.top, state.values) for state in (split, whole)]
-    emissions = _log_evidence_ratio(target.steps.family, split.statistics, whole.statistics)
-    return float(from_top + paths[0] - paths[1] + float(emissions))
-
-
-def _share_parameters(counts: Floats, pair: Pair, whole: State) -> Floats:
-    """Return the tables that each side would have if β were halved. Given those, u would be Dirichlet."""
-    top = np.maximum(replaced(whole.top, pair, whole.top[pair[0]] / 2), transitions.MIN_WEIGHT)
-    used = np.flatnonzero(counts.any(0))
-    tables = transitions.expected_tables(counts[[*used, -1]][:, used], top[used], whole.values)
-    return np.asarray(tables[np.searchsorted(used, pair)])
-
-
-def _allocate(
-    rng: np.random.Generator, target: Target, whole: State, pair: Pair, anchors: Pair, given: Path | None
-) -> _Allocation:
-    """Send each step of the pair's first state to a side, at random or as `given`, and total the log probability."""
-    (x, family, starts), path, counts = target.steps, whole.path.copy(), whole.counts.copy()
-    members = np.flatnonzero(path == pair[0])
-    path[members], counts[pair[0]], counts[:, pair[0]] = loops.UNDECIDED, 0, 0
-    for anchor, side in zip(anchors, pair, strict=True):
-        loops.assign(anchor, side, path, starts, counts)
-    queue = np.roll(members[path[members] == loops.UNDECIDED], rng.integers(len(members)))
-    top = replaced(whole.top * whole.counts.any(0), pair, whole.top[pair[0]] / 2)
-    prior, width = transitions.row_priors(top, whole.values), int(np.clip(len(path) // 32, 64, 4096))
-    sides, batch, done, log_chance = jax.tree.map(lambda s: 0 * s[:2], whole.statistics), anchors, 0, 0.0
+@njit()
+def allocate(
+    rng: np.random.Generator, given: tuple[Prior, Floats, Bools, Ints, Floats, Floats, Pair, Pair], followed: Ints
+) -> tuple[Ints, float]:
+    """Send each step of the pair's first state to a side, at random or as `followed`, and total the log probability."""
+    prior, x, starts, whole, top, values, pair, anchors = given
+    path, counts, queue, length = whole.copy(), transitions.count(whole, starts, len(top)), whole.copy(), 0
+    for j in range(len(top)):
+        counts[pair[0], j] = counts[j, pair[0]] = counts[-1, pair[0]] = 0
+    for j in range(len(top)):
+        for k in range(len(top)):
+            counts[j, k] += values[ALPHA] * top[k] + values[KAPPA] * (j == k) + NEGLIGIBLE
+    offset = int(rng.random() * len(path))
+    for turn in range(len(path)):
+        step = (turn + offset) % len(path)
+        if whole[step] == pair[0]:
+            path[step], queue[length] = _UNDECIDED, step
+            length += step != anchors[0] and step != anchors[1]
+    table, work, width = empty_table(prior, 2), np.zeros(prior.dimension), min(max(len(path) // 32, 64), 4096)
+    odds, batch, done, log_chance = np.zeros((width, 2)), np.array(anchors), 0, 0.0
+    for side in range(2):
+        _assign(anchors[side], pair[side], path, starts, counts)
     while len(batch):
-        allocated, batch = batch, queue[done : done + min(max(2 * done // 3, 4), width)]
-        rows, weights = np.zeros((2, width), np.intp), np.zeros((2, width))
-        rows[0, : len(allocated)], rows[1, : len(batch)] = allocated, batch
-        weights[:, : len(allocated)] = path[allocated] == pair[:, None]
-        sides, log_emissions = _learn(family, x if whole.filled is None else whole.filled, sides, rows, weights)
-        source = (rng.random(len(batch)), path) if given is None else (np.empty(0), given)
-        log_chance += loops.allocate(batch, np.asarray(log_emissions), pair, *source, path, starts, counts, prior)
+        for t in batch:
+            update(prior, table, int(path[t] == pair[1]), x, t, 1.0, work)
+        batch = queue[done : min(done + min(max(2 * done // 3, 4), width), length)]
+        for m in range(len(batch)):
+            difference = 0.0
+            for side in range(2):
+                difference += (2 * side - 1) * log_predictive(prior, table, side, x, batch[m], 1.0, work)
+            odds[m, 0], odds[m, 1] = 1.0, math.exp(min(max(difference, -50), 50))
+        log_chance += _allocate_batch(rng, batch, odds, pair, followed, path, starts, counts)
         done += len(batch)
-    return _Allocation(path, counts, on_host(sides), log_chance)
+    return path, log_chance
 
 
-@jit
-def _learn(family: Family, x: Array, sides: Statistics, rows: Array, weights: Array) -> tuple[Statistics, Array]:
-    """Add the first of two batches to the sides' statistics, and predict the second."""
-    sides = family.merge(sides, family.summarise_weighted(x[rows[0]], weights))
-    return sides, family.log_predictive(sides, x[rows[1]])
+@jitable()
+def _allocate_batch(
+    rng: np.random.Generator, steps: Ints, odds: Floats, pair: Pair, followed: Ints, path: Ints, starts: Bools,
+    counts: Floats,
+) -> float:  # fmt: skip
+    """Filter the emissions' `odds` in place, and draw backwards. `counts` includes the rows' priors."""
+    leaving, log_chance = np.zeros((2, counts.shape[1])), 0.0
+    for side in range(2):
+        total = 0.0
+        for k in range(counts.shape[1]):
+            total += counts[pair[side], k]
+        for k in range(counts.shape[1]):
+            leaving[side, k] = counts[pair[side], k] / total + NEGLIGIBLE
+    for m in range(len(steps)):
+        t = steps[m]
+        for side in range(2):
+            if m and steps[m - 1] == t - 1 and not starts[t]:
+                odds[m, side] *= odds[m - 1, 0] * leaving[0, pair[side]] + odds[m - 1, 1] * leaving[1, pair[side]]
+            elif not starts[t] and path[t - 1] != _UNDECIDED:
+                odds[m, side] *= counts[path[t - 1], pair[side]]
+            if t + 1 < len(path) and not starts[t + 1] and path[t + 1] != _UNDECIDED:
+                odds[m, side] *= leaving[side, path[t + 1]]
+        total = odds[m, 0] + odds[m, 1]
+        odds[m, 0], odds[m, 1] = odds[m, 0] / total, odds[m, 1] / total
+    for m in range(len(steps) - 1, -1, -1):
+        t, first, second = steps[m], odds[m, 0], odds[m, 1]
+        if m + 1 < len(steps) and steps[m + 1] == t + 1 and not starts[t + 1]:
+            first, second = first * leaving[0, path[t + 1]], second * leaving[1, path[t + 1]]
+        on_second = followed[t] == pair[1] if len(followed) else rng.random() * (first + second) < second
+        log_chance += math.log((second if on_second else first) / (first + second))
+        _assign(t, pair[1] if on_second else pair[0], path, starts, counts)
+    return log_chance
 
 
-@jit
-def _merged(family: Family, statistics: Statistics, pair: Array) -> Statistics:
-    joined = family.merge(*(jax.tree.map(lambda values, k=k: values[k, None], statistics) for k in pair))
-    return map_statistics(lambda all_, one: all_.at[pair[1]].set(0).at[pair[0]].set(one[0]), statistics, joined)
-
-
-@jit
-def _log_evidence_ratio(family: Family, first: Statistics, second: Statistics) -> Array:
-    return jnp.sum(family.log_marginal_terms(first) - family.log_marginal_terms(second))
+@jitable()
+def _assign(t: int, state: int, path: Ints, starts: Bools, counts: Floats) -> None:
+    """Give a step its state, and count its transitions from and to those neighbours that have theirs."""
+    path[t] = state
+    if not starts[t] and path[t - 1] != _UNDECIDED:
+        counts[path[t - 1], state] += 1
+    if t + 1 < len(path) and not starts[t + 1] and path[t + 1] != _UNDECIDED:
+        counts[state, path[t + 1]] += 1

@@ -1,139 +1,164 @@
 """What a path's transition counts say: its probability, the tables behind it, and the concentrations and rows.
 
-Counts have a row for each slot, then one for the sequences' first states, which are drawn from β itself.
+Counts have a row for each state, then one for the sequences' first states, which are drawn from β itself.
 """
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy import special
+from scipy.special import digamma
 
-from npbayes.arrays import Floats, Numbers
-from npbayes.inference.hyperparameters import Hyperparameters, Values
-from npbayes.priors.compiling import jit
-from npbayes.priors.logspace import draw_log_gamma_on_host
+from npbayes.arrays import Bools, Floats, Ints
+from npbayes.inference.loops import jitable, njit, with_methods
+from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA
+from npbayes.models.mixture.loops.atoms import draw_dirichlet
 
 MIN_WEIGHT = 1e-200
-_ROUNDS = 2
+_MIN_COUNT = 1e-9
 
 
-class Cells(NamedTuple):
-    """The transitions that occur: how often, β at their destination, and whether they stay. Then each row's total."""
+@njit()
+def count(path: Ints, starts: Bools, size: int) -> Floats:
+    counts = np.zeros((size + 1, size))
+    for t in range(len(path)):
+        counts[size if starts[t] else path[t - 1], path[t]] += 1
+    return counts
 
-    times: Floats
+
+@njit()
+def log_path_probability(counts: Floats, top: Floats, concentration: float, stickiness: float) -> float:
+    """The rows are integrated out."""
+    found = 0.0
+    for j in range(len(top)):
+        total = 0.0
+        for k in range(len(top)):
+            if counts[j, k] > _MIN_COUNT:
+                prior = concentration * top[k] + stickiness * (j == k)
+                found += math.lgamma(prior + counts[j, k]) - math.lgamma(prior)
+                total += counts[j, k]
+        if total:
+            found -= math.lgamma(concentration + stickiness + total) - math.lgamma(concentration + stickiness)
+        if counts[-1, j]:
+            found += counts[-1, j] * math.log(top[j])
+    return found
+
+
+@with_methods
+class GivenPath(NamedTuple):
+    """The likelihood of α or of κ, as `which` says, given β and the path. Given the tables too, κ would hardly move."""
+
+    counts: Floats
     top: Floats
-    stays: Numbers
-    totals: Floats
+    values: Floats
+    which: int
 
-    @classmethod
-    def of(cls, counts: Floats, top: Floats) -> "Cells":
-        source, destination = np.nonzero(counts[:-1])
-        totals = counts[:-1].sum(1)
-        return cls(counts[source, destination], top[destination], source == destination, totals[totals > 0])
-
-    def padded(self) -> "Cells":
-        """Return them at one of a few lengths, so that little is compiled."""
-        size = 64
-        while len(self.times) > size or len(self.totals) > size // 4:
-            size *= 8
-        grown = [np.zeros(size), np.ones(size), np.zeros(size), np.zeros(size // 4)]
-        for array, values in zip(grown, self, strict=True):
-            array[: len(values)] = values
-        return Cells(*grown)
-
-    def log_probability(
-        self, concentration: Array, stickiness: Array, gammaln: Callable[..., Array] = special.gammaln
-    ) -> Array:
-        """Return that of the transitions, with the rows integrated out."""
-        prior, total = concentration * self.top + stickiness * self.stays, concentration + stickiness
-        return (gammaln(prior + self.times) - gammaln(prior)).sum() - (
-            gammaln(total + self.totals) - gammaln(total)
-        ).sum()
+    def log_likelihood(self, value: float) -> float:
+        concentration = value if self.which == ALPHA else self.values[ALPHA]
+        stickiness = value if self.which == KAPPA else self.values[KAPPA]
+        return log_path_probability(self.counts, self.top, concentration, stickiness)
 
 
-def log_path_probability(counts: Floats, top: Floats, values: Values) -> float:
-    moves = Cells.of(counts, top).log_probability(values["concentration"], values["stickiness"])
-    return float(moves + special.xlogy(counts[-1], top).sum())
+@with_methods
+class GivenTables(NamedTuple):
+    """The likelihood of γ with β integrated out, up to a constant."""
+
+    tables: Floats
+    is_truncated: bool
+
+    def log_likelihood(self, value: float) -> float:
+        found, later = 0.0, 0.0
+        for k in range(len(self.tables) - 1, -1, -1):
+            if not self.is_truncated:
+                found += math.log(value)
+            elif k < len(self.tables) - 1 and self.tables[k] + later:
+                found += math.log(value) + _log_break(self.tables[k], later, value)
+            later += self.tables[k]
+        return found if self.is_truncated else found + math.lgamma(value) - math.lgamma(value + later)
 
 
-def row_priors(top: Floats, values: Values) -> Floats:
-    return np.asarray(values["concentration"] * top + values["stickiness"] * np.eye(len(top)))
+@jitable()
+def _log_break(here: float, later: float, concentration: float) -> float:
+    return math.lgamma(1 + here) + math.lgamma(concentration + later) - math.lgamma(1 + here + concentration + later)
 
 
-def draw_tables(rng: np.random.Generator, counts: Floats, top: Floats, values: Values) -> Floats:
-    """Count for each slot the transitions into it that asked β, and so inform it.
+@njit()
+def draw_tables(rng: np.random.Generator, counts: Floats, top: Floats, values: Floats) -> Floats:
+    """Count for each state the transitions into it that asked β, and so inform it.
 
     A cell's r-th transition opens a table with odds α·β + κ·δ : r − 1. Only the share α·β of those asks β, and the
     rest are the stickiness's overrides.
     """
-    source, destination = np.nonzero(counts[:-1])
-    times = counts[source, destination].astype(np.intp)
-    cells = np.repeat(np.arange(len(times)), times)
-    earlier = np.arange(len(cells)) - (np.cumsum(times) - times)[cells]
-    shared = values["concentration"] * top[destination]
-    prior = shared + values["stickiness"] * (source == destination)
-    asks = rng.random(len(cells)) * (prior[cells] + earlier) <= shared[cells]
-    return np.asarray(np.bincount(destination[cells[asks]], minlength=len(top)) + counts[-1])
+    tables: Floats = counts[-1].copy()
+    for j in range(len(top)):
+        for k in range(len(top)):
+            shared = values[ALPHA] * top[k]
+            for earlier in range(int(counts[j, k])):
+                tables[k] += rng.random() * (shared + values[KAPPA] * (j == k) + earlier) <= shared
+    return tables
 
 
-def expected_tables(counts: Floats, top: Floats, values: Values) -> Floats:
+def row_priors(top: Floats, values: Floats) -> Floats:
+    return np.asarray(values[ALPHA] * top + values[KAPPA] * np.eye(len(top)))
+
+
+def expected_tables(counts: Floats, top: Floats, values: Floats) -> Floats:
     """Return the mean of `draw_tables`, for counts that need not be whole."""
     prior = row_priors(top, values)
-    asks = values["concentration"] * top * (special.digamma(prior + counts[:-1]) - special.digamma(prior))
-    return np.asarray(asks.sum(0) + counts[-1])
+    return np.asarray((values[ALPHA] * top * (digamma(prior + counts[:-1]) - digamma(prior))).sum(0) + counts[-1])
 
 
-def draw_infinite_top(rng: np.random.Generator, tables: Floats, concentration: float, min_weight: float) -> Floats:
-    """Draw β of the occupied slots. The others get the heaviest new atoms, with all those above `min_weight`."""
-    occupied, top = tables > 0, np.zeros(len(tables))
-    *top[occupied], rest = _draw_dirichlet(rng, np.append(tables[occupied], concentration))
-    fresh = [np.zeros(len(tables))]
-    while rest > min_weight:
-        left = rest * np.cumprod(rng.random(len(tables)) ** (1 / concentration))
-        fresh.append(np.append(rest, left[:-1]) - left)
-        rest = left[-1]
-    top[~occupied] = np.sort(np.concatenate(fresh))[::-1][: np.count_nonzero(~occupied)]
-    return np.maximum(top, MIN_WEIGHT)
+@njit()
+def draw_order(rng: np.random.Generator, tables: Floats, concentration: float) -> Ints:
+    """Swap neighbouring sticks by Metropolis steps, in `tables` too. Return the old stick that each takes over."""
+    order, last = np.arange(len(tables)), len(tables) - 1
+    for _ in range(2):
+        later = 0.0
+        for k in range(last - 1, -1, -1):
+            here, after = tables[k], tables[k + 1]
+            log_odds = _log_break(after, here + later, concentration) - _log_break(here, after + later, concentration)
+            if k + 1 < last:
+                log_odds += _log_break(here, later, concentration) - _log_break(after, later, concentration)
+            if -rng.standard_exponential() < log_odds:
+                tables[k], tables[k + 1], order[k], order[k + 1] = after, here, order[k + 1], order[k]
+            later += tables[k + 1]
+    return order
 
 
-def draw_truncated_top(rng: np.random.Generator, tables: Floats, concentration: float) -> Floats:
-    later = tables.sum() - np.cumsum(tables)
-    taken, left = _draw_dirichlet(rng, np.column_stack([1 + tables, concentration + later])[:-1]).T
-    return np.asarray(np.maximum(np.append(taken, 1) * np.append(1, np.cumprod(left)), MIN_WEIGHT))
+@njit()
+def draw_top(rng: np.random.Generator, tables: Floats, values: Floats, is_truncated: bool, min_weight: float) -> Floats:
+    """Draw β. In the infinite process, that of the occupied states and then of every new atom above `min_weight`."""
+    top, pair, rest = [0.0] * 0, np.zeros(2), 1.0
+    later = tables.sum()
+    for k in range(len(tables)):
+        later -= tables[k]
+        pair[0], pair[1] = tables[k] + is_truncated, values[GAMMA] + later
+        draw_dirichlet(rng, pair)
+        top.append(max(rest if is_truncated and k == len(tables) - 1 else rest * pair[0], MIN_WEIGHT))
+        rest *= pair[1]
+    while not is_truncated and rest > min_weight:
+        taken = -rest * math.expm1(-rng.standard_exponential() / values[GAMMA])
+        rest -= taken
+        if taken > min_weight:
+            top.append(taken)
+    return np.array(top)
 
 
-def draw_rows(rng: np.random.Generator, counts: Floats, top: Floats, values: Values) -> Floats:
-    """Draw the transition matrix among some slots, whose rows fall short of 1 by the chance of all other states."""
-    others = np.full(len(top), values["concentration"] * max(1 - top.sum(), MIN_WEIGHT))
-    return _draw_dirichlet(rng, np.column_stack([row_priors(top, values) + counts, others]))[:, :-1]
-
-
-def _draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> Floats:
-    log_gammas = draw_log_gamma_on_host(rng, shapes)
-    gammas = np.exp(log_gammas - log_gammas.max(-1, keepdims=True))
-    return np.asarray(gammas / gammas.sum(-1, keepdims=True))
-
-
-@jit
-def update_concentrations(
-    key: Array | None, hyperparameters: Hyperparameters, position: Array, cells: Cells
-) -> tuple[Array, dict[str, Array]]:
-    """Move α and κ given β and the path. Given the tables too, κ would hardly move. With no key, seek their mode."""
-
-    def move(position: Array, name: str, key: Array | None) -> Array:
-        def log_likelihood(value: Array) -> Array:
-            values = hyperparameters.values(position) | {name: value}
-            return cells.log_probability(values["concentration"], values["stickiness"], jax.lax.lgamma)
-
-        return hyperparameters.move_one(key, position, name, log_likelihood)
-
-    def move_both(round_: Array, position: Array) -> Array:
-        keys = [None, None] if key is None else list(jax.random.split(jax.random.fold_in(key, round_)))
-        return move(move(position, "concentration", keys[0]), "stickiness", keys[1])
-
-    position = jax.lax.fori_loop(0, _ROUNDS, move_both, jnp.asarray(position))
-    return position, hyperparameters.values(position)
+@njit()
+def draw_rows(rng: np.random.Generator, counts: Floats, top: Floats, states: Ints, values: Floats) -> Floats:
+    """Draw the transitions among some states, with their β in a last row. A row lacks the chance of all others."""
+    size, num_counted = len(states), counts.shape[1]
+    rows, shapes, others = np.zeros((size + 1, size)), np.zeros(size + 1), 1.0
+    for k in range(size):
+        rows[size, k] = top[states[k]]
+        others -= rows[size, k]
+    for j in range(size):
+        for k in range(size):
+            shapes[k] = values[ALPHA] * rows[size, k] + values[KAPPA] * (j == k)
+            if max(states[j], states[k]) < num_counted:
+                shapes[k] += counts[states[j], states[k]]
+        shapes[size] = values[ALPHA] * max(others, MIN_WEIGHT)
+        draw_dirichlet(rng, shapes)
+        for k in range(size):
+            rows[j, k] = shapes[k]
+    return rows

@@ -6,7 +6,7 @@ as its slope. Such differences of large terms need 64 bits.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,14 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution
 
-from npbayes.arrays import Key
-from npbayes.priors.compiling import pytree
+from npbayes.arrays import Floats, Key
+from npbayes.priors.compiling import jit, pytree
 from npbayes.priors.components.family import Atoms, FamilyOf
 from npbayes.priors.components.normal import scaled
 from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma
 from npbayes.priors.supports import feasible_like
+
+Kind = Literal["gamma", "beta", "dirichlet"]
 
 
 class ConjugatePair(Protocol):
@@ -35,6 +37,26 @@ class ConjugatePair(Protocol):
     def posterior(self, totals: Array) -> Distribution: ...
 
     def likelihood(self, parameter: Array) -> Distribution: ...
+
+
+class Arguments(NamedTuple):
+    """A posterior's parameters: those of the prior, and what each row adds to them.
+
+    The last axis has a gamma's shape and rate, or the parameters of a beta or a Dirichlet.
+    """
+
+    kind: Kind
+    prior: Floats
+    added: Floats
+
+    def log_likelihood(self) -> Floats:
+        """Return each row's at the prior's mean, without the terms that are free of the parameter."""
+        if self.kind == "gamma":
+            mean = self.prior[..., :1] / self.prior[..., 1:]
+            slopes = np.concatenate([np.log(mean), -mean], -1)
+        else:
+            slopes = np.log(self.prior / self.prior.sum(-1, keepdims=True))
+        return np.asarray(self.added.reshape(len(self.added), -1) @ slopes.ravel())
 
 
 class Totals(NamedTuple):
@@ -53,6 +75,18 @@ class AdditiveFamily(FamilyOf[Totals]):
     @property
     def needs_64_bits(self) -> bool:
         return True
+
+    def arguments(self, x: Floats) -> Arguments:
+        """For a posterior that is a gamma, a beta or a Dirichlet. Our own families need no XLA for it."""
+        if on_host := vars(type(self.conjugate)).get("arguments"):
+            own, prior, added = on_host(self.conjugate, x)
+            return Arguments(own, np.broadcast_to(prior, added.shape[1:]), np.nan_to_num(added))
+        with jax.enable_x64(True):
+            prior, values = jax.eval_shape(self.prior), np.asarray(_posterior_parameters(self, x))
+        kind: Kind = (
+            "gamma" if isinstance(prior, dist.Gamma) else "beta" if isinstance(prior, dist.Beta) else "dirichlet"
+        )
+        return Arguments(kind, values[0], values[1:] - values[0])
 
     def prior(self) -> Distribution:
         return self.conjugate.posterior(self._nothing())
@@ -134,6 +168,24 @@ class AdditiveFamily(FamilyOf[Totals]):
         reference = self.reference()
         posterior = self.conjugate.posterior(totals)
         return _flat(jnp.subtract(self.prior().log_prob(reference), posterior.log_prob(reference))).sum(1)
+
+
+@jit
+def _posterior_parameters(family: AdditiveFamily, x: Array) -> Array:
+    """Return those of the prior, and then those after each row."""
+    statistics = family.row_statistics(x)
+    posterior = family.conjugate.posterior(jnp.concatenate([0 * statistics[:1], statistics]))
+    if isinstance(posterior, dist.Gamma):
+        return jnp.stack(jnp.broadcast_arrays(posterior.concentration, posterior.rate), -1)
+    return dirichlet_parameters(posterior)
+
+
+def dirichlet_parameters(posterior: Distribution) -> Array:
+    """Return those of a Dirichlet, or of a beta as a Dirichlet of two shares."""
+    if isinstance(posterior, dist.Beta):
+        return jnp.stack(jnp.broadcast_arrays(posterior.concentration1, posterior.concentration0), -1)
+    assert isinstance(posterior, dist.Dirichlet)
+    return jnp.asarray(posterior.concentration)
 
 
 def _flat(array: Array) -> Array:

@@ -24,6 +24,7 @@ from npbayes.priors.components.units import Encoded, Units
 from npbayes.priors.supports import in_support
 
 _ROWS_CHECKED = 50
+_ROWS_AT_ONCE = 4096
 
 
 class Conjugate(Component):
@@ -108,6 +109,11 @@ class AdditiveUnits:
         return self.family.num_columns
 
     def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
+        conjugate, own = self.family.conjugate, vars(type(self.family.conjugate))
+        if "arguments" in own:  # one of ours, and no subclass
+            parts = (values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE))
+            found = np.hstack([[], *(self.family.arguments(part).log_likelihood() for part in parts)])
+            return Encoded(self.family, values, found + own.get("log_base", lambda *_: 0)(conjugate, values))
         padded = np.resize(values, (max(512, 1 << (len(values) - 1).bit_length()), self.dimension))  # to compile less
         with jax.enable_x64(True):
             return Encoded(self.family, values, np.asarray(_log_reference(self.family, padded))[: len(values)])

@@ -9,10 +9,11 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
+from scipy.special import gammaln
 
 from npbayes.arrays import Floats, Tensor
 from npbayes.priors.checks import check_count, check_finite, check_numbers
-from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.additive import AdditiveFamily, Arguments
 from npbayes.priors.components.component import Cells, Component, as_frame, refuse_cells
 from npbayes.priors.components.conjugate import AdditiveUnits, Conjugate, units_of
 from npbayes.priors.components.product import Product
@@ -77,6 +78,13 @@ class Poisson(_ByColumn):
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.Poisson(parameter)
 
+    def arguments(self, x: Floats) -> Arguments:
+        prior = np.stack(np.broadcast_arrays(self.shape, np.asarray(self.rate)), -1)
+        return Arguments("gamma", prior, np.stack([x, ~np.isnan(x)], -1))
+
+    def log_base(self, x: Floats) -> Floats:
+        return np.asarray(-np.nansum(gammaln(x + 1), 1))
+
     def resolve(self, data: Cells) -> Self:
         counts = _counts(as_frame(data), "Poisson")
         means = np.maximum(np.nansum(counts, 0), 1) / np.maximum(np.sum(~np.isnan(counts), 0), 1)
@@ -108,6 +116,10 @@ class Bernoulli(_ByColumn):
 
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.BernoulliProbs(parameter)
+
+    def arguments(self, x: Floats) -> Arguments:
+        prior = np.stack(np.broadcast_arrays(self.concentration1, self.concentration0), -1)
+        return Arguments("beta", prior, np.stack([x, 1 - x], -1))
 
     def resolve(self, data: Cells) -> Self:
         frame = as_frame(data)
@@ -148,6 +160,12 @@ class Multinomial(_ByColumn):
 
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.MultinomialProbs(parameter, self.total_count or 1)
+
+    def arguments(self, x: Floats) -> Arguments:
+        return Arguments("dirichlet", np.asarray(self.concentration), x)
+
+    def log_base(self, x: Floats) -> Floats:
+        return np.asarray(gammaln(np.nansum(x, 1) + 1) - np.nansum(gammaln(x + 1), 1))
 
     def resolve(self, data: Cells) -> Self:
         counts = _counts(frame := as_frame(data), "Multinomial")
@@ -231,6 +249,9 @@ class _Codes(Conjugate):
 
     def likelihood(self, parameter: Array) -> dist.Distribution:
         return dist.CategoricalProbs(parameter)
+
+    def arguments(self, x: Floats) -> Arguments:
+        return Arguments("dirichlet", np.array(self.concentration), (x[..., None] == np.arange(self.size)) * 1.0)
 
 
 def _counts(frame: pd.DataFrame, family: str) -> Floats:

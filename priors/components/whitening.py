@@ -5,6 +5,7 @@ The engines see only whitened rows. This side works in float64, so a large offse
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -67,22 +68,27 @@ class Whitening:
         """What a log density gains on the way from whitened units to the data's."""
         return -float(np.log(np.diag(self.factor)).sum())
 
+    @property
+    def directions(self) -> tuple[Any, Floats]:
+        """Where each of the data's columns points in whitened units, as a column of length 1, and its true length."""
+        directions = solve_triangular(self.factor, np.eye(self.dimension), lower=True)
+        return directions / (lengths := np.linalg.norm(directions, axis=0)), lengths
+
     def whiten(self, values: Floats) -> Floats:
         return np.ascontiguousarray(solve_triangular(self.factor, (values - self.mean).T, lower=True).T)
 
     def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
         if not (missing := np.isnan(values)).any():
             return Encoded(self.family, self.whiten(values), np.full(len(values), self.log_jacobian))
-        directions = solve_triangular(self.factor, np.eye(self.dimension), lower=True)
-        lengths, counts = np.linalg.norm(directions, axis=0), missing.sum(1)
+        (directions, lengths), counts = self.directions, missing.sum(1)
         sizes = (len(values), int(np.count_nonzero(counts))) if fitted else (0, 0)
         family: CorrelatedMasked | IndependentMasked
         if isinstance(inner := self.family, DiagonalNormal) and not isinstance(inner, KnownNormal):
-            family = IndependentMasked(inner, directions / lengths, 1, *sizes)
+            family = IndependentMasked(inner, directions, 1, *sizes)
         else:
             most = int(counts.max())
             max_missing = most if fitted else min(1 << (most - 1).bit_length(), self.dimension)
-            family = CorrelatedMasked(inner, directions / lengths, max_missing, *sizes)
+            family = CorrelatedMasked(inner, directions, max_missing, *sizes)
         x = np.hstack([self.whiten(np.where(missing, self.mean, values)), missing])
         return Encoded(family, x, self.log_jacobian - missing @ np.log(lengths))
 

@@ -17,8 +17,8 @@ from npbayes.inference.runtime import Pool
 from npbayes.models.mixture.draws import described, is_by_cluster, trimmed
 from npbayes.models.mixture.gibbs import blocked
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
-from npbayes.models.mixture.gibbs.collapsed_rows import loop_rows
 from npbayes.models.mixture.gibbs.split_merge import Partition
+from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.target import Target, slots_for
 from npbayes.priors.compiling import jit
@@ -97,11 +97,18 @@ class CollapsedGibbs(MarkovKernel[State]):
         return self._move(key, state, self._plan)
 
     def _move(self, key: Key, state: State, plan: NDArray[np.int64]) -> State:
-        x, labels = self._rows.table(self._x if state.filled is None else state.filled, state.root), state.labels.copy()
+        x, labels = (
+            self._rows.table(
+                self._rows.x if state.filled is None else self._rows.with_cells_of(state.filled), state.root
+            ),
+            state.labels.copy(),
+        )
         concentration, discount = state.concentration_and_discount.tolist()
         openings = self._target.weights.openings(concentration, discount, len(x))
-        table, work, queue = loop.buffers(self._rows.prior, len(x))
-        count = loop.sweep(int(key[0]), self._rows.prior, table, x, labels, openings, discount, plan, work, queue)
+        table, work, queue = loop.buffers(self._rows.family.prior, len(x))
+        count = loop.sweep(
+            int(key[0]), self._rows.family.prior, table, x, labels, openings, discount, plan, work, queue
+        )
         if self._has_missing:
             num_slots = max(int(state.num_slots), 2 << max(count + 1, 15).bit_length())
             moved, filled = _refilled(key, self._at(state.filled), labels.astype(np.int32), state.position, num_slots)
@@ -151,7 +158,7 @@ class CollapsedGibbs(MarkovKernel[State]):
         return labels.astype(np.int16 if len(labels) <= 2**15 else np.int32)
 
     def _block_size(self, num_slots: int) -> int:
-        elements = num_slots * max(self._x.shape) * (self._x.shape[1] + self._rows.additions.shape[1])
+        elements = num_slots * max(self._x.shape) * (self._x.shape[1] + len(self._rows.family.prior.kinds))
         return 1 if self._has_missing else int(np.clip(_ELEMENTS_AT_ONCE // elements, 1, 100))
 
 

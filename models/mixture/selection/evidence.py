@@ -23,7 +23,7 @@ from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
 from npbayes.models.mixture.gibbs.collapsed import SWEEP, draw_shared
-from npbayes.models.mixture.gibbs.collapsed_rows import LoopRows, loop_rows
+from npbayes.models.mixture.loops.rows import LoopRows, loop_rows
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.selection.seating import seat_rows
 from npbayes.models.mixture.target import Target
@@ -115,12 +115,14 @@ class _Run:
 
     def _moved(self, target: Target, rows: LoopRows, particles: _Particles, row: int) -> _Particles:
         positions, numbers, roots = self._shared(target, particles, rows.tied_root)
-        x, rows = self._x[:row], rows._replace(additions=rows.additions[:row])
-        table, work, queue = loop.buffers(rows.prior, row)
+        x = rows.x[:row]
+        table, work, queue = loop.buffers(rows.family.prior, row)
         labels, seeds = particles.labels.astype(np.int64), self._rng.integers(2**32, size=self._size).tolist()
         for own, seed, (concentration, discount), root in zip(labels, seeds, numbers.tolist(), roots, strict=True):
             openings = self._weights.openings(concentration, discount, row)
-            loop.sweep(seed, rows.prior, table, rows.table(x, root), own[:row], openings, discount, _PLAN, work, queue)
+            loop.sweep(
+                seed, rows.family.prior, table, rows.table(x, root), own[:row], openings, discount, _PLAN, work, queue
+            )
         return _Particles(labels.astype(np.int32), positions)
 
     def _shared(self, target: Target, particles: _Particles, tied_root: str | None) -> list[Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from npbayes.arrays import Floats, Ints
-from npbayes.models.mixture.tables.parts import dirichlet_parameters
+from npbayes.priors.components.additive import dirichlet_parameters
 from npbayes.priors.components.whitening import Whitening
 
 

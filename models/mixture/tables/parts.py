@@ -3,10 +3,8 @@
 from typing import NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
 
 from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
@@ -52,14 +50,6 @@ def parts_of(units: Units) -> list[Units]:
 
 def has_standard_posterior(family: AdditiveFamily) -> bool:
     return type(jax.eval_shape(family.prior)) in _STANDARD_POSTERIORS
-
-
-def dirichlet_parameters(posterior: dist.Distribution) -> Array:
-    """Return those of a Dirichlet, or of a beta as a Dirichlet of two shares."""
-    if isinstance(posterior, dist.Beta):
-        return jnp.stack(jnp.broadcast_arrays(posterior.concentration1, posterior.concentration0), -1)
-    assert isinstance(posterior, dist.Dirichlet)
-    return jnp.asarray(posterior.concentration)
 
 
 def can_collapse(units: Units) -> bool:

@@ -10,7 +10,8 @@ from fitting import STANDARD_ERRORS, assert_means, quiet_fit, worst_score
 from scipy.special import gammaln, logsumexp
 
 import npbayes as npb
-from npbayes.models.hmm import gibbs, split_merge, transitions
+from npbayes.models.hmm import gibbs, split_merge, sweep, transitions
+from npbayes.models.mixture.loops import rows
 
 from ..mixture import exact
 
@@ -42,9 +43,13 @@ def log_joints(x, starts=STARTS, kappa=KAPPA, truncation=None, gaussian=GAUSSIAN
     return np.array([log_prior(z, starts, kappa, truncation) + evidence(gaussian, x, z) for z in paths])
 
 
-def sampled(x=X, kappa=KAPPA, truncation=None, gaussian=GAUSSIAN, num_samples=1500, method=None):
+def sampled(x=X, kappa=KAPPA, truncation=None, gaussian=GAUSSIAN, num_samples=None, method=None):
     model = npb.HDPHMM(gaussian, kappa, ALPHA, GAMMA, truncation or "auto")
-    options = {"method": method or npb.Gibbs(sweeps_per_draw=1), "num_warmup": 150, "num_samples": num_samples}
+    options = {
+        "method": method or npb.Gibbs(sweeps_per_draw=1),
+        "num_warmup": 150,
+        "num_samples": num_samples or (1500 if method else 5000),
+    }
     return quiet_fit(model, [x[:4], x[4:]], num_chains=1, **options)
 
 
@@ -66,21 +71,36 @@ def test_gibbs_matches_enumeration():
 
 
 def only(monkeypatch, *moves):
-    monkeypatch.setattr(gibbs, "SWEEP", moves)
+    """Run these moves in Python, where what they call can be patched."""
+
+    def swept(rng, target, state, num_paths):
+        for move in moves:
+            state = move(rng, target, state)
+        return state, sweep.draw_parameters(rng, target, state)[3]
+
+    monkeypatch.setattr(gibbs, "compiled_sweep", swept)
+
+
+def redraw_path(*args):
+    return sweep.redraw_path(*args)[0]
+
+
+def update_hyperparameters(*args):
+    return sweep.update_hyperparameters(*args, True)
 
 
 @slow
 @pytest.mark.parametrize("kappa", [0.0, KAPPA])
 def test_split_merge_alone(monkeypatch, kappa):
-    only(monkeypatch, *[gibbs.split_and_merge] * 3, gibbs.update_hyperparameters)
+    only(monkeypatch, *[sweep.split_and_merge] * 3, update_hyperparameters)
     assert score(sampled(kappa=kappa), log_joints(X, kappa=kappa)) < STANDARD_ERRORS
 
 
 @slow
 @pytest.mark.parametrize("least_open_weight", [1e-4, 1.0])
 def test_the_path_move_alone_even_when_light_states_stay_closed(monkeypatch, least_open_weight):
-    only(monkeypatch, *[gibbs.redraw_path] * 3)
-    monkeypatch.setattr(gibbs, "_MIN_OPEN_WEIGHT", least_open_weight)
+    only(monkeypatch, *[redraw_path] * 3)
+    monkeypatch.setattr(sweep, "_MIN_OPEN_WEIGHT", least_open_weight)
     assert score(sampled(), log_joints(X)) < STANDARD_ERRORS
 
 
@@ -94,7 +114,7 @@ def test_a_truncation_that_binds(method):
 
 
 @slow
-@pytest.mark.parametrize("structure", ["full", "tied"])
+@pytest.mark.parametrize("structure", ["full", "tied", "diagonal", "spherical", "known"])
 def test_gaps(structure):
     x, gaussian = exact.INCOMPLETE_ROWS[[0, 1, 6, 4, 3, 5]], exact.component(structure, 2)
     assert score(sampled(x, gaussian=gaussian), log_joints(x, gaussian=gaussian)) < STANDARD_ERRORS
@@ -105,20 +125,31 @@ def test_a_missing_override_correction_is_caught(monkeypatch):
     right = transitions.draw_tables
 
     def all_tables_ask_the_top(rng, counts, top, values):
-        inflated = top + values["stickiness"] / values["concentration"]
-        return right(rng, counts, inflated, values | {"stickiness": 0.0})
+        inflated = top + values[1] / values[0]
+        return right(rng, counts, inflated, values * [1, 0, 1])
 
-    assert score(sampled(num_samples=3000), log_joints(X)) < STANDARD_ERRORS
+    monkeypatch.setattr(gibbs, "compiled_sweep", sweep.sweep)
+    assert score(sampled(), log_joints(X)) < STANDARD_ERRORS
     monkeypatch.setattr(transitions, "draw_tables", all_tables_ask_the_top)
-    assert score(sampled(num_samples=3000), log_joints(X)) > STANDARD_ERRORS
+    assert score(sampled(), log_joints(X)) > STANDARD_ERRORS
 
 
 @slow
 def test_a_wrong_split_is_caught(monkeypatch):
-    only(monkeypatch, *[gibbs.split_and_merge] * 3, gibbs.update_hyperparameters)
+    only(monkeypatch, *[sweep.split_and_merge] * 3, update_hyperparameters)
     assert score(sampled(), log_joints(X)) < STANDARD_ERRORS
-    monkeypatch.setattr(split_merge, "betaln", lambda a, b: 0.0)
+    right = split_merge.log_prior_odds
+    monkeypatch.setattr(
+        split_merge, "log_prior_odds", lambda *args: (lambda top, odds: (top, odds + 0.7))(*right(*args))
+    )
     assert score(sampled(), log_joints(X)) > STANDARD_ERRORS
+
+
+@slow
+def test_a_component_that_the_loops_do_not_take(monkeypatch):
+    monkeypatch.setattr(rows, "can_collapse", lambda units: False)
+    x, gaussian = exact.GAPPY_ROWS[[0, 1, 6, 4, 3, 5]], exact.component("full", 2)
+    assert score(sampled(x, gaussian=gaussian), log_joints(x, gaussian=gaussian)) < STANDARD_ERRORS
 
 
 def test_fitting_leaves_32_bits_on():

@@ -10,8 +10,11 @@ import pytest
 import npbayes as npb
 from npbayes import testing
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.hmm import gibbs, transitions
-from npbayes.models.hmm.target import Steps, Target
+from npbayes.models.hmm import sweep, transitions
+from npbayes.models.hmm.gibbs import PathGibbs
+from npbayes.models.hmm.split_merge import without_empty
+from npbayes.models.hmm.target import State
+from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.priors import stick_breaking
 from npbayes.priors.markov import sticky_transitions
 
@@ -56,20 +59,25 @@ def statistics(latent, observed):
     }
 
 
-def verdict(truncation, moves=gibbs.SWEEP):
-    level, family = truncation or NEARLY_INFINITE, GAUSSIAN.make_units().family
+def verdict(truncation, swept=sweep.compiled_sweep):
+    level, units = truncation or NEARLY_INFINITE, GAUSSIAN.make_units()
     hyperparameters = Hyperparameters.of(**HYPERPRIORS)
 
     def step(key, latent, observed):
-        target = Target(Steps(observed["x"][:, None], family, STARTS), hyperparameters, truncation, None)
-        top, position = np.pad(latent["top"], (0, 0 if truncation else 40)), np.log([latent[n] for n in HYPERPRIORS])
-        state = gibbs.PathGibbs(target, moves).step(key, target.state_at(path_of(latent), top, position))
-        slots = np.arange(level) if truncation else np.argsort(~state.counts.any(0), kind="stable")[:level]
-        path = np.argmax(state.path[:, None] == slots, 1)
+        rows = loop_rows(units, units.family, np.asarray(observed["x"])[:, None])
+        target = PathGibbs.of(rows, STARTS, hyperparameters, truncation, None).target
+        path, top = path_of(latent).astype(np.int64), np.array(latent["top"])
+        values = np.array([latent[name] for name in HYPERPRIORS])
+        state = State(*((path, top) if truncation else without_empty(path, top)), values, rows.x)
+        path, top, values, _ = swept(np.random.default_rng(key), target, state, 1)[0]
         precisions = 0.3 + np.bincount(path, minlength=level)
         centres = np.bincount(path, observed["x"], level) / precisions
         means = np.random.default_rng(key[::-1]).normal(centres, precisions**-0.5)
-        return state.values | {"top": state.top[slots], "means": means} | {f"z{t}": z for t, z in enumerate(path)}
+        return (
+            dict(zip(HYPERPRIORS, values, strict=True))
+            | {"top": np.pad(top, (0, level - len(top))), "means": means}
+            | {f"z{t}": z for t, z in enumerate(path)}
+        )
 
     with jax.enable_x64(True):
         args = level, np.zeros(len(STARTS))
@@ -84,15 +92,10 @@ def test_the_sticky_sampler_with_hyperpriors(truncation):
 
 @pytest.mark.slow
 def test_a_row_total_without_its_stickiness_is_caught(monkeypatch):
-    def faulty(cells, concentration, stickiness, gammaln):
-        right = original(cells, concentration, stickiness, gammaln)
-        return right + jnp.sum(cells.totals * jnp.log1p(stickiness / concentration))
+    def faulty(given, value, right=transitions.GivenPath.log_likelihood):
+        concentration, stickiness = np.where(np.arange(2) == given.which, value, given.values[:2])
+        return right(given, value) + given.counts[:-1].sum() * np.log1p(stickiness / concentration)
 
-    assert verdict(None, gibbs.SWEEP[1:])
-    original = transitions.Cells.log_probability
-    monkeypatch.setattr(transitions.Cells, "log_probability", faulty)
-    jax.clear_caches()
-    try:
-        assert not verdict(None, gibbs.SWEEP[1:])
-    finally:
-        jax.clear_caches()
+    assert verdict(None, sweep.sweep)
+    monkeypatch.setattr(transitions.GivenPath, "log_likelihood", faulty)
+    assert not verdict(None, sweep.sweep)

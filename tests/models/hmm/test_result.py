@@ -14,7 +14,6 @@ from sklearn.metrics import adjusted_rand_score
 import npbayes as npb
 from npbayes.models.hmm import model as declared
 from npbayes.models.hmm.nuts import Observed
-from npbayes.models.hmm.target import Steps
 
 pytestmark = pytest.mark.slow
 
@@ -100,8 +99,7 @@ def test_the_numpyro_model_has_the_density_that_nuts_explores():
         trace = handlers.trace(handlers.seed(model, 0)).get_trace(RAGGED)
         sites = {name: site["value"] for name, site in trace.items() if site["type"] == "sample" and name != "x"}
         family, x, log_jacobian = model.component.make_units().encode(VALUES[:, None])
-        steps = Steps.on_device(x, family, np.isin(np.arange(308), [0, 1, 8]))
-        fast = log_density(Observed(steps, model.hyperparameters, 4, (1, 7, 300)).model, (), {}, sites)[0]
+        fast = log_density(Observed(family, x, model.hyperparameters, 4, (1, 7, 300)).model, (), {}, sites)[0]
         assert float(log_density(model, (RAGGED,), {}, sites)[0]) == pytest.approx(float(fast) + log_jacobian.sum())
 
 

@@ -1,0 +1,1 @@
+"""Conjugate components as Numba loops take them, for the mixtures and the hidden Markov model."""

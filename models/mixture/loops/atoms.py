@@ -1,0 +1,292 @@
+"""Clusters' parameters in Numba: their conjugate draws, the rows' likelihood under them, and missing cells.
+
+Rows are as `table` has them. Atoms have the clusters on their last axis, so that a row meets all of them at once.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from npbayes.arrays import Bools, Floats, Ints
+from npbayes.inference.loops import jitable, njit
+from npbayes.models.mixture.loops.table import DIAGONAL, FULL, RATE, SHAPE, SHARE, SPHERICAL, TOTAL, Prior
+
+_LOG_2PI = math.log(2 * math.pi)
+_TINY = float(np.finfo(float).tiny)
+_RIDGE = 1 + 8 * float(np.finfo(float).eps)  # keeps a very elongated scatter positive definite
+
+
+class Atoms(NamedTuple):
+    """(x − mean)·root is standard normal. `root` is lower triangular, or is one column that holds its diagonal.
+
+    `parameters` has a chance for each share and a rate for each shape among the gamma functions' arguments.
+    """
+
+    mean: Floats
+    root: Floats
+    parameters: Floats
+
+
+class Missing(NamedTuple):
+    """`mask` marks the missing Gaussian cells, and has no rows if there are none.
+
+    Column j of `directions` is where the data's column j points in whitened units, with length 1.
+    """
+
+    mask: Bools
+    directions: Floats
+
+
+@jitable()
+def draw_log_gamma(rng: np.random.Generator, shape: float) -> float:
+    """A gamma of small shape underflows, so scale one of shape + 1 (Marsaglia and Tsang 2000)."""
+    drawn = math.log(max(rng.standard_gamma(shape if shape > 1 else shape + 1), _TINY))
+    return drawn if shape > 1 else drawn - rng.standard_exponential() / max(shape, 1e-300)
+
+
+@jitable()
+def draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> None:
+    """Replace the shapes by the draw."""
+    highest, total = -np.inf, 0.0
+    for i in range(len(shapes)):
+        shapes[i] = draw_log_gamma(rng, shapes[i])
+        highest = max(highest, shapes[i])
+    for i in range(len(shapes)):
+        shapes[i] = math.exp(shapes[i] - highest)
+        total += shapes[i]
+    for i in range(len(shapes)):
+        shapes[i] /= total
+
+
+@njit()
+def draw_atoms(rng: np.random.Generator, prior: Prior, x: Floats, labels: Ints, size: int) -> Atoms:
+    """Draw `size` clusters from their normal-Wishart or normal-gamma, gamma and Dirichlet posteriors."""
+    dimension, width = prior.dimension, prior.root_width
+    atoms = Atoms(np.zeros((dimension, size)), np.zeros((dimension, width, size)), np.zeros((len(prior.kinds), size)))
+    counts, sums, scatters = _statistics(prior, x, labels, size, width)
+    for k in range(size):
+        if prior.is_tied and k:
+            for d in range(dimension):
+                for e in range(width):
+                    atoms.root[d, e, k] = atoms.root[d, e, 0]
+        else:
+            _draw_root(rng, prior, len(x) if prior.is_tied else counts[k], scatters, k, atoms.root)
+        precision = prior.mean_precision + counts[k]
+        for d in range(dimension - 1, -1, -1):
+            noise = rng.standard_normal() / math.sqrt(precision)
+            for e in range(d + 1, width):
+                noise -= atoms.root[e, d, k] * atoms.mean[e, k]
+            atoms.mean[d, k] = noise / atoms.root[d, min(d, width - 1), k]
+        for d in range(dimension):
+            atoms.mean[d, k] += sums[k, d] / precision
+        _draw_parameters(rng, prior, sums[k, dimension:], k, atoms.parameters)
+    return atoms
+
+
+@jitable()
+def _statistics(prior: Prior, x: Floats, labels: Ints, size: int, width: int) -> tuple[Ints, Floats, Floats]:
+    """Return each cluster's rows, its columns' sums, and what it adds to the scale. Tied ones add to the first's."""
+    dimension = prior.dimension
+    counts, sums = np.zeros(size, np.int64), np.zeros((size, x.shape[1]))
+    scatters, residual = np.zeros((1 if prior.is_tied else size, dimension, width)), np.zeros(dimension)
+    for i in range(len(x)):
+        counts[labels[i]] += 1
+        for column in range(x.shape[1]):
+            sums[labels[i], column] += x[i, column]
+    for i in range(-size, len(x) if dimension else 0):  # the prior's mean counts as a row of each cluster
+        k, weight = (i + size, prior.mean_precision) if i < 0 else (labels[i], 1.0)
+        shrinkage, own = 1 / (prior.mean_precision + counts[k]), 0 if prior.is_tied else k
+        for d in range(dimension):
+            residual[d] = (x[i, d] if i >= 0 else 0.0) - sums[k, d] * shrinkage
+            for e in range(min(d + 1, width)):
+                scatters[own, d, e] += weight * residual[d] * residual[e if width > 1 else d]
+    return counts, sums, scatters
+
+
+@jitable()
+def _draw_root(rng: np.random.Generator, prior: Prior, count: int, scatters: Floats, k: int, root: Floats) -> None:
+    dimension, freedom = prior.dimension, prior.degrees_of_freedom
+    if prior.structure == FULL or prior.is_tied:
+        _draw_wishart_root(rng, freedom + count, scatters[k], k, root)
+    elif prior.structure == DIAGONAL:
+        for d in range(dimension):
+            root[d, 0, k] = _draw_chi(rng, freedom + count) / math.sqrt(1 + scatters[k, d, 0])
+    elif prior.structure == SPHERICAL:
+        scale = 1.0
+        for d in range(dimension):
+            scale += scatters[k, d, 0]
+        drawn = _draw_chi(rng, freedom + count * dimension) / math.sqrt(scale)
+        for d in range(dimension):
+            root[d, 0, k] = drawn
+    else:
+        for d in range(dimension):
+            root[d, min(d, prior.root_width - 1), k] = 1.0
+
+
+@jitable()
+def _draw_chi(rng: np.random.Generator, freedom: float) -> float:
+    return max(math.sqrt(2.0) * math.exp(draw_log_gamma(rng, freedom / 2) / 2), 1e-15)
+
+
+@jitable()
+def _draw_wishart_root(rng: np.random.Generator, freedom: float, scale: Floats, k: int, root: Floats) -> None:
+    """Bartlett's decomposition. I + `scale` is factored in place as LᵀL, with L lower triangular."""
+    dimension = len(scale)
+    for d in range(dimension - 1, -1, -1):
+        for e in range(d, -1, -1):
+            rest = (1 + scale[d, d]) * _RIDGE if e == d else scale[d, e]
+            for below in range(d + 1, dimension):
+                rest -= scale[below, d] * scale[below, e]
+            scale[d, e] = math.sqrt(max(rest, 1.0)) if e == d else rest / scale[d, d]
+    for d in range(dimension):
+        for e in range(d + 1):
+            rest = _draw_chi(rng, freedom - d) if e == d else rng.standard_normal()
+            for above in range(e, d):
+                rest -= scale[d, above] * root[above, e, k]
+            root[d, e, k] = rest / scale[d, d]
+
+
+@jitable()
+def _draw_parameters(rng: np.random.Generator, prior: Prior, arguments: Floats, k: int, parameters: Floats) -> None:
+    """`arguments` has what a cluster's rows add to the gamma functions, and is overwritten."""
+    first = 0
+    for s in range(len(arguments)):
+        arguments[s] += prior.empty[len(prior.empty) - len(arguments) + s]
+        if prior.kinds[s] == RATE:
+            parameters[s - 1, k] = max(math.exp(draw_log_gamma(rng, arguments[s - 1])) / arguments[s], _TINY)
+        elif prior.kinds[s] == TOTAL:
+            draw_dirichlet(rng, arguments[first:s])
+            for share in range(first, s):
+                parameters[share, k] = max(arguments[share], _TINY)
+        if prior.kinds[s] in (RATE, TOTAL):
+            first = s + 1
+
+
+@njit(fastmath={"contract"})
+def log_likelihoods(prior: Prior, missing: Missing, atoms: Atoms, x: Floats) -> Floats:
+    """Return each row's log density under each atom, with its missing cells integrated out.
+
+    As for `AdditiveFamily`, that of the other columns is relative to the density at the prior's mean.
+    """
+    mean, root, _ = atoms
+    (dimension, width, size), slopes = root.shape, _natural_parameters(prior, atoms.parameters)
+    found, constants, standard = np.zeros((len(x), size)), np.zeros(size), np.zeros(size)
+    work = np.zeros((2 * dimension + 2, dimension) if len(missing.mask) and width > 1 else (0, 0))
+    for d in range(dimension):
+        for k in range(size):
+            constants[k] += math.log(root[d, min(d, width - 1), k]) - _LOG_2PI / 2
+    for i in range(len(x)):
+        row, is_complete = found[i], _is_complete(missing, i)
+        for k in range(size):
+            row[k] = constants[k]
+        for d in range(dimension if is_complete or width == 1 else 0):
+            if not is_complete and missing.mask[i, d]:
+                for k in range(size):
+                    row[k] -= math.log(root[d, 0, k]) - _LOG_2PI / 2
+                continue
+            for k in range(size):
+                standard[k] = 0.0
+            for e in range(d, dimension if width > 1 else d + 1):
+                value, centres, factors = x[i, e], mean[e], root[e, min(d, width - 1)]
+                for k in range(size):
+                    standard[k] += (value - centres[k]) * factors[k]
+            for k in range(size):
+                row[k] -= standard[k] * standard[k] / 2
+        for k in range(0 if is_complete or width == 1 else size):
+            row[k] += _condition(missing, atoms, k, x, i, work)
+        for s in range(len(slopes)):
+            added = x[i, dimension + s]
+            if added != 0 and prior.kinds[s] != TOTAL:
+                for k in range(size):
+                    row[k] += added * slopes[s, k]
+    return found
+
+
+@jitable()
+def _natural_parameters(prior: Prior, parameters: Floats) -> Floats:
+    """Return the log-likelihood's slope in each argument, less that at the prior's mean."""
+    slopes, given, total = np.zeros(parameters.shape), prior.empty[len(prior.empty) - len(parameters) :], 1.0
+    for s in range(len(parameters) - 1, -1, -1):
+        kind = prior.kinds[s]
+        total = given[s] if kind in (TOTAL, RATE) else total
+        for k in range(parameters.shape[1]):
+            if kind in (SHARE, SHAPE):
+                slopes[s, k] = math.log(parameters[s, k]) - math.log(given[s] / total)
+            elif kind == RATE:
+                slopes[s, k] = given[s - 1] / total - parameters[s - 1, k]
+    return slopes
+
+
+@njit()
+def filled(rng: np.random.Generator, missing: Missing, atoms: Atoms, x: Floats, labels: Ints) -> Floats:
+    """Return the rows with a new draw in their missing Gaussian cells."""
+    if not len(missing.mask):
+        return x
+    x, (dimension, width, _) = x.copy(), atoms.root.shape
+    work = np.zeros((2 * dimension + 2, dimension) if width > 1 else (0, 0))
+    for i in range(len(x)):
+        k = labels[i]
+        if width > 1 and not _is_complete(missing, i):
+            _condition(missing, atoms, k, x, i, work)
+        for d in range(dimension - 1, -1, -1):
+            if not missing.mask[i, d]:
+                continue
+            if width == 1:
+                x[i, d] = atoms.mean[d, k] + rng.standard_normal() / atoms.root[d, 0, k]
+                continue
+            moves, factor = work[-1], work[dimension + d]
+            moves[d] = rng.standard_normal() - moves[d]
+            for later in range(d + 1, dimension):
+                moves[d] -= factor[later] * moves[later] if missing.mask[i, later] else 0.0
+            moves[d] /= factor[d]
+            for e in range(dimension):
+                x[i, e] += missing.directions[e, d] * moves[d]
+    return x
+
+
+@jitable()
+def _is_complete(missing: Missing, i: int) -> bool:
+    for d in range(missing.mask.shape[1] if len(missing.mask) else 0):  # noqa: SIM110 (Numba has no generators)
+        if missing.mask[i, d]:
+            return False
+    return True
+
+
+@jitable()
+def _condition(missing: Missing, atoms: Atoms, k: int, x: Floats, i: int, work: Floats) -> float:
+    """Return what an incomplete row adds to atom k's constant, by a QR factorisation of its standardised directions.
+
+    `work` gets Qᵀ, then R, the standardised row's part outside Q, and its coordinates in Q.
+    """
+    dimension, total = len(atoms.mean), 0.0
+    for d in range(dimension + 1):
+        if d < dimension and not missing.mask[i, d]:
+            continue
+        vector = work[d if d < dimension else -2]
+        for e in range(dimension):
+            vector[e] = 0.0
+            for f in range(e, dimension):
+                offset = missing.directions[f, d] if d < dimension else x[i, f] - atoms.mean[f, k]
+                vector[e] += offset * atoms.root[f, e, k]
+        for earlier in range(d):
+            if missing.mask[i, earlier]:
+                along = _dot(work[earlier], vector)
+                work[dimension + earlier if d < dimension else -1, d if d < dimension else earlier] = along
+                for e in range(dimension):
+                    vector[e] -= along * work[earlier, e]
+        square = _dot(vector, vector)
+        total += (_LOG_2PI - math.log(square)) / 2 if d < dimension else -square / 2
+        if d < dimension:
+            work[dimension + d, d] = math.sqrt(square)
+            for e in range(dimension):
+                vector[e] /= work[dimension + d, d]
+    return total
+
+
+@jitable()
+def _dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total

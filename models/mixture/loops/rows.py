@@ -1,0 +1,165 @@
+"""A table as the loops take it: one block of Gaussian columns, then what a row adds to gamma functions.
+
+The marginal likelihood under a gamma, beta or Dirichlet prior is the ratio of two of its normalising constants. So any
+family with such a posterior fits the loops, a user's own included.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from npbayes.arrays import Floats, Ints
+from npbayes.models.mixture.loops import table
+from npbayes.models.mixture.loops.atoms import Atoms, Missing
+from npbayes.models.mixture.loops.family import JaxFamily, LoopFamily, Named
+from npbayes.models.mixture.tables.parts import can_collapse, parts_of
+from npbayes.models.mixture.target import features_of
+from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.family import Family
+from npbayes.priors.components.product import Product, ProductFamily
+from npbayes.priors.components.units import Units
+from npbayes.priors.components.whitening import Whitening
+
+_STRUCTURES = {
+    "full": table.FULL,
+    "diagonal": table.DIAGONAL,
+    "spherical": table.SPHERICAL,
+    "tied": table.KNOWN,
+    "known": table.KNOWN,
+}
+_NO_GAUSSIAN = Whitening("known", np.zeros(0), np.zeros((0, 0)), 1.0, 0.0)
+
+
+class _Parameter(NamedTuple):
+    """Where an atom's entries lie among the gamma functions' arguments. A beta's other share follows each."""
+
+    name: str
+    places: Ints
+    is_beta: bool
+
+
+@dataclass(frozen=True)
+class LoopRows:
+    """`x` has the loops' rows, of which the first columns are the `gaussian` ones of the encoded rows.
+
+    The Gaussian atoms' names begin with `prefix`.
+    """
+
+    family: LoopFamily
+    x: Floats
+    units: Whitening
+    gaussian: slice
+    prefix: str
+    parameters: list[_Parameter]
+
+    @property
+    def features(self) -> Floats:
+        """Points whose distances say roughly how alike the rows are."""
+        prior = self.family.prior
+        added = self.x[:, prior.dimension :][:, prior.kinds != table.TOTAL]
+        return np.hstack([self.x[:, : prior.dimension], np.sign(added) * np.sqrt(np.abs(added))])
+
+    @property
+    def tied_root(self) -> str | None:
+        return f"{self.prefix}root" if self.family.prior.is_tied else None
+
+    def table(self, x: Floats, root: Floats) -> Floats:
+        """Return rows whitened by a tied covariance's `root`, if there is one."""
+        return np.hstack([x[:, : len(root)] @ root, x[:, len(root) :]]) if self.tied_root else x
+
+    def with_cells_of(self, encoded: Floats) -> Floats:
+        """Return `x` with the missing cells that these encoded rows have drawn."""
+        return np.hstack([encoded[:, self.gaussian], self.x[:, self.units.dimension :]])
+
+    def encoded(self, original: Floats, x: Floats) -> Floats:
+        """Return the `original` encoded rows with the missing cells that `x` has drawn."""
+        changed = original.copy()
+        changed[:, self.gaussian] = x[:, : self.units.dimension]
+        return changed
+
+    def named(self, atoms: Atoms) -> dict[str, Floats]:
+        named = {name: np.moveaxis(atoms.parameters[places], -1, 0) for name, places, _ in self.parameters}
+        for name in (parameter.name for parameter in self.parameters if parameter.is_beta):
+            named[name] = np.minimum(named[name], 1 - np.finfo(float).eps)
+        if not self.units.dimension:
+            return named
+        structure, root = self.units.structure, atoms.root.transpose(2, 0, 1)
+        if structure != "tied" and not (structure == "full" and self.units.dimension > 1):
+            root = root[:, : None if structure == "diagonal" else 1, 0]
+        return named | {f"{self.prefix}mean": atoms.mean.T, f"{self.prefix}root": root}
+
+    def unnamed(self, named: Named) -> Atoms:
+        prior, size = self.family.prior, len(next(iter(named.values())))
+        dimension, parameters = prior.dimension, np.ones((len(prior.kinds), size))
+        for name, places, is_beta in self.parameters:
+            parameters[places] = np.moveaxis(named[name], 0, -1)
+            if is_beta:
+                parameters[places + 1] = 1 - parameters[places]
+        mean, root = np.zeros((dimension, size)), np.zeros((dimension, prior.root_width, size))
+        if dimension:
+            mean[:], given = named[f"{self.prefix}mean"].T, np.moveaxis(named[f"{self.prefix}root"], 0, -1)
+            spread = np.eye(dimension)[..., None] if prior.root_width > 1 else 1
+            root[:] = given if given.ndim == 3 else given[:, None] * spread
+        return Atoms(mean, root, np.maximum(parameters, np.finfo(float).tiny))
+
+
+@dataclass(frozen=True)
+class JaxRows:
+    """The same for a component that the loops do not take. Its rows and atoms need no translating."""
+
+    family: JaxFamily
+    x: Floats
+
+    @property
+    def features(self) -> Floats:
+        return self.family.features
+
+    def with_cells_of(self, encoded: Floats) -> Floats:
+        return encoded
+
+    def encoded(self, original: Floats, x: Floats) -> Floats:
+        return x
+
+    def named(self, atoms: Named) -> Named:
+        return atoms
+
+    unnamed = named
+
+
+def rows_of(units: Units, family: Family, x: Floats) -> LoopRows | JaxRows:
+    """`family` and `x` are as `units` encoded them."""
+    if can_collapse(units):
+        return loop_rows(units, family, x)
+    features = features_of(family, x)
+    features = 3 * (features - features.mean(0)) / np.where(features.std(0) > 0, features.std(0), 1)
+    return JaxRows(JaxFamily(family, table.make_prior(table.DIAGONAL, 0.1, 3.0, *features.shape), features), x)
+
+
+def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
+    ends = np.cumsum(family.widths if isinstance(family, ProductFamily) else x.shape[1:])
+    own, gaussian, prefix, mask = _NO_GAUSSIAN, slice(0, 0), "", np.zeros((0, 0), bool)
+    kinds, empty, added, parameters = list[int](), list[Floats](), list[Floats](), []
+    for number, (part, start, end) in enumerate(zip(parts_of(units), [0, *ends], ends, strict=False)):
+        if isinstance(part, Whitening):
+            own, gaussian = part, slice(start, start + part.dimension)
+            prefix = f"{number}_" if isinstance(units, Product) else ""
+            mask = x[:, gaussian.stop : end] > 0 if end > gaussian.stop else mask
+            continue
+        assert isinstance(part.family, AdditiveFamily)
+        kind, given, by_row = part.family.arguments(x[:, start:end])
+        marks = [table.SHAPE, table.RATE] if kind == "gamma" else [table.SHARE] * given.shape[-1] + [table.TOTAL]
+        if kind != "gamma":
+            given, by_row = (np.concatenate([each, each.sum(-1, keepdims=True)], -1) for each in (given, by_row))
+        places = len(kinds) + np.arange(given.size).reshape(given.shape)
+        name = f"{number}_{part.family.conjugate.parameter}"
+        parameters.append(_Parameter(name, places[..., :-1] if kind == "dirichlet" else places[..., 0], kind == "beta"))
+        kinds += marks * (given.size // len(marks))
+        empty.append(given.ravel())
+        added.append(by_row.reshape(len(x), -1))
+    settings = _STRUCTURES[own.structure], own.mean_precision, own.degrees_of_freedom, len(x), own.dimension, kinds
+    is_matrix = own.structure == "known" and bool(len(mask))  # its missing cells need not point along the axes
+    prior = table.make_prior(*settings, np.hstack([[], *empty]), is_tied=own.structure == "tied", is_matrix=is_matrix)
+    missing = Missing(np.ascontiguousarray(mask), np.ascontiguousarray(own.directions[0] if len(mask) else mask, float))
+    rows = np.ascontiguousarray(np.hstack([x[:, gaussian], *added]), float)
+    return LoopRows(LoopFamily(prior, missing), rows, own, gaussian, prefix, parameters)

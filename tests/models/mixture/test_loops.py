@@ -1,0 +1,98 @@
+"""The Numba loops' families against the JAX ones, which are the NumPyro models' own."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import npbayes as npb
+from npbayes.models.mixture.loops.rows import loop_rows
+from npbayes.priors.components.conjugate import units_of
+
+RNG = np.random.default_rng(0)
+SCALE = np.array([[2.0, 0.7, 0.2], [0.7, 1.0, -0.3], [0.2, -0.3, 0.5]])
+NUMBERS = pd.DataFrame(RNG.multivariate_normal([1, -2, 5], SCALE, 12), columns=[*"xyz"])
+TABLE = NUMBERS.assign(n=RNG.poisson(3, 12), b=RNG.integers(2, size=12), c=[*"uvw"] * 4, p=range(12), q=3)
+HOLES = RNG.random(TABLE.shape) < 0.25
+HOLES[:, -2:], HOLES[0, :3] = False, True
+LABELS = np.arange(12) % 3 // 2
+STRUCTURES = ["full", "tied", "diagonal", "spherical", "known"]
+
+
+def encoded(structure, missing):
+    gaussian = npb.Gaussian(covariance=SCALE if structure == "known" else structure)
+    families = {"n": npb.Poisson(), "b": npb.Bernoulli(), "c": npb.Categorical(), ("p", "q"): npb.Multinomial()}
+    units = npb.Columns({("x", "y", "z"): gaussian} | families).resolve(TABLE).make_units()
+    values = TABLE.assign(c=np.arange(12) % 3).to_numpy(float)
+    family, x, _ = units.encode(np.where(HOLES & missing, np.nan, values), fitted=True)
+    return family, x, loop_rows(units, family, x)
+
+
+@pytest.fixture(autouse=True)
+def _in_64_bits():
+    with jax.enable_x64(True):
+        yield
+
+
+def assert_alike(ours, theirs):
+    """Compare two samples, element by element."""
+    ours, theirs = (np.reshape(each, (len(each), -1)) for each in (ours, theirs))
+    varies = ours.std(0) > 1e-9
+    np.testing.assert_allclose(ours[0, ~varies], theirs[0, ~varies], atol=1e-9)
+    assert stats.ks_2samp(ours[:, varies], theirs[:, varies], method="asymp").pvalue.min(initial=1) > 1e-5
+
+
+@pytest.mark.parametrize("missing", [False, True])
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_the_likelihoods_agree(structure, missing):
+    family, x, rows = encoded(structure, missing)
+    named = rows.named(atoms := rows.family.draw_atoms(np.random.default_rng(0), rows.x, LABELS, 3))
+    expected = jax.jit(type(family).log_likelihood)(family, named, x).T
+    for each in (atoms, rows.unnamed(named)):
+        np.testing.assert_allclose(rows.family.log_likelihoods(each, rows.x), expected, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_the_draws_of_atoms_and_of_missing_cells_agree(structure):
+    (family, x, rows), rng, keys = (
+        encoded(structure, True),
+        np.random.default_rng(0),
+        jax.random.split(jax.random.key(0), 3000),
+    )
+    theirs = jax.jit(jax.vmap(lambda key: family.draw(key, family.summarise(x, LABELS, 3))))(keys)
+    ours = [rows.named(rows.family.draw_atoms(rng, rows.x, LABELS, 3)) for _ in keys]
+    for name, values in theirs.items():
+        assert_alike(np.array([each[name] for each in ours]), np.asarray(values))
+    given = jax.device_put((ours[0], LABELS, x))
+    filled = jax.jit(jax.vmap(lambda key: family.augment(key, *given)))(keys)
+    atoms = rows.unnamed(ours[0])
+    assert_alike(
+        np.array([rows.family.filled(rng, atoms, rows.x, LABELS)[:, :3] for _ in keys]), np.asarray(filled)[..., :3]
+    )
+
+
+@pytest.mark.parametrize("structure", ["full", "diagonal", "spherical", "known"])
+def test_the_odds_of_a_split_agree(structure):
+    family, x, rows = encoded(structure, False)
+    split = np.where(np.arange(12) % 3 == 1, 2, LABELS)
+    evidence = jax.jit(lambda labels: family.log_marginal_terms(family.summarise(x, labels, 3)).sum())
+    assert rows.family.log_split_odds(rows.x, rows.x, LABELS, split, 0) == pytest.approx(
+        evidence(split) - evidence(LABELS)
+    )
+
+
+@pytest.mark.parametrize("kind", [npb.Poisson, npb.Bernoulli, npb.Multinomial])
+def test_our_families_give_without_jax_what_a_subclass_gives_with_it(kind):
+    @dataclass(frozen=True)
+    class Subclass(kind):
+        pass
+
+    values = np.array([[1, 0], [0, 0], [np.nan, np.nan], [1, 1]]) * (1 if kind is npb.Bernoulli else 3)
+    ours, theirs = (units_of(each().resolve(values), 2).parts[0][1] for each in (kind, Subclass))
+    np.testing.assert_allclose(ours.encode(values).log_jacobian, theirs.encode(values).log_jacobian, atol=1e-12)
+    for own, other in zip(ours.family.arguments(values)[1:], theirs.family.arguments(values)[1:], strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-12)

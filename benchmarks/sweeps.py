@@ -44,10 +44,9 @@ def numba(_: Inputs) -> Iterator[Figure]:
     """The collapsed loop over the galaxies in Numba, beside the same in `lax.scan`."""
     x = (npb.datasets.galaxies().to_numpy() / 1000 - 20) / np.sqrt(2)
     prior, plan = make_prior(FULL, MEAN_PRECISION, FREEDOM, *x.shape), np.zeros(NUM_SWEEPS, np.int64)
-    buffers, openings = loop.buffers(prior, len(x)), np.ones(len(x) + 1)
-    table, work, queue = buffers
+    openings = np.ones(len(x) + 1)
     runs = {
-        "Numba": lambda: loop.sweep(0, prior, table, x, np.zeros(len(x), np.int64), openings, 0.0, plan, work, queue),
+        "Numba": lambda: loop.sweep(0, prior, x, np.zeros(len(x), np.int64), openings, 0.0, plan),
         "lax.scan": lambda: np.asarray(scanned_sweeps(jax.random.key(0), x[:, 0], prior.by_size)),
     }
     costs = {name: min(timed(run).seconds for _ in range(4)) / NUM_SWEEPS / len(x) * 1e9 for name, run in runs.items()}

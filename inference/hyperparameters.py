@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jax import Array
 from numpy.typing import NDArray
-from numpyro import handlers
 from numpyro.distributions import Distribution, biject_to
 
 from npbayes.arrays import Floats, Key, Tensor
 from npbayes.inference.slice import slice_step
 from npbayes.priors.compiling import pytree
+from npbayes.priors.logspace import new_key
 from npbayes.priors.sticks import check_pitman_yor
 
 Hyperparameter = float | Distribution
@@ -52,6 +53,19 @@ def checked_hyperparameter(name: str, value: object, lowest: float, highest: flo
     return value
 
 
+def on_host(prior: Distribution) -> Any:
+    """Return SciPy's twin of a usual prior, which compiles nothing, or None."""
+    from scipy import stats  # it loads slowly
+
+    twins: dict[type, Callable[[Any], Any]] = {
+        dist.Gamma: lambda own: stats.gamma(float(own.concentration), scale=1 / float(own.rate)),
+        dist.Beta: lambda own: stats.beta(float(own.concentration1), float(own.concentration0)),
+        dist.LogNormal: lambda own: stats.lognorm(float(own.scale), scale=np.exp(float(own.loc))),
+        dist.Uniform: lambda own: stats.uniform(float(own.low), float(own.high) - float(own.low)),
+    }
+    return twins[type(prior)](prior) if type(prior) in twins else None
+
+
 @pytree
 @dataclass(frozen=True)
 class Hyperparameters:
@@ -84,8 +98,11 @@ class Hyperparameters:
         return self.fixed | {name: numpyro.sample(name, prior) for name, prior in sorted(self.priors.items())}
 
     def prior_draws(self, seed: int, count: int) -> dict[str, NDArray[np.float64]]:
-        with handlers.seed(rng_seed=seed), numpyro.plate("draw", count):
-            return {name: np.full(count, value, float) for name, value in self.sample().items()}
+        rng, drawn = np.random.default_rng(seed), dict(self.fixed)
+        for name, prior in sorted(self.priors.items()):
+            twin = on_host(prior)
+            drawn[name] = twin.rvs(count, rng) if twin else prior.sample(jnp.asarray(new_key(rng)), (count,))
+        return {name: np.full(count, value, float) for name, value in drawn.items()}
 
     def learned(self, position: Tensor) -> Values:
         priors = sorted(self.priors.items())

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -61,8 +62,19 @@ def with_methods(cls: C) -> C:
 class _Cache(FunctionCache):
     """Numba watches only the file of the function that is called, and would run old code from the others."""
 
+    def load_overload(self, sig: object, target_context: object) -> object:
+        found = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        if found is None:
+            _say_compiling()
+        return found
+
     def _index_key(self, sig: object, codegen: object) -> tuple[object, ...]:
         return *super()._index_key(sig, codegen), _digest(self._py_func.__module__)  # type: ignore[no-untyped-call]
+
+
+@cache
+def _say_compiling() -> None:
+    logging.getLogger("npbayes").warning("npbayes is compiling this model's loops. That happens once after installing.")
 
 
 @cache

@@ -9,6 +9,7 @@ from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.kernels import Draws, Record
 from npbayes.models.hmm import loops
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
+from npbayes.models.mixture.loops.densities import exponentiate
 from npbayes.models.mixture.loops.family import Named
 from npbayes.models.mixture.loops.rows import JaxRows, LoopRows
 
@@ -77,7 +78,7 @@ class FiniteHMM(Markov):
         """Return each step's density under each state, divided by the largest, and the logarithm of that."""
         atoms: Any = steps.unnamed(self.atoms)
         densities = steps.family.log_likelihoods(atoms, steps.x)
-        return densities, loops.exponentiate(densities)
+        return densities, exponentiate(densities)
 
     def draw_posterior_path(
         self, rng: np.random.Generator, steps: LoopRows | JaxRows, starts: Bools

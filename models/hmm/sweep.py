@@ -11,6 +11,7 @@ from npbayes.models.hmm import loops, transitions
 from npbayes.models.hmm.split_merge import split_and_merge, without_empty
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State, Target
 from npbayes.models.mixture.loops.atoms import Atoms
+from npbayes.models.mixture.loops.densities import exponentiate
 
 _MIN_OPEN_WEIGHT = 1e-4
 _MAX_OPEN = 512
@@ -103,9 +104,9 @@ def _draw_path(
         for k in range(len(is_open)):
             if not (is_open[k] and is_open[old[t]]) and k != old[t]:
                 confined[t, k] = -np.inf
-    log_likelihood = loops.exponentiate(densities).sum() + loops.forward(densities, rows, starts, densities)
+    log_likelihood = exponentiate(densities).sum() + loops.forward(densities, rows, starts, densities)
     if confined is not densities:
-        loops.exponentiate(confined)
+        exponentiate(confined)
         loops.forward(confined, rows, starts, confined)
     return loops.draw_backwards(rng, confined, rows, starts), log_likelihood
 

@@ -20,10 +20,11 @@ from npbayes.inference import univariate
 from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.inference.options import Schedule
 from npbayes.inference.variational import Iterate, Search, VariationalKernel
-from npbayes.models.hmm import loops, sweep, transitions
+from npbayes.models.hmm import sweep, transitions
 from npbayes.models.hmm.finite import Markov
 from npbayes.models.hmm.gibbs import PathGibbs
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State
+from npbayes.models.mixture.loops.densities import exponentiate
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
 from npbayes.priors.components.units import Encoded
@@ -103,7 +104,7 @@ class StructuredMeanField(VariationalKernel[Factors]):
         parameters = transitions.row_priors(top, values) + counts[:-1]
         totals = values[ALPHA] + values[KAPPA] + counts[:-1].sum(1, keepdims=True)
         likelihood = np.asarray(_expected(self.steps.family, statistics, self.steps.x))[:, : len(top)].copy()
-        loops.exponentiate(likelihood)
+        exponentiate(likelihood)
         return Markov(np.vstack([np.exp(digamma(parameters) - digamma(totals)), top])), likelihood
 
     def _fitted_to(self, factors: Factors, entropy: float) -> Iterate[Factors]:

@@ -22,7 +22,7 @@ from npbayes.inference.truncation import Truncation
 from npbayes.models.mixture import truncation as sticks
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import EncodedTable
-from npbayes.models.mixture.gibbs.choice import gibbs_kernel, pilot
+from npbayes.models.mixture.gibbs.choice import gibbs_kernel, is_collapsed, pilot
 from npbayes.models.mixture.nuts import summed_nuts
 from npbayes.models.mixture.results.clustered import ClusteredFit
 from npbayes.models.mixture.results.coded import CodedMixtureFit
@@ -49,8 +49,6 @@ def declare(
 ) -> Declaration[Mixture, EncodedTable]:
     """`model` is resolved, and `automatic` says that its truncation was left to us."""
     num_draws = 250 if has_large_draws(data) else 1000
-    # In checkpoints of version 1, a state counted the groups among the atoms' statistics.
-    of_groups = (data.groups.codes[data.given.kept], "version 2") if data.groups else ()
     return Declaration(
         model=model,
         data=data,
@@ -58,7 +56,7 @@ def declare(
         nuts=_nuts,
         svi=_svi,
         result=partial(_result, result_type),
-        identity=lambda problem: (encode(problem.model), automatic, data.table.values, *of_groups),
+        identity=_identity,
         choose_method=gibbs_up_to(data.num_rows, MAX_ROWS_FOR_GIBBS, "rows"),
         lengths={"gibbs": (250, num_draws), "nuts": (500, num_draws), "svi": (10, 250)},
         truncation=truncation_of(model, automatic, lambda: data.num_rows, _FIRST_STICKS_FOR_SVI),
@@ -120,6 +118,16 @@ def _check_with_memory(advice: str, problem: MixtureProblem) -> None:
         slots = _USUAL_SLOTS
     if not (isinstance(engine, Gibbs) and engine.collapsed):
         check_memory(f"{num_rows:,} rows × {slots} clusters", _BYTES_FOR_A_ROW_AND_SLOT * num_rows * slots, advice)
+
+
+def _identity(problem: MixtureProblem) -> object:
+    """The chains' states were otherwise in checkpoints of version 1, with groups and under the collapsed sampler."""
+    data, engine = problem.data, problem.engine
+    identity = encode(problem.model), problem.automatic, data.table.values
+    if data.groups:
+        return *identity, data.groups.codes[data.given.kept], "version 2"
+    is_new = isinstance(engine, Gibbs) and is_collapsed(problem.model, data, problem.truncation, engine)
+    return (*identity, "version 2") if is_new else identity
 
 
 def _gibbs(problem: MixtureProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:

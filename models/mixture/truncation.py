@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution
 from scipy.special import betaln
 
 from npbayes.arrays import Floats
-from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.inference.hyperparameters import Hyperparameters, on_host
 
 MAX_ROWS_BEYOND = 0.1
 CAPS = {"gibbs": 1000, "nuts": 100, "svi": 1000}
@@ -55,7 +55,7 @@ def mass_beyond(size: int, concentration: Floats, discount: Floats) -> Floats:
 
 def _mean(prior: Distribution, fallback: float) -> float:
     try:
-        mean = float(prior.mean)
+        mean = float(twin.mean() if (twin := on_host(prior)) else prior.mean)
     except NotImplementedError:
         return fallback
     return mean if math.isfinite(mean) else fallback

@@ -15,6 +15,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution
+from scipy.special import gammaln
 
 from npbayes.arrays import Floats, Key
 from npbayes.priors.compiling import jit, pytree
@@ -57,6 +58,17 @@ class Arguments(NamedTuple):
         else:
             slopes = np.log(self.prior / self.prior.sum(-1, keepdims=True))
         return np.asarray(self.added.reshape(len(self.added), -1) @ slopes.ravel())
+
+    def log_evidence(self) -> Floats:
+        """Return each row's marginal likelihood, without those terms too."""
+
+        def log_normaliser(values: Floats) -> Floats:
+            if self.kind == "gamma":
+                return np.asarray(gammaln(values[..., 0]) - values[..., 0] * np.log(values[..., 1]))
+            return np.asarray(gammaln(values).sum(-1) - gammaln(values.sum(-1)))
+
+        gains = log_normaliser(self.prior + self.added) - log_normaliser(self.prior)
+        return np.asarray(gains.reshape(len(gains), -1).sum(1))
 
 
 class Totals(NamedTuple):

@@ -14,8 +14,9 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
 from scipy.linalg import solve_triangular
+from scipy.special import gammaln
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Bools, Floats
 from npbayes.priors.components.missing import CorrelatedMasked, IndependentMasked
 from npbayes.priors.components.normal import NormalFamily
 from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
@@ -91,6 +92,23 @@ class Whitening:
             family = CorrelatedMasked(inner, directions, max_missing, *sizes)
         x = np.hstack([self.whiten(np.where(missing, self.mean, values)), missing])
         return Encoded(family, x, self.log_jacobian - missing @ np.log(lengths))
+
+    def log_prior_predictive(self, x: Floats, missing: Bools) -> Floats:
+        """Return whitened rows' Student densities under a learned covariance, with `missing` cells integrated out."""
+        shrinkage, freedom, log_volume = 1 / (1 + 1 / self.mean_precision), self.degrees_of_freedom, np.zeros(len(x))
+        counts, squares = 1.0 - missing, x**2 * ~missing
+        if self.structure != "diagonal":
+            counts, squares = counts.sum(1, keepdims=True), squares.sum(1, keepdims=True)
+        if self.structure == "full":
+            freedom, rows = freedom - self.dimension + 1, np.flatnonzero(missing.any(1))
+            directions = self.directions[0] * missing[rows, None]
+            gram = directions.mT @ directions + np.eye(self.dimension) * ~missing[rows, None]
+            inside = directions @ np.linalg.solve(gram, directions.mT @ x[rows, :, None])
+            squares[rows, 0] = np.square(x[rows] - inside[..., 0]).sum(1)
+            log_volume[rows] = -np.linalg.slogdet(gram)[1] / 2
+        power = (freedom + counts) / 2
+        constant = gammaln(power) - gammaln(freedom / 2) + counts / 2 * np.log(shrinkage / np.pi)
+        return np.asarray((constant - power * np.log1p(shrinkage * squares)).sum(1) + log_volume)
 
     def decode(self, rows: Floats) -> Floats:
         return self.mean + rows @ self.factor.T

@@ -24,15 +24,17 @@ _PILOT_ROWS = 1_000
 _PILOT_SWEEPS = 10
 
 
+def is_collapsed(model: Mixture, data: EncodedTable, truncation: int | None, options: Gibbs) -> bool:
+    suits = data.num_rows <= MAX_ROWS_FOR_COLLAPSED and not data.why_not_collapsed(model, truncation)
+    return suits if options.collapsed is None else options.collapsed
+
+
 def gibbs_kernel(
     model: Mixture, data: EncodedTable, truncation: int | None, options: Gibbs, num_tracked: int
 ) -> MarkovKernel:
-    suits_collapsed = data.num_rows <= MAX_ROWS_FOR_COLLAPSED and not data.why_not_collapsed(model, truncation)
-    if suits_collapsed if options.collapsed is None else options.collapsed:
+    if is_collapsed(model, data, truncation, options):
         num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 10)
-        sampler = _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked)
-        sampler.compile_ahead()
-        return sampler
+        return _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked)
     target, start = (
         data.target(model, truncation, ordered=model.has_ordered_sticks),
         partial(pilot, model, data, truncation),
@@ -49,7 +51,7 @@ def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) 
     if can_collapse(data.units):
         collapsed = _collapsed(model, data, truncation, rows, _PILOT_SWEEPS, _PILOT_ROWS)
         last = _run(collapsed, collapsed.init(key), new_key(rng, 3))
-        return by_size(last.labels), last.position
+        return by_size(last.labels), collapsed.position(last)
     target = data.target(model, truncation, ordered=False, rows=rows)
     labels = scattered_start(rng, target.features(), min(10, target.weights.max_clusters(len(target.x))))
     blocked = BlockedGibbs(target, partial(pilot, model, data, truncation), _PILOT_SWEEPS, _PILOT_ROWS)
@@ -69,7 +71,7 @@ def _collapsed(
     from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs  # Numba loads slowly
 
     target = data.target(model, truncation, ordered=False, rows=rows)
-    return CollapsedGibbs(target, data.units, data.x[rows], SWEEP * num_sweeps, num_tracked)
+    return CollapsedGibbs(target, data.units, data.x[rows], SWEEP, num_tracked, num_sweeps)
 
 
 def _affordable_sweeps(data: EncodedTable, max_sweeps: int) -> int:

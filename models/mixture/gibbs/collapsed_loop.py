@@ -112,26 +112,24 @@ def _split_or_merge(
     return end + 1
 
 
-def sweep(
+@njit()
+def sweep(seed: int, prior: Prior, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints) -> int:
+    """Update `labels` in place by the moves in `plan`, and return the number of clusters.
+
+    Labels run 0, 1, 2 and so on. A new cluster beside t others has the odds `openings[t]`.
+    """
+    table = np.empty((NUM_SCRATCH + len(x) + 1, len(prior.empty)))  # untouched memory costs nothing
+    for column in range(len(prior.empty)):
+        table[EMPTY, column] = prior.empty[column]
+    work, queue = np.empty(x.shape[1] + len(table)), np.zeros(len(x), np.int64)
+    return _sweep(seed, prior, table, x, labels, openings, discount, plan, work, queue)
+
+
+@jitable(**BARE)
+def _sweep(
     seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints,
     work: Floats, queue: Ints,
 ) -> int:  # fmt: skip
-    """Update `labels` in place by the moves in `plan`.
-
-    Labels run 0, 1, 2 and so on. A new cluster beside t others has the odds `openings[t]`.
-    Returns the number of clusters. `buffers` makes the three working arrays.
-    """
-    # Numba takes longer to recognise a tuple than to sweep a small table, so the prior goes field by field.
-    return int(_sweep(seed, *prior, table, x, labels, openings, discount, plan, work, queue))
-
-
-@njit(**BARE)
-def _sweep(
-    seed: int, structure: int, mean_precision: float, by_size: Floats, dimension: int, kinds: Ints, empty: Floats,
-    freedom: float, is_tied: bool, root_width: int,
-    table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints, work: Floats, queue: Ints,
-) -> int:  # fmt: skip
-    prior = Prior(structure, mean_precision, by_size, dimension, kinds, empty, freedom, is_tied, root_width)
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps a generator for each thread, apart from NumPy's)
     end = NUM_SCRATCH
     for i in range(len(x)):
@@ -150,10 +148,3 @@ def _sweep(
     for i in range(len(x)):
         labels[i] -= NUM_SCRATCH
     return int(end - NUM_SCRATCH)
-
-
-def buffers(prior: Prior, num_rows: int) -> tuple[Floats, Floats, Ints]:
-    """Return `table`, `work` and `queue`, with room for every row to be alone. Untouched memory costs nothing."""
-    table = np.empty((NUM_SCRATCH + num_rows + 1, len(prior.empty)))
-    table[EMPTY] = prior.empty
-    return table, np.empty(prior.dimension + len(prior.kinds) + len(table)), np.zeros(num_rows, np.int64)

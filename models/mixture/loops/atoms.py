@@ -219,6 +219,19 @@ def _natural_parameters(prior: Prior, parameters: Floats) -> Floats:
 
 
 @njit()
+def with_new_cluster(prior: Prior, atoms: Atoms, k: int) -> None:
+    """Make atom k the Gaussian columns' distribution in a new cluster, if its root is that which all clusters share."""
+    given, total = prior.empty[len(prior.empty) - len(prior.kinds) :], 1.0
+    for s in range(len(given) - 1, -1, -1):
+        total = given[s] if prior.kinds[s] in (TOTAL, RATE) else total
+        atoms.parameters[s, k] = given[s] / total
+    for d in range(prior.dimension):
+        atoms.mean[d, k] = 0.0
+        for e in range(prior.root_width):
+            atoms.root[d, e, k] /= math.sqrt(1 + 1 / prior.mean_precision)
+
+
+@njit()
 def filled(rng: np.random.Generator, missing: Missing, atoms: Atoms, x: Floats, labels: Ints) -> Floats:
     """Return the rows with a new draw in their missing Gaussian cells."""
     if not len(missing.mask):

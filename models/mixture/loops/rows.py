@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npbayes.arrays import Floats, Ints
+from npbayes.inference.intervals import blocks
 from npbayes.models.mixture.loops import table
 from npbayes.models.mixture.loops.atoms import Atoms, Missing
 from npbayes.models.mixture.loops.family import JaxFamily, LoopFamily, Named
@@ -43,7 +44,7 @@ class _Parameter(NamedTuple):
 class LoopRows:
     """`x` has the loops' rows, of which the first columns are the `gaussian` ones of the encoded rows.
 
-    The Gaussian atoms' names begin with `prefix`.
+    The Gaussian atoms' names begin with `prefix`. `log_evidence` is that of each row's other columns alone.
     """
 
     family: LoopFamily
@@ -52,6 +53,7 @@ class LoopRows:
     gaussian: slice
     prefix: str
     parameters: list[_Parameter]
+    log_evidence: Floats
 
     @property
     def features(self) -> Floats:
@@ -77,6 +79,15 @@ class LoopRows:
         changed = original.copy()
         changed[:, self.gaussian] = x[:, : self.units.dimension]
         return changed
+
+    def log_new_cluster(self) -> Floats:
+        """Return each row's log density in a cluster of its own, without Gaussian columns that share a covariance."""
+        if self.family.prior.structure == table.KNOWN:
+            return self.log_evidence
+        x, mask = self.x[:, : self.units.dimension], self.family.missing.mask
+        mask = mask if len(mask) else np.zeros(x.shape, bool)
+        parts = (self.units.log_prior_predictive(x[block], mask[block]) for block in blocks(len(x), x.shape[1] ** 2))
+        return np.asarray(self.log_evidence + np.concatenate(list(parts)))
 
     def named(self, atoms: Atoms) -> dict[str, Floats]:
         named = {name: np.moveaxis(atoms.parameters[places], -1, 0) for name, places, _ in self.parameters}
@@ -140,6 +151,7 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
     ends = np.cumsum(family.widths if isinstance(family, ProductFamily) else x.shape[1:])
     own, gaussian, prefix, mask = _NO_GAUSSIAN, slice(0, 0), "", np.zeros((0, 0), bool)
     kinds, empty, added, parameters = list[int](), list[Floats](), list[Floats](), []
+    log_evidence = np.zeros(len(x))
     for number, (part, start, end) in enumerate(zip(parts_of(units), [0, *ends], ends, strict=False)):
         if isinstance(part, Whitening):
             own, gaussian = part, slice(start, start + part.dimension)
@@ -147,7 +159,8 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
             mask = x[:, gaussian.stop : end] > 0 if end > gaussian.stop else mask
             continue
         assert isinstance(part.family, AdditiveFamily)
-        kind, given, by_row = part.family.arguments(x[:, start:end])
+        kind, given, by_row = arguments = part.family.arguments(x[:, start:end])
+        log_evidence += arguments.log_evidence() - arguments.log_likelihood()
         marks = [table.SHAPE, table.RATE] if kind == "gamma" else [table.SHARE] * given.shape[-1] + [table.TOTAL]
         if kind != "gamma":
             given, by_row = (np.concatenate([each, each.sum(-1, keepdims=True)], -1) for each in (given, by_row))
@@ -162,4 +175,4 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
     prior = table.make_prior(*settings, np.hstack([[], *empty]), is_tied=own.structure == "tied", is_matrix=is_matrix)
     missing = Missing(np.ascontiguousarray(mask), np.ascontiguousarray(own.directions[0] if len(mask) else mask, float))
     rows = np.ascontiguousarray(np.hstack([x[:, gaussian], *added]), float)
-    return LoopRows(LoopFamily(prior, missing), rows, own, gaussian, prefix, parameters)
+    return LoopRows(LoopFamily(prior, missing), rows, own, gaussian, prefix, parameters, log_evidence)

@@ -109,9 +109,9 @@ class Rows:
                 return function(block)
 
         pending: deque[Future[T]] = deque()
-        with Pool(num_cores()) as pool:
+        with Pool(cores := num_cores()) as pool:
             for block in self.read():
                 pending.append(pool.submit(work, block))
-                if len(pending) > num_cores():
+                if len(pending) > cores:
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)

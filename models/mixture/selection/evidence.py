@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import logsumexp, softmax
@@ -22,7 +23,7 @@ from npbayes.inference.runtime import Pool, warn
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.gibbs import collapsed_loop as loop
-from npbayes.models.mixture.gibbs.collapsed import SWEEP, draw_shared
+from npbayes.models.mixture.gibbs.collapsed import SWEEP
 from npbayes.models.mixture.loops.rows import LoopRows, loop_rows
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.selection.seating import seat_rows
@@ -116,13 +117,10 @@ class _Run:
     def _moved(self, target: Target, rows: LoopRows, particles: _Particles, row: int) -> _Particles:
         positions, numbers, roots = self._shared(target, particles, rows.tied_root)
         x = rows.x[:row]
-        table, work, queue = loop.buffers(rows.family.prior, row)
         labels, seeds = particles.labels.astype(np.int64), self._rng.integers(2**32, size=self._size).tolist()
         for own, seed, (concentration, discount), root in zip(labels, seeds, numbers.tolist(), roots, strict=True):
             openings = self._weights.openings(concentration, discount, row)
-            loop.sweep(
-                seed, rows.family.prior, table, rows.table(x, root), own[:row], openings, discount, _PLAN, work, queue
-            )
+            loop.sweep(seed, rows.family.prior, rows.table(x, root), own[:row], openings, discount, _PLAN)
         return _Particles(labels.astype(np.int32), positions)
 
     def _shared(self, target: Target, particles: _Particles, tied_root: str | None) -> list[Floats]:
@@ -165,6 +163,17 @@ def _draw_all_shared(
     keys: Array, target: Target, labels: Array, positions: Array, num_slots: int, tied_root: str | None
 ) -> tuple[Array, Array, Array]:
     def one(key: Key, own: Array, position: Array) -> tuple[Array, Array, Array]:
-        return draw_shared(key, target, own, position, num_slots, tied_root)
+        return _draw_shared(key, target, own, position, num_slots, tied_root)
 
     return jax.vmap(one)(keys, labels, positions)
+
+
+def _draw_shared(
+    key: Key, target: Target, labels: Array, position: Array, num_slots: int, tied_root: str | None
+) -> tuple[Array, Array, Array]:
+    hyper_key, root_key = jax.random.split(key) if tied_root else (key, key)
+    statistics = target.family.summarise(target.x, labels, num_slots)
+    position = target.update_hyperparameters(hyper_key, position, statistics.count, statistics.count)
+    root = target.family.draw(root_key, statistics)[tied_root][0] if tied_root else jnp.zeros(0)
+    prior = target.partition_prior(position)
+    return position, jnp.array([prior.concentration, prior.discount]), root

@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from npbayes.arrays import Bools, Floats, Ints, Key
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
-from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Units
@@ -22,6 +22,7 @@ from npbayes.priors.logspace import draw_categorical, new_key
 
 T = TypeVar("T")
 
+_MAX_TERMS_ON_THE_HOST = 2e8
 _DRAWS_AT_ONCE = 100
 _MIN_ROWS = 128
 _ROWS_AT_ONCE = 2048
@@ -47,12 +48,20 @@ class Predictive:
 
     def log_densities(self, values: Floats, groups: Ints | None = None) -> Iterator[Floats]:
         """Yield each draw's log density of the rows, as blocks of rows with shape (draws, block)."""
+        if self._suits_the_host(values):
+            for terms, log_scales, log_jacobian in self._densities(values, groups, 0):
+                yield (np.log(terms.sum(0)) + log_scales[0] + log_jacobian[:, None]).T.astype(self._dtype)
+            return
         for rows, parts in self._map(_log_density, values, groups, self.draws):
             found = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
             yield found + rows.log_jacobian.astype(found.dtype)
 
     def shares(self, values: Floats) -> Iterator[Floats]:
         """Yield for each row the chance of each draw's atoms and, last, of its new cluster. They sum to 1 in all."""
+        if self._suits_the_host(values):
+            for terms, _, _ in self._densities(values, None, (0, 2)):
+                yield from (terms / terms.sum((0, 2), keepdims=True)).transpose(1, 2, 0)
+            return
         for rows, parts in self._map(_log_shares, values, None, self.draws, _MIN_ROWS):
             terms = np.concatenate(parts, dtype=float)[: self.num_draws, :, : len(rows.log_jacobian)]
             yield from np.moveaxis(softmax(terms[:, [*range(self.draws["weight"].shape[1]), -1]], (0, 1)), 2, 0)
@@ -73,6 +82,11 @@ class Predictive:
         `shares`, of shape (draws, atoms, clusters), says how each atom is divided among the clusters.
         """
         found = []
+        if self._suits_the_host(values):
+            for terms, _, _ in self._densities(values, groups, (0, 2)):
+                total = np.column_stack([(terms[:-1] @ shares.transpose(1, 0, 2)).sum(0), terms[-1].sum(1)])
+                found.append(total / total.sum(1, keepdims=True))
+            return np.concatenate(found)
         for rows, parts in self._map(_shared_out, values, groups, self.draws | {"shares": shares}):
             log_scales, masses = (np.array(part, float) for part in zip(*parts, strict=True))
             total = (np.exp(log_scales - log_scales.max(0))[:, None] * masses).sum(0)[:, : len(rows.log_jacobian)]
@@ -128,6 +142,26 @@ class Predictive:
         units, atoms = part.units.marginal(part.places.index(column), own)
         spread = {f"{ATOM_PREFIX}{name}": _scatter(values, occupied) for name, values in atoms.items()}
         return Predictive(units, {name: self.draws[name] for name in ("weight", "rest")} | spread)
+
+    def _suits_the_host(self, values: Floats) -> bool:
+        """XLA is quicker for each term, and first takes seconds to compile."""
+        return len(values) * self.draws["weight"].size <= _MAX_TERMS_ON_THE_HOST and can_collapse(self.units)
+
+    @property
+    def _dtype(self) -> np.dtype[np.floating]:
+        return np.dtype(np.float64) if jax.enable_x64.value else self.draws["rest"].dtype
+
+    def _densities(
+        self, values: Floats, groups: Ints | None, axis: int | tuple[int, int]
+    ) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """Yield weight × density as (atom, row, draw) over its largest along `axis`, its log, and the Jacobians."""
+        from npbayes.models.mixture.loops import shares  # Numba loads slowly
+
+        family, x, log_jacobian = self.units.encode(values)
+        encoded = Encoded(family, np.clip(x, -_FARTHEST, _FARTHEST), log_jacobian)
+        for block, terms in shares.log_shares(self.units, self.draws, encoded, groups):
+            terms -= (log_scales := terms.max(axis, keepdims=True))
+            yield np.exp(terms, out=terms), log_scales, log_jacobian[block]
 
     def _precision(self, family: Family) -> AbstractContextManager[object]:
         is_wide = jax.enable_x64.value or family.needs_64_bits or self.draws["rest"].dtype == np.float64

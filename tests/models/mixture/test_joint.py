@@ -84,7 +84,8 @@ def verdict(move, structure="full", truncation=None):
 def collapsed_moves(*plan):
     def move(key, target, units, labels, position):
         sampler = collapsed.CollapsedGibbs(target, units, target.x.astype(float), list(plan), NUM_ROWS)
-        return sampler.step(key, sampler.state_at(key[::-1], labels, position))[:2]
+        state = sampler.step(key, sampler.state_at(labels, [np.exp(position[0]), 1 / (1 + np.exp(-position[1]))]))
+        return state.labels, sampler.position(state)
 
     return move
 
@@ -131,9 +132,10 @@ def test_the_blocked_sweep(truncation):
 
 @slow
 def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
+    monkeypatch.setattr(collapsed.steps, "compiled_step", collapsed.steps.step)
     assert verdict(collapsed_moves(collapsed.loop.REASSIGN)).ok
     right = collapsed.loop.sweep
-    monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:6], 0.0, *args[7:]))  # no discount
+    monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:5], 0.0, args[6]))  # no discount
     assert not verdict(collapsed_moves(collapsed.loop.REASSIGN)).ok
 
 

@@ -9,8 +9,11 @@ import pytest
 from scipy import stats
 
 import npbayes as npb
+from npbayes.models.mixture import draws
 from npbayes.models.mixture.loops.rows import loop_rows
+from npbayes.models.mixture.loops.shares import log_shares
 from npbayes.priors.components.conjugate import units_of
+from npbayes.priors.components.units import Encoded
 
 RNG = np.random.default_rng(0)
 SCALE = np.array([[2.0, 0.7, 0.2], [0.7, 1.0, -0.3], [0.2, -0.3, 0.5]])
@@ -22,10 +25,14 @@ LABELS = np.arange(12) % 3 // 2
 STRUCTURES = ["full", "tied", "diagonal", "spherical", "known"]
 
 
-def encoded(structure, missing):
+def units_for(structure):
     gaussian = npb.Gaussian(covariance=SCALE if structure == "known" else structure)
     families = {"n": npb.Poisson(), "b": npb.Bernoulli(), "c": npb.Categorical(), ("p", "q"): npb.Multinomial()}
-    units = npb.Columns({("x", "y", "z"): gaussian} | families).resolve(TABLE).make_units()
+    return npb.Columns({("x", "y", "z"): gaussian} | families).resolve(TABLE).make_units()
+
+
+def encoded(structure, missing):
+    units = units_for(structure)
     values = TABLE.assign(c=np.arange(12) % 3).to_numpy(float)
     family, x, _ = units.encode(np.where(HOLES & missing, np.nan, values), fitted=True)
     return family, x, loop_rows(units, family, x)
@@ -73,6 +80,21 @@ def test_the_draws_of_atoms_and_of_missing_cells_agree(structure):
     assert_alike(
         np.array([rows.family.filled(rng, atoms, rows.x, LABELS)[:, :3] for _ in keys]), np.asarray(filled)[..., :3]
     )
+
+
+@pytest.mark.parametrize("missing", [False, True])
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_a_draws_shares_agree_with_those_of_a_new_cluster_too(structure, missing):
+    units, (family, x, rows) = units_for(structure), encoded(structure, missing)
+    named = rows.named(rows.family.draw_atoms(np.random.default_rng(0), rows.x, LABELS, 3))
+    draw = {f"atom_{name}": values for name, values in named.items()} | {
+        "weight": np.array([0.5, 0, 0.2]),
+        "rest": np.array(0.3),
+    }
+    ((_, found),) = log_shares(
+        units, {name: values[None] for name, values in draw.items()}, Encoded(family, x, None), None
+    )
+    np.testing.assert_allclose(found[..., 0], jax.jit(draws.log_shares)(family, draw, x, None), rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize("structure", ["full", "diagonal", "spherical", "known"])

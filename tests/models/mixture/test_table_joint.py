@@ -71,13 +71,15 @@ def one_step(kind, key, target, latent):
     labels = pd.factorize(latent["z"])[0].astype(np.int32)
     if kind == "collapsed":
         sampler = collapsed.CollapsedGibbs(target, UNITS, target.x, collapsed.SWEEP, NUM_ROWS)
-        state = sampler.step(key, sampler.state_at(key[::-1], labels, position))
+        state = sampler.step(key, sampler.state_at(labels, [latent["concentration"], 0.0]))
+        position = sampler.position(state)
     else:
         sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS)
         state = sampler.step(key, sampler.state_at(labels, position))
+        position = state.position
     labels = np.asarray(getattr(state, "partition", state).labels)
     x = target.x if state.filled is None else np.asarray(state.filled)
-    return {"z": pd.factorize(labels)[0], "concentration": np.exp(state.position[0])}, x[:, :2]
+    return {"z": pd.factorize(labels)[0], "concentration": np.exp(position[0])}, x[:, :2]
 
 
 @slow

@@ -1,0 +1,42 @@
+"""Rows' densities under all of a mixture's draws, without XLA."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from npbayes.arrays import Floats, Ints
+from npbayes.models.mixture.draws import atoms_of
+from npbayes.models.mixture.loops.atoms import Missing, with_new_cluster
+from npbayes.models.mixture.loops.rows import loop_rows
+from npbayes.models.mixture.loops.table import KNOWN
+from npbayes.priors.components.units import Encoded, Units
+
+_ELEMENTS_AT_ONCE = 2**19
+
+
+def log_shares(
+    units: Units, draws: Mapping[str, Floats], encoded: Encoded, groups: Ints | None
+) -> Iterator[tuple[slice, Floats]]:
+    """Yield blocks of rows, with what `draws.log_shares` gives for every draw, as (atom, row, draw)."""
+    rows, weights = loop_rows(units, encoded.family, encoded.x), np.column_stack([draws["weight"], draws["rest"]])
+    (prior, (mask, directions)), fresh = rows.family, rows.log_new_cluster()
+    by_group = weights[..., None]
+    if groups is not None:
+        by_group = np.dstack([np.hstack([draws["group_weight"], draws["group_rest"][:, None]]), by_group])
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(by_group, dtype=float).transpose(1, 2, 0)
+    # An unused slot holds nothing valid, and a new cluster needs a root, so both start as their draw's likeliest atom.
+    slots = np.where(weights > 0, np.arange(weights.shape[1]), draws["weight"].argmax(1)[:, None]).T
+    slots[-1], which = draws["weight"].argmax(1), np.arange(len(weights))
+    log_weights[:-1][np.broadcast_to(weights.T[:-1, None] == 0, log_weights[:-1].shape)] = -np.inf
+    atoms = [rows.unnamed({name: values[which, own] for name, values in atoms_of(draws).items()}) for own in slots]
+    for draw in range(len(weights) if prior.structure == KNOWN else 0):
+        with_new_cluster(prior, atoms[-1], draw)
+    size = max(_ELEMENTS_AT_ONCE // weights.size, 4)
+    for block in (slice(start, start + size) for start in range(0, len(rows.x), size)):
+        family, x = rows.family._replace(missing=Missing(mask[block], directions)), rows.x[block]
+        terms = np.zeros((len(slots), len(x), len(weights)))
+        for slot in range(len(slots) - (prior.structure != KNOWN)):
+            terms[slot] = family.log_likelihoods(atoms[slot], x)
+        terms[-1] += fresh[block, None]
+        yield block, terms + (log_weights if groups is None else log_weights[:, groups[block]])

@@ -4,23 +4,20 @@ import hashlib
 import inspect
 import logging
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.extending import overload_method, register_jitable
+from numba.extending import overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., object])
-C = TypeVar("C", bound=type)
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _modules_with_loops: set[str] = set()
-_methods: defaultdict[str, dict[type, object]] = defaultdict(dict)
 
 
 def njit(**options: Any) -> Callable[[F], F]:
@@ -46,17 +43,22 @@ def jitable(**options: Any) -> Callable[[F], F]:
     return register
 
 
-def with_methods(cls: C) -> C:
-    """Make a named tuple's public methods `jitable`. So one sweep can run compiled, or in Python on other objects."""
-    _modules_with_loops.add(cls.__module__)
-    for name, method in vars(cls).items():
-        if inspect.isfunction(method) and not name.startswith("_"):
-            if name not in _methods:  # Numba asks only the first of several that share a name
-                find = wraps(method)(lambda own, *args, known=_methods[name]: known.get(own.instance_class))
-                register: Any = overload_method
-                register(numba.types.BaseNamedTuple, name, jit_options=_OPTIONS, strict=False)(find)
-            _methods[name][cls] = method
-    return cls
+def method(original: F) -> F:
+    """Return a function that calls its first argument's method of this name. In Numba, that is a named tuple.
+
+    So one sweep can run compiled, or in Python on objects that Numba does not take.
+    """
+
+    def call(own: object, *args: object) -> object:
+        return getattr(own, original.__name__)(*args)
+
+    _modules_with_loops.add(original.__module__)
+    call.__module__ = original.__module__
+    register: Any = overload
+    register(call, jit_options=_OPTIONS, strict=False)(
+        lambda own, *args: getattr(own.instance_class, original.__name__)
+    )
+    return cast(F, call)
 
 
 class _Cache(FunctionCache):

@@ -4,6 +4,7 @@ Both work on its position: the logarithm of a positive number, or the logit of o
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -13,7 +14,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from npbayes.inference.hyperparameters import Hyperparameter
-from npbayes.inference.loops import jitable, with_methods
+from npbayes.inference.loops import jitable, method
 from npbayes.priors.compiling import jit
 
 _WIDTH = 6.0
@@ -25,7 +26,6 @@ class Likelihood(Protocol):
     def log_likelihood(self, value: float) -> float: ...
 
 
-@with_methods
 class ClosedForm(NamedTuple):
     """The usual priors, as special cases of one log density. A fixed number is both `low` and `high`.
 
@@ -63,6 +63,8 @@ class Evaluated:
 
 
 Prior = ClosedForm | Evaluated
+_log_prior: Callable[[Prior, float], float] = method(ClosedForm.log_prior)  # type: ignore[assignment]
+_log_likelihood = method(Likelihood.log_likelihood)
 
 
 def prior_of(given: Hyperparameter) -> Prior:
@@ -107,7 +109,7 @@ def log_density(prior: Prior, value: float) -> float:
     if prior.low == prior.high:
         return 0.0
     share_above = 1.0 if prior.high == math.inf else (prior.high - value) / (prior.high - prior.low)
-    return prior.log_prior(value) + math.log(value - prior.low) + math.log(share_above)
+    return _log_prior(prior, value) + math.log(value - prior.low) + math.log(share_above)
 
 
 @jitable()
@@ -116,7 +118,7 @@ def drawn(rng: np.random.Generator, prior: Prior, likelihood: Likelihood, value:
     if prior.low == prior.high:
         return value
     position = position_of(prior, value)
-    height = log_density(prior, value) + likelihood.log_likelihood(value) - rng.standard_exponential()
+    height = log_density(prior, value) + _log_likelihood(likelihood, value) - rng.standard_exponential()
     lower = position - _WIDTH * rng.random()
     upper = lower + _WIDTH
     for _ in range(_MAX_TRIES):
@@ -150,7 +152,7 @@ def _log_posterior(prior: Prior, likelihood: Likelihood, position: float) -> flo
     value = value_at(prior, position) if abs(position) < _FARTHEST else prior.low
     if not prior.low < value < prior.high:
         return -math.inf
-    return log_density(prior, value) + likelihood.log_likelihood(value)
+    return log_density(prior, value) + _log_likelihood(likelihood, value)
 
 
 def _number(distribution: dist.Distribution, name: str) -> float:

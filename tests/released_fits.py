@@ -78,11 +78,11 @@ QUESTIONS = {
 }
 
 
-def checkpointed(path, num_samples):
+def checkpointed(path, num_samples, method="auto"):
     """Nothing here is derived from the data by arithmetic, whose rounding would differ between machines."""
     model = npb.DPMixture(npb.Gaussian(mean=0.0, mean_precision=0.1, degrees_of_freedom=4.0, scale=2.0))
     lengths = {"num_chains": 2, "num_warmup": 10, "num_samples": num_samples}
-    return npb.fit(model, np.arange(20.0) % 7, checkpoint=path, progress_bar=False, **lengths)
+    return npb.fit(model, np.arange(20.0) % 7, method=method, checkpoint=path, progress_bar=False, **lengths)
 
 
 def described(answer):

@@ -79,12 +79,20 @@ def test_a_fit_of_faithful_scores_as_its_stored_log_likelihood_says():
 
 @pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
 def test_a_released_checkpoint_goes_on(tmp_path):
-    path = shutil.copy(FOLDER / "mixture.chains", tmp_path)
+    path = shutil.copy(FOLDER / "blocked.chains", tmp_path)
     with np.load(path) as archive:
-        saved = archive["0/0/draws/position"].ravel()
-    concentration = checkpointed(path, 20).idata["posterior"]["concentration"]
+        saved = archive["0/0/draws/concentration"]
+    concentration = checkpointed(path, 20, npb.Gibbs(collapsed=False)).idata["posterior"]["concentration"]
     assert concentration.shape == (2, 20)
-    np.testing.assert_allclose(concentration[0, :12], np.exp(saved), rtol=1e-5)
+    np.testing.assert_allclose(concentration[0, :12], saved, rtol=1e-5)
+
+
+def test_one_whose_sampler_has_changed_is_refused_by_its_version_and_left_readable(tmp_path):
+    path = shutil.copy(FOLDER / "mixture.chains", tmp_path)
+    with pytest.raises(ValueError, match=r"has version 1.*numpy\.load reads its draws"):
+        checkpointed(path, 20)
+    with np.load(path) as archive:
+        assert archive["0/0/draws/labels"].shape == (12, 20)
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from npbayes.models.hmm.loops import NEGLIGIBLE
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State, Target
 from npbayes.models.hmm.transitions import MIN_WEIGHT
 from npbayes.models.mixture.loops.atoms import draw_dirichlet
+from npbayes.models.mixture.loops.family import log_split_odds, table_rows
 from npbayes.models.mixture.loops.table import Prior, empty_table, log_predictive, update
 
 _UNDECIDED = -1
@@ -26,7 +27,7 @@ def split_and_merge(rng: np.random.Generator, target: Target, state: State) -> S
     """A long series has more states, and its sweep costs more than an attempt, so it gets more of them."""
     if target.truncation or len(state.path) == 1:
         return state
-    rows = target.family.table_rows(rng, state.x, state.path, len(state.top))
+    rows = table_rows(target.family, rng, state.x, state.path, len(state.top))
     for _ in range(min(max(len(state.path) // 2000, 1), 6)):
         state = _attempt(rng, target, state, rows)
     return state
@@ -42,7 +43,7 @@ def _attempt(rng: np.random.Generator, target: Target, state: State, rows: Float
     given = target.family.prior, rows, target.starts, whole, halved, values, pair, anchors
     split, log_chance = allocate(rng, given, path[:0]) if splitting else (path, 0.0)
     split_top, log_odds = log_prior_odds(rng, target.starts, whole, whole_top, split, top, halved, values, pair)
-    log_odds += target.family.log_split_odds(x, rows, whole, split, pair[0])
+    log_odds += log_split_odds(target.family, x, rows, whole, split, pair[0])
     if splitting:
         return State(split, split_top, values, x) if threshold < log_odds - log_chance else state
     # The chance of proposing this very split is at most 1, so most merges can be refused without finding it.

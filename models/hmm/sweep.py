@@ -12,6 +12,7 @@ from npbayes.models.hmm.split_merge import split_and_merge, without_empty
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State, Target
 from npbayes.models.mixture.loops.atoms import Atoms
 from npbayes.models.mixture.loops.densities import exponentiate
+from npbayes.models.mixture.loops.family import draw_atoms, filled, log_likelihoods
 
 _MIN_OPEN_WEIGHT = 1e-4
 _MAX_OPEN = 512
@@ -76,7 +77,7 @@ def draw_parameters(rng: np.random.Generator, target: Target, state: State) -> t
         top,
         states,
         is_open,
-        Draw(rows, target.family.draw_atoms(rng, x, path, len(states)), path, tables.sum(), 0.0),
+        Draw(rows, draw_atoms(target.family, rng, x, path, len(states)), path, tables.sum(), 0.0),
     )
 
 
@@ -85,9 +86,9 @@ def redraw_path(rng: np.random.Generator, target: Target, state: State) -> tuple
     """Filter forwards and sample backwards. Steps in a state that is not open stay in it."""
     top, states, is_open, (rows, atoms, old, num_tables, _) = draw_parameters(rng, target, state)
     path, log_likelihood = _draw_path(
-        rng, target.family.log_likelihoods(atoms, state.x), rows, target.starts, old, is_open
+        rng, log_likelihoods(target.family, atoms, state.x), rows, target.starts, old, is_open
     )
-    x, draw = target.family.filled(rng, atoms, state.x, path), Draw(rows, atoms, path, num_tables, log_likelihood)
+    x, draw = filled(target.family, rng, atoms, state.x, path), Draw(rows, atoms, path, num_tables, log_likelihood)
     path = _numbered_as(path, states)
     if not target.truncation:
         path, top = without_empty(path, top)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import digamma
 
 from npbayes.arrays import Bools, Floats, Ints
-from npbayes.inference.loops import jitable, njit, with_methods
+from npbayes.inference.loops import jitable, njit
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA
 from npbayes.models.mixture.loops.atoms import draw_dirichlet
 
@@ -44,7 +44,6 @@ def log_path_probability(counts: Floats, top: Floats, concentration: float, stic
     return found
 
 
-@with_methods
 class GivenPath(NamedTuple):
     """The likelihood of α or of κ, as `which` says, given β and the path. Given the tables too, κ would hardly move."""
 
@@ -59,7 +58,6 @@ class GivenPath(NamedTuple):
         return log_path_probability(self.counts, self.top, concentration, stickiness)
 
 
-@with_methods
 class GivenTables(NamedTuple):
     """The likelihood of γ with β integrated out, up to a constant."""
 

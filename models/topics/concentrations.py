@@ -2,26 +2,25 @@
 
 A concentration c that seats groups of n_j customers at t tables in all has the likelihood cᵗ·∏ Γ(c) / Γ(c + n_j).
 Given q_j ~ Beta(c, n_j), that becomes cᵗ·exp(−c·Σ −log q_j). So two numbers sum up the corpus for each of them, under
-any prior, and one compiled step serves all three.
+any prior, and one step serves all three.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from numpyro.distributions import biject_to
 from scipy.special import digamma
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.priors.compiling import jit
-from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
+from npbayes.priors.logspace import draw_log_gamma_on_host
+
+if TYPE_CHECKING:
+    from npbayes.inference.univariate import Prior
 
 ALPHA, GAMMA, ETA = NAMES = ("concentration", "top_concentration", "word_concentration")
-_NUM_IMPROVEMENTS = 5
 
 
 class Evidence(NamedTuple):
@@ -29,6 +28,9 @@ class Evidence(NamedTuple):
 
     power: float
     rate: float
+
+    def log_likelihood(self, value: float) -> float:
+        return self.power * math.log(value) - self.rate * value
 
 
 def drawn_rate(rng: np.random.Generator, concentration: float, sizes: Floats | Ints) -> float:
@@ -50,40 +52,26 @@ class Concentrations:
 
     def near(self, guesses: dict[str, float]) -> dict[str, float]:
         """Return the fixed values, and the guesses if their priors allow them."""
+        from npbayes.inference.univariate import value_at
+
         values = guesses | self.hyperparameters.fixed
-        for name, prior in self.hyperparameters.priors.items():
-            low, high = getattr(prior.support, "lower_bound", 0), getattr(prior.support, "upper_bound", np.inf)
-            if not low < values[name] < high:
-                values[name] = float(biject_to(prior.support)(0.0))
+        for name, prior in self._priors.items():
+            if not prior.low < values[name] < prior.high:
+                values[name] = value_at(prior, 0.0)
         return values
 
     def drawn(self, rng: np.random.Generator, name: str, value: float, evidence: Evidence) -> float:
-        if name not in self.hyperparameters.priors:
-            return value
-        return float(_moved(new_key(rng), self._alone(name), float(value), *map(float, evidence)))
+        from npbayes.inference.univariate import drawn
+
+        return drawn(rng, self._priors[name], evidence, value) if name in self._priors else value
 
     def improved(self, name: str, value: float, evidence: Evidence) -> float:
-        if name not in self.hyperparameters.priors:
-            return value
-        return float(_moved(None, self._alone(name), float(value), *map(float, evidence)))
+        from npbayes.inference.univariate import mode_near
 
-    def _alone(self, name: str) -> Hyperparameters:
-        return Hyperparameters({}, {"value": self.hyperparameters.priors[name]})
+        return mode_near(self._priors[name], evidence, value) if name in self._priors else value
 
+    @cached_property
+    def _priors(self) -> dict[str, "Prior"]:
+        from npbayes.inference.univariate import prior_of  # Numba loads slowly
 
-@jit
-def _moved(key: Array | None, alone: Hyperparameters, value: Array, power: Array, rate: Array) -> Array:
-    """Take an exact step, or go towards the mode if there is no key."""
-
-    def log_likelihood(values: dict[str, Array]) -> Array:
-        # Measured from the likelihood's mode, so that a million tables lose nothing to float32.
-        mode = jnp.where(rate > 0, jnp.maximum(power, 1) / rate, 1.0)
-        ratio = values["value"] / mode
-        return power * jnp.log(ratio) - rate * mode * (ratio - 1)
-
-    position = jnp.reshape(biject_to(alone.priors["value"].support).inv(value), 1) + jnp.zeros(1)
-    if key is None:
-        position = jax.lax.fori_loop(0, _NUM_IMPROVEMENTS, lambda _, at: alone.improve(at, log_likelihood), position)
-    else:
-        position = alone.update(key, position, log_likelihood)
-    return alone.learned(position)["value"]
+        return {name: prior_of(prior) for name, prior in self.hyperparameters.priors.items()}

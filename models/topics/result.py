@@ -23,7 +23,6 @@ from npbayes.models.topics.concentrations import GAMMA
 from npbayes.models.topics.definition import HDPDefinition, TopicDefinition
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.groups import checked_documents, corpus_of, estimates_of
-from npbayes.models.topics.shares import mean_shares
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class TopicFit(Fit):
         corpus, estimate = self._read(docs), self._estimate
         check_request("the shares", 8.0 * len(corpus.documents) * len(self._index), "pass fewer documents at a time")
         topics = estimate.probabilities()
-        shares = np.concatenate([mean_shares(batch, topics, estimate.prior) for batch in corpus.batches()])
+        shares = np.concatenate([scoring.mean_shares(batch, topics, estimate.prior) for batch in corpus.batches()])
         return pd.DataFrame(shares, corpus.documents, self._index, copy=False)
 
     def log_density(self, new: object) -> pd.Series:

@@ -1,22 +1,28 @@
-"""How well topics predict documents, and how well their words belong together."""
+"""Documents' shares of the topics, how well those predict them, and how well their words belong together."""
 
 import zlib
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import sparse
 
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.corpus import Corpus
 from npbayes.models.topics.estimate import Estimate
-from npbayes.models.topics.shares import padded
-from npbayes.priors.compiling import jit
+from npbayes.models.topics.shares import MIN_ODDS
 
 _NUM_PARTICLES = 64
-_TOPICS_IN_BLOCK = 32
+_TRANSFORM_ROUNDS = 50
 _TOKENS_AT_ONCE = 512
+
+
+def mean_shares(counts: sparse.csr_array, topics: Floats, prior: Floats) -> Floats:
+    """Return each document's shares: the prior plus its expected tokens, normalised."""
+    from npbayes.models.topics.document_loops import expected_shares  # Numba loads slowly
+
+    table = np.ascontiguousarray(topics.T / topics.max(0)[:, None], np.float32)
+    cells = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data.astype(np.float32)
+    found = expected_shares(*cells, table, np.maximum(prior, MIN_ODDS).astype(np.float32), _TRANSFORM_ROUNDS)
+    return np.asarray(found / found.sum(1, float, keepdims=True))
 
 
 def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:
@@ -26,10 +32,11 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:
     numbers, so its score does not depend on the others, and the errors average out over a corpus. A word outside
     the vocabulary says nothing of the topics, and has the estimate's `unseen_probability`.
     """
-    topics = estimate.probabilities()
-    table = padded(np.vstack([topics, np.full(topics.shape[1], 1 / topics.shape[1])]).T)
-    prior, found = padded(np.append(estimate.prior, estimate.rest)), []
-    start = jnp.broadcast_to(prior, (_NUM_PARTICLES, len(prior)))
+    from npbayes.models.topics.document_loops import filtered  # Numba loads slowly
+
+    topics, found = estimate.probabilities(), []
+    table = np.ascontiguousarray(np.vstack([topics, np.full(topics.shape[1], 1 / topics.shape[1])]).T, np.float32)
+    start = np.tile(np.append(estimate.prior, estimate.rest).astype(np.float32), (_NUM_PARTICLES, 1))
     for batch in corpus.batches():
         for first, last in zip(batch.indptr[:-1], batch.indptr[1:], strict=True):
             words = np.repeat(batch.indices[first:last], batch.data[first:last]).astype(np.int32)
@@ -37,34 +44,10 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:
             rng.shuffle(words)
             for part in np.split(words, range(_TOKENS_AT_ONCE, len(words), _TOKENS_AT_ONCE)):
                 uniforms = rng.random((_TOKENS_AT_ONCE, 2), np.float32)
-                particles, score = _filtered(particles, table, np.resize(part, _TOKENS_AT_ONCE), len(part), uniforms)
-                total += float(score)
+                particles, score = filtered(particles, table, part, uniforms)
+                total += score
             found.append(total)
     return np.asarray(found + corpus.ignored * np.log(estimate.unseen_probability))
-
-
-@jit
-def _filtered(particles: Array, table: Array, words: Array, num_words: Array, uniforms: Array) -> tuple[Array, Array]:
-    """A particle is the prior plus its tokens by topic. Each token draws a parent and a topic together."""
-    places = jnp.arange(_NUM_PARTICLES)
-
-    def add_token(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        particles, score = carry
-        # Drawing a block and then a topic in it avoids a cumulative sum over all topics.
-        blocked, likelihoods = (v.reshape(*v.shape[:-1], -1, _TOPICS_IN_BLOCK) for v in (particles, table[words[i]]))
-        edges = (blocked * likelihoods).sum(-1).cumsum()
-        drawn = jnp.searchsorted(edges, (places + 1 - uniforms[i, 0]) / _NUM_PARTICLES * edges[-1])
-        parents, blocks = jnp.divmod(drawn, len(likelihoods))
-        within = (blocked[parents, blocks] * likelihoods[blocks]).cumsum(1)
-        spread = 1 - (uniforms[i, 1] + places * (5**0.5 - 1) / 2) % 1
-        topics = blocks * _TOPICS_IN_BLOCK + (within < spread[:, None] * within[:, -1:]).sum(1)
-        chance = edges[-1] / _NUM_PARTICLES / particles[0].sum()
-        return particles[parents].at[places, topics].add(1), score + jnp.log(chance)
-
-    filtered: tuple[Array, Array] = jax.lax.fori_loop(
-        0, num_words, add_token, (particles, jnp.zeros((), particles.dtype))
-    )
-    return filtered
 
 
 def coherence(corpus: Corpus, top_words: Ints) -> Floats:

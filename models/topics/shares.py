@@ -1,4 +1,4 @@
-"""Documents' topic shares given the topics, a chunk of documents at a time. The cost follows the nonzero counts."""
+"""SVI's step for the documents' topic shares, a chunk of documents at a time. The cost follows the nonzero counts."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,14 +11,12 @@ from jax.scipy.special import digamma
 from scipy import sparse
 
 from npbayes.arrays import Floats, Ints, Numbers
-from npbayes.priors.compiling import jit
 
 MIN_ODDS = 1e-15
 """The floor of both factors of a token's odds, so that their product is never 0 in float32."""
 
 _CELLS_IN_SEGMENT, _SEGMENTS_IN_CHUNK, _DOCUMENTS_IN_CHUNK = 32, 128, 64
 _TOPIC_MULTIPLE = 32
-_TRANSFORM_ROUNDS = 50
 
 
 class Chunk(NamedTuple):
@@ -37,7 +35,7 @@ class Chunk(NamedTuple):
         pulls = jnp.einsum("sl,slk->sk", self.counts / totals, likelihoods)
         return totals, odds * jax.ops.segment_sum(pulls, self.owners, len(odds))
 
-    def iterate(self, likelihoods: Array, prior: Array, num_plain: Array | int, num_variational: int = 0) -> Array:
+    def iterate(self, likelihoods: Array, prior: Array, num_plain: int, num_variational: int) -> Array:
         """Return the documents' odds. The plain rounds use their mean shares, and find a good start for the others."""
 
         def improve(number: Array, odds: Array) -> object:
@@ -70,19 +68,6 @@ def padded(values: Floats, fill: float = 0.0) -> Array:
     """Round the last axis, of topics, up to one of a few lengths, so that a new count seldom means compiling."""
     widths = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % _TOPIC_MULTIPLE)]
     return jax.device_put(np.pad(values.astype(jnp.result_type(float)), widths, constant_values=fill))  # type: ignore[no-any-return]
-
-
-def mean_shares(counts: sparse.csr_array, topics: Floats, prior: Floats) -> Floats:
-    """Return each document's shares: the prior plus its expected tokens, normalised."""
-    table, weights = padded(topics.T / topics.max(0)[:, None]), padded(np.maximum(prior, MIN_ODDS))
-    found = [np.asarray(_mean_shares(chunk, table, weights))[:size, : len(prior)] for chunk, size in chunks(counts)]
-    shares = np.concatenate(found, dtype=float)
-    return np.asarray(shares / shares.sum(1, keepdims=True))
-
-
-@jit
-def _mean_shares(chunk: Chunk, table: Array, prior: Array) -> Array:
-    return chunk.iterate(table[chunk.words], prior, _TRANSFORM_ROUNDS)
 
 
 def _geometric_mean(shares: Array) -> Array:

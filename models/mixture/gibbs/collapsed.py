@@ -21,6 +21,7 @@ SWEEP = [loop.SPLIT_OR_MERGE, loop.REASSIGN]
 # In many dimensions each piece of a cluster fits its own rows so well that exact moves never join the pieces.
 _BURN_IN = [SWEEP * 3] * 4 + [[loop.MERGE_UPHILL] * 15 + [loop.REASSIGN]] * 8
 _MAX_FIRST_CLUSTERS = 24
+_SWEEPS_IN_A_ROUND = 2  # a round ends with a draw of the missing cells, which costs about as much
 _NAMES = ("concentration", "discount")
 
 
@@ -33,7 +34,7 @@ class State(NamedTuple):
 
 
 class CollapsedGibbs(MarkovKernel[State]):
-    """`x` is the target's rows in float64. A step makes the moves of `plan`, `num_sweeps` times."""
+    """`x` is the target's rows in float64. A step makes the moves of `plan`, at least `num_sweeps` times."""
 
     algorithm = "Collapsed Gibbs with split-merge moves"
 
@@ -42,8 +43,8 @@ class CollapsedGibbs(MarkovKernel[State]):
     ) -> None:
         self._weights, self._rows, self._num_tracked = target.weights, loop_rows(units, target.family, x), num_tracked
         self._has_missing, self._dtype = target.family.has_missing, np.dtype(jnp.result_type(float))
-        self._num_rounds = num_sweeps if self._has_missing else 1  # a round ends with a draw of the missing cells
-        self._plan = np.array(plan * (num_sweeps // self._num_rounds), np.int64)
+        self._num_rounds = -(-num_sweeps // _SWEEPS_IN_A_ROUND) if self._has_missing else 1
+        self._plan = np.array(plan * -(-num_sweeps // self._num_rounds), np.int64)
         given = {"discount": 0.0} | target.hyperparameters.fixed | target.hyperparameters.priors
         self._priors = univariate.prior_of(given["concentration"]), univariate.prior_of(given["discount"])
         self._names = [name for name in _NAMES if name in target.hyperparameters.fixed | target.hyperparameters.priors]
@@ -87,11 +88,25 @@ class CollapsedGibbs(MarkovKernel[State]):
         }
 
     def _move(self, rng: np.random.Generator, state: State, plan: Ints, num_rounds: int) -> State:
-        openings = self._weights.openings(float(state.values[0]), float(state.values[1]), len(state.labels))
-        step = steps.compiled_step if all(isinstance(prior, tuple) for prior in self._priors) else steps.step
-        given = self._rows.family, self._counts, self._priors, state.labels, state.values, self._x(state)
-        labels, values, x = step(rng, *given, openings, plan, num_rounds)
-        return State(labels, values, x if self._has_missing else None)
+        """Make the moves of `plan` and redraw any missing cells, in each round, and then update the hyperparameters."""
+        family, labels, x, (concentration, discount) = (
+            self._rows.family,
+            state.labels.copy(),
+            self._x(state),
+            state.values,
+        )
+        discount = -concentration if len(self._counts.sizes) else discount
+        openings = self._weights.openings(concentration, discount, len(x))
+        for _ in range(num_rounds):
+            rows = family.table_rows(rng, x, labels, int(labels.max()) + 1)
+            loop.sweep(int(rng.random() * 2**32), family.prior, rows, labels, openings, discount, plan)
+            if self._has_missing:
+                x = steps.redraw_missing(rng, family, self._counts, labels, state.values, x)
+        is_usual = all(isinstance(prior, tuple) for prior in self._priors)
+        update = steps.compiled_update if is_usual else steps.update_hyperparameters
+        return State(
+            labels, update(rng, self._counts, self._priors, labels, state.values), x if self._has_missing else None
+        )
 
     def _x(self, state: State) -> Floats:
         return self._rows.x if state.filled is None else state.filled

@@ -1,4 +1,4 @@
-"""All that the collapsed sampler does between two draws, and the draw itself, in Numba."""
+"""The collapsed sampler's other conditionals, in Numba: the hyperparameters, missing cells, and a draw's parameters."""
 
 import math
 from typing import NamedTuple
@@ -7,9 +7,15 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference import univariate
-from npbayes.inference.loops import jitable, njit, with_methods
-from npbayes.models.mixture.gibbs import collapsed_loop as loop
-from npbayes.models.mixture.loops.atoms import Atoms, draw_dirichlet, with_new_cluster
+from npbayes.inference.loops import jitable, njit
+from npbayes.models.mixture.loops.atoms import (
+    Atoms,
+    draw_atoms,
+    draw_dirichlet,
+    filled,
+    log_likelihoods,
+    with_new_cluster,
+)
 from npbayes.models.mixture.loops.densities import exponentiate
 from npbayes.models.mixture.loops.family import LoopFamily
 from npbayes.models.mixture.loops.table import KNOWN
@@ -26,7 +32,6 @@ class Counts(NamedTuple):
     log_prior: Floats
 
 
-@with_methods
 class GivenSizes(NamedTuple):
     """The partition's probability as a function of one of the `values`. Given the sticks, they would hardly move."""
 
@@ -52,32 +57,27 @@ class GivenSizes(NamedTuple):
         return found + len(self.sizes) * math.log(concentration) + math.log(odds[-1]) + log_scale
 
 
-def step(
-    rng: np.random.Generator, family: LoopFamily, counts: Counts, priors: tuple[univariate.Prior, univariate.Prior],
-    labels: Ints, values: Floats, x: Floats, openings: Floats, plan: Ints, num_rounds: int,
-) -> tuple[Ints, Floats, Floats]:  # fmt: skip
-    """Make the moves of `plan` and redraw any missing cells, in each round, and then update the hyperparameters."""
-    labels, values, size = labels.copy(), values.copy(), len(_sizes(labels))
-    discount = -values[CONCENTRATION] if len(counts.sizes) else values[DISCOUNT]
-    for _ in range(num_rounds):
-        seed, rows = int(rng.random() * 2**32), family.table_rows(rng, x, labels, size)
-        size = loop.sweep(seed, family.prior, rows, labels, openings, discount, plan)
-        if len(family.missing.mask):
-            x, size = redraw_missing(rng, family, counts, labels, values, x)
-    sizes = _sizes(labels)
+def update_hyperparameters(
+    rng: np.random.Generator,
+    counts: Counts,
+    priors: tuple[univariate.Prior, univariate.Prior],
+    labels: Ints,
+    values: Floats,
+) -> Floats:
+    sizes, values = _sizes(labels), values.copy()
     for turn in range(4 if priors[DISCOUNT].low < priors[DISCOUNT].high else 1):
         which = turn % 2
         values[which] = univariate.drawn(rng, priors[which], GivenSizes(sizes, counts, values, which), values[which])
-    return labels, values, x
+    return values
 
 
-compiled_step = njit()(step)
+compiled_update = njit()(update_hyperparameters)
 
 
 @njit()
 def redraw_missing(
     rng: np.random.Generator, family: LoopFamily, counts: Counts, labels: Ints, values: Floats, x: Floats
-) -> tuple[Floats, int]:
+) -> Floats:
     """Assign the rows in place with their missing cells integrated out, and draw those anew.
 
     A drawn cell ties its row to a cluster. Rows move among the first sticks in size-biased order. Which those are does
@@ -97,14 +97,16 @@ def redraw_missing(
             pair[0], pair[1] = 1 - discount, concentration + (size + 1) * discount
             draw_dirichlet(rng, pair)
             opened[size], closed[k], size = closed[k] * pair[0], closed[k] * pair[1], size + 1
-    atoms = family.draw_atoms(rng, x, labels, size)
-    odds = family.log_likelihoods(atoms, x)
+    atoms = draw_atoms(rng, family.prior, x, labels, size)
+    odds = log_likelihoods(family.prior, family.missing, atoms, x)
     _weigh(odds, opened)
     exponentiate(odds)
     for i in range(len(x)):
         if opened[labels[i]] > 0:
             labels[i] = _choose(rng, odds[i])
-    return family.filled(rng, atoms, x, labels), _sort(labels)
+    x = filled(rng, family.missing, atoms, x, labels)
+    _sort(labels)
+    return x
 
 
 @njit()
@@ -118,9 +120,9 @@ def draw(
     labels = labels.copy()
     size = _sort(labels)
     weights, count, _, _ = _draw_weights(rng, counts, values, _sizes(labels))
-    atoms = family.draw_atoms(rng, x, labels, size + 1)
+    atoms = draw_atoms(rng, family.prior, x, labels, size + 1)
     with_new_cluster(family.prior, atoms, size)
-    odds = family.log_likelihoods(atoms, x)
+    odds = log_likelihoods(family.prior, family.missing, atoms, x)
     for i in range(len(x)):
         odds[i, size] = fresh[i] + (odds[i, size] if family.prior.structure == KNOWN else 0.0)
     _weigh(odds, weights)

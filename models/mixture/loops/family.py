@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from npbayes.arrays import Floats, Ints, Key
-from npbayes.inference.loops import njit, with_methods
+from npbayes.inference.loops import method, njit
 from npbayes.models.mixture.loops import atoms as loops
 from npbayes.models.mixture.loops.atoms import Atoms, Missing
 from npbayes.models.mixture.loops.table import Prior, empty_table, log_predictive, update
@@ -21,7 +21,6 @@ Named = Mapping[str, Floats]
 """Atoms as `Family` and the saved draws have them."""
 
 
-@with_methods
 class LoopFamily(NamedTuple):
     """One block of Gaussian columns, and any whose posterior is a gamma, a beta or a Dirichlet."""
 
@@ -47,6 +46,13 @@ class LoopFamily(NamedTuple):
     def log_split_odds(self, x: Floats, table_rows: Floats, whole: Ints, split: Ints, first: int) -> float:
         """Return the marginal likelihood's log ratio, where `split` divides the cluster `first` of `whole` in two."""
         return _log_split_odds(self.prior, table_rows, whole, split, first)
+
+
+draw_atoms = method(LoopFamily.draw_atoms)
+log_likelihoods = method(LoopFamily.log_likelihoods)
+filled = method(LoopFamily.filled)
+table_rows = method(LoopFamily.table_rows)
+log_split_odds = method(LoopFamily.log_split_odds)
 
 
 @njit()

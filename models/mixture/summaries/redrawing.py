@@ -16,7 +16,6 @@ from npbayes.arrays import Floats, Ints
 from npbayes.inference.groups import Groups, pooled
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.models.mixture.summaries.conjugate_draws import draw_gaussians, draw_parameters
-from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts, has_standard_posterior
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.conjugate import AdditiveUnits
@@ -117,14 +116,16 @@ def _standards(prior: Whitening, columns: Ints) -> tuple[Floats, Floats]:
 
 def _draw_missing(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -> Floats:
     """Draw the missing cells, row by row, given each draw's atoms and partition."""
-    atoms = part.atoms(atoms_of({str(name): raw[name].values for name in raw}))
-    draws = {f"{ATOM_PREFIX}{name}": pooled(array) for name, array in atoms.items()}
-    weights, rows = pooled(raw["weight"].values), np.isnan(values).any(1)
-    predictive = Predictive(part.units, draws | {"weight": weights, "rest": np.zeros(len(weights))})
-    missing, cells, start = np.isnan(values[rows]), [], 0
-    assignments = pooled(raw["assignment"].values)[:, rows]
-    for block in predictive.filled(np.random.default_rng(seed), values[rows], assignments):
-        own = missing[start : (start := start + block.shape[1])]
-        centres, scales = _standards(part.units, np.nonzero(own)[1])
-        cells.append(((block[:, own] - centres) / scales).astype(np.float32))
-    return np.hstack(cells).reshape(*raw["weight"].shape[:2], -1)
+    from npbayes.models.mixture.loops.rows import loop_rows  # Numba loads slowly
+
+    atoms = part.atoms(atoms_of({str(name): pooled(raw[name].values) for name in raw if "atom" in raw[name].dims}))
+    is_incomplete, rng = np.isnan(values).any(1), np.random.default_rng(seed)
+    rows, missing = (
+        loop_rows(part.units, *part.units.encode(values[is_incomplete])[:2]),
+        np.isnan(values[is_incomplete]),
+    )
+    (centres, scales), cells = _standards(part.units, np.nonzero(missing)[1]), []
+    for draw, labels in enumerate(pooled(raw["assignment"].values)[:, is_incomplete].astype(np.int64)):
+        x = rows.family.filled(rng, rows.unnamed({name: own[draw] for name, own in atoms.items()}), rows.x, labels)
+        cells.append(((part.units.decode(x)[missing] - centres) / scales).astype(np.float32))
+    return np.reshape(cells, (*raw["weight"].shape[:2], -1))

@@ -132,7 +132,6 @@ def test_the_blocked_sweep(truncation):
 
 @slow
 def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
-    monkeypatch.setattr(collapsed.steps, "compiled_step", collapsed.steps.step)
     assert verdict(collapsed_moves(collapsed.loop.REASSIGN)).ok
     right = collapsed.loop.sweep
     monkeypatch.setattr(collapsed.loop, "sweep", lambda *args: right(*args[:5], 0.0, args[6]))  # no discount

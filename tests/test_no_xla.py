@@ -1,0 +1,41 @@
+"""Ordinary fits, and what follows them, compile nothing with XLA."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import json, sys, warnings
+import jax, numpy as np
+import npbayes as npb
+
+warnings.simplefilter("ignore")
+events, counts = [], {}
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+penguins, words = npb.datasets.penguins(), np.random.default_rng(0).poisson(1, (30, 20))
+cases = {
+    "one column": (npb.DPMixture(), npb.datasets.galaxies()),
+    "mixed columns with missing cells": (npb.PitmanYorMixture(), penguins),
+    "finite": (npb.FiniteMixture(3, npb.Gaussian("tied")), npb.datasets.faithful()),
+    "sequence": (npb.HDPHMM(), penguins[["body_mass_g", "bill_depth_mm", "sex"]]),
+    "topics": (npb.HDPLDA(), words),
+    "a control": (npb.PolyaTree(), npb.datasets.galaxies()),
+}
+for name, (model, data) in cases.items():
+    events.clear()
+    fit = npb.fit(model, data, num_chains=2, num_warmup=20, num_samples=50, progress_bar=False)
+    repr(fit), fit.log_density(data), fit.plot(), fit.save(sys.argv[1]), repr(npb.load(sys.argv[1]))
+    counts[name] = sum(event.endswith("backend_compile_duration") for event in events)
+print(json.dumps(counts))
+"""
+
+
+@pytest.mark.slow
+def test_a_default_fit_and_its_results_compile_nothing(tmp_path):
+    done = subprocess.run([sys.executable, "-c", SCRIPT, tmp_path / "fit.nc"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    counts = json.loads(done.stdout)
+    assert counts.pop("a control") > 0
+    assert counts == dict.fromkeys(counts, 0)

@@ -117,3 +117,4 @@ if __name__ == "__main__":
     for chosen in sys.argv[2:] or FITS:
         save(Path(sys.argv[1]), chosen)
     checkpointed(Path(sys.argv[1], "mixture.chains"), 12)
+    checkpointed(Path(sys.argv[1], "blocked.chains"), 12, npb.Gibbs(collapsed=False))

@@ -50,7 +50,7 @@ def filtered(particles: Floats, table: Floats, words: Ints, uniforms: Floats) ->
                 for k in range(len(own)):
                     mass += own[k] * chances[k]
                 masses[parent, block] = mass
-                total += mass
+                total += masses[parent, block]
         score += math.log(total / size / particles[0].sum())
         place, edge = 0, masses[0, 0]
         for child in range(size):

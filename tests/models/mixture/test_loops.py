@@ -75,7 +75,7 @@ def test_the_draws_of_atoms_and_of_missing_cells_agree(structure):
     for name, values in theirs.items():
         assert_alike(np.array([each[name] for each in ours]), np.asarray(values))
     given = jax.device_put((ours[0], LABELS, x))
-    filled = jax.jit(jax.vmap(lambda key: family.augment(key, *given)))(keys)
+    filled = jax.jit(jax.vmap(lambda key: jax.device_put(family).augment(key, *given)))(keys)
     atoms = rows.unnamed(ours[0])
     assert_alike(
         np.array([rows.family.filled(rng, atoms, rows.x, LABELS)[:, :3] for _ in keys]), np.asarray(filled)[..., :3]

@@ -17,7 +17,8 @@ jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: even
 penguins, words = npb.datasets.penguins(), np.random.default_rng(0).poisson(1, (30, 20))
 cases = {
     "one column": (npb.DPMixture(), npb.datasets.galaxies()),
-    "mixed columns with missing cells": (npb.PitmanYorMixture(), penguins),
+    # The discount is fixed because NumPyro compiles to make its default prior, a Beta.
+    "mixed columns with missing cells": (npb.PitmanYorMixture(discount=0.25), penguins),
     "finite": (npb.FiniteMixture(3, npb.Gaussian("tied")), npb.datasets.faithful()),
     "sequence": (npb.HDPHMM(), penguins[["body_mass_g", "bill_depth_mm", "sex"]]),
     "topics": (npb.HDPLDA(), words),

@@ -134,7 +134,7 @@ class ProcessFit(Fit):
     def _model_checks(self) -> Iterator[Check]:
         if mode := self.posterior.attrs["missed_peak"]:
             advice = "Give priors that choose between them."
-            yield Check("modes", "failure", f"the draws miss a rival mode of the posterior, at {mode}. {advice}")
+            yield Check("peaks", "failure", f"the draws miss a rival mode of the posterior, at {mode}. {advice}")
         if not self._is_exact:
             yield check_basis(self._functions)
         x, y = self._data.x.values, self._data.y

@@ -1,5 +1,6 @@
 """Scalar hyperparameters, each a fixed number or learned under a NumPyro distribution."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
@@ -51,6 +52,16 @@ def checked_hyperparameter(name: str, value: object, lowest: float, highest: flo
     if low < lowest or high > highest:
         raise ValueError(f"the prior on {name} must lie between {lowest} and {highest}, not between {low} and {high}")
     return value
+
+
+def log_uniform(low: float, high: float) -> dist.LogUniform:
+    """Return ``dist.LogUniform(low, high)``, whose own constructor has XLA compile its two logarithms."""
+    prior = object.__new__(dist.LogUniform)
+    vars(prior).update(low=low, high=high, _support=dist.constraints.interval(low, high))
+    dist.TransformedDistribution.__init__(
+        prior, dist.Uniform(math.log(low), math.log(high)), dist.transforms.ExpTransform()
+    )
+    return prior
 
 
 def on_host(prior: Distribution) -> Any:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import numpyro.distributions as dist
 
+from npbayes.inference.hyperparameters import log_uniform
+
 T = TypeVar("T", bound=type)
 
 JsonObject = dict[str, Any]
@@ -88,7 +90,8 @@ def decode(described: Any, given: Any = None) -> Any:
     )
     if "class" not in described and not (isinstance(cls, type) and issubclass(cls, dist.Distribution)):
         raise ValueError(f"NumPyro has no distribution {described['distribution']!r}")
-    return cls(**{name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()})
+    make = log_uniform if cls is dist.LogUniform else cls
+    return make(**{name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()})
 
 
 def spell(described: object) -> str:

@@ -87,6 +87,8 @@ def prior_of(given: Hyperparameter) -> Prior:
         return ClosedForm(0.0, 1.0, math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b), a - 1, b - 1)
     if kind is dist.Uniform:
         return ClosedForm(own("low"), own("high"), -math.log(own("high") - own("low")))
+    if kind is dist.LogUniform:
+        return ClosedForm(own("low"), own("high"), -math.log(math.log(own("high") / own("low"))), -1.0)
     low, high = getattr(given.support, "lower_bound", 0.0), getattr(given.support, "upper_bound", math.inf)
     return Evaluated(float(low), float(high), given)
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from npbayes.arrays import Floats
 from npbayes.datasets.matrices import Matrix
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, log_uniform
 from npbayes.models.matrix.cells import Product
 from npbayes.models.matrix.definition import (
     MatrixModel,
@@ -109,7 +109,7 @@ class FactorDefinition(MatrixModel):
     shrinkage: Literal["multiplicative", "cumulative"] = "multiplicative"
     mean: ArrayLike | None = None
     scale: ArrayLike | None = None
-    relative_noise: Hyperparameter = field(default_factory=lambda: dist.LogUniform(0.003, 3.0))
+    relative_noise: Hyperparameter = field(default_factory=lambda: log_uniform(0.003, 3.0))
     first_shape: Hyperparameter | None = None
     later_shape: Hyperparameter | None = None
     concentration: Hyperparameter | None = None

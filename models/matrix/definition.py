@@ -14,7 +14,7 @@ from scipy import sparse
 
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.matrices import Matrix, read_matrix
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, log_uniform
 from npbayes.inference.zoo import Definition
 from npbayes.models.matrix.cells import Product
 from npbayes.priors.checks import check_finite, check_numbers
@@ -162,7 +162,7 @@ class OneScaleModel(MatrixModel):
         return {"center": center, "scale": scale, **priors}
 
     def _default_priors(self, scale: float) -> dict[str, dist.Distribution]:
-        return {"noise_scale": dist.LogUniform(MIN_NOISE * scale, 10 * scale)}
+        return {"noise_scale": log_uniform(MIN_NOISE * scale, 10 * scale)}
 
 
 def by_column(name: str, value: ArrayLike | None, num_columns: int) -> Floats:

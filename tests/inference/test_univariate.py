@@ -10,6 +10,7 @@ import pytest
 from fitting import STANDARD_ERRORS, worst_score
 
 from npbayes.inference import univariate
+from npbayes.inference.hyperparameters import log_uniform
 
 USUAL = [
     dist.Gamma(2.5, 0.7),
@@ -19,6 +20,7 @@ USUAL = [
     dist.LogNormal(0.5, 2.0),
     dist.HalfNormal(1.5),
     dist.Beta(0.5, 3.0),
+    dist.LogUniform(0.1, 2.0),
     dist.Uniform(0.1, 2.0),
 ]
 OTHERS = [dist.HalfCauchy(1.0), dist.TruncatedNormal(1.0, 1.0, low=0.1), dist.Kumaraswamy(2.0, 3.0)]
@@ -52,7 +54,7 @@ def score(distribution):
     return worst_score(np.power.outer(draws, [1, 2])[None], np.average(np.power.outer(grid, [1, 2]), 0, density))
 
 
-@pytest.mark.parametrize("distribution", [USUAL[0], *USUAL[-2:], OTHERS[1]], ids=name_of)
+@pytest.mark.parametrize("distribution", [USUAL[0], *USUAL[-3:], OTHERS[1]], ids=name_of)
 def test_slice_steps_keep_the_posterior(distribution):
     assert score(distribution) < STANDARD_ERRORS
 
@@ -65,3 +67,10 @@ def test_a_step_without_its_jacobian_is_caught(monkeypatch):
 def test_the_mode_is_that_of_the_position_and_a_fixed_number_stays():
     assert univariate.mode_near(univariate.prior_of(USUAL[0]), Counted(2), 1.0) == pytest.approx(4.5 / 2.7, 1e-3)
     assert univariate.drawn(np.random.default_rng(0), univariate.prior_of(0.0), Counted(2), 0.0) == 0
+
+
+def test_a_log_uniform_made_on_the_host_is_numpyros():
+    ours, theirs = log_uniform(0.1, 2.0), dist.LogUniform(0.1, 2.0)
+    assert vars(ours).keys() == vars(theirs).keys()
+    assert jax.tree.structure(ours) == jax.tree.structure(theirs)
+    np.testing.assert_allclose(jax.tree.leaves(ours), jax.tree.leaves(theirs), 1e-6)

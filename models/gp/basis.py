@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from npbayes.arrays import Floats
+from npbayes.inference.blas import one_blas_thread
 from npbayes.models.gp.modes import Mode, find_modes, starts_for, unpack
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
-from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
 from npbayes.priors.gaussian_process import jitter_for
 from npbayes.priors.kernel_algebra import Points

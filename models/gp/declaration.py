@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from npbayes.arrays import Key
+from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.declaration import Choice, Declaration, Problem
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.normal import FullRankNormal
@@ -25,7 +26,6 @@ from npbayes.models.gp.groups import engine_groups
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.report import MAX_LEFT_OUT
 from npbayes.models.gp.result import GPClassificationFit, GPRegressionFit
-from npbayes.models.gp.threads import one_blas_thread
 from npbayes.models.gp.variational import full_rank_normal, normal_draws
 from npbayes.models.gp.whitening import Whitening, whitened_model
 

@@ -16,10 +16,10 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logsumexp, ndtr, ndtri
 
 from npbayes.arrays import Floats, Ints, Key, Tensor
+from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.groups import pooled
 from npbayes.inference.intervals import blocks, spread_evenly
 from npbayes.models.gp.target import NODE_WEIGHTS, NODES, Target
-from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
 from npbayes.priors.logspace import new_key
 

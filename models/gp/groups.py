@@ -9,6 +9,7 @@ import xarray as xr
 from numpyro.infer import Predictive
 
 from npbayes.arrays import Floats
+from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.groups import Groups, draws_dataset, pooled
 from npbayes.inference.indexes import coordinate
 from npbayes.inference.kernels import Draws
@@ -18,7 +19,6 @@ from npbayes.models.gp.modes import Mode, unpack
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.report import missed_mode
-from npbayes.models.gp.threads import one_blas_thread
 
 
 def engine_groups(process: Process, data: Data, draws: Draws, modes: list[Mode]) -> Groups:

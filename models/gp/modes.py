@@ -10,9 +10,9 @@ from numpyro import handlers
 from scipy.optimize import minimize
 
 from npbayes.arrays import Floats
+from npbayes.inference.blas import one_blas_thread
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.target import Target
-from npbayes.models.gp.threads import one_blas_thread
 from npbayes.priors.compiling import jit
 from npbayes.priors.kernel_algebra import Points
 

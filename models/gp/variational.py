@@ -10,11 +10,11 @@ from jax import Array
 from numpyro import handlers
 
 from npbayes.arrays import Floats, Key
+from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.kernels import IndependentDraws, MarkovKernel, Record
 from npbayes.inference.normal import ALGORITHM, Assessment, FullRankNormal, Normal, Quadrature
 from npbayes.models.gp.modes import assess, unpack
 from npbayes.models.gp.target import Target
-from npbayes.models.gp.threads import one_blas_thread
 from npbayes.models.gp.whitening import Whitening, whitened_model
 from npbayes.priors.compiling import jit
 

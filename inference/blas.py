@@ -1,4 +1,4 @@
-"""One thread for each BLAS call while a Gaussian process computes.
+"""One thread for each BLAS call while chains run.
 
 The matrices are small and the chains already fill the cores. BLAS's own threads spin while they wait for one, which
 makes a step up to ten times slower.
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-import scipy.linalg  # noqa: F401  # JAX uses its BLAS, which must be loaded before it can be found
+import scipy.linalg  # noqa: F401  # JAX and Numba use its BLAS, which must be loaded before it can be found
 from threadpoolctl import LibController, ThreadpoolController  # type: ignore[import-untyped]
 
 _lock = threading.Lock()

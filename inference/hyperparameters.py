@@ -64,6 +64,15 @@ def log_uniform(low: float, high: float) -> dist.LogUniform:
     return prior
 
 
+def beta(concentration1: float, concentration0: float) -> dist.Beta:
+    """Return ``dist.Beta(concentration1, concentration0)``, whose own constructor has XLA compile their stacking."""
+    prior, both = object.__new__(dist.Beta), np.array([concentration1, concentration0], float)
+    vars(prior).update(concentration1=concentration1, concentration0=concentration0)
+    Distribution.__init__(prior)
+    vars(prior).update(_dirichlet=dist.Dirichlet(both))
+    return prior
+
+
 def on_host(prior: Distribution) -> Any:
     """Return SciPy's twin of a usual prior, which compiles nothing, or None."""
     from scipy import stats  # it loads slowly

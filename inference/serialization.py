@@ -9,11 +9,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import numpyro.distributions as dist
 
-from npbayes.inference.hyperparameters import log_uniform
+from npbayes.inference.hyperparameters import beta, log_uniform
 
 T = TypeVar("T", bound=type)
 
 JsonObject = dict[str, Any]
+
+_WITHOUT_XLA: dict[type, Any] = {dist.Beta: beta, dist.LogUniform: log_uniform}
 """What `json.loads` makes of an object."""
 
 _CLASSES: dict[str, type] = {}
@@ -90,8 +92,8 @@ def decode(described: Any, given: Any = None) -> Any:
     )
     if "class" not in described and not (isinstance(cls, type) and issubclass(cls, dist.Distribution)):
         raise ValueError(f"NumPyro has no distribution {described['distribution']!r}")
-    make = log_uniform if cls is dist.LogUniform else cls
-    return make(**{name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()})
+    fields = {name: decode(field, getattr(given, name, None)) for name, field in described["fields"].items()}
+    return (_WITHOUT_XLA.get(cls, cls) if all(map(np.isscalar, fields.values())) else cls)(**fields)
 
 
 def spell(described: object) -> str:

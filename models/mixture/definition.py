@@ -16,7 +16,7 @@ from scipy.special import digamma, logsumexp
 
 from npbayes.arrays import Floats, Ints, Tensor
 from npbayes.datasets.tables import Table, read_observations, table_of, take_column
-from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, checked_pitman_yor
+from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, beta, checked_pitman_yor
 from npbayes.inference.zoo import Definition
 from npbayes.models.mixture import truncation as sticks
 from npbayes.models.mixture.coded import CodedAtoms, ComponentFunction
@@ -180,7 +180,7 @@ class DPDefinition(Mixture):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PitmanYorDefinition(DPDefinition):
-    discount: Hyperparameter = field(default_factory=lambda: dist.Beta(1.0, 3.0))
+    discount: Hyperparameter = field(default_factory=lambda: beta(1.0, 3.0))
 
 
 class RegressionDefinition(DPDefinition):

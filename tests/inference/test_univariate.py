@@ -10,7 +10,7 @@ import pytest
 from fitting import STANDARD_ERRORS, worst_score
 
 from npbayes.inference import univariate
-from npbayes.inference.hyperparameters import log_uniform
+from npbayes.inference.hyperparameters import beta, log_uniform
 
 USUAL = [
     dist.Gamma(2.5, 0.7),
@@ -69,8 +69,9 @@ def test_the_mode_is_that_of_the_position_and_a_fixed_number_stays():
     assert univariate.drawn(np.random.default_rng(0), univariate.prior_of(0.0), Counted(2), 0.0) == 0
 
 
-def test_a_log_uniform_made_on_the_host_is_numpyros():
-    ours, theirs = log_uniform(0.1, 2.0), dist.LogUniform(0.1, 2.0)
+@pytest.mark.parametrize(("make", "kind"), [(log_uniform, dist.LogUniform), (beta, dist.Beta)])
+def test_a_prior_made_on_the_host_is_numpyros(make, kind):
+    ours, theirs = make(0.1, 2.0), kind(0.1, 2.0)
     assert vars(ours).keys() == vars(theirs).keys()
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
-    np.testing.assert_allclose(jax.tree.leaves(ours), jax.tree.leaves(theirs), 1e-6)
+    np.testing.assert_allclose(*(np.hstack(jax.tree.leaves(each)) for each in (ours, theirs)), 1e-6)

@@ -60,7 +60,7 @@ class IndianBuffetProcess(Distribution):
         count = jax.random.poisson(count_key, self._mean_count, shape)[..., None, None]
         places = jnp.broadcast_to(jnp.arange(width), (*shape, 1, width))
         used = jax.random.permutation(place_key, places, axis=-1, independent=True) < count
-        return jnp.where(count > width, -1, used & draw_dishes(dish_key, (*shape, n, width)))
+        return jnp.where(count > width, -1, used & _draw_dishes(dish_key, (*shape, n, width)))
 
     @validate_sample  # type: ignore[untyped-decorator]
     def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
@@ -88,7 +88,7 @@ class IndianBuffetProcess(Distribution):
             raise ValueError(f"max_features must be at least {needed} to hold a draw of this process, not {width}")
 
 
-def draw_dishes(key: Key, shape: tuple[int, ...]) -> Array:
+def _draw_dishes(key: Key, shape: tuple[int, ...]) -> Array:
     """Draw independent columns, each the history of one dish that somebody takes."""
     first_key, popularity_key, taken_key = jax.random.split(key, 3)
     *batch, n, width = shape

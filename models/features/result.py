@@ -14,7 +14,6 @@ from npbayes.inference.intervals import Interval, labelled, spread_evenly
 from npbayes.inference.result import Findings
 from npbayes.inference.serialization import registered
 from npbayes.models.features.alignment import Alignment
-from npbayes.models.features.coefficients import Coefficients
 from npbayes.models.features.definition import BuffetDefinition
 from npbayes.models.features.report import check_agreement, check_truncation
 from npbayes.models.features.rows import MeanFieldRows
@@ -121,9 +120,9 @@ class FeatureFit(MatrixFit):
         wanted = int(np.clip(1000 / self.pooled("right").shape[1], 20, 200)) // 4 * 4
         return np.resize(among[spread_evenly(len(among), wanted)], wanted)
 
-    def _annealed(self, x: Floats, draws: Ints) -> Iterator[list[Floats]]:
+    def _annealed(self, x: Floats, draws: Ints) -> Iterator[tuple[Floats, Floats]]:
         features, probabilities, noise = (self.pooled(name)[draws] for name in ("right", "probabilities", "noise"))
-        return annealed(Coefficients(self.model.weighted), x, features, probabilities, noise[:, 0])
+        return annealed(self.model.weighted, x, features, probabilities, noise[:, 0])
 
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> Floats:
         probabilities = self.pooled("probabilities")[draw]

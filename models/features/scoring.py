@@ -1,65 +1,90 @@
 """New rows under a feature model, by annealed importance sampling over their coefficients (Neal 2001)."""
 
+import math
 import zlib
 from collections.abc import Iterator
-from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from scipy.special import logit, ndtri
 
 from npbayes.arrays import Floats
-from npbayes.models.features.coefficients import Coefficients, pull_on
-from npbayes.priors.compiling import jit
+from npbayes.inference.loops import jitable, njit
+from npbayes.models.features.algebra import add_multiple
+from npbayes.models.features.coefficients import chance_at, slab
 
 _TEMPERATURES = np.linspace(0, 1, 61) ** 4
 _ROWS_AT_ONCE = 64
+_WORD = 2**32 - 1
 
 
 def annealed(
-    kind: Coefficients, x: Floats, features: Floats, probabilities: Floats, noise: Floats
-) -> Iterator[list[Floats]]:
+    weighted: bool, x: Floats, features: Floats, probabilities: Floats, noise: Floats
+) -> Iterator[tuple[Floats, Floats]]:
     """Yield for a block of rows at a time the log weights, as (draw, row), and the coefficients, as (draw, row, slot).
 
     A weight's expectation is the row's density. A row's values seed its random numbers, so no other row matters.
     """
+    noise, logits = noise.astype(float), logit(probabilities.astype(float))
+    white, shape = features / noise[:, None, None], (len(noise), len(_TEMPERATURES), features.shape[1])
+    whole_grams = white @ white.swapaxes(1, 2)
+
+    def for_row(row: Floats) -> tuple[Floats, Floats]:
+        seen = ~np.isnan(row)
+        seed = zlib.crc32(np.where(seen, row, np.nan).astype(np.float32).tobytes())
+        row, grams = np.where(seen, row, 0.0), whole_grams if seen.all() else white * seen @ white.swapaxes(1, 2)
+        uniforms = _uniforms(seed, 0, *shape)
+        normals = ndtri(_uniforms(seed, 1, *shape)) if weighted else uniforms
+        gains, left = _anneal(weighted, white @ row / noise[:, None], grams, logits, uniforms, normals)
+        return gains - (row @ row / noise**2 + seen.sum() * np.log(2 * np.pi * noise**2)) / 2, left
+
     for first in range(0, len(x), _ROWS_AT_ONCE):
-        rows = x[first : first + _ROWS_AT_ONCE]
-        padded = np.resize(np.where(np.isnan(rows), np.nan, rows).astype(np.float32), (_ROWS_AT_ONCE, x.shape[1]))
-        seeds = np.array([zlib.crc32(row.data) for row in padded], np.uint32)
-        yield [np.asarray(a)[:, : len(rows)] for a in _annealed(kind, seeds, padded, features, probabilities, noise)]
+        log_weights, left = zip(*map(for_row, x[first : first + _ROWS_AT_ONCE]), strict=True)
+        yield np.stack(log_weights, 1), np.stack(left, 1)
 
 
-@partial(jit, static_argnums=0)
-def _annealed(
-    kind: Coefficients, seeds: Array, x: Array, features: Array, probabilities: Array, noise: Array
-) -> tuple[Array, Array]:
-    def for_row(seed: Array, row: Array, draw: tuple[Array, ...]) -> tuple[Array, Array]:
-        number, features, probabilities, noise = draw
-        seen, key = ~jnp.isnan(row), jax.random.fold_in(jax.random.key(seed), number)
-        white, row = features * seen / noise, jnp.nan_to_num(row) / noise
-        pulls, gram, logits = white @ row, white @ white.T, jax.scipy.special.logit(probabilities)
-
-        def sweep(carry: tuple[Array, Array], step: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-            (left, log_weight), (heat, rise, logistic, normal) = carry, step
-
-            def draw_one(k: Array, left: Array) -> Array:
-                pull, square = pull_on(k, left, pulls, gram)
-                slab = kind.slab(heat * pull, heat * square)
-                return left.at[k].set(kind.drawn(slab, logits[k], logistic[k], normal[k]))
-
-            left = jax.lax.fori_loop(0, len(left), draw_one, left)
-            return (left, log_weight - rise * jnp.sum((row - left @ white) ** 2) / 2), None
-
-        shape = len(_TEMPERATURES), len(features)
-        randomness = (jnp.broadcast_to(each, shape) for each in kind.randomness(key, shape))
-        heats = _TEMPERATURES.astype(features.dtype)  # JAX would reuse the precision that it first gave this array
-        steps = jnp.asarray(heats), jnp.asarray(np.diff(_TEMPERATURES, append=1)), *randomness
-        start = jnp.zeros(len(features), features.dtype), -seen.sum() * jnp.log(2 * jnp.pi * noise**2) / 2
-        left, log_weight = jax.lax.scan(sweep, start, steps)[0]
-        return log_weight, left
-
-    draws = jnp.arange(len(noise)), features, probabilities, noise
-    log_weights, left = jax.lax.map(lambda draw: jax.vmap(for_row, (0, 0, None))(seeds, x, draw), draws, batch_size=4)
+@njit()
+def _anneal(
+    weighted: bool, pulls: Floats, grams: Floats, logits: Floats, uniforms: Floats, normals: Floats
+) -> tuple[Floats, Floats]:
+    """Return each draw's log weight, less the log density of the row with no features, and its last coefficients."""
+    log_weights, left = np.zeros(len(pulls)), np.zeros(pulls.shape)
+    for draw in range(len(pulls)):
+        own, gram, rest, gain = left[draw], grams[draw], pulls[draw].copy(), 0.0
+        for turn in range(len(_TEMPERATURES)):
+            heat = _TEMPERATURES[turn]
+            log_weights[draw] += gain * (heat - _TEMPERATURES[max(turn - 1, 0)])
+            for k in range(len(own)):
+                log_factor, mean, variance = slab(weighted, heat * (rest[k] + gram[k, k] * own[k]), heat * gram[k, k])
+                is_held = uniforms[draw, turn, k] < chance_at(logits[draw, k] + log_factor)
+                new = mean + math.sqrt(variance) * normals[draw, turn, k] if is_held else 0.0
+                change = new - own[k]
+                if change:
+                    own[k], gain = new, gain + change * (rest[k] - gram[k, k] * change / 2)
+                    add_multiple(rest, -change, gram[k])
     return log_weights, left
+
+
+@njit()
+def _uniforms(seed: int, stream: int, num_draws: int, num_turns: int, size: int) -> Floats:
+    """Return the numbers of JAX's generator, so that a fit which an earlier release saved scores as it did."""
+    uniforms = np.zeros((num_draws, num_turns * size))
+    for draw in range(num_draws):
+        key = _threefry(_threefry((0, seed), draw), stream)
+        for i in range(num_turns * size):
+            high, low = _threefry(key, i)
+            uniforms[draw, i] = (((high ^ low) >> 9) + 0.5) / 2**23
+    return uniforms.reshape(num_draws, num_turns, size)
+
+
+@jitable()
+def _threefry(key: tuple[int, int], counter: int) -> tuple[int, int]:
+    """Threefry-2×32 with 20 rounds (Salmon, Moraes, Dror and Shaw 2011)."""
+    a, b, c = key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA
+    x, y = a, (b + counter) & _WORD
+    for turn in range(1, 6):
+        for bits in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
+            x = (x + y) & _WORD
+            y = (y << bits | y >> 32 - bits) & _WORD ^ x
+        a, b, c = b, c, a
+        x, y = (x + a) & _WORD, (y + b + turn) & _WORD
+    return x, y

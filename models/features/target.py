@@ -1,102 +1,118 @@
-"""The posterior that every engine aims at, and the algebra of the features given the rows' coefficients."""
+"""The posterior that every engine aims at, a chain's state, and a draw as it is stored."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import math
+from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.linalg import solve_triangular
+from scipy.special import digamma, expit
 
-from npbayes.arrays import Key
-from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.features.buffets import Buffet, Infinite, Truncated
-from npbayes.models.features.coefficients import Coefficients
-from npbayes.models.matrix.cells import Dense, Product, log_likelihood, scale_log_likelihood
-from npbayes.priors.compiling import pytree
+from npbayes.arrays import Bools, Floats, Ints, Numbers
+from npbayes.inference.loops import jitable
+from npbayes.inference.univariate import Prior
+from npbayes.models.features.algebra import residuals_of
 
+NAMES = ("concentration", "noise_scale", "feature_scale")
+CONCENTRATION, NOISE, FEATURE_SCALE = range(3)
 
-class Values(NamedTuple):
-    """The hyperparameters, in standardised units."""
-
-    concentration: Array
-    noise: Array
-    feature_scale: Array
+Priors = tuple[Prior, Prior, Prior]
 
 
-class Features(NamedTuple):
-    """The features' normal conditional: each column has this mean, and the covariance `root`·`root`ᵀ."""
+class Target(NamedTuple):
+    """The `cells` were divided by `unit`, and are 0 where `missing`. A `truncation` of 0 is the infinite process.
 
-    mean: Array
-    root: Array
+    `harmonic` is the harmonic number of the rows.
+    """
 
-    def draw(self, key: Key) -> Array:
-        return self.mean + self.root @ jax.random.normal(key, self.mean.shape)
+    cells: Floats
+    missing: Bools
+    num_observed: int
+    harmonic: float
+    unit: float
+    weighted: bool
+    truncation: int
 
+    @classmethod
+    def of(cls, whole: Floats, unit: float, weighted: bool, truncation: int) -> Self:
+        missing, harmonic = np.ascontiguousarray(np.isnan(whole)), float(digamma(len(whole) + 1) - digamma(1))
+        cells = np.ascontiguousarray(np.where(missing, 0.0, whole))
+        return cls(cells, missing, int(np.sum(~missing)), harmonic, float(unit), weighted, truncation)
 
-@pytree
-@dataclass(frozen=True)
-class Target:
-    """The cells are standardised, and `unit` is the scale that they were divided by."""
-
-    cells: Dense
-    hyperparameters: Hyperparameters
-    unit: Array
-    weighted: bool = field(metadata={"static": True})
-    infinite: bool = field(metadata={"static": True})
-    has_missing: bool = field(metadata={"static": True})
-
-    @property
-    def buffet(self) -> Buffet:
-        return (Infinite if self.infinite else Truncated)(self.cells.shape[0])
-
-    @property
-    def coefficients(self) -> Coefficients:
-        return Coefficients(self.weighted)
-
-    def values(self, position: Array) -> Values:
-        found = self.hyperparameters.values(position)
-        return Values(found["concentration"], found["noise_scale"] / self.unit, found["feature_scale"] / self.unit)
-
-    def filled(self, guesses: Array) -> Array:
-        return jnp.where(self.cells.mask > 0, self.cells.values, guesses) if self.has_missing else self.cells.values
-
-    def with_scale(self, key: Key | None, position: Array, name: str, count: Array, squares: Array) -> Array:
-        return self.hyperparameters.move_one(
-            key, position, name, lambda s: scale_log_likelihood(count, squares, s / self.unit)
+    def with_rows(self, rows: Ints) -> Self:
+        return self.of(
+            np.where(self.missing[rows], np.nan, self.cells[rows]), self.unit, self.weighted, self.truncation
         )
 
-    def describe(self, left: Array, right: Array, logits: Array, position: Array) -> dict[str, Array]:
-        """Return a draw, with the features in use first."""
-        used, product = jnp.any(left != 0, 1), Product(left, right, self.values(position).noise)
-        return self.describe_features(used, right, logits, position) | {
-            "left": (left if self.weighted else left.astype(jnp.int8))[jnp.argsort(~used)],
-            "total_log_likelihood": log_likelihood(self.cells, product),
-        }
 
-    def describe_features(self, used: Array, right: Array, logits: Array, position: Array) -> dict[str, Array]:
-        values, size = self.values(position), self.cells.shape[1]
-        order, probabilities = jnp.argsort(~used), jax.nn.sigmoid(logits)
-        return self.hyperparameters.values(position) | {
-            "right": (right * used[:, None])[order],
-            "probabilities": (probabilities * used)[order],
-            "noise": jnp.full(size, values.noise),
-            "offset": jnp.zeros(size),
-            "num_features": used.sum(dtype=jnp.int32),
-            "left_out": jnp.zeros(()) if self.infinite else values.concentration * probabilities.min(),
-        }
+class State(NamedTuple):
+    """By feature in use: the rows' coefficients, the feature, and its log odds. Then come the log odds of empty sticks.
+
+    The `values` of the hyperparameters are in the data's units, and `x` is the cells with the missing ones drawn.
+    """
+
+    left: Floats
+    right: Floats
+    logits: Floats
+    values: Floats
+    x: Floats
 
 
-def features_given(gram: Array, pulls: Array, values: Values) -> Features:
-    """`gram` is the coefficients' cross-products, and `pulls` their products with the data."""
-    # The floor, at the resolution of the diagonal, keeps equal features from breaking the root.
-    ridge = jnp.maximum((values.noise / values.feature_scale) ** 2, 4 * np.finfo(gram.dtype).eps * jnp.diag(gram))
-    inverse = solve_triangular(jnp.linalg.cholesky(gram + jnp.diag(ridge)), jnp.eye(len(gram)), lower=True)
-    return Features(inverse.T @ (inverse @ pulls), values.noise * inverse.T)
+class Factors(NamedTuple):
+    """A hyperparameter's log-likelihood, as power·log x − rate·x − squares / 2x²."""
+
+    power: float
+    rate: float
+    squares: float
+
+    def log_likelihood(self, value: float) -> float:
+        return self.power * math.log(value) - self.rate * value - self.squares / value / value / 2
 
 
-def log_evidence(features: Features, squares: Array, values: Values) -> Array:
-    """Return the log-likelihood's terms with the features integrated out, given the squared errors at their mean."""
-    occam = features.mean.shape[1] * jnp.sum(jnp.log(jnp.diag(features.root) / values.feature_scale))
-    return occam - (squares / values.noise**2 + jnp.sum(features.mean**2) / values.feature_scale**2) / 2
+@jitable()
+def given_normals(target: Target, count: int, squares: float) -> Factors:
+    """Return the likelihood of a scale, given the sum of squares of `count` standardised normals."""
+    return Factors(-float(count), 0.0, squares * target.unit**2)
+
+
+@jitable()
+def scales(target: Target, values: Floats) -> tuple[float, float]:
+    """Return the scales of the noise and of the features, in standardised units."""
+    return values[NOISE] / target.unit, values[FEATURE_SCALE] / target.unit
+
+
+def log_likelihood(target: Target, values: Floats, squared_errors: float) -> float:
+    variance = scales(target, values)[0] ** 2
+    return -(squared_errors / variance + target.num_observed * math.log(2 * math.pi * variance)) / 2
+
+
+def describe(target: Target, left: Floats, right: Floats, logits: Floats, values: Floats) -> dict[str, Numbers]:
+    errors = residuals_of(target.cells, left, right)
+    errors[target.missing] = 0
+    draw = describe_features(target, right, logits, values, float(np.vdot(errors, errors)))
+    return draw | {"left": at_least_one(left).astype(draw["right"].dtype if target.weighted else np.int8)}
+
+
+def describe_features(
+    target: Target, right: Floats, logits: Floats, values: Floats, squared_errors: float
+) -> dict[str, Numbers]:
+    (count, size), probabilities = right.shape, expit(logits)
+    arrays = {
+        "right": at_least_one(right),
+        "probabilities": at_least_one(probabilities[:count]),
+        "noise": np.full(size, scales(target, values)[0]),
+        "offset": np.zeros(size),
+    }
+    numbers = dict(zip(NAMES, values, strict=True)) | {
+        "num_features": np.int32(count),
+        "left_out": values[CONCENTRATION] * probabilities.min() if target.truncation else 0.0,
+        "total_log_likelihood": log_likelihood(target, values, squared_errors),
+    }
+    dtype = jnp.result_type(float)
+    return {name: np.asarray(number) for name, number in numbers.items()} | {
+        name: array.astype(dtype) for name, array in arrays.items()
+    }
+
+
+def at_least_one(by_feature: Floats) -> Floats:
+    """A draw with no features is stored with an empty one."""
+    return by_feature if len(by_feature) else np.zeros((1, *by_feature.shape[1:]))

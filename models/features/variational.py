@@ -1,212 +1,216 @@
 """Mean-field variational inference for the feature models (Doshi-Velez, Miller, Van Gael and Teh 2009).
 
 Each row holds each feature independently, with a normal weight given that it does. The features share one normal, their
-probabilities are Beta, and the hyperparameters are points. Only the features in use have slots.
+probabilities are Beta, and the hyperparameters are points.
 """
 
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.scipy.special import digamma, entr
+from scipy.special import digamma, entr
 
-from npbayes.arrays import Key
-from npbayes.inference.kernels import MarkovKernel
-from npbayes.models.features.buffets import Infinite, harmonic, log_histories
-from npbayes.models.features.coefficients import pull_on
-from npbayes.models.features.gibbs import State
-from npbayes.models.features.target import Features, Target, features_given, log_evidence
+from npbayes.arrays import Bools, Floats, Key
+from npbayes.inference import univariate
+from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.models.features import buffets, coefficients
+from npbayes.models.features.algebra import (
+    Features,
+    draw_from,
+    features_given,
+    log_evidence,
+    residuals_of,
+    sum_of_squares,
+)
+from npbayes.models.features.target import (
+    CONCENTRATION,
+    Factors,
+    Priors,
+    State,
+    Target,
+    at_least_one,
+    describe,
+    describe_features,
+    given_normals,
+    log_likelihood,
+    scales,
+)
 from npbayes.models.matrix.keeping import stateless_draws
-from npbayes.models.matrix.sums import over_rows
-from npbayes.priors.compiling import jit
 
 _ALGORITHM = "Mean-field coordinate ascent, with a search from several starts"
 _MIN_COUNT = 0.5
 
 
+class Rows(NamedTuple):
+    """By feature and row: the `chances` of holding it, and the overall `means`. `variances` are the weights'."""
+
+    chances: Floats
+    means: Floats
+    variances: Floats
+
+    @property
+    def counts(self) -> Floats:
+        return np.asarray(self.chances.sum(1))
+
+    @property
+    def weights(self) -> Floats:
+        return self.means / np.maximum(self.chances, 1e-30)
+
+    @property
+    def squares(self) -> Floats:
+        """Each feature's expected sum of its squared coefficients."""
+        return np.asarray(np.einsum("kr,kr->k", self.means, self.weights) + self.counts * self.variances)
+
+    @property
+    def gram(self) -> Floats:
+        gram = self.means @ self.means.T
+        np.fill_diagonal(gram, self.squares)
+        return gram
+
+
 class Approximation(NamedTuple):
-    """By slot and row: the `chances` of holding it, and the overall `means`. `variances` are the weights'."""
+    """The `values` are the hyperparameters', and `x` is the cells with the missing ones at their means."""
 
-    chances: Array
-    means: Array
-    variances: Array
+    rows: Rows
     features: Features
-    position: Array
-    x: Array
-    elbo: Array
+    values: Floats
+    x: Floats
+    elbo: float = -np.inf
+
+    @classmethod
+    def empty(cls, target: Target, values: Floats) -> Self:
+        num_columns, none = target.cells.shape[1], np.zeros((0, len(target.cells)))
+        return cls(Rows(none, none, np.zeros(0)), Features(np.zeros((0, num_columns)), np.eye(0)), values, target.cells)
 
     @property
-    def counts(self) -> Array:
-        return self.chances.sum(1)
+    def num_features(self) -> int:
+        return len(self.rows.chances)
 
-    @property
-    def weights(self) -> Array:
-        return self.means / jnp.maximum(self.chances, 1e-30)
-
-    @property
-    def spreads(self) -> Array:
-        """Each slot's sum of its coefficients' variances."""
-        return jnp.sum((1 - self.chances) * self.means * self.weights, 1) + self.counts * self.variances
-
-
-def empty(target: Target, num_slots: int, position: Array) -> Approximation:
-    num_rows, num_columns = target.cells.shape
-    zeros = jnp.zeros((num_slots, num_rows))
-    features = Features(jnp.zeros((num_slots, num_columns)), jnp.zeros((num_slots,) * 2))
-    variances = jnp.full(num_slots, float(target.weighted), zeros.dtype)
-    return Approximation(
-        zeros, zeros, variances, features, position, target.cells.values, jnp.full((), -jnp.inf, zeros.dtype)
-    )
+    def keeping(self, kept: Bools) -> Self:
+        rows = Rows(*(by_feature[kept] for by_feature in self.rows))
+        return self._replace(rows=rows, features=Features(self.features.mean[kept], self.features.root[kept]))
 
 
 def with_rows(target: Target, q: Approximation) -> Approximation:
     """Improve every row's coefficients, a feature at a time, and drop a feature that hardly any row holds."""
-    (pulls, gram), counts, kind = _pulls_and_gram(target, q), q.counts, target.coefficients
-    held, order = jnp.maximum(counts, 1), jnp.argsort(-counts)
-    logits = digamma(held) - digamma(jnp.maximum(len(q.x) - held, 0) + 1)
-
-    def improve_one(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        slab = kind.slab(*pull_on(k := order[turn], carry[1], pulls, gram))
-        chances = jax.nn.sigmoid(logits[k] + slab.gain)
-        chances *= chances.sum() > _MIN_COUNT
-        return carry[0].at[k].set(chances), carry[1].at[k].set(chances * slab.mean)
-
-    chances, means = jax.lax.fori_loop(0, jnp.sum(counts > 0), improve_one, (q.chances, q.means))
-    return q._replace(
-        chances=chances, means=means, variances=jnp.zeros_like(counts) + kind.slab(counts, jnp.diag(gram)).variance
-    )
+    (pulls, gram), counts = _pulls_and_gram(target, q), q.rows.counts
+    held, chances, means = np.maximum(counts, 1), np.empty_like(pulls), q.rows.means.copy()
+    logits, kept = digamma(held) - digamma(np.maximum(len(q.x) - held, 0) + 1), np.ones(len(held), bool)
+    for k in np.argsort(-counts).tolist():
+        own = coefficients.pull_on(k, means, pulls, gram)
+        chances[k], means[k], count, _ = coefficients.expected(target.weighted, own, gram[k, k], logits[k])
+        if not count > _MIN_COUNT:
+            means[k], kept[k] = 0, False
+    q = q._replace(rows=Rows(chances, means, target.weighted / (1 + gram.diagonal())))
+    return q if kept.all() else q.keeping(kept)
 
 
-def with_rows_afresh(target: Target, q: Approximation, shares: Array) -> Approximation:
+def with_rows_afresh(target: Target, q: Approximation, shares: Floats) -> Approximation:
     """Start each row from least squares with a normal prior, which frees those that hold a wrong set of features."""
     (pulls, gram), shares = _pulls_and_gram(target, q), shares[:, None]
     centres = 0 * shares if target.weighted else shares
-    roots = jnp.sqrt(shares * (1.01 - centres))
-    means = centres + roots * jnp.linalg.solve(
-        roots * gram * roots.T + jnp.eye(len(gram)), roots * (pulls - gram @ centres)
-    )
-    means = means if target.weighted else jnp.clip(means, 0, 1)
-    return with_rows(target, q._replace(chances=jnp.broadcast_to(shares, means.shape), means=means))
+    roots = np.sqrt(shares * (1.01 - centres))
+    covariance = roots * np.linalg.inv(roots * gram * roots.T + np.eye(len(gram))) * roots.T
+    means = centres + covariance @ (pulls - gram @ centres)
+    rows = Rows(np.broadcast_to(shares, means.shape), means if target.weighted else means.clip(0, 1), q.rows.variances)
+    return with_rows(target, q._replace(rows=rows))
 
 
 def with_features(target: Target, q: Approximation) -> Approximation:
-    gram = over_rows(q.means, q.means.T) + jnp.diag(q.spreads)
-    features = features_given(gram, over_rows(q.means, q.x), target.values(q.position))
-    return q._replace(features=features, x=target.filled(q.means.T @ features.mean))
+    features = features_given(q.rows.gram, q.rows.means @ q.x, *scales(target, q.values))
+    if target.num_observed == q.x.size:
+        return q._replace(features=features)
+    x = q.rows.means.T @ features.mean
+    x *= target.missing
+    x += target.cells
+    return q._replace(features=features, x=x)
 
 
-def with_balance(q: Approximation, feature_scale: Array) -> Approximation:
+def with_balance(target: Target, q: Approximation) -> Approximation:
     """Stretch each feature's weights and shrink the feature alike, by the factor that suits their two priors best."""
-    spare, size = q.counts - q.x.shape[1], q.x.shape[1]
-    left = jnp.maximum(jnp.sum(q.means * q.weights, 1) + q.counts * q.variances, 1e-20)
-    right = (jnp.sum(q.features.mean**2, 1) + size * jnp.sum(q.features.root**2, 1)) / feature_scale**2
-    squares = jnp.where(q.counts > 0, (spare + jnp.sqrt(spare**2 + 4 * left * right)) / (2 * left), 1)
-    factors = jnp.sqrt(squares)[:, None]
-    features = Features(q.features.mean / factors, q.features.root / factors)
-    return q._replace(means=q.means * factors, variances=q.variances * squares, features=features)
+    spare, left = q.rows.counts - q.x.shape[1], np.maximum(q.rows.squares, 1e-20)
+    right = _feature_gram(q).diagonal() / scales(target, q.values)[1] ** 2
+    squares = (spare + np.sqrt(spare**2 + 4 * left * right)) / (2 * left)
+    factors = np.sqrt(squares)[:, None]
+    rows = Rows(q.rows.chances, q.rows.means * factors, q.rows.variances * squares)
+    return q._replace(rows=rows, features=Features(q.features.mean / factors, q.features.root / factors))
 
 
-def with_hyperparameters(target: Target, q: Approximation) -> Approximation:
-    used, size = q.counts > 0, q.x.shape[1]
-    mean, root = q.features
-    doubts = size * (jnp.sum((root.T @ q.means) ** 2) + q.spreads @ jnp.sum(root**2, 1))
-    position = target.with_scale(None, q.position, "noise_scale", target.cells.mask.sum(), _errors(q) + doubts)
-    squares = jnp.sum(jnp.sum(mean**2, 1) + size * jnp.sum(root**2, 1), where=used)
-    position = target.with_scale(None, position, "feature_scale", size * used.sum(), squares)
-    return q._replace(
-        position=Infinite(len(q.x)).with_concentration(None, target.hyperparameters, position, used.sum())
-    )
-
-
-def relaxed(target: Target, q: Approximation, num_rounds: Array | int) -> Approximation:
-    """Take rounds of coordinate ascent, and end with the ELBO."""
-
-    def improve(_: int, q: Approximation) -> Approximation:
+def relaxed(target: Target, priors: Priors, q: Approximation, num_rounds: int) -> Approximation:
+    """Take rounds of coordinate ascent, then move the hyperparameters to their modes, and end with the ELBO."""
+    for _ in range(num_rounds):
         q = with_features(target, with_rows(target, q))
-        return with_balance(q, target.values(q.position).feature_scale) if target.weighted else q
-
-    q = with_hyperparameters(target, jax.lax.fori_loop(0, num_rounds, improve, q))
-    values, features = target.values(q.position), with_features(target, q).features
-    q = q._replace(features=features)
-    total = (
-        log_evidence(features, _errors(q), values) - target.cells.mask.sum() * jnp.log(2 * jnp.pi * values.noise**2) / 2
+        q = with_balance(target, q) if target.weighted else q
+    (mean, root), gram = q.features, q.rows.gram
+    likelihoods = (
+        Factors(float(len(mean)), target.harmonic, 0.0),
+        given_normals(target, target.num_observed, _errors(q) + mean.shape[1] * float(np.vdot(gram @ root, root))),
+        given_normals(target, mean.size, float(np.trace(_feature_gram(q)))),
     )
-    total += jnp.sum(q.counts > 0) * jnp.log(values.concentration) - values.concentration * harmonic(len(q.x))
-    total += log_histories(q.counts, len(q.x)).sum() + jnp.sum(entr(q.chances) + entr(1 - q.chances))
+    values = np.array(
+        [univariate.mode_near(*each) for each in zip(priors, likelihoods, q.values.tolist(), strict=True)]
+    )
+    q = q._replace(features=features_given(gram, q.rows.means @ q.x, *scales(target, values)), values=values)
+    log_prior = sum(map(univariate.log_density, priors, values.tolist()))
+    return q._replace(elbo=_elbo(target, q) + likelihoods[CONCENTRATION].log_likelihood(values[0]) + log_prior)
+
+
+def drawn_state(rng: np.random.Generator, target: Target, q: Approximation) -> State:
+    left = (rng.random(q.rows.chances.shape) < q.rows.chances).astype(float)
+    used, counts = left.any(1), left.sum(1)
     if target.weighted:
-        total -= (jnp.sum(q.means * q.weights) + q.counts @ (q.variances - 1 - jnp.log(q.variances))) / 2
-    return q._replace(elbo=total + target.hyperparameters.log_prior(q.position))
-
-
-@jit
-def drawn_state(key: Key, target: Target, q: Approximation) -> State:
-    keys, values = jax.random.split(key, 4), target.values(q.position)
-    weights: Array | float = 1.0
-    if target.weighted:
-        weights = q.weights + jnp.sqrt(q.variances)[:, None] * jax.random.normal(keys[0], q.means.shape)
-    left = jnp.where(jax.random.bernoulli(keys[1], q.chances), weights, jnp.zeros_like(q.means))
-    logits = target.buffet.proposed(keys[2], jnp.sum(left != 0, 1, dtype=left.dtype), values.concentration)
-    return State(left, q.features.draw(keys[3]), logits, q.position, q.x)
-
-
-class Summary(NamedTuple):
-    """What draws need of an approximation's rows. The `errors` and their `slopes` are at the features' mean."""
-
-    counts: Array
-    gram: Array
-    slopes: Array
-    errors: Array
-    num_cells: Array
-    features: Features
-    position: Array
-
-    @classmethod
-    def of(cls, target: Target, q: Approximation) -> "Summary":
-        gram = over_rows(q.means, q.means.T) + jnp.diag(q.spreads)
-        slopes = gram @ q.features.mean - over_rows(q.means, q.x)
-        return cls(q.counts, gram, slopes, _errors(q), target.cells.mask.sum(), q.features, q.position)
-
-    def draw(self, key: Key, target: Target) -> dict[str, Array]:
-        """Draw the features and their probabilities. The log-likelihood is averaged over the rows' coefficients."""
-        (odds_key, feature_key), values = jax.random.split(key), target.values(self.position)
-        right = self.features.draw(feature_key)
-        logits = target.buffet.proposed(odds_key, self.counts, values.concentration)
-        shift = right - self.features.mean
-        squares = self.errors + jnp.sum(shift * (2 * self.slopes + self.gram @ shift))
-        likelihood = -(squares / values.noise**2 + self.num_cells * jnp.log(2 * jnp.pi * values.noise**2)) / 2
-        draw = target.describe_features(self.counts > 0, right, logits, self.position)
-        return draw | {"total_log_likelihood": likelihood}
+        left *= rng.normal(q.rows.weights, np.sqrt(q.rows.variances)[:, None])
+    logits = _drawn_odds(rng, target, q.values, counts[used])
+    return State(left[used], draw_from(rng, q.features)[used], logits, q.values, q.x)
 
 
 def draws(target: Target, q: Approximation, *, with_left: bool) -> MarkovKernel:
     """Return a kernel of draws. Without the rows' coefficients, it concludes with their distribution."""
     if with_left:
-        return stateless_draws(_ALGORITHM, partial(_draw, target, q))
-    # The slots in use, in the order of a draw's. With none in use, a draw has one empty slot.
-    used = np.asarray(q.chances).any(1)
-    slots = np.flatnonzero(used) if used.any() else [0]
-    rows = {"chances": q.chances} | ({"weights": q.weights, "variances": q.variances} if target.weighted else {})
-    shared = {name: np.asarray(values)[slots] for name, values in rows.items()}
-    return stateless_draws(_ALGORITHM, partial(_summary_draw, _summary(target, q), target=target), shared)
+        return stateless_draws(
+            _ALGORITHM, lambda key: describe(target, *drawn_state(np.random.default_rng(key), target, q)[:4])
+        )
+    counts, gram, errors = q.rows.counts, q.rows.gram, _errors(q)
+    slopes = gram @ q.features.mean - q.rows.means @ q.x
+
+    def draw(key: Key) -> Record:
+        """Draw the features and their probabilities. The log-likelihood is averaged over the rows' coefficients."""
+        right = draw_from(rng := np.random.default_rng(key), q.features)
+        shift, logits = right - q.features.mean, _drawn_odds(rng, target, q.values, counts)
+        return describe_features(target, right, logits, q.values, errors + np.sum(shift * (2 * slopes + gram @ shift)))
+
+    shared = {"chances": q.rows.chances}
+    if target.weighted:
+        shared |= {"weights": q.rows.weights, "variances": q.rows.variances}
+    dtype = jnp.result_type(float)
+    return stateless_draws(_ALGORITHM, draw, {name: at_least_one(each).astype(dtype) for name, each in shared.items()})
 
 
-_summary, _summary_draw = jit(Summary.of), jit(Summary.draw)
+def _drawn_odds(rng: np.random.Generator, target: Target, values: Floats, counts: Floats) -> Floats:
+    counts = np.pad(counts, (0, max(target.truncation - len(counts), 0)))
+    return np.array([buffets.offered_odds(rng, target, values[CONCENTRATION], count) for count in counts], float)
 
 
-@jit
-def _draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
-    state = drawn_state(key, target, q)
-    return target.describe(state.left, state.right, state.logits, state.position)
+def _elbo(target: Target, q: Approximation) -> float:
+    """Return all terms but the hyperparameters' own."""
+    (chances, _, variances), counts = q.rows, q.rows.counts
+    total = log_evidence(q.features, _errors(q), *scales(target, q.values)) + log_likelihood(target, q.values, 0.0)
+    total += sum(buffets.log_history(count, len(q.x)) for count in counts) + np.sum(entr(chances) + entr(1 - chances))
+    return float(total - np.sum(q.rows.squares - counts * (1 + np.log(variances))) / 2 if target.weighted else total)
 
 
-def _errors(q: Approximation) -> Array:
+def _errors(q: Approximation) -> float:
     """Return the expected squared errors with the features at their mean."""
-    return jnp.sum((q.x - q.means.T @ q.features.mean) ** 2) + q.spreads @ jnp.sum(q.features.mean**2, 1)
+    mean, means = q.features.mean, q.rows.means
+    spreads = np.maximum(q.rows.squares - np.einsum("kr,kr->k", means, means), 0)
+    return sum_of_squares(residuals_of(q.x, means, mean)) + float(spreads @ np.sum(mean**2, 1))
 
 
-def _pulls_and_gram(target: Target, q: Approximation) -> tuple[Array, Array]:
-    (mean, root), variance = q.features, target.values(q.position).noise ** 2
-    return mean @ q.x.T / variance, (mean @ mean.T + mean.shape[1] * root @ root.T) / variance
+def _feature_gram(q: Approximation) -> Floats:
+    mean, root = q.features
+    return np.asarray(mean @ mean.T + mean.shape[1] * root @ root.T)
+
+
+def _pulls_and_gram(target: Target, q: Approximation) -> tuple[Floats, Floats]:
+    variance = scales(target, q.values)[0] ** 2
+    return q.features.mean / variance @ q.x.T, _feature_gram(q) / variance

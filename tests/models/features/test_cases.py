@@ -2,7 +2,9 @@
 
 import itertools
 
+import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from fitting import quiet_fit, short_fit
 from matrices import corner_patterns, finds, hidden, images, overlapping_patterns
@@ -49,7 +51,7 @@ def test_weighted_features_are_found(method):
 
 
 @slow
-def test_slots_grow_past_the_first_sixteen():
+def test_twenty_features_are_found():
     patterns = np.kron(np.eye(20), np.full(2, 3.0))
     assert finds(short_fit(npb.IBPFeatures(), images(0, patterns, 300, share=0.2)[0], num_chains=1), patterns)
 
@@ -77,6 +79,15 @@ def test_the_elbo_is_the_log_joint_when_the_features_are_certain():
     evidence = stats.multivariate_normal(cov=4 * held @ held.T + 0.04 * np.eye(12)).logpdf(x.T).sum()
     prior = 2 * np.log(0.7 * beta(6, 7)) - 0.7 * np.sum(1 / np.arange(1, 13))
     assert fit.run.elbos[-1] == pytest.approx(evidence + prior, abs=0.02)
+
+
+@slow
+@pytest.mark.parametrize("kind", [npb.IBPFeatures, npb.IBPFactorAnalysis])
+def test_a_prior_that_jax_evaluates_gives_the_draws_of_its_closed_form(kind):
+    x, priors = hidden(images(0, CORNERS[:2], 20)[0])[0], (dist.Exponential(0.5), dist.Weibull(2.0, 1.0))
+    with jax.enable_x64(True):
+        fits = [quiet_fit(kind(concentration=p), x, num_chains=1, num_warmup=2, num_samples=5) for p in priors]
+    np.testing.assert_allclose(*(fit.posterior.to_array() for fit in fits), rtol=1e-6)
 
 
 def test_alignment_undoes_order_and_sign_and_leaves_out_a_chain_that_differs():

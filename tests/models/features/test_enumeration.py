@@ -12,7 +12,6 @@ from scipy import stats
 from scipy.special import beta, gammaln, softmax
 
 import npbayes as npb
-from npbayes.models.features.coefficients import Coefficients
 from npbayes.models.features.scoring import annealed
 
 X = np.array([[1.4, -0.3], [1.1, np.nan], [-0.2, 1.2]])
@@ -90,7 +89,7 @@ def test_annealing_is_unbiased_for_a_rows_density(weighted):
     features, x = rng.normal(size=(4, 5)) * (chances > 0)[:, None], rng.normal(size=(3, 5))
     x[0, 1] = np.nan
     draws = np.tile(features, (num_draws, 1, 1)), np.tile(chances, (num_draws, 1)), np.full(num_draws, 0.7)
-    ((log_weights, _),) = annealed(Coefficients(weighted), x, *draws)
+    ((log_weights, _),) = annealed(weighted, x, *draws)
     for row, weights in zip(x, np.exp(log_weights.T), strict=True):
         seen, density = ~np.isnan(row), 0.0
         for held in PATTERNS:

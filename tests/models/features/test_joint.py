@@ -8,16 +8,16 @@ import pytest
 from matrices import joint_verdict
 
 import npbayes as npb
-from npbayes.models.features import gibbs
-from npbayes.models.features.declaration import target_of
-from npbayes.models.matrix.cells import dense_cells
-from npbayes.priors.compiling import jit
+from npbayes.models.features import buffets, pairs, sweep
+from npbayes.models.features.declaration import priors_of
+from npbayes.models.features.target import NAMES, State, Target
 
 PRIORS = {
     "concentration": dist.Gamma(6.0, 5.0),
     "noise_scale": dist.LogNormal(-0.3, 0.3),
     "feature_scale": dist.LogNormal(0.0, 0.3),
 }
+HOST_PRIORS = priors_of(npb.IBPFeatures(**PRIORS))
 MISSING = np.zeros((5, 3), bool)
 MISSING[[0, 0, 1], [0, 2, 1]] = True
 NUM_STICKS = 32  # for the infinite process; a row holds a later feature once in millions of draws
@@ -35,33 +35,37 @@ def statistics(held, x):
         "features over concentration": used.sum() / held["concentration"],
         "lengths": np.sum(right[used] ** 2) / held["feature_scale"] ** 2,
         "weights": np.sum(left**2),
+        "weights beyond their prior": np.sum(left**2) - counts.sum(),
         "probabilities": np.sum(1 / (1 + np.exp(-held["logits"][used]))),
         "errors": np.mean(errors[~MISSING] ** 2),
         "errors beside the missing cells": np.mean(errors[:2][~MISSING[:2]] ** 2),
     }
 
 
-def verdict(kind, truncation, moves=None):
+def verdict(kind, truncation, move=None):
+    """Test two sweeps, or six of one move."""
     model = kind(scale=1.0, truncation=truncation, **PRIORS)
     sticks = replace(model, truncation=NUM_STICKS) if truncation == "auto" else model
-    target = target_of(model.declare(np.where(MISSING, np.nan, 1.0)).under(npb.Gibbs()))
-    position_of, values_of = jit(target.hyperparameters.position_of), jit(target.hyperparameters.values)
 
     def prior():
         product, values = sticks.prior.sample(*MISSING.shape)
         return product._asdict() | values
 
     def step(key, held, x):
-        given = replace(target, cells=dense_cells(np.where(MISSING, np.nan, x)))
-        state = gibbs.State(held["left"], held["right"], held["logits"], position_of(held), x)
-        state = gibbs.FeatureGibbs(given, None, 2, moves).step(key, state)
-        values = values_of(state.position)
-        return values | {
-            "left": state.left,
-            "right": state.right,
-            "logits": state.logits,
-            "noise": values["noise_scale"],
+        rng, x = np.random.default_rng(key), np.array(x, float)
+        target = Target.of(np.where(MISSING, np.nan, x), 1.0, kind.weighted, 0 if truncation == "auto" else truncation)
+        left, right, logits = (np.array(held[name], float) for name in ("left", "right", "logits"))
+        used, values = left.any(1), np.array([held[name] for name in NAMES], float)
+        logits = np.append(logits[used], logits[~used] if target.truncation else [])
+        state = State(left[used], right[used], logits, values, x)
+        for _ in range(6 if move else 0):
+            state = move(rng, target, state)
+        state = state if move else sweep.swept(rng, target, HOST_PRIORS, state, 2)
+        padded = {
+            name: np.concatenate([own, np.zeros((sticks.size - len(own), *own.shape[1:]))])
+            for name, own in zip(("left", "right", "logits"), state, strict=False)
         }
+        return padded | dict(zip(NAMES, state.values, strict=True)) | {"noise": state.values[1]}
 
     def with_last_stick(held, x):
         return statistics(held, x) | ({} if truncation == "auto" else {"last stick": held["logits"].min()})
@@ -83,21 +87,30 @@ def test_the_sweep(kind, truncation):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("kind", "move"),
-    [
-        (npb.IBPFactorAnalysis, gibbs.birth_or_death),
-        (npb.IBPFeatures, gibbs.flip_by_another),
-        (npb.IBPFactorAnalysis, gibbs.rotate_pair),
-        (npb.IBPFactorAnalysis, gibbs.trade_lengths),
-    ],
-)
-def test_each_metropolis_move(kind, move):
-    assert (found := verdict(kind, "auto", ((move, 3),))).ok, found
+def test_the_births_of_weighted_features():
+    assert (found := verdict(npb.IBPFactorAnalysis, "auto", sweep.birth_or_death)).ok, found
+
+
+def with_empty_sticks(rng, target, state):
+    logits, concentration = buffets.updated(rng, target, HOST_PRIORS[0], state.left, state.logits, state.values[0])
+    return state._replace(logits=logits, values=np.array([concentration, *state.values[1:]]))
 
 
 @slow
-def test_a_wrong_term_in_the_births_is_found(monkeypatch):
-    assert verdict(npb.IBPFeatures, "auto", ((gibbs.birth_or_death, 3),)).ok
-    monkeypatch.setattr(gibbs, "harmonic", lambda num_rows: 1.0)
-    assert not verdict(npb.IBPFeatures, "auto", ((lambda *args: gibbs.birth_or_death(*args), 3),)).ok
+@pytest.mark.parametrize(
+    ("kind", "truncation", "move", "module", "name", "fault"),
+    [
+        (npb.IBPFeatures, "auto", sweep.birth_or_death, buffets, "log_history", lambda value: value + 0.8),
+        (npb.IBPFeatures, 3, sweep.birth_or_death, buffets, "log_prior_gain", lambda value: value / 2),
+        (npb.IBPFeatures, "auto", sweep.flip_by_another, buffets, "log_prior_gain", lambda value: 0.0),
+        (npb.IBPFactorAnalysis, "auto", sweep.rotate_pair, pairs, "pair_of", lambda pair: pair._replace(cross=0.0)),
+        (npb.IBPFactorAnalysis, "auto", sweep.trade_lengths, sweep, "num_held", lambda count: count - 1),
+        (npb.IBPFeatures, 3, with_empty_sticks, buffets, "MovingSticks", lambda own: own._replace(num_rows=0)),
+    ],
+    ids=["birth", "birth of a stick", "flip", "rotation", "lengths", "empty sticks"],
+)
+def test_each_move_passes_alone_and_fails_with_a_wrong_term(kind, truncation, move, module, name, fault, monkeypatch):
+    assert (found := verdict(kind, truncation, move)).ok, found  # which also compiles the loops without the fault
+    right = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *args: fault(right(*args)))
+    assert not verdict(kind, truncation, move).ok

@@ -70,8 +70,11 @@ class _Cache(FunctionCache):
             _say_compiling()
         return found
 
-    def _index_key(self, sig: object, codegen: object) -> tuple[object, ...]:
-        return *super()._index_key(sig, codegen), _digest(self._py_func.__module__)  # type: ignore[no-untyped-call]
+    def _index_key(self, sig: tuple[object, ...], codegen: object) -> tuple[object, ...]:
+        """A named tuple brings its own methods, from a module that the function's need not import."""
+        brought = {getattr(kind, "instance_class", object).__module__ for kind in sig} & _modules_with_loops
+        digests = map(_digest, [self._py_func.__module__, *sorted(brought)])
+        return *super()._index_key(sig, codegen), *digests  # type: ignore[no-untyped-call]
 
 
 @cache

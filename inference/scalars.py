@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,25 +13,35 @@ from jax import Array
 from jax.tree_util import Partial
 
 from npbayes.arrays import Floats, Key, Tensor
-from npbayes.inference import normal
+from npbayes.inference import normal, univariate
 from npbayes.inference.declaration import Declaration, Problem
 from npbayes.inference.hyperparameters import Hyperparameters, Values
 from npbayes.inference.kernels import Draws, IndependentDraws, MarkovKernel, Record
+from npbayes.inference.loops import method, njit
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import ENGINES, NUTS, Gibbs, Schedule
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.serialization import encode
+from npbayes.inference.univariate import Prior
 from npbayes.priors.compiling import jit
 
 _QUADRATURE_POINTS = 15
 _MIN_GAIN = 1e-3
+_FIRST_SWEEPS = 50
 
 
 class Likelihood(Protocol):
-    """A pytree that takes the hyperparameters by name."""
+    """A named tuple of arrays, with the same function for JAX and for Numba."""
 
     @property
-    def log_probability(self) -> Callable[..., Array]: ...
+    def log_probability(self) -> Callable[..., Array]:
+        """Takes the hyperparameters by name."""
+
+    def log_probability_at(self, values: Floats) -> float:
+        """Take them in order of name."""
+
+
+_log_probability_at = method(Likelihood.log_probability_at)
 
 
 class Target(NamedTuple):
@@ -49,11 +59,6 @@ class Target(NamedTuple):
 
     def describe(self, key: Key, values: Values) -> Values:
         return values | {"total_log_likelihood": self.log_likelihood(values)}
-
-    def start(self, key: Key) -> Floats:
-        """Return a position near the posterior, which can be far narrower than the prior."""
-        position = self.hyperparameters.start(np.random.default_rng(key)).astype(float)
-        return np.asarray(_slice_steps(key, self, position, 50))
 
 
 def declare(
@@ -76,11 +81,12 @@ def declare(
     return Declaration(
         model=model,
         data=target,
-        gibbs=lambda _, options, schedule: SliceGibbs(target, options.sweeps_per_draw or slice_steps, algorithm),
+        gibbs=lambda _, options, schedule: SliceGibbs.of(target, options.sweeps_per_draw or slice_steps, algorithm),
         nuts=_nuts,
         svi=lambda _, options: _full_rank_normal(target),
         result=lambda _, draws, run: result(draws, run),
-        identity=lambda _: (encode(model), data),
+        # The checkpoints of an earlier sampler hold other states.
+        identity=lambda problem: (encode(model), data, *["in turn"] * isinstance(problem.engine, Gibbs)),
         choose_method=lambda: ("gibbs", "it is exact, and needs no tuning"),
         lengths=lengths,
         options=("gibbs.collapsed",),
@@ -90,29 +96,74 @@ def declare(
 
 
 @dataclass(frozen=True)
-class SliceGibbs(MarkovKernel[Tensor]):
-    target: Target
+class SliceGibbs(MarkovKernel[Floats]):
+    """A state is the hyperparameters' values, the fixed ones too, in order of name."""
+
+    likelihood: Likelihood
+    priors: dict[str, Prior]
     sweeps_per_draw: int
     algorithm: str
 
-    def init(self, key: Key) -> Tensor:
-        return self.target.start(key)
+    @classmethod
+    def of(cls, target: Target, sweeps_per_draw: int = 1, algorithm: str = "") -> Self:
+        given = target.hyperparameters.fixed | target.hyperparameters.priors
+        priors = {name: univariate.prior_of(given[name]) for name in sorted(given)}
+        return cls(target.likelihood, priors, sweeps_per_draw, algorithm)
 
-    def step(self, key: Key, state: Tensor) -> Tensor:
-        return _slice_steps(key, self.target, state, self.sweeps_per_draw)
+    def init(self, key: Key) -> Floats:
+        """Return values near the posterior, which can be far narrower than the prior."""
+        rng = np.random.default_rng(key)
+        return self._swept(
+            rng, np.array([univariate.start(rng, prior) for prior in self.priors.values()]), _FIRST_SWEEPS
+        )
 
-    def record(self, key: Key, state: Tensor) -> Record:
-        return _describe(self.target, key, state)
+    def step(self, key: Key, state: Floats) -> Floats:
+        return self._swept(np.random.default_rng(key), state, self.sweeps_per_draw)
+
+    def record(self, key: Key, state: Floats) -> Record:
+        values = dict(zip(self.priors, state, strict=True))
+        return values | {"total_log_likelihood": self.likelihood.log_probability_at(state)}
+
+    def _swept(self, rng: np.random.Generator, values: Floats, num_sweeps: int) -> Floats:
+        priors, values = tuple(self.priors.values()), values.copy()
+        compiles = all(isinstance(prior, tuple) for prior in priors)
+        (_compiled_sweeps if compiles else _sweeps)(rng, self.likelihood, priors, values, num_sweeps)
+        return values
+
+
+class _Conditional(NamedTuple):
+    """The likelihood of one of the `values`, which it overwrites."""
+
+    likelihood: Likelihood
+    values: Floats
+    which: int
+
+    def log_likelihood(self, value: float) -> float:
+        self.values[self.which] = value
+        return _log_probability_at(self.likelihood, self.values)
+
+
+def _sweeps(
+    rng: np.random.Generator, likelihood: Likelihood, priors: tuple[Prior, ...], values: Floats, num_sweeps: int
+) -> None:
+    for _ in range(num_sweeps):
+        for which in range(len(values)):
+            values[which] = univariate.drawn(rng, priors[which], _Conditional(likelihood, values, which), values[which])
+
+
+_compiled_sweeps = njit()(_sweeps)
+
+
+def _start(target: Target, key: Key) -> Values:
+    kernel = SliceGibbs.of(target)
+    values = dict(zip(kernel.priors, kernel.init(key), strict=True))
+    return {name: jnp.asarray(values[name]) for name in target.hyperparameters.priors}
 
 
 def _nuts(problem: Problem[object, Target], options: NUTS, schedule: Schedule) -> NUTSKernel:
     target = problem.data
-
-    def start(key: Key) -> Values:
-        return target.hyperparameters.learned(jnp.asarray(target.start(key)))
-
     model, describe = Partial(Target.model, target), Partial(Target.describe, target)
-    return NUTSKernel("NUTS", model, describe, start, options, schedule.num_warmup)
+    return NUTSKernel("NUTS", model, describe, partial(_start, target), options, schedule.num_warmup)
 
 
 def _full_rank_normal(target: Target) -> normal.FullRankNormal:
@@ -128,8 +179,11 @@ def _full_rank_normal(target: Target) -> normal.FullRankNormal:
 
         return IndependentDraws(normal.ALGORITHM, sample, partial(_describe, target))
 
+    def start(key: Key) -> normal.Normal:
+        return normal.Normal(np.asarray(_position_of(target.hyperparameters, _start(target, key))), 1e-3 * np.eye(size))
+
     return normal.FullRankNormal(
-        lambda search: (normal.Normal(target.start(search.key), 1e-3 * np.eye(size)), quadrature),
+        lambda search: (start(search.key), quadrature),
         lambda positions, _: normal.Assessment(*jax.device_get(_log_densities(target, positions))),
         sampler,
         _MIN_GAIN,
@@ -137,12 +191,7 @@ def _full_rank_normal(target: Target) -> normal.FullRankNormal:
     )
 
 
-@jit
-def _slice_steps(key: Key, target: Target, position: Tensor, num_steps: int) -> Array:
-    def step(turn: Array, position: Array) -> Array:
-        return target.hyperparameters.update(jax.random.fold_in(key, turn), position, target.log_likelihood)
-
-    return jnp.asarray(jax.lax.fori_loop(0, num_steps, step, position))
+_position_of = jit(Hyperparameters.position_of)
 
 
 @jit

@@ -11,24 +11,32 @@ import json, sys, warnings
 import jax, numpy as np
 import npbayes as npb
 
+COMPILED = "/jax/core/compile/backend_compile_duration"
 warnings.simplefilter("ignore")
 events, counts = [], {}
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
 penguins, words = npb.datasets.penguins(), np.random.default_rng(0).poisson(1, (30, 20))
 cases = {
     "one column": (npb.DPMixture(), npb.datasets.galaxies()),
-    # The discount is fixed because NumPyro compiles to make its default prior, a Beta.
-    "mixed columns with missing cells": (npb.PitmanYorMixture(discount=0.25), penguins),
+    "mixed columns with missing cells": (npb.PitmanYorMixture(), penguins),
     "finite": (npb.FiniteMixture(3, npb.Gaussian("tied")), npb.datasets.faithful()),
     "sequence": (npb.HDPHMM(), penguins[["body_mass_g", "bill_depth_mm", "sex"]]),
     "topics": (npb.HDPLDA(), words),
-    "a control": (npb.PolyaTree(), npb.datasets.galaxies()),
+    "features": (npb.IBPFeatures(), np.where(words > 2, np.nan, words)),
+    "weighted features": (npb.IBPFactorAnalysis(truncation=4), words),
+    "species": (npb.PitmanYorSpecies(), words.sum(0)),
+    "tree": (npb.PolyaTree(), npb.datasets.galaxies()),
+    "tree within bounds": (npb.PolyaTree(bounds=(0, 50_000)), npb.datasets.galaxies()),
 }
 for name, (model, data) in cases.items():
     events.clear()
     fit = npb.fit(model, data, num_chains=2, num_warmup=20, num_samples=50, progress_bar=False)
     repr(fit), fit.log_density(data), fit.plot(), fit.save(sys.argv[1]), repr(npb.load(sys.argv[1]))
-    counts[name] = sum(event.endswith("backend_compile_duration") for event in events)
+    if name in ("features", "weighted features", "species", "tree", "tree within bounds"):
+        fit.sample(3), "features" in name and (fit.impute(0.9), fit.transform(data))
+    counts[name] = events.count(COMPILED)
+npb.fit(npb.GPRegression(), words[:, 0], words[:, 1], method="svi", num_chains=1, num_samples=5, progress_bar=False)
+counts["a control"] = events.count(COMPILED)
 print(json.dumps(counts))
 """
 

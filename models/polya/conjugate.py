@@ -1,5 +1,6 @@
 """The exact marginal likelihood of a Pólya tree under every shift at once, and its conjugate posterior."""
 
+import math
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -9,10 +10,11 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy import special
 
-from npbayes.arrays import Floats, Ints, Key, Numbers
-from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.priors.compiling import jit
-from npbayes.priors.logspace import draw_log_gamma_on_host, new_key
+from npbayes.arrays import Floats, Ints, Numbers
+from npbayes.inference import univariate
+from npbayes.inference.loops import njit
+from npbayes.inference.rising import log_gain
+from npbayes.priors.logspace import draw_log_gamma_on_host
 from npbayes.priors.polya import cell_log_masses, split_edges, split_weights
 
 _QUADRATURE_POINTS = 81
@@ -55,71 +57,65 @@ class Evidence(NamedTuple):
         distinct, places = _padded(distinct, num_cells, 1), _padded(places.reshape(-1, 3), 2 * num_cells, 0)
         return cls(distinct.T.copy(), places.T.copy(), _padded(slots[kept], 2 * num_cells, 0), slots_of, log_base)
 
-    def by_shift(self, precision: Array) -> Array:
-        """Return the log likelihood ratio of the tree to its base, for each shift."""
-        # Without the barrier, the compiler would work a gain out again at each place that uses it.
-        gains = jax.lax.optimization_barrier(_log_gain(precision * self.runs[0], self.runs[1]))
-        left, right, whole = gains[self.places]
-        totals = jax.ops.segment_sum(left + right - whole, self.slots, 2 ** (len(self.slots_of) + 1))
-        return jnp.asarray(totals[self.slots_of].sum(0))
-
     def log_probability(self, precision: Array) -> Array:
         """Return the log density of the data, with the tree and its shift summed out."""
-        return jnp.asarray(self.log_base + jax.nn.logmeanexp(self.by_shift(precision)))
+        # Without the barrier, the compiler would work a gain out again at each place that uses it.
+        gains = jax.lax.optimization_barrier(log_gain(jnp, precision * self.runs[0], jnp.asarray(self.runs[1])))
+        left, right, whole = gains[self.places]
+        totals = jax.ops.segment_sum(left + right - whole, self.slots, 2 ** (len(self.slots_of) + 1))
+        return jnp.asarray(self.log_base + jax.nn.logmeanexp(totals[self.slots_of].sum(0)))
+
+    def log_probability_at(self, values: Floats) -> float:
+        return _by_shift(self, values[0])[1]
+
+
+@njit()
+def _by_shift(evidence: Evidence, precision: float) -> tuple[Floats, float]:
+    """Return the running sum of the shifts' posterior weights, and `Evidence.log_probability`."""
+    runs, places, slots, slots_of, log_base = evidence
+    gains, totals = np.zeros(runs.shape[1]), np.zeros(2 ** (len(slots_of) + 1))
+    for run in range(len(gains)):
+        gains[run] = log_gain(math, precision * runs[0, run], runs[1, run]) if runs[1, run] > 1 else 0.0
+    for split in range(len(slots)):
+        totals[slots[split]] += gains[places[0, split]] + gains[places[1, split]] - gains[places[2, split]]
+    logs, top, total = np.zeros(slots_of.shape[1]), -math.inf, 0.0
+    for shift in range(len(logs)):
+        for level in range(len(slots_of)):
+            logs[shift] += totals[slots_of[level, shift]]
+        top = max(top, logs[shift])
+    below = np.zeros(len(logs))
+    for shift in range(len(logs)):
+        below[shift] = total = total + math.exp(logs[shift] - top)
+    return below, log_base + top + math.log(total / len(logs))
 
 
 def _padded(array: NDArray[N], multiple: int, value: int) -> NDArray[N]:
     return np.concatenate([array, np.full((multiple - len(array) % multiple, *array.shape[1:]), value, array.dtype)])
 
 
-def _log_gain(a: Array, n: Array) -> Array:
-    """Return log(a·(a + 1)···(a + n − 1) / aⁿ) to 1e-8, by Stirling's series after four steps up.
+def log_marginal_likelihood(evidence: Evidence, prior: univariate.Prior) -> float:
+    """Integrate out a learned precision too, on grids of its position that close in on its posterior."""
+    if prior.low == prior.high:
+        return _by_shift(evidence, prior.low)[1]
 
-    A difference of log-gammas is several times slower, and is all rounding error at a large a.
-    """
+    def height(position: float) -> float:
+        value = univariate.value_at(prior, position)
+        is_inside = prior.low < value < prior.high
+        return univariate.log_density(prior, value) + _by_shift(evidence, value)[1] if is_inside else -math.inf
 
-    def remainder(x: Array) -> Array:
-        inverse = 1 / x**2
-        return (1 / 12 - inverse * (1 / 360 - inverse * (1 / 1260 - inverse / 1680))) / x
-
-    b, steps = a + 4, (1 + n / a) * (1 + n / (a + 1)) * (1 + n / (a + 2)) * (1 + n / (a + 3))
-    stirling = (b + n - 0.5) * jnp.log1p(n / b) - n + remainder(b + n) - remainder(b)
-    return stirling + n * jnp.log1p(4 / a) - jnp.log(steps)
-
-
-@jit
-def _heights(evidence: Evidence, hyperparameters: Hyperparameters, positions: Array) -> Array:
-    def height(position: Array) -> Array:
-        return hyperparameters.log_prior(position) + evidence.log_probability(**hyperparameters.values(position))
-
-    return jnp.asarray(jax.lax.map(height, positions))
-
-
-def log_marginal_likelihood(evidence: Evidence, hyperparameters: Hyperparameters) -> float:
-    """Integrate out a learned precision too, on grids that close in on its posterior."""
-    with jax.enable_x64(True), jax.core.eval_context():
-        if not hyperparameters.priors:
-            return float(_heights(evidence, hyperparameters, np.zeros((1, 0)))[0])
-        low, high = -_FARTHEST_POSITION, _FARTHEST_POSITION
+    low, high = -_FARTHEST_POSITION, _FARTHEST_POSITION
+    with jax.enable_x64(True), jax.core.eval_context():  # for a prior that JAX evaluates
         for _ in range(3):
             grid, step = np.linspace(low, high, _QUADRATURE_POINTS, retstep=True)
-            heights = np.asarray(_heights(evidence, hyperparameters, grid[:, None]))
+            heights = np.array([height(position) for position in grid.tolist()])
             heights = np.where(np.isnan(heights), -np.inf, heights)
             low, high = grid[heights > heights.max() - _NEGLIGIBLE_LOG][[0, -1]] + [-step, step]
     return float(special.logsumexp(heights) + np.log(step))
 
 
-@jit
-def _draw_shifts(key: Key, evidence: Evidence, precisions: Array) -> Array:
-    keys = jax.random.split(key, len(precisions))
-    return jnp.asarray(
-        jax.lax.map(lambda pair: jax.random.categorical(pair[0], evidence.by_shift(pair[1])), (keys, precisions))
-    )
-
-
 def draw_shifts(rng: np.random.Generator, evidence: Evidence, precisions: Floats) -> NDArray[np.int64]:
-    with jax.enable_x64(True):
-        return np.asarray(_draw_shifts(new_key(rng), evidence, precisions.ravel())).reshape(precisions.shape)
+    sums = (_by_shift(evidence, precision)[0] for precision in precisions.ravel().tolist())
+    return np.reshape([np.searchsorted(below, rng.random() * below[-1]) for below in sums], precisions.shape)
 
 
 class Trees(NamedTuple):

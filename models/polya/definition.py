@@ -9,10 +9,12 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from npbayes.arrays import Floats, Ints
+from npbayes.inference import univariate
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters
 from npbayes.inference.scalars import Target
 from npbayes.inference.zoo import Definition
 from npbayes.models.polya import reading
+from npbayes.models.polya.bases import locate
 from npbayes.models.polya.conjugate import Evidence, log_marginal_likelihood
 from npbayes.priors.checks import check_numbers
 from npbayes.priors.polya import cell_of, check_base, check_depth, polya_tree
@@ -135,13 +137,13 @@ class PolyaDefinition(Definition):
 
     def unrounded(self, values: pd.Series, evenly: bool = True) -> Floats:
         x = reading.unrounded(values.to_numpy(), float(self.resolution), self.fitted_base, evenly)
-        unusable = ~np.isfinite(reading.locate(self.fitted_base, x)[1])
+        unusable = ~np.isfinite(locate(self.fitted_base, x)[1])
         reading.refuse_rows(values, unusable, "data", "where the base's density is 0 or infinite; use bounds= instead")
         return x
 
     def cells(self, x: Floats) -> tuple[Ints, Floats]:
         # Each value's cell, and the base's log density there.
-        level, log_base = reading.locate(self.fitted_base, x)
+        level, log_base = locate(self.fitted_base, x)
         return cell_of(level, 2 ** int(self.depth))[0], log_base
 
     def cell_counts(self, x: Floats) -> Ints:
@@ -151,4 +153,4 @@ class PolyaDefinition(Definition):
         return Evidence.of(self.cell_counts(x), float(self.cells(x)[1].sum()), self.shifted)
 
     def log_marginal(self, x: Floats) -> float:
-        return log_marginal_likelihood(self.evidence(x), self.hyperparameters)
+        return log_marginal_likelihood(self.evidence(x), univariate.prior_of(self.precision))

@@ -17,9 +17,10 @@ from npbayes.inference.kernels import Draws
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import registered
 from npbayes.inference.zoo import ZooModel
+from npbayes.models.polya.bases import quantiles
 from npbayes.models.polya.conjugate import Evidence, Trees, draw_shifts, levels_at
 from npbayes.models.polya.definition import PolyaDefinition
-from npbayes.models.polya.reading import quantiles, read_sample
+from npbayes.models.polya.reading import read_sample
 from npbayes.models.polya.result import PolyaFit
 
 

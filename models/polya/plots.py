@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution
 from npbayes.arrays import Floats
 from npbayes.inference.intervals import Interval
 from npbayes.inference.style import COLOURS, finish
-from npbayes.models.polya.reading import locate
+from npbayes.models.polya.bases import locate
 
 _FARTHEST_SPREADS = 4
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -11,11 +10,7 @@ import pandas as pd
 from npbayes.arrays import Bools, Floats
 from npbayes.datasets.leftovers import without_empty_rows
 from npbayes.datasets.tables import read_observations, read_table
-from npbayes.priors.compiling import jit
-from npbayes.priors.polya import quantile_of, under_base
 from npbayes.priors.supports import ends_of
-
-_under_base, _quantile_of = jit(under_base), jit(quantile_of)
 
 
 def read_sample(data: object, argument: str) -> pd.Series:
@@ -31,18 +26,6 @@ def read_values(data: object, argument: str) -> pd.Series:
             "pick one, or use DPMixture"
         )
     return pd.Series(table.values[:, 0], table.rows, name=table.columns[0])
-
-
-def locate(base: dist.Distribution, values: Floats) -> tuple[Floats, Floats]:
-    """Return the base's distribution function and log density, in 64 bits and even while a model is traced."""
-    with jax.enable_x64(True), jax.core.eval_context():
-        level, log_base = _under_base(base, np.array(values, float))
-    return np.asarray(level), np.asarray(log_base)
-
-
-def quantiles(base: dist.Distribution, levels: Floats) -> Floats:
-    with jax.enable_x64(True):
-        return np.asarray(_quantile_of(base, np.array(levels, float)))
 
 
 def refuse_rows(values: pd.Series, wrong: Bools, argument: str, why: str) -> None:

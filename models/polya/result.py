@@ -18,9 +18,10 @@ from npbayes.inference.intervals import Interval, blocks, spread_evenly, summari
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Findings, Fit, SeparableData
 from npbayes.inference.serialization import registered
+from npbayes.models.polya.bases import locate, quantiles
 from npbayes.models.polya.conjugate import Trees, levels_at
 from npbayes.models.polya.definition import PolyaDefinition
-from npbayes.models.polya.reading import locate, quantiles, read_values
+from npbayes.models.polya.reading import read_values
 from npbayes.priors.checks import check_count
 from npbayes.priors.polya import cell_of
 

@@ -1,5 +1,6 @@
 """The Pitman-Yor partition's probability from its counts, and what further draws will hold."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from npbayes.arrays import Floats, Ints
+from npbayes.inference.loops import jitable, njit
+from npbayes.inference.rising import log_gain
 from npbayes.priors.logspace import log_multichoose
 
 MAX_SIMULATED_DRAWS = 5_000_000
@@ -35,6 +38,27 @@ class Spectrum(NamedTuple):
         openings = (kinds - 1) * jnp.log(step) + log_multichoose(concentration / step + 1, kinds - 1) + gammaln(kinds)
         joinings = jnp.sum(self.num_kinds * (gammaln(self.frequencies - discount) - gammaln(1 - discount)))
         return openings + joinings - log_multichoose(concentration + 1, total - 1) - gammaln(total)
+
+    def log_probability_at(self, values: Floats) -> float:
+        return _log_probability(self.frequencies, self.num_kinds, values[0], values[1])
+
+
+@njit()
+def _log_probability(frequencies: Floats, num_kinds: Floats, concentration: float, discount: float) -> float:
+    total, kinds, joinings, first = 0.0, 0.0, 0.0, math.lgamma(1 - discount)
+    for j in range(len(frequencies)):
+        total, kinds = total + frequencies[j] * num_kinds[j], kinds + num_kinds[j]
+        if frequencies[j] > 1:
+            joinings += num_kinds[j] * (math.lgamma(frequencies[j] - discount) - first)
+    step = max(discount, _MIN_DISCOUNT)
+    return (
+        _log_rising(concentration + step, step, kinds - 1) + joinings - _log_rising(concentration + 1, 1.0, total - 1)
+    )
+
+
+@jitable()
+def _log_rising(first: float, step: float, count: float) -> float:
+    return count * math.log(first) + log_gain(math, first / step, count)
 
 
 class Urn(NamedTuple):

@@ -1,5 +1,6 @@
 """The tree against hand calculations, a plain recursion, and quadrature."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import jax
@@ -15,8 +16,9 @@ from scipy import stats
 from scipy.special import betaln, logsumexp, softmax
 
 import npbayes as npb
-from npbayes.models.polya import conjugate
+from npbayes.models.polya import bases, conjugate
 from npbayes.priors.compiling import jit
+from npbayes.priors.polya import quantile_of, under_base
 
 slow = pytest.mark.slow
 UNIT = dist.Uniform(0.0, 1.0)
@@ -101,6 +103,29 @@ def test_the_numpyro_model_in_float32(precision):
     model = npb.PolyaTree(base=UNIT, depth=3, precision=precision)
     exact = logsumexp([recursion(X, precision, -shift) for shift in range(8)]) - np.log(8)
     assert jit(lambda: log_density(model, (X,), {}, {})[0])() == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_prior_that_jax_evaluates_gives_the_same_marginal_likelihood():
+    usual, other = (replace(SMALL, precision=prior) for prior in (dist.Exponential(0.5), dist.Weibull(2.0, 1.0)))
+    assert other.log_marginal_likelihood(X) == pytest.approx(usual.log_marginal_likelihood(X), abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        dist.Normal(1.0, 2.0),
+        dist.Uniform(0.0, 3.0),
+        dist.LogNormal(0.5, 2.0),
+        dist.TruncatedDistribution(dist.Logistic(1.0, 2.0), high=3.0),
+        dist.TruncatedDistribution(dist.Laplace(0.0, 2.0), low=0.0),
+        dist.TruncatedDistribution(dist.Cauchy(-4.0, 2.0), low=0.0, high=3.0),
+    ],
+)
+def test_a_base_on_the_host_is_numpyros(base):
+    x, levels = np.array([-1, 1e-9, 0.4, 2.9, 3, 7]), np.array([1e-6, 0.3, 0.5, 0.999])
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(bases.locate(base, x), jit(under_base)(base, x), atol=1e-9)
+        np.testing.assert_allclose(bases.quantiles(base, levels), jit(quantile_of)(base, levels), atol=1e-9)
 
 
 def test_the_pointwise_likelihood_leaves_its_row_out():

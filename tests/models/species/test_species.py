@@ -1,18 +1,20 @@
 import io
 from collections import Counter
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from fitting import assert_means, quiet_fit, short_fit
+from fitting import STANDARD_ERRORS, assert_means, quiet_fit, short_fit, worst_score
 from numpyro.infer.util import log_density
 from scipy import stats
 from scipy.special import expit, gammaln, logsumexp, softmax
 
 import npbayes as npb
 from npbayes.datasets.counts import read_counts
-from npbayes.models.species.urn import Urn
+from npbayes.models.species import urn as urns
+from npbayes.models.species.urn import Spectrum, Urn
 from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
@@ -61,6 +63,27 @@ def test_the_posterior_matches_quadrature(method, counts):
     draws, (mean, sd, _) = parameters(fit), exact(counts)
     assert_means(draws, mean)
     assert_means((draws - mean) ** 2, sd**2)
+
+
+def test_a_prior_that_jax_evaluates_matches_too_and_a_planted_fault_is_caught(monkeypatch):
+    def score():
+        model = npb.PitmanYorSpecies(discount=dist.Kumaraswamy(1.0, 1.0))  # the uniform distribution
+        fit = quiet_fit(model, COUNTS, method=npb.Gibbs(sweeps_per_draw=1), num_chains=2, num_samples=1000)
+        return worst_score(parameters(fit), exact(COUNTS)[0])
+
+    assert score() < STANDARD_ERRORS
+    right = urns._log_probability
+    monkeypatch.setattr(urns, "_log_probability", lambda *args: right(*args) + 8 * gammaln(1 - args[3]))
+    assert score() > STANDARD_ERRORS
+
+
+@pytest.mark.parametrize("counts", [COUNTS, LARGE, [1], [7]], ids=["72 draws", "4 million draws", "one", "one kind"])
+def test_the_loop_is_the_definitions_likelihood(counts):
+    spectrum = Spectrum.of(counts)
+    for values in [(2.0, 0.0), (1e-3, 1e-7), (0.0, 0.99), (-0.3, 0.5), (1e6, 0.2)]:
+        with jax.enable_x64(True):
+            expected = float(jit(Spectrum.log_probability)(spectrum, *values))
+        assert spectrum.log_probability_at(np.array(values)) == pytest.approx(expected, rel=1e-9, abs=1e-5)
 
 
 @pytest.mark.parametrize(("counts", "gap"), [(COUNTS, 0.5), (LARGE, 0.05)], ids=["72 draws", "4 million draws"])

@@ -4,7 +4,6 @@ ArviZ has both, but importing it takes longer than a small fit. Draws have shape
 """
 
 import numpy as np
-import pandas as pd
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
@@ -35,6 +34,12 @@ def _halves(draws: Floats) -> Floats:
 
 
 def _normal_scores(draws: Floats) -> Floats:
+    """Tied draws share their mean rank, which is a whole number or a half, so all scores come from one table."""
     size = draws.shape[0] * draws.shape[1]
-    ranks = pd.DataFrame(draws.reshape(size, -1)).rank().to_numpy()
-    return np.asarray(ndtri((ranks - 3 / 8) / (size + 1 / 4)).reshape(draws.shape))
+    table, traces = ndtri((np.arange(2 * size + 1) / 2 + 1 / 8) / (size + 1 / 4)), draws.reshape(size, -1).T.copy()
+    for trace in traces:
+        order = trace.argsort()
+        ordered = trace[order]
+        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+        trace[order] = np.where(np.isnan(ordered), np.nan, np.repeat(table[edges[:-1] + edges[1:]], np.diff(edges)))
+    return traces.T.reshape(draws.shape)

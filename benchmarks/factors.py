@@ -45,13 +45,18 @@ def iterative_imputer(x: np.ndarray) -> Iterator[np.ndarray]:
     yield peer("sklearn.impute").IterativeImputer(random_state=0).fit_transform(x)
 
 
-def compare_imputations(name: str, whole: np.ndarray, rival: Callable, most: float) -> Iterator[Figure]:
+def tenth_hidden(whole: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], float], np.ndarray]:
+    """Return the table with some cells hidden, the RMSE of a guess at them, and their mask."""
     hidden = (np.random.default_rng(0).random(whole.shape) < 0.1) & ~np.isnan(whole)
-    x, errors = np.where(hidden, np.nan, whole), []
 
     def error(guess: np.ndarray) -> float:
         return float(np.sqrt(np.mean((np.asarray(guess) - whole)[hidden] ** 2)))
 
+    return np.where(hidden, np.nan, whole), error, hidden
+
+
+def compare_imputations(name: str, whole: np.ndarray, rival: Callable, most: float) -> Iterator[Figure]:
+    (x, error, hidden), errors = tenth_hidden(whole), []
     theirs = min(map(error, rival(x)))
     for model in (npb.InfiniteFactorAnalysis(), npb.ShrinkageSVD()):
         for method in ("gibbs", "svi"):
@@ -71,6 +76,18 @@ def imputation(inputs: Inputs) -> Iterator[Figure]:
     soft-impute, tuned on the hidden cells, and on `bfi` it is scikit-learn's `IterativeImputer`."""
     yield from compare_imputations("golub", golub(inputs), soft_impute_path, 1)
     yield from compare_imputations("bfi", bfi(inputs), iterative_imputer, 1.005)
+
+
+def default_fits(inputs: Inputs) -> Iterator[Figure]:
+    """A whole default fit of `golub` with a tenth of the cells hidden, once Numba has compiled, and the RMSE of its
+    imputations. The peer is 300 sweeps of the R package infinitefactor on the complete table, with 20 factors."""
+    theirs = r_peer("infinitefactor")(["sweeps", NUM_FACTORS, 300], golub(inputs))[0]
+    x, error, _ = tenth_hidden(golub(inputs))
+    for model in (npb.InfiniteFactorAnalysis(), npb.ShrinkageSVD()):
+        timed_fit(model, x[:, :50], num_chains=1, num_warmup=0, num_samples=1)
+        fit, seconds, cpu_seconds = timed_fit(model, x)
+        ours = f"{seconds:.0f} s, {cpu_seconds:.0f} CPU s; RMSE {error(fit.impute()):.3f}"
+        yield Figure(f"`{type(model).__name__}`", ours, f"{theirs:.0f} s", at_most(seconds / theirs, 1))
 
 
 def sweeps(inputs: Inputs) -> Iterator[Figure]:
@@ -105,4 +122,4 @@ def mixing(inputs: Inputs) -> Iterator[Figure]:
             yield Figure(f"{len(x):,} rows, {label}", *shown, at_least(pick(ours) / pick(theirs), 3))
 
 
-PARTS = [imputation, sweeps, mixing]
+PARTS = [imputation, default_fits, sweeps, mixing]

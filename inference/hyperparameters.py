@@ -158,8 +158,8 @@ class Hyperparameters:
         heights = jax.vmap(lambda point: self.log_prior(point) + log_likelihood(self.values(point)))(points)
         return points[jnp.argmax(jnp.where(jnp.isfinite(heights), heights, -jnp.inf))]
 
-    def move_one(self, key: Key | None, position: Array, name: str, log_likelihood: Callable[[Array], Array]) -> Array:
-        """Take a reversible step on the posterior of one of them, if it is learned. Without a key, go to its mode."""
+    def improve_one(self, position: Array, name: str, log_likelihood: Callable[[Array], Array]) -> Array:
+        """Move one of them, if it is learned, to its posterior mode."""
         if name not in self.priors:
             return position
         place, alone = sorted(self.priors).index(name), Hyperparameters({}, {name: self.priors[name]})
@@ -167,9 +167,7 @@ class Hyperparameters:
         def height(point: Array) -> Array:
             return alone.log_prior(point) + log_likelihood(alone.learned(point)[name])
 
-        start = position[place, None]
-        moved = _mode_near(height, start) if key is None else slice_step(key, height, start)
-        return jnp.asarray(position).at[place].set(moved[0])
+        return jnp.asarray(position).at[place].set(_mode_near(height, position[place, None])[0])
 
 
 def _mode_near(height: Callable[[Array], Array], start: Array) -> Array:

@@ -24,6 +24,8 @@ cases = {
     "topics": (npb.HDPLDA(), words),
     "features": (npb.IBPFeatures(), np.where(words > 2, np.nan, words)),
     "weighted features": (npb.IBPFactorAnalysis(truncation=4), words),
+    "singular values": (npb.ShrinkageSVD(), penguins.filter(regex="_mm")),
+    "factors": (npb.InfiniteFactorAnalysis(), penguins.filter(regex="_mm").mask(np.eye(344, 3, dtype=bool))),
     "species": (npb.PitmanYorSpecies(), words.sum(0)),
     "tree": (npb.PolyaTree(), npb.datasets.galaxies()),
     "tree within bounds": (npb.PolyaTree(bounds=(0, 50_000)), npb.datasets.galaxies()),
@@ -34,6 +36,8 @@ for name, (model, data) in cases.items():
     repr(fit), fit.log_density(data), fit.plot(), fit.save(sys.argv[1]), repr(npb.load(sys.argv[1]))
     if name in ("features", "weighted features", "species", "tree", "tree within bounds"):
         fit.sample(3), "features" in name and (fit.impute(0.9), fit.transform(data))
+    if name in ("singular values", "factors"):
+        fit.sample(3), fit.impute(0.9), fit.add_groups("log_likelihood")
     counts[name] = events.count(COMPILED)
 npb.fit(npb.GPRegression(), words[:, 0], words[:, 1], method="svi", num_chains=1, num_samples=5, progress_bar=False)
 counts["a control"] = events.count(COMPILED)

@@ -18,10 +18,10 @@ from npbayes.inference.result import Run
 from npbayes.inference.truncation import Truncation
 from npbayes.models.factors import rank
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
-from npbayes.models.factors.gibbs import LowRankGibbs
+from npbayes.models.factors.draws import completed
 from npbayes.models.factors.result import FactorFit, SVDFit
-from npbayes.models.factors.svd_gibbs import SVDTarget
-from npbayes.models.factors.target import Starts, Target, describe, has_complete_rows, target_of
+from npbayes.models.factors.starting import Starts, has_complete_rows
+from npbayes.models.factors.target import target_of, with_log_likelihood
 from npbayes.models.factors.variational import MeanField
 from npbayes.models.matrix.cells import MIN_DENSITY, Cells, Product, log_likelihood, with_floats
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
@@ -33,6 +33,7 @@ LowRankProblem = Problem[LowRankDefinition, MatrixData]
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
 _PILOT_SWEEPS = 300
+_MAX_SWEEPS = 30
 
 
 def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefinition, MatrixData]:
@@ -60,30 +61,38 @@ def _check(problem: LowRankProblem) -> None:
 
 
 def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
+    from npbayes.models.factors.gibbs import gibbs_of  # Numba loads slowly
+
     (budget := _budget(problem)).check(schedule.num_chains)
-    target, starts = _target_and_starts(problem)
-    num_cells = target.cells.values.size if isinstance(target, SVDTarget) else target.rows.x.size
-    num_sweeps = affordable_sweeps(options, num_cells * problem.model.size)
-    kernel = LowRankGibbs(target, starts, num_sweeps, not _is_tall(problem.data.matrix), _condenses(problem, "gibbs"))
-    return budget.keeping(kernel, schedule)
+    sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
+    return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule)
 
 
 def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
-    target, starts = _target_and_starts(problem)
-    model, start = (
-        Partial(conditioned, with_floats(problem.model.prior), target.cells),
-        LowRankGibbs(target, starts, _PILOT_SWEEPS).sites,
+    from npbayes.models.factors.gibbs import gibbs_of
+
+    model, standard = problem.model, problem.data.standard
+    cells, pilot = target_of(model, standard).cells, gibbs_of(model, standard, lambda cost: _PILOT_SWEEPS)
+    kernel = NUTSKernel(
+        "Non-centred NUTS",
+        Partial(conditioned, with_floats(model.prior), cells),
+        Partial(_describe, cells),
+        lambda key: with_floats(pilot.sites(key)),
+        options,
+        schedule.num_warmup,
+        finish=lambda key, draw: completed(model, standard, draw),
     )
-    kernel = NUTSKernel("Non-centred NUTS", model, Partial(_describe, target), start, options, schedule.num_warmup)
     return _budget(problem).keeping(kernel, schedule)
 
 
-def _describe(target: Target, key: Key, returned: tuple[Product, Values]) -> dict[str, Array]:
-    return describe(target, *returned)
+def _describe(cells: Cells, key: Key, returned: tuple[Product, Values]) -> dict[str, Array]:
+    return with_log_likelihood(cells, *returned)
 
 
 def _svi(problem: LowRankProblem, options: SVI) -> MeanField:
-    return MeanField(*_target_and_starts(problem), problem.data, _condenses(problem, "svi"), _budget(problem).keeping)
+    model, data, condenses = problem.model, problem.data, _condenses(problem, "svi")
+    target, starts = target_of(model, data.standard, condenses), Starts(model, data.standard)
+    return MeanField(target, starts, data, condenses, _budget(problem).keeping)
 
 
 def _result(problem: LowRankProblem, draws: Draws, run: Run) -> SVDFit | FactorFit:
@@ -92,11 +101,6 @@ def _result(problem: LowRankProblem, draws: Draws, run: Run) -> SVDFit | FactorF
         return SVDFit(problem.model, engine_groups(problem, draws, posterior), run)
     posterior["noise_scale"] = ("column",), draws["column_noise"] * problem.data.units.scale
     return FactorFit(problem.model, engine_groups(problem, draws, posterior), run)
-
-
-def _target_and_starts(problem: LowRankProblem) -> tuple[Target, Starts]:
-    target = target_of(problem.model, problem.data.standard, _condenses(problem, problem.engine.name))
-    return target, Starts(problem.model, problem.data.standard, target)
 
 
 def _is_tall(matrix: Matrix) -> bool:

@@ -1,83 +1,237 @@
-"""The Gibbs kernel of both low-rank models, which sweeps through the moves that its target lists."""
+"""The sweeps of both low-rank models as kernels for the runner."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import jax
-from jax import Array
+import numpy as np
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key, Tensor
+from npbayes.datasets.matrices import Matrix
+from npbayes.inference import univariate
 from npbayes.inference.kernels import MarkovKernel, Record
-from npbayes.models.factors import factor_gibbs, svd_gibbs
-from npbayes.models.factors.scales import Scales
-from npbayes.models.factors.target import Starts, Target, describe, describe_columns
-from npbayes.models.matrix.cells import Product
-from npbayes.priors.compiling import jit
+from npbayes.models.factors import factor_sweep, svd_sweep
+from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition, SVDDefinition
+from npbayes.models.factors.draws import completed
+from npbayes.models.factors.observed import Cells, Listed, Table
+from npbayes.models.factors.rows import PackedRows
+from npbayes.models.factors.scales import (
+    CONCENTRATION,
+    FIRST_SHAPE,
+    LATER_SHAPE,
+    PLACES,
+    Cumulative,
+    Multiplicative,
+    Scales,
+)
+from npbayes.models.factors.starting import Start, Starts
+from npbayes.models.matrix.cells import MIN_DENSITY
+from npbayes.priors.latents import StandardisedGamma
 
-State = svd_gibbs.State | factor_gibbs.State
-Moves = tuple[Callable[..., State], ...]
+Model = TypeVar("Model", SVDDefinition, FactorDefinition)
+State = TypeVar("State", svd_sweep.State, factor_sweep.State)
 
 
 @dataclass(frozen=True)
-class LowRankGibbs(MarkovKernel[State]):
-    """With `condensed` cells, a draw takes its log-likelihood from the packed rows."""
+class _LowRankGibbs(MarkovKernel[State], Generic[Model, State]):
+    """A step sweeps a copy of the state, in Numba unless a prior needs JAX.
 
-    target: Target
-    starts: Starts
-    num_sweeps: int
+    `num_sweeps` gives the sweeps in a step from the multiplications in one.
+    """
+
+    model: Model
+    standard: Matrix
+    num_sweeps: Callable[[float], int]
     keeps_left: bool = True
-    condensed: bool = False
     algorithm: str = "Conjugate Gibbs, with moves of scale between the two sides"
 
-    def init(self, key: Key) -> State:
-        return _state_near(self.target, *self.starts(key))
-
     def step(self, key: Key, state: State) -> State:
-        return _swept(key, state, self.target, self.num_sweeps)
+        swept: State = jax.tree.map(np.copy, state)
+        self.sweep(np.random.Generator(np.random.SFC64(key)), swept)  # the quickest of NumPy's generators
+        return swept
 
     def record(self, key: Key, state: State) -> Record:
-        return _packed_draw(self.target, state) if self.condensed else _draw(key, self.target, state, self.keeps_left)
+        draw = self.product(np.random.default_rng(key), state) | self._values(state.scales)
+        return completed(self.model, self.standard, draw, keeps_left=self.keeps_left)
 
-    def sites(self, key: Key) -> dict[str, Array]:
+    def sites(self, key: Key) -> dict[str, Tensor]:
         """Return the definition's latent sites after one step from a start."""
-        return _sites(key, self.target, self.step(key, self.init(key)))
+        state = self.step(key, self.init(key))
+        values = self._values(state.scales)
+        learned = {name: np.asarray(values[name]) for name in self.model.hyperparameters.priors}
+        return self._own_sites(np.random.default_rng(key[::-1]), state) | learned
+
+    @abstractmethod
+    def sweep(self, rng: np.random.Generator, state: State) -> None: ...
+
+    @abstractmethod
+    def product(self, rng: np.random.Generator, state: State) -> dict[str, Floats | float]:
+        """Return the fields of a `Product`, and its log-likelihood."""
+
+    @abstractmethod
+    def _own_sites(self, rng: np.random.Generator, state: State) -> dict[str, Tensor]: ...
+
+    @cached_property
+    def _starts(self) -> Starts:
+        return Starts(self.model, self.standard)
+
+    @cached_property
+    def _priors(self) -> dict[str, univariate.Prior]:
+        given = self.model.hyperparameters.fixed | self.model.hyperparameters.priors
+        return {name: univariate.prior_of(value) for name, value in given.items()}
+
+    @property
+    def _compiles(self) -> bool:
+        return all(isinstance(prior, univariate.ClosedForm) for prior in self._priors.values())
+
+    def _values(self, scales: Scales) -> dict[str, float]:
+        return {name: scales.values[PLACES[name]] for name in self._priors}
+
+    def _scales_near(self, start: Start) -> Scales:
+        wanted = self._starts.hyperparameters_near(start)
+        values = {name: _allowed(prior, wanted.get(name, np.nan)) for name, prior in self._priors.items()}
+        return Scales.at(np.log(start.scales), start.log_slab_chances, values)
 
 
-def swept(key: Key, state: State, target: Target, num_sweeps: int, moves: Moves | None = None) -> State:
-    plan: Moves = moves or target.moves
+class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
+    """The model treats rows and columns alike, so a long table is swept as its transpose."""
 
-    def sweep(turn: Array, state: State) -> State:
-        for move, move_key in zip(plan, jax.random.split(jax.random.fold_in(key, turn), len(plan)), strict=True):
-            state = move(move_key, target, state)
+    @cached_property
+    def target(self) -> svd_sweep.Target:
+        matrix, priors = self.standard, self._priors
+        if matrix.density < MIN_DENSITY:
+            starts = np.searchsorted(matrix.cell_rows, np.arange(matrix.shape[0] + 1)).astype(np.uint64)
+            cells: Cells = Listed(matrix.values[None].copy(), starts, matrix.cell_columns.astype(np.uint32))
+        else:
+            table = np.ascontiguousarray(matrix.dense().T if self._is_transposed else matrix.dense())
+            cells = Table(np.nan_to_num(table), ~np.isnan(table))
+        shrinkage = Multiplicative(priors["first_shape"], priors["later_shape"])
+        return svd_sweep.Target(cells, len(matrix.values), float(self.model.unit), priors["noise_scale"], shrinkage)
+
+    def init(self, key: Key) -> svd_sweep.State:
+        start = self._starts(key)
+        right = start.right / start.scales[:, None]
+        return self.state_at(start.left, right, np.ones(len(right)), self._scales_near(start))
+
+    def state_at(self, u: Floats, v: Floats, weights: Floats, scales: Scales) -> svd_sweep.State:
+        left, right, weights = (np.array(each, float, order="C") for each in (*self._sides(u, v), weights[:, None]))
+        return svd_sweep.State(left, right, weights, scales)
+
+    def sweep(self, rng: np.random.Generator, state: svd_sweep.State) -> None:
+        sweep = svd_sweep.compiled_sweep if self._compiles else svd_sweep.sweep
+        sweep(rng, self.target, state, self.num_sweeps(self.target.cells.values.size * self.model.size))
+
+    def product(self, rng: np.random.Generator, state: svd_sweep.State) -> dict[str, Floats | float]:
+        (u, v), target, logs = self._sides(state.left, state.right), self.target, state.scales.logs
+        residuals, precision = svd_sweep.residuals_at(target.cells, state, logs), svd_sweep.precision(target, state)
+        likelihood = (
+            target.num_cells * np.log(precision / (2 * np.pi)) - precision * np.vdot(residuals, residuals)
+        ) / 2
+        right = state.weights * np.exp(logs)[:, None] * v
+        return {"left": u, "right": right, "noise": precision**-0.5, "offset": 0.0, "total_log_likelihood": likelihood}
+
+    def _own_sites(self, rng: np.random.Generator, state: svd_sweep.State) -> dict[str, Tensor]:
+        u, v = self._sides(state.left, state.right)
+        return {"u": u, "v": v, "standard_values": state.weights[:, 0], "scales_gammas": _gammas(state.scales)}
+
+    @property
+    def _is_transposed(self) -> bool:
+        return self.standard.density >= MIN_DENSITY and self.standard.shape[0] > self.standard.shape[1]
+
+    def _sides(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
+        return (right, left) if self._is_transposed else (left, right)
+
+
+class FactorGibbs(_LowRankGibbs[FactorDefinition, factor_sweep.State]):
+    """The sweep has only the scores of the packed rows. Those of the table's own are drawn for a record."""
+
+    @cached_property
+    def target(self) -> factor_sweep.Target:
+        rows, priors = PackedRows.of(self.standard.dense(), self.model.size), self._priors
+        if self.model.shrinkage == "cumulative":
+            return factor_sweep.Target(rows, priors["relative_noise"], Cumulative(priors["concentration"]), False)
+        shrinkage = Multiplicative(priors["first_shape"], priors["later_shape"])
+        return factor_sweep.Target(rows, priors["relative_noise"], shrinkage, True)
+
+    def init(self, key: Key) -> factor_sweep.State:
+        rows = self._unpacked if self.keeps_left else self.target.rows
+        start, (i, j) = self._starts(key, rows.x), rows.missing.T
+        fills = np.full(rows.x.shape[1], start.offset)[j]
+        for scores, loadings in zip(start.left, start.right, strict=True):
+            fills += scores[i] * loadings[j]
+        return self.state_at(start.right, start.noise, start.offset, fills, self._scales_near(start))
+
+    def state_at(
+        self, right: Floats, noise: Floats, offset: Floats | float, fills: Floats, scales: Scales
+    ) -> factor_sweep.State:
+        rows, size = self.target.rows, right.shape[1]
+        loadings = np.vstack([np.full(size, offset), right * np.exp(-scales.logs)[:, None]]).copy()
+        scores, x = _filled(rows, fills, len(right))
+        return factor_sweep.State(loadings, scores, np.full(size, noise**-2.0, float), x, scales)
+
+    def sweep(self, rng: np.random.Generator, state: factor_sweep.State) -> None:
+        sweep = factor_sweep.compiled_sweep if self._compiles else factor_sweep.sweep
+        sweep(rng, self.target, state, self.num_sweeps(state.x.size * self.model.size))
+
+    def product(self, rng: np.random.Generator, state: factor_sweep.State) -> dict[str, Floats | float]:
+        return {
+            "left": (self.with_own_rows(rng, state) if self.keeps_left else state).scores[1:],
+            "right": state.loadings[1:] * np.exp(state.scales.logs)[:, None],
+            "noise": state.precisions**-0.5,
+            "offset": state.loadings[0],
+            "total_log_likelihood": factor_sweep.log_likelihood(self.target.rows, state),
+        }
+
+    def with_own_rows(self, rng: np.random.Generator, state: factor_sweep.State) -> factor_sweep.State:
+        if not self.target.rows.num_zeros:
+            return state
+        scores, x = _filled(self._unpacked, state.x[*self.target.rows.missing.T], self.model.size)
+        state = state._replace(scores=scores, x=x)
+        factor_sweep.draw_scores(rng, self._unpacked, state, factor_sweep.projected(self._unpacked, state))
         return state
 
-    last: State = jax.lax.fori_loop(0, num_sweeps, sweep, state)
-    return last
+    def _own_sites(self, rng: np.random.Generator, state: factor_sweep.State) -> dict[str, Tensor]:
+        scales, scores = state.scales, self.with_own_rows(rng, state).scores[1:]
+        sites: dict[str, Tensor] = {
+            "scores": scores,
+            "means": state.loadings[0],
+            "noise_variances": 1 / state.precisions,
+        }
+        if self.target.has_local:
+            return sites | {"standard_loadings": state.loadings[1:], "scales_gammas": _gammas(scales)}
+        breaks = np.maximum(-np.diff(scales.log_slab_chances, prepend=0.0), 1e-30)
+        return sites | {
+            "loadings_columns": state.loadings[1:] * np.exp(scales.logs)[:, None],
+            "loadings_slab_breaks": np.log(scales.values[CONCENTRATION] * breaks),
+        }
+
+    @cached_property
+    def _unpacked(self) -> PackedRows:
+        return PackedRows.of(self.standard.dense(), self.standard.shape[0])
 
 
-_swept = jit(swept, static_argnames="moves")
+def gibbs_of(
+    model: LowRankDefinition, standard: Matrix, num_sweeps: Callable[[float], int], keeps_left: bool = True
+) -> SVDGibbs | FactorGibbs:
+    if isinstance(model, SVDDefinition):
+        return SVDGibbs(model, standard, num_sweeps, keeps_left)
+    return FactorGibbs(model, standard, num_sweeps, keeps_left)
 
 
-@jit
-def _state_near(target: Target, product: Product, scales: Scales) -> State:
-    return target.state_near(product, scales)
+def _allowed(prior: univariate.Prior, value: float) -> float:
+    return value if prior.low < value < prior.high else univariate.value_at(prior, 0.0)
 
 
-@jit
-def _sites(key: Key, target: Target, state: Any) -> dict[str, Array]:
-    return target.sites(key, state) | target.hyperparameters.learned(state.scales.position)
+def _filled(rows: PackedRows, fills: Floats, num_factors: int) -> tuple[Floats, Floats]:
+    """Return room for the scores, and the rows with these values in their missing cells."""
+    x = rows.x.copy()
+    x[*rows.missing.T] = fills
+    return np.vstack([rows.constant, np.zeros((num_factors, len(x)))]), x
 
 
-@partial(jit, static_argnames="with_left")
-def _draw(key: Key, target: Target, state: Any, with_left: bool) -> dict[str, Array]:
-    draw = describe(target, target.product(key, state), target.hyperparameters.values(state.scales.position))
-    return {name: values for name, values in draw.items() if with_left or name != "left"}
-
-
-@jit
-def _packed_draw(target: factor_gibbs.FactorTarget, state: factor_gibbs.State) -> dict[str, Array]:
-    product = Product(state.scores[1:], state.scaled[1:], jax.lax.rsqrt(state.precisions), state.scaled[0])
-    values = target.hyperparameters.values(state.scales.position)
-    return describe_columns(target, product, values, factor_gibbs.packed_log_likelihood(target, state))
+def _gammas(scales: Scales) -> Tensor:
+    shapes = np.where(np.arange(len(scales.logs)), scales.values[LATER_SHAPE], scales.values[FIRST_SHAPE])
+    return StandardisedGamma(np.log(shapes)).standardise(jax.numpy.asarray(-2 * np.diff(scales.logs, prepend=0.0)))

@@ -5,13 +5,11 @@ direction relative to the least that the data could detect at all (Baik, Ben Aro
 truncation is too small. `left_out` is that direction's share of the variance, which bounds that of any beyond it.
 """
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from numpy.typing import ArrayLike
 
 from npbayes.arrays import Floats
 from npbayes.inference.diagnostics import Check
-from npbayes.models.matrix.cells import Product
 
 _MAX_SHARE_DETECTED = 0.1
 
@@ -30,36 +28,46 @@ def check_truncation(size: int, max_rank: int, automatic: bool, weakest: Floats,
     return Check("truncation", "failure", f"it is too small{cap}: {found}, so others may lie beyond. {advice}")
 
 
-def of_matrix(product: Product, num_rows: Array, num_cells: Array) -> dict[str, Array]:
+def of_matrix(left: Floats, right: Floats, noise: float, num_rows: int, num_cells: int) -> dict[str, ArrayLike]:
     """Set the singular values against the largest of the noise, σ·(√n + √p), over the root of the share observed."""
-    n, p = num_rows, float(product.right.shape[1])
-    left, right = (jnp.linalg.qr(side.T, "r") for side in (product.left, product.right))
-    values, noise = jnp.linalg.svd(left @ right.T, compute_uv=False), product.noise * jnp.sqrt(n * p / num_cells)
-    edge = noise * (n**0.5 + p**0.5)
-    share = values[-1] ** 2 / (jnp.sum(values**2) + n * p * product.noise**2)
-    return _findings(values / edge, values[-1] / noise / (n * p) ** 0.25, share) | {"edge": edge}
+    n, p = num_rows, right.shape[1]
+    squares, vectors = _eigenpairs(left @ left.T)
+    root = vectors * np.sqrt(squares)
+    values = _roots_of_eigenvalues(root.T @ (right @ right.T) @ root)[: min(n, p)]
+    share, thinned = values[-1] ** 2 / (np.sum(values**2) + n * p * noise**2), noise * np.sqrt(n * p / num_cells)
+    edge = thinned * (n**0.5 + p**0.5)
+    return _findings(values / edge, values[-1] / thinned / (n * p) ** 0.25, share) | {"edge": edge}
 
 
-def of_covariance(product: Product, num_cells: Array) -> dict[str, Array]:
+def of_covariance(loadings: Floats, noise: Floats, num_cells: int) -> dict[str, ArrayLike]:
     """Count the eigenvalues of the covariance over (1 + √(p/n))², the largest that a sample of noise would have.
 
     Each column is in units of its spread given all the others. That depends on the covariance alone, so a factor that
     merely takes over one column's noise does not count. A small matrix has the same count (Sylvester's inertia).
     """
-    white = product.right / product.noise
-    aspect = jnp.sqrt(white.shape[1] ** 2 / num_cells)
-    values, vectors = jnp.linalg.eigh(white @ white.T)
-    values = jnp.maximum(values, 0)
-    unexplained = jnp.maximum(1 - (1 / (1 + values)) @ (vectors.T @ white) ** 2, 1e-6)
-    above = jnp.linalg.eigvalsh(white / ((1 + aspect) ** 2 / unexplained - 1) @ white.T)[::-1]
-    share = jnp.sum((vectors[:, 0] @ product.right) ** 2) / (jnp.sum(product.right**2) + jnp.sum(product.noise**2))
-    return _findings(jnp.sqrt(jnp.maximum(above, 0)), values[0] / aspect, share)
+    white, aspect = loadings * (1 / noise), len(noise) / np.sqrt(num_cells)
+    values, vectors = _eigenpairs(white @ white.T)
+    turned = (vectors / np.sqrt(1 + values)).T @ white
+    unexplained = np.maximum(1 - np.einsum("kj,kj->j", turned, turned), 1e-6)
+    white *= ((1 + aspect) ** 2 / unexplained - 1) ** -0.5
+    share = np.sum((vectors[:, 0] @ loadings) ** 2) / (np.vdot(loadings, loadings) + noise @ noise)
+    return _findings(_roots_of_eigenvalues(white @ white.T), values[0] / aspect, float(share))
 
 
-def _findings(strengths: Array, weakest: Array, share: Array) -> dict[str, Array]:
-    return {
-        "rank": jnp.sum(strengths > 1, dtype=jnp.int32),
-        "strengths": strengths,
-        "weakest": weakest,
-        "left_out": share,
-    }
+def _eigenpairs(gram: Floats) -> tuple[Floats, Floats]:
+    values, vectors = np.linalg.eigh(_finite(gram))
+    return np.maximum(values, 0), vectors
+
+
+def _roots_of_eigenvalues(gram: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.maximum(np.linalg.eigvalsh(_finite(gram))[::-1], 0)))
+
+
+def _finite(gram: Floats) -> Floats:
+    """LAPACK would raise on a draw that is not finite, which is for the report to tell."""
+    return gram if np.isfinite(gram).all() else np.zeros_like(gram)
+
+
+def _findings(strengths: Floats, weakest: float, share: float) -> dict[str, ArrayLike]:
+    rank = np.int32(np.count_nonzero(strengths > 1))
+    return {"rank": rank, "strengths": strengths, "weakest": weakest, "left_out": share}

@@ -6,58 +6,49 @@ Bartlett's triangle gives in as many rows as there are factors. A sweep then cos
 as for a hundred.
 """
 
-from dataclasses import dataclass, field
+import math
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from npbayes.arrays import Floats, Key
-from npbayes.models.matrix.cells import floats
-from npbayes.priors.compiling import pytree
-from npbayes.priors.components.triangular import WishartRoot
+from npbayes.arrays import Floats, Ints
+from npbayes.inference.loops import njit
+from npbayes.models.factors.algebra import fill_with_normals
 
 
-@pytree
-@dataclass(frozen=True)
-class PackedRows:
+class PackedRows(NamedTuple):
     """`x` has the incomplete rows as they are, then the packed ones, then those that stand for `num_zeros` zero rows.
 
-    `constant` is the column of ones under the same rotation. The missing cells are at `missing`, and at
-    `missing_in_table` in the table itself.
+    If packing would save nothing, `num_zeros` is 0 and `x` is the table. `constant` is the column of ones under the
+    same rotation, `missing` has the (row, column) of each missing cell, and `num_rows` counts the table's own.
     """
 
-    x: Array
-    constant: Array
-    missing: tuple[Array, Array]
-    missing_in_table: tuple[Array, Array]
-    num_zeros: int = field(metadata={"static": True})
-    num_factors: int = field(metadata={"static": True})
+    x: Floats
+    constant: Floats
+    missing: Ints
+    num_zeros: int
+    num_rows: int
 
     @classmethod
     def of(cls, table: Floats, num_factors: int) -> "PackedRows":
         rows, incomplete = np.column_stack([np.ones(len(table)), table]), np.isnan(table).any(1)
-        complete, num_zeros = rows[~incomplete], np.count_nonzero(~incomplete) - rows.shape[1]
-        if num_zeros > num_factors:
-            complete = np.vstack([np.linalg.qr(complete, "r"), np.zeros((num_factors, rows.shape[1]))])
-        rows = np.vstack([rows[incomplete], complete])
-        missing, in_table = (jax.device_put(np.nonzero(np.isnan(each))) for each in (rows[:, 1:], table))
-        x, constant = floats(np.nan_to_num(rows[:, 1:])), floats(rows[:, 0])
-        return cls(x, constant, missing, in_table, int(num_zeros) if num_zeros > num_factors else 0, num_factors)
+        num_zeros = int(np.count_nonzero(~incomplete)) - rows.shape[1]
+        if packs := num_zeros > num_factors:
+            zeros = np.zeros((num_factors, rows.shape[1]))
+            rows = np.vstack([rows[incomplete], np.linalg.qr(rows[~incomplete], "r"), zeros])
+        x = rows[:, 1:].copy()
+        return cls(np.nan_to_num(x), rows[:, 0].copy(), np.argwhere(np.isnan(x)).copy(), packs * num_zeros, len(table))
 
-    @property
-    def num_rows(self) -> int:
-        """The rows of the table itself."""
-        return len(self.x) - self.num_factors + self.num_zeros if self.num_zeros else len(self.x)
 
-    def filled(self, values: Array) -> Array:
-        return self.x.at[self.missing].set(values)
-
-    def standard_scores(self, key: Key, num_factors: int) -> Array:
-        """Draw what independent standard normal scores become, as (factor, row)."""
-        if not self.num_zeros:
-            return jax.random.normal(key, (num_factors, len(self.x)))
-        normal_key, triangle_key = jax.random.split(key)
-        normals = jax.random.normal(normal_key, (num_factors, len(self.x) - num_factors))
-        return jnp.concatenate([normals, WishartRoot(self.num_zeros, num_factors).sample(triangle_key)], 1)
+@njit()
+def add_standard_scores(rng: np.random.Generator, rows: PackedRows, scores: Floats) -> None:
+    """Add to (factor, row) what independent standard normal scores become."""
+    normals = np.zeros(len(rows.x) - (len(scores) if rows.num_zeros else 0))
+    for k in range(len(scores)):
+        fill_with_normals(rng, normals)
+        for i in range(len(normals)):
+            scores[k, i] += normals[i]
+        if rows.num_zeros:
+            for i in range(k):
+                scores[k, len(normals) + i] += rng.standard_normal()
+            scores[k, len(normals) + k] += math.sqrt(2 * rng.standard_gamma((rows.num_zeros - k) / 2))

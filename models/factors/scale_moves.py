@@ -1,44 +1,75 @@
-"""Exact moves of the scales that leave the standardised entries alone. Given the entries, a scale hardly moves."""
+"""Moves of the scales that both sweeps make. They change the scales, and a side's components, in place."""
 
-from collections.abc import Callable
+import math
+from typing import Protocol
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from npbayes.arrays import Key
-from npbayes.models.factors.scales import Scales, Shrinkage
-from npbayes.priors.logspace import draw_log_gamma
-
-
-def refreshed(
-    key: Key, shrinkage: Shrinkage, scales: Scales, log_likelihood: Callable[[Array], Array], num_offers: int
-) -> Scales:
-    """Offer scales from the prior. `log_likelihood` takes their logs, and is 0 at the start."""
-
-    def attempt(carry: tuple[Scales, Array], key: Key) -> tuple[tuple[Scales, Array], None]:
-        proposal_key, accept_key = jax.random.split(key)
-        proposal = shrinkage.proposed(proposal_key, carry[0])
-        value = log_likelihood(proposal.logs)
-        accepted = jnp.log(jax.random.uniform(accept_key)) < value - carry[1]
-        return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), (proposal, value), carry), None
-
-    return jax.lax.scan(attempt, (scales, jnp.zeros(())), jax.random.split(key, num_offers))[0][0]
+from npbayes.arrays import Floats
+from npbayes.inference.loops import jitable, method, njit
+from npbayes.models.factors.algebra import dot, multiply
+from npbayes.models.factors.scales import Scales, Shrinkage, log_prior, propose, update
 
 
-def traded(key: Key, shrinkage: Shrinkage, scales: Scales, squares: Array, size: int) -> tuple[Scales, Array]:
-    """Trade length between the scales and one side, whose components are `size` standard normals with these `squares`.
+class Likelihood(Protocol):
+    def log_likelihood(self, logs: Floats) -> float:
+        """Of the log scales, up to a constant."""
 
-    The product stays as it is. New lengths come from that side's prior, so the scales' prior alone decides. Return the
-    scales, and the factors by which to multiply the side.
+
+_log_likelihood = method(Likelihood.log_likelihood)
+
+
+@jitable()
+def draw_given_entries(
+    rng: np.random.Generator, shrinkage: Shrinkage, scales: Scales, squares: Floats, standardised: Floats
+) -> None:
+    """Draw the scales with the entries held, so the `standardised` ones, with these `squares`, change inversely."""
+    before = scales.logs.copy()
+    update(shrinkage, rng, scales, squares, standardised.shape[1])
+    for k in range(len(before)):
+        multiply(standardised[k], math.exp(before[k] - scales.logs[k]))
+
+
+@jitable()
+def refresh(
+    rng: np.random.Generator, shrinkage: Shrinkage, scales: Scales, likelihood: Likelihood, num_offers: int
+) -> None:
+    """Offer scales from the prior, with the standardised entries held. Given the entries, a scale hardly moves."""
+    current = _log_likelihood(likelihood, scales.logs)
+    for _ in range(num_offers):
+        proposal = copied(scales)
+        propose(shrinkage, rng, proposal)
+        offered = _log_likelihood(likelihood, proposal.logs)
+        if -rng.standard_exponential() < offered - current:
+            _adopt(scales, proposal)
+            current = offered
+
+
+@jitable()
+def trade(rng: np.random.Generator, shrinkage: Shrinkage, scales: Scales, side: Floats, size: int) -> None:
+    """Trade length between the scales and one side, whose components stand for `size` standard normals.
+
+    The product stays as it is. New lengths come from that side's prior, so the scales' prior alone decides.
     """
-    gamma_key, accept_key = jax.random.split(key)
-    steps = (draw_log_gamma(gamma_key, jnp.full(len(squares), size / 2)) - jnp.log(squares / 2)) / 2
-    log_uniforms, moved = jnp.log(jax.random.uniform(accept_key, squares.shape)), scales
-    for parity in range(2):  # neighbours share a term of the prior
-        turn = scales.active & (jnp.arange(len(squares)) % 2 == parity)
-        proposal = moved._replace(logs=moved.logs - turn * steps)
-        gains = shrinkage.log_terms(proposal) - shrinkage.log_terms(moved)
-        accepted = turn & (log_uniforms < gains + jnp.append(gains[1:], 0.0))
-        moved = moved._replace(logs=jnp.where(accepted, proposal.logs, moved.logs))
-    return moved, jnp.exp(scales.logs - moved.logs)
+    for k in range(len(side)):
+        if scales.active[k]:
+            factor = math.sqrt(2 * rng.standard_gamma(size / 2) / dot(side[k], side[k]))
+            before, height = scales.logs[k], log_prior(shrinkage, scales, k) - rng.standard_exponential()
+            scales.logs[k] -= math.log(factor)
+            if height < log_prior(shrinkage, scales, k):
+                multiply(side[k], factor)
+            else:
+                scales.logs[k] = before
+
+
+@jitable()
+def copied(scales: Scales) -> Scales:
+    return Scales(scales.logs.copy(), scales.active.copy(), scales.log_slab_chances.copy(), scales.values.copy())
+
+
+@njit()
+def _adopt(scales: Scales, proposal: Scales) -> None:
+    for k in range(len(scales.logs)):
+        scales.logs[k], scales.active[k] = proposal.logs[k], proposal.active[k]
+    for place in range(len(scales.values)):
+        scales.values[place] = proposal.values[place]

@@ -1,16 +1,22 @@
 """Where the low-rank engines start: a product, and the scale of each of its components."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Key
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.factors.condensing import Moments
+from npbayes.models.factors.definition import LowRankDefinition, SVDDefinition
 from npbayes.models.matrix.cells import MIN_DENSITY
+from npbayes.models.matrix.data import MIN_TALL
 from npbayes.models.matrix.definition import MIN_NOISE
 
+_MIN_ROWS_FOR_A_COLUMN = 10
+_MIN_ROWS_FOR_MOMENTS = 500
 _POWER_STEPS = 3
 _MAX_ROUNDS = 500
 _MIN_GAIN = 0.01
@@ -23,6 +29,37 @@ class Start(NamedTuple):
     noise: Floats
     offset: Floats | float
     scales: Floats
+
+    @property
+    def log_slab_chances(self) -> Floats:
+        return np.asarray(np.log(0.9) * (1 + np.arange(len(self.scales))))
+
+
+@dataclass(frozen=True)
+class Starts:
+    model: LowRankDefinition
+    standard: Matrix
+
+    def __call__(self, key: Key, rows: Floats | None = None) -> Start:
+        """Return a product near the posterior. On a tall table, other `rows` may stand for its own."""
+        rng, size, matrix = np.random.default_rng(key), self.model.size, self.standard
+        if has_complete_rows(matrix, min(MIN_TALL, max(_MIN_ROWS_FOR_MOMENTS, matrix.shape[1] ** 2))):
+            return self._maximum.start(rng, np.nan_to_num(matrix.dense(), copy=False) if rows is None else rows, size)
+        return spectral_start(rng, matrix, size)
+
+    def hyperparameters_near(self, start: Start) -> dict[str, float]:
+        noise, scale = float(np.mean(start.noise)), float(np.mean(np.asarray(self.model.scale)))
+        return {"noise_scale": noise * scale, "relative_noise": noise, "concentration": self.model.size / 2}
+
+    @cached_property
+    def _maximum(self) -> "MaximumLikelihood":
+        moments, one_noise = Moments.of_complete_rows(self.standard.dense()), isinstance(self.model, SVDDefinition)
+        return MaximumLikelihood.of(moments.about_zero() if one_noise else moments, self.model.size, one_noise)
+
+
+def has_complete_rows(matrix: Matrix, min_rows: int) -> bool:
+    min_rows = max(min_rows, _MIN_ROWS_FOR_A_COLUMN * matrix.shape[1])
+    return matrix.density >= MIN_DENSITY and matrix.num_complete_rows >= min_rows
 
 
 def spectral_start(rng: np.random.Generator, matrix: Matrix, size: int) -> Start:

@@ -5,7 +5,7 @@ Every score and standardised loading has its own normal. The scales, λ, the noi
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -15,15 +15,15 @@ import numpyro.distributions as dist
 from jax import Array
 
 from npbayes.arrays import Key
-from npbayes.inference.kernels import MarkovKernel
+from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.inference.options import Schedule
 from npbayes.inference.variational import Iterate, Search, VariationalKernel
 from npbayes.models.factors.definition import LOCAL_FREEDOM, NOISE_SHAPE
-from npbayes.models.factors.factor_gibbs import FactorTarget
-from npbayes.models.factors.scales import Scales
-from npbayes.models.factors.svd_gibbs import SVDTarget
-from npbayes.models.factors.target import Starts, Target, describe, describe_columns
-from npbayes.models.matrix.cells import Cells, Product, column_totals, log_likelihood, row_weights
+from npbayes.models.factors.draws import completed
+from npbayes.models.factors.scale_modes import Scales
+from npbayes.models.factors.starting import Starts
+from npbayes.models.factors.target import FactorTarget, SVDTarget, Target, with_log_likelihood
+from npbayes.models.matrix.cells import Cells, Product, column_totals, floats, log_likelihood, row_weights
 from npbayes.models.matrix.data import MatrixData
 from npbayes.models.matrix.keeping import stateless_draws
 from npbayes.priors.compiling import jit
@@ -77,7 +77,7 @@ class MeanField(VariationalKernel[Approximation]):
     max_steps = 2000
 
     def init(self, search: Search[Approximation], start: int) -> Iterate[Approximation]:
-        return Iterate(near(*self.starts(search.key)))
+        return Iterate(near(*started(self.target, self.starts, search.key)))
 
     def step(self, search: Search[Approximation], current: Iterate[Approximation]) -> Iterate[Approximation]:
         q, value = stepped(self.target, current.state, search.take(_STEPS_AT_ONCE))
@@ -87,7 +87,10 @@ class MeanField(VariationalKernel[Approximation]):
         return self._min_gain
 
     def draws(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
-        draw = partial(_condensed_draw if self.condensed else _draw, self.target, state)
+        def draw(key: Key) -> Record:
+            drawn = (_condensed_draw if self.condensed else _draw)(self.target, state, key)
+            return completed(self.starts.model, self.data.matrix, drawn, keeps_left=not self.condensed)
+
         return self.keeping(stateless_draws("Mean-field coordinate ascent", draw), schedule)
 
     @cached_property
@@ -97,9 +100,19 @@ class MeanField(VariationalKernel[Approximation]):
         return max(_MIN_GAIN * int(np.count_nonzero(self.target.cells.mask)), _RESOLUTION * num_cells)
 
 
+def started(target: Target, starts: Starts, key: Key) -> tuple[Product, Scales]:
+    start = starts(key, np.asarray(target.cells.values))
+    position = starts.model.hyperparameters.position_near(**starts.hyperparameters_near(start))
+    logs, active = floats(np.log(start.scales)), jax.device_put(np.ones(len(start.scales), bool))
+    product = Product(floats(start.left), floats(start.right), floats(start.noise), floats(start.offset))
+    return product, Scales(logs, active, floats(start.log_slab_chances), floats(position))
+
+
 @jit
 def _draw(target: Target, q: Approximation, key: Key) -> dict[str, Array]:
-    return describe(target, _drawn_product(key, target, q), target.hyperparameters.values(q.scales.position))
+    return with_log_likelihood(
+        target.cells, _drawn_product(key, target, q), target.hyperparameters.values(q.scales.position)
+    )
 
 
 @jit
@@ -110,7 +123,7 @@ def _condensed_draw(target: Target, q: Approximation, key: Key) -> dict[str, Arr
     weights, values = row_weights(cells), target.hyperparameters.values(q.scales.position)
     root = jnp.hstack([q.left.mean * jnp.sqrt(weights), jnp.diag(jnp.sqrt(jnp.sum(weights * q.left.variance, 1)))])
     likelihood = log_likelihood(cells, product) - doubts.sum() / 2
-    return describe_columns(target, product._replace(left=root), values, likelihood)
+    return product._replace(left=root)._asdict() | values | {"total_log_likelihood": likelihood}
 
 
 def _drawn_product(key: Key, target: Target, q: Approximation) -> Product:
@@ -127,16 +140,12 @@ def step(target: Target, q: Approximation) -> Approximation:
         pulls = column_totals(cells, _residuals(cells, q)) + q.offset.mean * column_totals(cells, cells.mask)
         q = q._replace(offset=Normals(q.precisions * pulls / totals, 1 / totals))
     q = _with_components(target, q)
+    precisions, position = target.best_noise(q.scales.position, _expected_squares(cells, q))
+    q = q._replace(precisions=precisions, scales=q.scales._replace(position=position))
     if isinstance(target, SVDTarget):
-        scales = target.with_noise(None, q.scales, _expected_squares(cells, q).sum())
-        q = q._replace(precisions=jnp.full_like(q.precisions, target.noise(scales.position) ** -2), scales=scales)
         return _with_values(target, q)
-    counts = column_totals(cells, cells.mask)
-    precisions, scales = target.noise_given(None, q.scales, counts, _expected_squares(cells, q))
-    scales = target.shrinkage.updated(
-        None, scales, jnp.sum(_local(target, q.right) * q.right.squares, 1), cells.shape[1]
-    )
-    return q._replace(right=_times(q.right, jnp.exp(q.scales.logs - scales.logs)), precisions=precisions, scales=scales)
+    scales = target.shrinkage.improved(q.scales, jnp.sum(_local(target, q.right) * q.right.squares, 1), cells.shape[1])
+    return q._replace(right=_times(q.right, jnp.exp(q.scales.logs - scales.logs)), scales=scales)
 
 
 def elbo(target: Target, q: Approximation) -> Array:
@@ -145,7 +154,7 @@ def elbo(target: Target, q: Approximation) -> Array:
     total = jnp.sum(counts * jnp.log(q.precisions / (2 * jnp.pi)) - q.precisions * _expected_squares(cells, q)) / 2
     total += (
         q.left.elbo_terms(standard, row_weights(cells))
-        + target.shrinkage.log_terms(q.scales).sum()
+        + target.shrinkage.log_prior(q.scales)
         + target.hyperparameters.log_prior(position)
     )
     if isinstance(target, SVDTarget):
@@ -192,7 +201,7 @@ def _with_values(target: SVDTarget, q: Approximation) -> Approximation:
     left, weights = _shortened(q.left, row_weights(target.cells), q.weights)
     right, weights = _shortened(q.right, jnp.ones(target.cells.shape[1]), weights)
     q = q._replace(left=left, right=right, weights=weights)
-    scales = target.shrinkage.updated(None, q.scales, q.weights**2, 1)
+    scales = target.shrinkage.improved(q.scales, q.weights**2, 1)
     return q._replace(weights=q.weights * jnp.exp(q.scales.logs - scales.logs), scales=scales)
 
 

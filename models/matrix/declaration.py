@@ -53,7 +53,8 @@ def _in_64_bits(data: MatrixData) -> tuple[str, ...]:
 def _identity(problem: Problem[Model, MatrixData]) -> object:
     data = problem.data
     cells = data.matrix.values, data.matrix.cell_rows, data.matrix.cell_columns
-    return encode(problem.model), problem.automatic, *cells, data.given.shape if data.has_empty_rows else None
+    identity = encode(problem.model), problem.automatic, *cells, data.given.shape if data.has_empty_rows else None
+    return (*identity, "version 2") if problem.engine.name == "gibbs" else identity  # whose states have changed
 
 
 def check_size(problem: Problem[Model, MatrixData]) -> None:
@@ -64,9 +65,9 @@ def check_size(problem: Problem[Model, MatrixData]) -> None:
         raise ValueError(f"NUTS takes {MAX_CELLS_FOR_NUTS:,} cells, and data has {num_cells:,}; use method='gibbs'")
 
 
-def affordable_sweeps(options: Gibbs, cost: float) -> int:
+def affordable_sweeps(options: Gibbs, cost: float, max_sweeps: int = 8) -> int:
     """Return the sweeps in a step, given the multiplications in one. Small data get more, since they cost little."""
-    return options.sweeps_per_draw or int(np.clip(1.2e6 / cost, 1, 8))
+    return options.sweeps_per_draw or int(np.clip(1.2e6 / cost, 1, max_sweeps))
 
 
 class Request(NamedTuple):
@@ -119,5 +120,6 @@ class Budget(Generic[Model]):
         data, (working, keeps_left) = self.problem.data, self.footprint(request)
         working *= 1 if request.engine == "svi" else num_chains
         kept = _MIN_KEPT * num_chains * request.size * sum(data.given.shape[not keeps_left :])
-        bytes_in_number = 8 if request.engine in _in_64_bits(data) else 4
-        return _BYTES_OF_A_CELL * len(data.matrix.values) + bytes_in_number * (working + 2 * kept)
+        working *= 8 if request.engine == "gibbs" else 4
+        kept *= 8 if request.engine in _in_64_bits(data) else 4
+        return _BYTES_OF_A_CELL * len(data.matrix.values) + working + 2 * kept

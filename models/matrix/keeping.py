@@ -1,12 +1,14 @@
 """A chain of a matrix model as the runner sees it. Every draw's numbers are recorded, and as many matrices as fit."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from npbayes.arrays import Key, Numbers
+from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.kernels import IndependentDraws, MarkovKernel, Record
 from npbayes.inference.options import Schedule
 
@@ -39,11 +41,13 @@ class Keeping(MarkovKernel[Kept]):
     schedule: Schedule
     stride: int
 
+    @one_blas_thread()
     def init(self, key: Key) -> Kept:
         inner, length = self.kernel.init(key), -(-self.schedule.num_draws // self.stride)
         numbers, matrices = self._draw(key, inner)
         return Kept(inner, 0, numbers, {name: np.zeros((length, *v.shape), v.dtype) for name, v in matrices.items()})
 
+    @one_blas_thread()
     def step(self, key: Key, state: Kept) -> Kept:
         inner, num_steps = self.kernel.step(key, state.inner), int(state.num_steps) + 1
         if not self.schedule.keeps(num_steps):
@@ -56,6 +60,9 @@ class Keeping(MarkovKernel[Kept]):
 
     def record(self, key: Key, state: Kept) -> Record:
         return state.numbers
+
+    def running(self) -> AbstractContextManager[object]:
+        return one_blas_thread()
 
     def conclude(self, state: Kept) -> Record:
         return {**state.matrices, **self.kernel.conclude(state.inner), "stride": self.stride}

@@ -12,8 +12,8 @@ from scipy import sparse, stats
 import npbayes as npb
 from npbayes.models.factors import alignment, moments, rank, variational
 from npbayes.models.factors.scoring import conditionals
-from npbayes.models.factors.target import Starts, target_of
-from npbayes.models.matrix.cells import Product
+from npbayes.models.factors.starting import Starts
+from npbayes.models.factors.target import target_of
 from npbayes.models.matrix.data import read
 
 MODELS = {
@@ -83,6 +83,26 @@ def test_gibbs_and_nuts_agree(name):
 
 
 @slow
+@pytest.mark.parametrize("name", ["multiplicative", "svd"])
+def test_nuts_compiles_nothing_for_other_values_and_other_missing_cells(name):
+    model, events, counts = type(MODELS[name])(truncation=2), [], []
+
+    def listener(event, *_, **__):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        for seed in range(2):
+            events.clear()
+            x = hidden((1 + seed) * low_rank(seed, 21, 4, 1)[0], seed, 0.03 + 0.07 * seed)[0]
+            quiet_fit(model, x, method="nuts", num_chains=1, num_warmup=5, num_samples=10, seed=seed)
+            counts.append(sum(event.endswith("jaxpr_to_mlir_module_duration") for event in events))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+    assert counts[0] > 0 == counts[1]
+
+
+@slow
 def test_a_sparse_matrix_is_its_stored_cells():
     x, signal = low_rank(0, 400, 300, 2)
     given, missing = hidden(x, share=0.9)
@@ -98,7 +118,7 @@ def test_no_variational_step_lowers_the_elbo(name):
     model, data = read(MODELS[name], hidden(low_rank(0, 30, 8, 2)[0])[0])
     with jax.enable_x64(True):
         target = target_of(model, data.standard)
-        q, elbos = variational.near(*Starts(model, data.standard, target)(np.zeros(2, int))), []
+        q, elbos = variational.near(*variational.started(target, Starts(model, data.standard), np.zeros(2, int))), []
         for _ in range(40):
             q, elbo = variational.stepped(target, q, 1)
             elbos.append(float(elbo))
@@ -108,9 +128,9 @@ def test_no_variational_step_lowers_the_elbo(name):
 
 def test_a_factor_that_takes_over_one_columns_noise_adds_no_rank():
     loadings, noise = np.vstack([np.random.default_rng(0).normal(size=(2, 12)), np.zeros(12)]), np.ones(12)
-    plain = rank.of_covariance(Product(None, loadings.copy(), noise.copy()), 1200.0)
+    plain = rank.of_covariance(loadings, noise, 1200)
     loadings[2, 0], noise[0] = 0.99**0.5, 0.1
-    assert plain["rank"] == rank.of_covariance(Product(None, loadings, noise), 1200.0)["rank"] == 2
+    assert plain["rank"] == rank.of_covariance(loadings, noise, 1200)["rank"] == 2
 
 
 def test_rows_are_scored_with_their_missing_cells_and_scores_integrated_out():

@@ -1,9 +1,7 @@
 """Joint-distribution tests of the low-rank samplers, with missing cells and every hyperparameter learned."""
 
 from dataclasses import replace
-from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -13,13 +11,8 @@ from numpyro import handlers
 
 import npbayes as npb
 from npbayes.datasets.matrices import read_matrix
-from npbayes.models.factors import factor_gibbs, svd_gibbs
-from npbayes.models.factors.gibbs import swept
-from npbayes.models.factors.scales import Scales
-from npbayes.models.factors.target import target_of
-from npbayes.models.matrix import cells
-from npbayes.models.matrix.cells import Product
-from npbayes.priors.compiling import jit
+from npbayes.models.factors import factor_sweep, gibbs, scale_moves, svd_sweep
+from npbayes.models.factors.scales import PLACES, Scales
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
 FACTOR = {"mean": 0.0, "scale": 1.0, "truncation": 3}
@@ -32,13 +25,14 @@ MODELS = {
 }
 MISSING = np.zeros((11, 3), bool)  # with enough complete rows to be packed
 MISSING[[0, 0, 1], [0, 2, 1]] = True
+FEW = MISSING[:4]
 slow = pytest.mark.slow
 
 
-def prior_of(model):
+def prior_of(model, shape):
     def prior():
         with handlers.trace() as sites:
-            product, values = model.prior.sample(*MISSING.shape)
+            product, values = model.prior.sample(*shape)
         rest = {"log_scales": jnp.log(sites["scales"]["value"])} if "scales" in sites else {}
         if "loadings_slab" in sites:
             rest["log_slab_chances"] = jnp.log(sites["loadings_slab"]["value"])
@@ -49,32 +43,30 @@ def prior_of(model):
     return prior
 
 
-@partial(jit, static_argnames="moves")
-def moved(key, target, held, x, moves):
-    logs = held.get("log_scales", jnp.zeros(3))
-    scales = Scales(
-        logs, jnp.ones(3, bool), held.get("log_slab_chances", logs), target.hyperparameters.position_of(held)
-    )
+def moved(rng, kernel, held, fills, moves):
+    held = {name: np.array(value, float) for name, value in held.items()}
+    logs, values = held.get("log_scales", np.zeros(3)), {name: held[name] for name in held.keys() & PLACES}
+    scales = Scales.at(logs, held.get("log_slab_chances", logs.copy()), values)
     if "v" in held:
-        state = svd_gibbs.State(held["left"], held["v"], held["weights"], scales)
+        state = kernel.state_at(held["left"], held["v"], held["weights"], scales)
     else:
-        state = target.state_near(Product(*(held[name] for name in Product._fields)), scales)._replace(fills=x[MISSING])
-    state = swept(key, state, target, 2, moves)
-    found = target.product(jax.random.fold_in(key, 9), state)._asdict() | target.hyperparameters.values(
-        state.scales.position
-    )
-    found |= {"log_scales": state.scales.logs, "log_slab_chances": state.scales.log_slab_chances}
-    found |= {"weights": state.weights, "v": state.right} if "v" in held else {}
-    return {name: jnp.asarray(found[name], float) for name in held}
+        state = kernel.state_at(held["right"], held["noise"], held["offset"], fills, scales)
+    for _ in range(2):
+        moves(rng, kernel.target, state) if moves else kernel.sweep(rng, state)
+    found = kernel.product(rng, state) | {name: scales.values[place] for name, place in PLACES.items()}
+    found |= {"log_scales": scales.logs, "log_slab_chances": scales.log_slab_chances}
+    if "v" in held:
+        found |= {"weights": state.weights[:, 0], "v": found["right"] / (state.weights * np.exp(scales.logs)[:, None])}
+    return {name: np.asarray(found[name], np.float32) for name in held}
 
 
 def statistics(held, x):
     left, right, noise = held["left"], held["right"], np.broadcast_to(held["noise"], 3)
-    errors = (x - held["offset"] - left.T @ right) / noise
+    missing, errors = MISSING[: len(x)], (x - held["offset"] - left.T @ right) / noise
     logs = held.get("log_scales", held.get("log_slab_chances"))
     found = {name: value for name, value in held.items() if not np.ndim(value) and name != "offset"}
     return found | {
-        "errors": np.mean(errors[~MISSING] ** 2),
+        "errors": np.mean(errors[~missing] ** 2),
         "errors beside the missing cells": np.mean(errors[:2][~MISSING[:2]] ** 2),
         "noise": noise[0],
         "first scale": logs[0],
@@ -90,13 +82,14 @@ def statistics(held, x):
     }
 
 
-def verdict(name, moves=None):
-    model, matrix = MODELS[name], read_matrix(np.where(MISSING, np.nan, 1.0))
+def verdict(name, moves=None, missing=MISSING, **fields):
+    model, matrix = replace(MODELS[name], **fields), read_matrix(np.where(missing, np.nan, 1.0))
 
     def step(key, held, x):
-        return moved(key, target_of(model, replace(matrix, values=x[~MISSING].astype(float))), held, x, moves)
+        kernel = gibbs.gibbs_of(model, replace(matrix, values=x[~missing].astype(float)), lambda cost: 1)
+        return moved(np.random.default_rng(key), kernel, held, x[missing], moves)
 
-    return joint_verdict(prior_of(model), step, statistics, MISSING.shape)
+    return joint_verdict(prior_of(model, missing.shape), step, statistics, missing.shape)
 
 
 @pytest.mark.parametrize("name", ["svd", "multiplicative", pytest.param("cumulative", marks=slow)])
@@ -105,28 +98,72 @@ def test_the_sweep(name):
 
 
 @slow
+@pytest.mark.parametrize(("name", "missing"), [("svd", MISSING[:3]), ("multiplicative", FEW), ("cumulative", FEW)])
+def test_the_sweep_over_rows_that_are_neither_packed_nor_transposed(name, missing):
+    assert (found := verdict(name, missing=missing)).ok, found
+
+
+@slow
 def test_the_sweep_over_a_list_of_cells(monkeypatch):
-    monkeypatch.setattr(cells, "MIN_DENSITY", 2)
+    monkeypatch.setattr(gibbs, "MIN_DENSITY", 2)
     assert (found := verdict("svd")).ok, found
 
 
 @slow
-@pytest.mark.parametrize("move", [svd_gibbs.refresh_scales, svd_gibbs.trade_lengths])
-def test_each_scale_move_of_the_svd(move):
-    assert (found := verdict("svd", (move,))).ok, found
+@pytest.mark.parametrize("name", MODELS)
+def test_a_prior_that_jax_evaluates_gives_the_compiled_sweeps_draws(name):
+    """A truncated normal about 0 is a half-normal."""
+    x, found = np.where(MISSING, np.nan, np.random.default_rng(0).normal(size=MISSING.shape)), []
+    for prior in (dist.HalfNormal(1.0), dist.TruncatedNormal(0.0, 1.0, low=0.0)):
+        model = replace(MODELS[name], **{"noise_scale" if name == "svd" else "relative_noise": prior})
+        kernel, key = gibbs.gibbs_of(model, read_matrix(x), lambda cost: 5), np.zeros(2, int)
+        found.append(kernel.record(key, kernel.step(key, kernel.init(key)))["right"])
+    np.testing.assert_allclose(*found, rtol=1e-4)
 
 
 @slow
-@pytest.mark.parametrize("move", [factor_gibbs.refresh_scales, factor_gibbs.shear_scores, factor_gibbs.trade_lengths])
+@pytest.mark.parametrize("move", [svd_sweep.refresh_scales, svd_sweep.trade_lengths])
+def test_each_scale_move_of_the_svd(move):
+    assert (found := verdict("svd", move)).ok, found
+
+
+def after_the_scores(move):
+    def moves(rng, target, state):
+        local = factor_sweep.draw_local(rng, state, True)
+        projection = factor_sweep.projected(target.rows, state)
+        if move is factor_sweep.refresh_scales:
+            move(rng, target, state, projection)
+        factor_sweep.draw_scores(rng, target.rows, state, projection)
+        if move is factor_sweep.shear_scores:
+            move(rng, target.rows, state, local)
+        if move is factor_sweep.trade_lengths:
+            move(rng, target, state)
+
+    return moves
+
+
+@slow
+@pytest.mark.parametrize("move", ["refresh_scales", "shear_scores", "trade_lengths"])
 def test_each_added_move_of_the_factor_model(move):
-    assert (found := verdict("multiplicative", (factor_gibbs.draw_local, factor_gibbs.draw_scores, move))).ok, found
+    assert (found := verdict("multiplicative", after_the_scores(getattr(factor_sweep, move)))).ok, found
 
 
 @slow
 def test_a_wrong_term_in_the_gamma_process_is_found():
-    def with_half_the_squares(key, target, state):
-        scales = target.shrinkage.updated(key, state.scales, state.weights**2 / 2, 1)
-        return state._replace(weights=state.weights * jnp.exp(state.scales.logs - scales.logs), scales=scales)
+    def with_half_the_squares(rng, target, state):
+        scale_moves.draw_given_entries(rng, target.shrinkage, state.scales, state.weights[:, 0] ** 2 / 2, state.weights)
 
-    assert verdict("svd", (svd_gibbs.draw_scales,)).ok
-    assert not verdict("svd", (with_half_the_squares,)).ok
+    assert verdict("svd", svd_sweep.draw_scales).ok
+    assert not verdict("svd", with_half_the_squares).ok
+
+
+@slow
+@pytest.mark.parametrize("name", ["multiplicative", "cumulative"])
+def test_a_factor_sweep_that_counts_only_the_packed_rows_is_found(name):
+    """`test_the_sweep` is the control."""
+
+    def miscounted(rng, target, state):
+        rows = target.rows._replace(num_rows=len(target.rows.x))
+        factor_sweep.compiled_sweep(rng, target._replace(rows=rows), state, 1)
+
+    assert not verdict(name, miscounted).ok

@@ -12,9 +12,11 @@ from matrices import corner_patterns, finds, hidden, images, low_rank
 from scipy import stats
 
 import npbayes as npb
-from npbayes.models.factors import factor_gibbs, variational
+from npbayes.models.factors import factor_sweep, variational
+from npbayes.models.factors.gibbs import gibbs_of
 from npbayes.models.factors.scoring import conditionals, drawn_scores, mean_images
-from npbayes.models.factors.target import Starts, target_of
+from npbayes.models.factors.starting import Starts
+from npbayes.models.factors.target import target_of
 from npbayes.models.matrix import cells
 from npbayes.models.matrix.cells import Product
 from npbayes.models.matrix.data import read
@@ -41,7 +43,8 @@ def test_float32_sums_over_ten_million_rows_match_float64():
 def test_condensed_rows_take_the_same_variational_steps_as_the_table(kind):
     (model, data), found = read(kind(truncation=2), hidden(low_rank(0, 200, 4, 2)[0] + 1, share=0.05)[0]), []
     with jax.enable_x64(True):
-        product, scales = Starts(model, data.standard, target_of(model, data.standard))(np.zeros(2, int))
+        starts = Starts(model, data.standard)
+        product, scales = variational.started(target_of(model, data.standard), starts, np.zeros(2, int))
         for condense in (False, True):
             target = target_of(model, data.standard, condense)
             q = variational.near(product._replace(left=product.right @ target.cells.values.T), scales)
@@ -54,15 +57,15 @@ def test_condensed_rows_take_the_same_variational_steps_as_the_table(kind):
 def test_the_packed_log_likelihood_is_that_of_the_table():
     x = hidden(low_rank(0, 200, 4, 2)[0], share=0.05)[0]
     model, data = read(npb.InfiniteFactorAnalysis(truncation=2), x)
-    whole, target = (target_of(model, data.standard, condense) for condense in (False, True))
-    state = whole.state_near(*Starts(model, data.standard, whole)(np.zeros(2, int)))
-
-    def both(key):
-        packed = factor_gibbs.packed_log_likelihood(target, factor_gibbs.draw_scores(key, target, state))
-        return packed, cells.log_likelihood(whole.cells, whole.product(key, state))
-
-    differences = np.subtract(*jit(jax.vmap(both))(jax.random.split(jax.random.key(0), 2000)))
-    assert abs(differences.mean()) < STANDARD_ERRORS * stats.sem(differences)
+    kernel, rng, differences = gibbs_of(model, data.standard, lambda cost: 1), np.random.default_rng(0), []
+    state, rows = kernel.init(np.zeros(2, int)), kernel.target.rows
+    for _ in range(2000):
+        factor_sweep.draw_scores(rng, rows, state, factor_sweep.projected(rows, state))
+        draw = kernel.product(rng, state)
+        whole = stats.norm.logpdf(data.standard.dense(), draw["offset"] + draw["left"].T @ draw["right"], draw["noise"])
+        differences.append(draw["total_log_likelihood"] - np.nansum(whole))
+    assert len(rows.x) < 50
+    assert abs(np.mean(differences)) < STANDARD_ERRORS * stats.sem(differences)
 
 
 def test_scores_made_on_request_have_their_conditional_distribution():

@@ -1,0 +1,145 @@
+"""Gibbs for the shrinkage SVD, one component at a time. It reads only the observed cells, and works in place."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from npbayes.arrays import Floats
+from npbayes.inference import univariate
+from npbayes.inference.loops import jitable, method, njit
+from npbayes.models.factors import scale_moves
+from npbayes.models.factors.algebra import VECTORISED, dot, fill_with_normals, multiply
+from npbayes.models.factors.observed import Cells, Component, Sums, Table
+from npbayes.models.factors.scales import NOISE, Multiplicative, Scales
+
+_NUM_OFFERS = 2
+
+_residuals: Callable[[Cells, Floats, Floats], Floats] = method(Table.residuals)  # type: ignore[assignment]
+_exchange: Callable[[Cells, Floats, Component, Component], Sums] = method(Table.exchange)  # type: ignore[assignment]
+_column_sums: Callable[[Cells, Floats, Component], Sums] = method(Table.column_sums)  # type: ignore[assignment]
+
+
+class State(NamedTuple):
+    """u and v as (component, ...), and each λ over its scale as (component, 1)."""
+
+    left: Floats
+    right: Floats
+    weights: Floats
+    scales: Scales
+
+
+class Target(NamedTuple):
+    """The cells are standardised, and `unit` is the scale that they were divided by."""
+
+    cells: Cells
+    num_cells: int
+    unit: float
+    noise: univariate.Prior
+    shrinkage: Multiplicative
+
+
+def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: int) -> None:
+    for _ in range(num_sweeps):
+        squares = draw_components(rng, target.cells, state, precision(target, state))
+        draw_noise(rng, target, state, squares)
+        draw_scales(rng, target, state)
+        refresh_scales(rng, target, state)
+        trade_lengths(rng, target, state)
+
+
+compiled_sweep = njit()(sweep)
+
+
+@njit()
+def draw_components(rng: np.random.Generator, cells: Cells, state: State, precision: float) -> float:
+    """Draw u, v and λ of each component in turn, given all the others. Return the sum of the squared residuals."""
+    residuals = residuals_at(cells, state, state.scales.logs)
+    drawn = nothing = Component(0.0, state.left[0], state.right[0])
+    for k in range(len(state.left)):
+        scale = math.exp(state.scales.logs[k])
+        own = Component(state.weights[k, 0] * scale, state.left[k], state.right[k])
+        _draw_coefficients(rng, own.u, own.value, precision, _exchange(cells, residuals, own, drawn))
+        sums = _column_sums(cells, residuals, own)
+        _draw_coefficients(rng, own.v, own.value, precision, sums)
+        _draw_coefficients(rng, state.weights[k], scale, precision, _over_all_cells(sums, own.v))
+        drawn = Component(state.weights[k, 0] * scale, own.u, own.v)
+    _exchange(cells, residuals, nothing, drawn)
+    return dot(residuals.ravel(), residuals.ravel())
+
+
+@jitable()
+def draw_noise(rng: np.random.Generator, target: Target, state: State, squares: float) -> None:
+    errors, values = _Errors(target.num_cells, squares, target.unit), state.scales.values
+    values[NOISE] = univariate.drawn(rng, target.noise, errors, values[NOISE])
+
+
+@jitable()
+def draw_scales(rng: np.random.Generator, target: Target, state: State) -> None:
+    squares = np.zeros(len(state.weights))
+    for k in range(len(squares)):
+        squares[k] = state.weights[k, 0] ** 2
+    scale_moves.draw_given_entries(rng, target.shrinkage, state.scales, squares, state.weights)
+
+
+@jitable()
+def refresh_scales(rng: np.random.Generator, target: Target, state: State) -> None:
+    given = _GivenEntries(target.cells, state, precision(target, state))
+    scale_moves.refresh(rng, target.shrinkage, state.scales, given, _NUM_OFFERS)
+
+
+@jitable()
+def trade_lengths(rng: np.random.Generator, target: Target, state: State) -> None:
+    scale_moves.trade(rng, target.shrinkage, state.scales, state.left, state.left.shape[1])
+    scale_moves.trade(rng, target.shrinkage, state.scales, state.right, state.right.shape[1])
+
+
+@jitable()
+def precision(target: Target, state: State) -> float:
+    return float((target.unit / state.scales.values[NOISE]) ** 2)
+
+
+@njit()
+def residuals_at(cells: Cells, state: State, logs: Floats) -> Floats:
+    left = state.left.copy()
+    for k in range(len(left)):
+        multiply(left[k], state.weights[k, 0] * math.exp(logs[k]))
+    return _residuals(cells, left, state.right)
+
+
+class _Errors(NamedTuple):
+    number: int
+    squares: float
+    unit: float
+
+    def log_likelihood(self, value: float) -> float:
+        return -self.number * math.log(value) - self.squares * (self.unit / value) ** 2 / 2
+
+
+class _GivenEntries(NamedTuple):
+    cells: Cells
+    state: State
+    precision: float
+
+    def log_likelihood(self, logs: Floats) -> float:
+        residuals = residuals_at(self.cells, self.state, logs).ravel()
+        return -self.precision * dot(residuals, residuals) / 2
+
+
+@njit()
+def _draw_coefficients(rng: np.random.Generator, vector: Floats, factor: float, precision: float, sums: Sums) -> None:
+    """Draw standard normal coefficients, each of which enters its own regression multiplied by `factor`."""
+    fill_with_normals(rng, vector)
+    for j in range(len(vector)):
+        total = 1 + precision * factor**2 * sums.squares[j]
+        vector[j] = (precision * factor * sums.pulls[j] + math.sqrt(total) * vector[j]) / total
+
+
+@njit(fastmath=VECTORISED)
+def _over_all_cells(by_column: Sums, v: Floats) -> Sums:
+    sums, squares = Sums(np.zeros(1), np.zeros(1)), 0.0
+    for j in range(len(v)):
+        squares += by_column.squares[j] * v[j] ** 2
+    sums.squares[0], sums.pulls[0] = squares, dot(by_column.pulls, v)
+    return sums

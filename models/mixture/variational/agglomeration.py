@@ -20,6 +20,7 @@ from npbayes.priors.components.product import Joined, ProductFamily
 
 _GROUPS_AT_ONCE = 16
 _NUM_NEIGHBOURS = 3
+_MAX_LOSS_IN_THE_TREE = 0.5  # for each row. Pieces of one cluster lose far less
 
 
 def merge_gains(family: Family, statistics: Statistics, pairs: Ints) -> Floats:
@@ -63,8 +64,30 @@ def agglomerated(family: Family, statistics: Statistics, max_clusters: int) -> S
         if len(gains) > max_clusters and gains.max() <= 0:
             gains[gains.argmax()] = 1
         if (fewer := merged(family, statistics, partners, gains)) is None:
-            return statistics
+            return _best_cut(family, statistics)
         statistics = fewer
+
+
+def _best_cut(family: Family, statistics: Statistics) -> Statistics:
+    """Go on merging at a loss, and return the best partition in that tree (Heller and Ghahramani 2005).
+
+    Many rows of one cluster can be tiled by pieces of which no two gain by merging, though all of them together do.
+    """
+    cuts = [picked(statistics, [k]) for k in range(len(statistics.count))]  # the best partition within each root
+    regrets = [0.0] * len(cuts)  # what a root loses against that
+    while len(cuts) > 1:
+        partners, gains = best_partners(family, statistics)
+        rates = gains / (statistics.count + statistics.count[partners])
+        if not rates[own := int(rates.argmax())] > -_MAX_LOSS_IN_THE_TREE:
+            break
+        pair = [own, int(partners[own])]
+        others = [k for k in range(len(cuts)) if k not in pair]
+        root = merge(family, *(picked(statistics, [k]) for k in pair))
+        regret = max(sum(regrets[k] for k in pair) - gains[own], 0.0)
+        cut = joined([cuts[k] for k in pair]) if regret else root
+        cuts, regrets = [*(cuts[k] for k in others), cut], [*(regrets[k] for k in others), regret]
+        statistics = joined([picked(statistics, np.array(others, int)), root])
+    return joined(cuts)
 
 
 def _centres(statistics: Statistics) -> Floats:
@@ -72,7 +95,6 @@ def _centres(statistics: Statistics) -> Floats:
         return np.hstack([_centres(part) for part in statistics.parts])
     if isinstance(statistics, Moments):
         return np.asarray(statistics.mean)
-    assert isinstance(statistics, Totals)
     assert isinstance(statistics, Totals)
     means = statistics.totals.reshape(len(statistics.count), -1) / np.maximum(statistics.count, 1e-30)[:, None]
     return np.asarray(np.sign(means) * np.sqrt(np.abs(means)))

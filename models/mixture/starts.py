@@ -7,6 +7,7 @@ from npbayes.arrays import Floats, Ints
 
 _ROUNDS = 4
 _ROWS_AT_ONCE = 8192
+_FLAT_KURTOSIS = 2.3  # a Gaussian's is 3, and a uniform's 1.8
 
 
 def k_means(x: Floats, labels: Ints, everything: Floats) -> Ints:
@@ -42,6 +43,17 @@ def across_least_normal_axis(x: Floats) -> Ints:
     unexplained = np.maximum(1 - shares * (1 - shares) * squares, 1e-6)
     gains = -np.log(unexplained) / 2 - entr(shares) - entr(1 - shares)
     return np.asarray(sides[:, np.where(sides.any(0) & ~sides.all(0), gains, -np.inf).argmax()], int)
+
+
+def along_a_flat_axis(x: Floats, size: int) -> Ints:
+    """Cut into `size` slices of equal weight if some principal axis is nearly as flat as a uniform, or else not."""
+    x = x - x.mean(0, dtype=float)
+    variances, axes = np.linalg.eigh(x.T @ x / len(x))
+    along = (x @ axes)[:, variances > 1e-6 * variances[-1]]
+    kurtoses = np.mean(along**4, 0) / np.mean(along**2, 0) ** 2
+    if len(x) < 50 * size or not kurtoses.min(initial=np.inf) < _FLAT_KURTOSIS:
+        return np.zeros(len(x), int)
+    return np.asarray(along[:, kurtoses.argmin()].argsort().argsort() * size // len(x))
 
 
 def _means(x: Floats, labels: Ints) -> Floats:

@@ -1,7 +1,8 @@
 """New clusters for the variational search, from a process's own sample of rows. Only their statistics are exchanged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -24,6 +25,7 @@ _MAX_SEEDS = 128
 _ROWS_FOR_SEEDS = 10_000
 _ROWS_AT_ONCE = 2048
 MAX_BIRTHS = 8
+_SLICES = 8
 # Cutting one Gaussian in two loses 0.19 a row, and a cut that loses much more than that cannot recover.
 _MAX_LOSS_OF_A_CUT = 0.25
 _MAX_LOSS_OF_A_BIRTH = 5.0
@@ -63,20 +65,22 @@ class Sample:
         return np.hstack([_logits(scorer, family, chunk) for chunk in chunks])[occupied, : len(x)]
 
     def halves(self, statistics: Statistics, labels: Ints, max_clusters: int) -> tuple[Ints, Statistics]:
-        """Return the clusters worth cutting, and their halves, each from the process that has most of its rows."""
-        own = [self._cut(np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
-        offers = self.layout.process_group.gather(joined(own))
-        best = np.argmax([offer.count.reshape(-1, 2).sum(1) for offer in offers], 0)
-        halves = joined([picked(offers[by], [2 * k, 2 * k + 1]) for k, by in enumerate(best)])
-        sizes, pairs = halves.count.reshape(-1, 2).sum(1), np.arange(2 * len(best)).reshape(-1, 2)
-        halves = jax.device_get(
-            _reweight(self.layout.units.family, halves, np.repeat(statistics.count / np.maximum(sizes, 1), 2))
-        )
+        """Return the clusters worth cutting, and their halves."""
+        is_full = any(part.units.structure == "full" for part in gaussian_parts(self.layout.units))
+        cut = starts.across_least_normal_axis if is_full else starts.across_longest_axis
+        halves, pairs = self._pieces(cut, 2, statistics, labels)
+        sizes = halves.count[pairs].sum(1)
         losses = np.where(
             sizes > 0, agglomeration.merge_gains(self.layout.units.family, halves, pairs) / statistics.count, np.inf
         )
         chosen = np.argsort(losses)[: min(np.count_nonzero(losses < _MAX_LOSS_OF_A_CUT), max_clusters)]
         return chosen, picked(halves, pairs[chosen].ravel())
+
+    def slices(self, statistics: Statistics, labels: Ints, max_clusters: int) -> tuple[Ints, Statistics]:
+        """Return the clusters that may hide an even row of others, which gains nothing from one cut, and slices."""
+        slices, places = self._pieces(partial(starts.along_a_flat_axis, size=_SLICES), _SLICES, statistics, labels)
+        chosen = np.flatnonzero(slices.count[places].sum(1))[: max_clusters // (_SLICES - 1)]
+        return chosen, picked(slices, places[chosen].ravel())
 
     def births(self, statistics: Statistics, worst: list[Misfit], max_clusters: int) -> Statistics:
         """Return clusters of one row each, for the rows that no cluster explains much better than the prior does."""
@@ -105,14 +109,24 @@ class Sample:
     def _summarise(self, members: Ints) -> Statistics:
         return passes.summarise(*self._encoded, members)
 
-    def _cut(self, members: Ints, like: Statistics) -> Statistics:
+    def _pieces(
+        self, cut: Callable[[Floats], Ints], size: int, statistics: Statistics, labels: Ints
+    ) -> tuple[Statistics, Ints]:
+        """Return `size` pieces of each cluster from the process that has most of its rows, and their places."""
+        own = [self._cut(cut, size, np.flatnonzero(labels == k), statistics) for k in range(len(statistics.count))]
+        offers, places = self.layout.process_group.gather(joined(own)), np.arange(size * len(own)).reshape(-1, size)
+        best = np.argmax([offer.count[places].sum(1) for offer in offers], 0)
+        pieces = joined([picked(offers[by], places[k]) for k, by in enumerate(best)])
+        factors = np.repeat(statistics.count / np.maximum(pieces.count[places].sum(1), 1), size)
+        return jax.device_get(
+            _reweight(self.layout.units.family, pieces, factors)
+        ) if pieces.count.any() else pieces, places
+
+    def _cut(self, cut: Callable[[Floats], Ints], size: int, members: Ints, like: Statistics) -> Statistics:
         x = self._features[members := members[: 2 * _ROWS_AT_ONCE]]
-        if len(x) > 1:
-            is_full = any(part.units.structure == "full" for part in gaussian_parts(self.layout.units))
-            sides = starts.across_least_normal_axis(x) if is_full else starts.across_longest_axis(x)
-            if sides.min() < sides.max():
-                return joined([self._summarise(members[sides == side]) for side in (0, 1)])
-        return padded(picked(like, []), 2)
+        if len(x) > 1 and len(np.unique(pieces := cut(x))) == size:
+            return joined([self._summarise(members[pieces == piece]) for piece in range(size)])
+        return padded(picked(like, []), size)
 
 
 @jit

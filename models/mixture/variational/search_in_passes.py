@@ -4,7 +4,7 @@ A pass is costly, so every move is made for all clusters at once. The search run
 rows, where it only has to find what the sample was too small to show.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -29,10 +29,12 @@ from npbayes.models.mixture.variational.mean_field import Draw, Expected, State,
 from npbayes.models.mixture.variational.proposals import MAX_BIRTHS, Sample
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Statistics
+from npbayes.priors.components.whitening import Whitening
 
 _TOLERANCE_FOR_A_ROW = 5e-5
 _CUT_PASSES_ON_THE_SAMPLE = 9
 _CUT_PASSES_ON_ALL = 2
+_SLICE_PASSES = 30
 _PASSES_TO_CATCH_UP = 10
 _MAX_LOSS_OF_A_MERGE = 0.02
 _NEGLIGIBLE_MOVE = 1.0  # of the sizes, in their standard errors
@@ -102,7 +104,7 @@ class SearchInPasses(VariationalKernel[Point]):
     def proposals(self, search: Search[Point]) -> Iterator[Point]:
         """Try the cheaper moves first, and begin again after any success."""
         best = search.best
-        for propose in (self._with_births, self._with_a_merge, self._with_cuts):
+        for propose in (self._with_births, self._with_a_merge, self._with_cuts, self._with_slices):
             if search.best is best and (proposal := propose(best.state)):
                 yield proposal
 
@@ -214,13 +216,26 @@ class SearchInPasses(VariationalKernel[Point]):
 
     def _with_cuts(self, point: Point) -> Point | None:
         """Cut in two every cluster that might gain."""
+        grace = _CUT_PASSES_ON_THE_SAMPLE if self.rows is self.sampled else _CUT_PASSES_ON_ALL
+        return self._divided(point, self.sample.halves, grace)
+
+    def _with_slices(self, point: Point) -> Point | None:
+        is_gaussian = isinstance(self.rows.layout.units, Whitening)  # labels and small counts always look flat
+        return (
+            self._divided(point, self.sample.slices, _SLICE_PASSES)
+            if is_gaussian and self.rows is self.sampled
+            else None
+        )
+
+    def _divided(
+        self, point: Point, divide: Callable[[Statistics, Ints, int], tuple[Ints, Statistics]], grace: int
+    ) -> Point | None:
         labels = self.sample.logits(*self.clusters(point)).argmax(0)
-        cut, halves = self.sample.halves(point.statistics, labels, self._max_clusters - point.size)
+        cut, pieces = divide(point.statistics, labels, self._max_clusters - point.size)
         if not len(cut):
             return None
         whole = picked(point.statistics, np.delete(np.arange(point.size), cut))
-        grace = _CUT_PASSES_ON_THE_SAMPLE if self.rows is self.sampled else _CUT_PASSES_ON_ALL
-        return Point(joined([whole, halves]), point.position, born=point.born, grace=grace)
+        return Point(joined([whole, pieces]), point.position, born=point.born, grace=grace)
 
     def _in_slots(self, point: Point) -> State:
         num_slots = min(max(_MIN_SLOTS, 1 << (point.size - 1).bit_length()), self.target.truncation or 0)

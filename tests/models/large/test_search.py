@@ -41,6 +41,17 @@ def test_sorted_rows_with_overlapping_clusters_and_a_rare_one():
     assert fit.log_density(TABLE[::80]).mean() == pytest.approx(truth.mean() - np.log(2 * np.pi), abs=0.005)
 
 
+@pytest.mark.parametrize(("count", "covariance"), [(1, "full"), (6, "full"), (6, "tied")])
+def test_no_cluster_is_tiled_and_no_even_row_of_them_is_joined(count, covariance, monkeypatch):
+    monkeypatch.undo()
+    rng = np.random.default_rng(0)
+    x = rng.normal(np.outer(rng.integers(count, size=100_000), [3, 0]))
+    fit = quiet_fit(npb.DPMixture(npb.Gaussian(covariance)), x, method="svi")
+    np.testing.assert_allclose(
+        np.sort(fit.posterior["mean"].mean(("chain", "draw"))[:, 0]), 3 * np.arange(count), atol=0.15
+    )
+
+
 def test_a_parquet_file(tmp_path):
     TABLE.to_parquet(tmp_path / "rows.parquet", row_group_size=7000)
     fit = quiet_fit(npb.DPMixture(), pq.ParquetFile(tmp_path / "rows.parquet"))

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import softmax
 
 from npbayes.arrays import Floats
@@ -200,5 +200,7 @@ def _stacking_weights(terms: NDArray[np.float64]) -> NDArray[np.float64]:
         return weights.sum() - np.log(mixed).mean(), 1 - (densities / mixed).mean(1)
 
     bounds, options = [(1e-12, None)] * len(terms), {"ftol": 1e-14, "gtol": 1e-9}
-    weights = minimize(loss, np.full(len(terms), 1 / len(terms)), jac=True, bounds=bounds, options=options).x
+    weights = scipy.optimize.minimize(
+        loss, np.full(len(terms), 1 / len(terms)), jac=True, bounds=bounds, options=options
+    ).x
     return np.asarray(np.round(weights / weights.sum(), 10))

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 
 from npbayes.arrays import Floats
 from npbayes.priors.checks import check_count, check_finite, check_numbers
@@ -64,8 +65,6 @@ def concentration_for_clusters(n: int, num_clusters: float, discount: float = 0.
 
     With a discount the answer may be negative, as the Pitman-Yor process allows.
     """
-    from scipy.optimize import brentq
-
     check_count("n", n, lowest=2)
     check_numbers(num_clusters=num_clusters)
     _, d = _pitman_yor_numbers(1.0, discount)
@@ -75,7 +74,9 @@ def concentration_for_clusters(n: int, num_clusters: float, discount: float = 0.
     def concentration(log_excess: float) -> float:
         return float(max(np.exp(log_excess) - d, np.nextafter(-d, 1)))
 
-    return concentration(brentq(lambda x: expected_num_clusters(n, concentration(x), d) - num_clusters, -100, 100))
+    return concentration(
+        scipy.optimize.brentq(lambda x: expected_num_clusters(n, concentration(x), d) - num_clusters, -100, 100)
+    )
 
 
 def expected_num_features(n: int, concentration: float) -> float:
@@ -91,9 +92,7 @@ def num_features_pmf(n: int, concentration: float) -> Floats:
 
     The count is Poisson and has no upper limit. The array ends where less than 1e-15 is left.
     """
-    from scipy.stats import poisson
-
-    count = poisson(expected_num_features(n, concentration))
+    count = scipy.stats.poisson(expected_num_features(n, concentration))
     return np.asarray(count.pmf(np.arange(count.isf(1e-15) + 1)))
 
 

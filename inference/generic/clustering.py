@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from numpy.typing import NDArray
-from scipy.cluster.vq import vq
 from scipy.special import logsumexp, softmax
 
 from npbayes.inference.discrete.terms import Values
@@ -257,7 +257,7 @@ def _k_means(rng: np.random.Generator, features: Floats, count: int) -> NDArray[
         distances.append(np.square(features - rng.choice(features, p=nearest / nearest.sum())).sum(1))
     labels = np.argmin(distances, 0)
     for _ in range(_LLOYD_STEPS):
-        labels = vq(features, np.array([features[labels == k].mean(0) for k in np.unique(labels)]))[0]
+        labels = scipy.cluster.vq.vq(features, np.array([features[labels == k].mean(0) for k in np.unique(labels)]))[0]
     return np.asarray(labels)
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from numpyro import handlers
-from scipy.optimize import minimize
 
 from npbayes.arrays import Floats
 from npbayes.inference.blas import one_blas_thread
@@ -117,7 +117,9 @@ def _optimize_position(target: Target, position: Floats) -> Mode:
         value, gradient, _ = assess(target, point)
         return first - value if np.isfinite(value) else float(len(target.y)), -gradient
 
-    best = minimize(loss, position, jac=True, method="L-BFGS-B", options={"maxfun": 200, "gtol": 0.02, "ftol": 1e-9})
+    best = scipy.optimize.minimize(
+        loss, position, jac=True, method="L-BFGS-B", options={"maxfun": 200, "gtol": 0.02, "ftol": 1e-9}
+    )
     return Mode(first - best.fun, best.x, target.sites)
 
 

@@ -1,7 +1,7 @@
 """Whether a basis is enough, whether the draws missed a mode, and whether the fit missed fine structure."""
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from npbayes.arrays import Floats
 from npbayes.inference.diagnostics import Check
@@ -38,7 +38,7 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
     points, rows = standardised(x), np.arange(0, len(x), -(-len(x) // _MAX_NEIGHBOURS))
     # Noise far below any real distance breaks ties, which would give repeated rows all the same neighbour.
     points += np.random.default_rng(0).normal(0, 1e-9, points.shape)
-    nearest = KDTree(points).query(points[rows], 2, eps=1.0)[1][:, 1]
+    nearest = scipy.spatial.KDTree(points).query(points[rows], 2, eps=1.0)[1][:, 1]
     first, second = residuals[np.unique(np.sort([rows, nearest], 0), axis=1)]
     products, tiny = first * second, np.finfo(float).tiny
     correlation = products.sum() / max(np.linalg.norm(first) * np.linalg.norm(second), tiny)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
 from scipy.special import expit
-from scipy.stats import norm
 
 from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table, by_position, outcome_of, read_like
@@ -177,7 +177,7 @@ class ProcessFit(Fit):
         elif functions.draws:
             values = functions.pointwise()
         else:  # with nothing learned the exact values are constant, which ArviZ refuses
-            values = norm.logpdf(data.y, functions.paths(rng, draws), functions.noise_scales(draws))
+            values = scipy.stats.norm.logpdf(data.y, functions.paths(rng, draws), functions.noise_scales(draws))
         return {name: by_row(data, values, self.posterior.sizes["chain"])}
 
 

@@ -8,8 +8,8 @@ from functools import cached_property
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.spatial.distance import cdist
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.allowance import num_cores
@@ -86,7 +86,7 @@ def nearest(values: Floats, centres: Floats, reach: float = np.inf) -> Ints:
 
 def distances(values: Floats, centres: Floats) -> Floats:
     """Return the squared distances, as (row, centre)."""
-    return np.asarray(cdist(values, centres, "sqeuclidean"))
+    return np.asarray(scipy.spatial.distance.cdist(values, centres, "sqeuclidean"))
 
 
 def _slices(num_rows: int, width: int) -> list[slice]:

@@ -1,8 +1,8 @@
 """An estimate of the covariance within clusters that needs no clustering."""
 
 import numpy as np
+import scipy
 from scipy.linalg import solve_triangular
-from scipy.spatial.distance import cdist
 
 from npbayes.arrays import Floats
 
@@ -67,7 +67,7 @@ def _column_spreads(x: Floats) -> Floats:
 
 def _neighbours(x: Floats) -> Floats:
     """Return symmetric weights on the pairs of near rows."""
-    distances = cdist(x, x, "sqeuclidean")
+    distances = scipy.spatial.distance.cdist(x, x, "sqeuclidean")
     ordered = np.sort(distances)
     reach = ordered[:, _num_neighbours(ordered, x.shape[1])]
     near = (distances <= reach[:, None]) & ~np.eye(len(x), dtype=bool)

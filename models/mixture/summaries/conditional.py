@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, signal, special, stats
+import scipy
+from scipy import special
 
 from npbayes.arrays import Bools, Floats
 from npbayes.inference.intervals import spread_evenly
@@ -31,7 +32,7 @@ class Conditional(NamedTuple):
 
     def density(self, y: Floats) -> Floats:
         normals = np.exp(-(((y[:, None] - self.means) / self.sds) ** 2) / 2) @ (self.weights / self.sds)
-        return np.asarray(normals / np.sqrt(2 * np.pi) + self.rest * stats.t.pdf(y, *self.student))
+        return np.asarray(normals / np.sqrt(2 * np.pi) + self.rest * scipy.stats.t.pdf(y, *self.student))
 
     def quantile(self, probability: float) -> float:
         freedom, centre, scale = self.student
@@ -44,13 +45,13 @@ class Conditional(NamedTuple):
         own = np.append(
             self.means + self.sds * special.ndtri(probability), centre + scale * special.stdtrit(freedom, probability)
         )
-        return float(optimize.brentq(excess, own.min() - scale, own.max() + scale, xtol=1e-9 * scale))
+        return float(scipy.optimize.brentq(excess, own.min() - scale, own.max() + scale, xtol=1e-9 * scale))
 
     def modes(self, prominence: float) -> tuple[Floats, Floats]:
         """Return the modes and their densities, highest first."""
         grid = np.linspace(self.quantile(0.002), self.quantile(0.998), _GRID_POINTS)
         heights = self.density(grid)
-        modes = signal.find_peaks(np.pad(heights, 1), prominence=prominence * heights.max())[0] - 1
+        modes = scipy.signal.find_peaks(np.pad(heights, 1), prominence=prominence * heights.max())[0] - 1
         modes = modes[np.argsort(-heights[modes])]
         return grid[modes], heights[modes]
 

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.spatial.distance import cdist
 from scipy.special import betaln
 
 from npbayes.arrays import Floats, Ints
@@ -36,7 +36,7 @@ def merge_gains(family: Family, statistics: Statistics, pairs: Ints) -> Floats:
 
 def nearest(statistics: Statistics, others: Statistics, count: int = _NUM_NEIGHBOURS) -> Ints:
     """Return for each cluster the places of the nearest `others`."""
-    return np.argsort(cdist(_centres(statistics), _centres(others)), 1, kind="stable")[:, :count]
+    return np.argsort(scipy.spatial.distance.cdist(_centres(statistics), _centres(others)), 1, kind="stable")[:, :count]
 
 
 def best_partners(family: Family, statistics: Statistics) -> tuple[Ints, Floats]:

@@ -5,12 +5,10 @@ n·log n, and for Binder's loss n². It needs only each draw's table of counts a
 pairs of rows.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 from scipy.special import xlogy
 
 from npbayes.arrays import Bools, Floats, Ints
@@ -22,12 +20,13 @@ _MAX_DRAWS = 1000
 _MAX_CELLS = 2_000_000
 _NUM_CANDIDATES = 30
 _NUM_STARTS = 3
+_MAX_NEW_CLUSTERS = 256
 
 
 def point_partition(assignments: Ints, loss: str = "vi") -> Ints:
     """Return labels, numbered from the largest cluster, for draws of shape (draws, rows)."""
     limit = min(_MAX_DRAWS, max(_MAX_CELLS // assignments.shape[1], 50))
-    search = _Search(spread_out(assignments, limit), _term(loss))
+    search = _Search(spread_out(assignments, limit), loss)
     candidates = sorted(spread_out(search.draws, _NUM_CANDIDATES), key=search.loss)
     starts = [*candidates[:_NUM_STARTS], np.zeros(assignments.shape[1], int)]
     return by_size(min(map(search.descend, starts), key=search.loss))
@@ -75,66 +74,49 @@ def _term(loss: str) -> Callable[[Floats], Floats]:
 
 
 class _Search:
-    def __init__(self, draws: Ints, f: Callable[[Floats], Floats]) -> None:
-        num_draws, num_rows = draws.shape
-        self.draws, self._share, self._f = draws, 2 / num_draws, f(np.arange(num_rows + 2.0))
-        # One column for each cluster of each draw, with a 1 for its rows.
+    def __init__(self, draws: Ints, loss: str) -> None:
+        from npbayes.models.mixture.loops import partition_search  # Numba loads slowly
+
+        self.draws, self._loops, self._is_square = draws, partition_search, loss == "binder"
+        self._f = _term(loss)(np.arange(2.0 * draws.shape[1] + 2))
         starts = np.concatenate([[0], np.cumsum(draws.max(1).astype(np.intp) + 1)])
-        self._cells = np.ascontiguousarray((draws + starts[:-1, None]).T)
-        pointers = np.arange(num_rows + 1) * num_draws
-        self._members = sparse.csr_array((np.ones(draws.size), self._cells.ravel(), pointers), (num_rows, starts[-1]))
+        self._cells, self._num_cells = np.ascontiguousarray((draws + starts[:-1, None]).T, np.int32), starts[-1]
 
     def loss(self, labels: Ints) -> float:
-        return self._scored(labels)[0]
+        return self._scored(labels.astype(np.int64), int(labels.max()) + 1)[0]
 
     def descend(self, labels: Ints) -> Ints:
         """Move rows and merge clusters until neither lowers the loss."""
-        labels = by_size(labels)
-        loss, table = self._scored(labels)
         while True:
-            for proposal in map(by_size, chain(self._moves(labels, table), self._merges(labels, table))):
-                its_loss, its_table = self._scored(proposal)
-                if its_loss < loss - 1e-9:
-                    labels, loss, table = proposal, its_loss, its_table
+            labels = by_size(labels).astype(np.int64)
+            width = min(2 * int(labels.max()) + 8, int(labels.max()) + _MAX_NEW_CLUSTERS)
+            sizes, (_, table), steps = (
+                np.bincount(labels, minlength=width),
+                self._scored(labels, width),
+                np.diff(self._f),
+            )
+            # Rows of one cluster read the same part of the table, so they go together.
+            while self._loops.move_rows(
+                self._cells, labels, sizes, labels.argsort(kind="stable"), table, steps, self._is_square
+            ):
+                if sizes.all():
                     break
             else:
-                return labels
+                if np.array_equal(homes := self._merges(sizes, table), np.arange(width)):
+                    return labels
+                labels = homes[labels]
 
-    def _scored(self, labels: Ints) -> tuple[float, Ints]:
-        """Return the loss, and the rows in each draw's clusters by label, with a last column for a new cluster."""
-        width = int(labels.max()) + 2
-        cells = (self._cells * width + labels[:, None]).ravel()
-        table = np.bincount(cells, minlength=self._members.shape[1] * width).reshape(-1, width)
-        return float(self._f[np.bincount(labels)].sum() - self._share * self._f[table].sum()), table
+    def _scored(self, labels: Ints, width: int) -> tuple[float, Ints]:
+        table = np.zeros((self._num_cells, width), np.int32)
+        return self._loops.tabulate(self._cells, labels, self._f, table), table
 
-    def _moves(self, labels: Ints, table: Ints) -> Iterator[Ints]:
-        sizes, steps = np.bincount(labels, minlength=table.shape[1]), np.diff(self._f)
-        joining = steps[sizes] - self._share * (self._members @ steps[table])
-        staying = steps[sizes[labels] - 1] - self._share * steps[table[self._cells, labels[:, None]] - 1].sum(1)
-        changes = joining - staying[:, None]
-        changes[np.arange(len(labels)), labels] = 0
-        # Moves that help one at a time may not help together, so try fewer and fewer of the best.
-        best = changes.min(1)
-        movers = np.argsort(best, kind="stable")[: np.count_nonzero(best < -1e-9)]
-        while len(movers):
-            moved = labels.copy()
-            homes = changes[movers].argmin(1)
-            moved[movers] = homes + np.cumsum(homes == len(sizes) - 1) * (homes == len(sizes) - 1)  # each on its own
-            yield moved
-            movers = movers[: len(movers) // 2]
-
-    def _merges(self, labels: Ints, table: Ints) -> Iterator[Ints]:
-        """Join each cluster to its best larger one. The loss adds over clusters, so separate pairs go together."""
-
-        def joining(counts: Ints, others: Ints) -> Floats:
-            return np.asarray(self._f[counts + others] - self._f[counts] - self._f[others])
-
-        sizes = np.bincount(labels)
+    def _merges(self, sizes: Ints, table: Ints) -> Ints:
+        """Return each cluster's new label. The loss adds over clusters, so separate pairs go together."""
+        changes = self._f[sizes + sizes[:, None]] - self._f[sizes] - self._f[sizes[:, None]]
+        changes = np.tril(changes - 2 * self._loops.shared_by_pairs(table, self._f) / len(self.draws), -1)
         homes, is_paired = np.arange(len(sizes)), np.zeros(len(sizes), bool)
-        for cluster in range(len(sizes) - 1, 0, -1):
-            held = table[table[:, cluster] > 0]  # the other rows add nothing, and are most when clusters are many
-            shared = joining(held[:, [cluster]], held[:, :cluster]).sum(0)
-            changes = joining(sizes[cluster], sizes[:cluster]) - self._share * shared
-            if changes.min() < -1e-9 and not is_paired[pair := [cluster, changes.argmin()]].any():
+        for cluster in np.argsort(changes.min(1), kind="stable"):
+            pair = [cluster, changes[cluster].argmin()]
+            if changes[*pair] < -self._loops.MIN_GAIN and not is_paired[pair].any():
                 homes[cluster], is_paired[pair] = pair[1], True
-        yield homes[labels]
+        return homes

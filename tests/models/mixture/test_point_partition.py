@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from npbayes.models.mixture.summaries.point_partition import _Search, _term, distances
+from npbayes.models.mixture.summaries.point_partition import _Search, distances
 
 LOSSES = pytest.mark.parametrize("loss", ["vi", "binder"])
 
@@ -20,7 +20,7 @@ def noisy_draws(seed, truth, share):
 @pytest.mark.parametrize("seed", range(3))
 def test_no_move_of_a_row_and_no_merge_improves_where_the_search_ends(seed, loss):
     draws = noisy_draws(seed, np.arange(18) % 4, 0.5)
-    labels = _Search(draws, _term(loss)).descend(draws[0])
+    labels = _Search(draws, loss).descend(draws[0])
     clusters = range(labels.max() + 2)
     moved = [np.where(np.arange(18) == row, home, labels) for row in range(18) for home in clusters]
     merged = [np.where(labels == one, other, labels) for one, other in combinations(clusters, 2)]
@@ -31,6 +31,6 @@ def test_no_move_of_a_row_and_no_merge_improves_where_the_search_ends(seed, loss
 @LOSSES
 def test_equal_halves_are_joined(loss):
     truth, halves = np.arange(60) // 20, np.arange(60) // 10
-    search = _Search(noisy_draws(0, truth, 0.1), _term(loss))
+    search = _Search(noisy_draws(0, truth, 0.1), loss)
     (joined,) = search._merges(halves, search._scored(halves)[1])
     np.testing.assert_array_equal(joined, 2 * truth)

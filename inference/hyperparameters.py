@@ -73,17 +73,17 @@ def beta(concentration1: float, concentration0: float) -> dist.Beta:
     return prior
 
 
-def on_host(prior: Distribution) -> Any:
-    """Return SciPy's twin of a usual prior, which compiles nothing, or None."""
-    from scipy import stats  # it loads slowly
-
-    twins: dict[type, Callable[[Any], Any]] = {
-        dist.Gamma: lambda own: stats.gamma(float(own.concentration), scale=1 / float(own.rate)),
-        dist.Beta: lambda own: stats.beta(float(own.concentration1), float(own.concentration0)),
-        dist.LogNormal: lambda own: stats.lognorm(float(own.scale), scale=np.exp(float(own.loc))),
-        dist.Uniform: lambda own: stats.uniform(float(own.low), float(own.high) - float(own.low)),
+def _drawn(rng: np.random.Generator, prior: Distribution, count: int) -> Tensor:
+    """NumPy draws from the usual priors, and so nothing is compiled."""
+    usual: dict[type, Callable[[Any], Floats]] = {
+        dist.Gamma: lambda own: rng.standard_gamma(float(own.concentration), count) / float(own.rate),
+        dist.Beta: lambda own: rng.beta(float(own.concentration1), float(own.concentration0), count),
+        dist.LogNormal: lambda own: rng.lognormal(float(own.loc), float(own.scale), count),
+        dist.Uniform: lambda own: rng.uniform(float(own.low), float(own.high), count),
     }
-    return twins[type(prior)](prior) if type(prior) in twins else None
+    if type(prior) in usual:
+        return usual[type(prior)](prior)
+    return jnp.asarray(prior.sample(jnp.asarray(new_key(rng)), (count,)))
 
 
 @pytree
@@ -118,10 +118,8 @@ class Hyperparameters:
         return self.fixed | {name: numpyro.sample(name, prior) for name, prior in sorted(self.priors.items())}
 
     def prior_draws(self, seed: int, count: int) -> dict[str, NDArray[np.float64]]:
-        rng, drawn = np.random.default_rng(seed), dict(self.fixed)
-        for name, prior in sorted(self.priors.items()):
-            twin = on_host(prior)
-            drawn[name] = twin.rvs(count, rng) if twin else prior.sample(jnp.asarray(new_key(rng)), (count,))
+        rng = np.random.default_rng(seed)
+        drawn = self.fixed | {name: _drawn(rng, prior, count) for name, prior in sorted(self.priors.items())}
         return {name: np.full(count, value, float) for name, value in drawn.items()}
 
     def learned(self, position: Tensor) -> Values:

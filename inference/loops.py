@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import logging
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -11,13 +12,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 from numba.extending import overload, register_jitable
+
+from npbayes.arrays import Key
 
 F = TypeVar("F", bound=Callable[..., object])
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835  # 2¹²⁸ over the golden ratio, which sends nearby keys far apart
 _modules_with_loops: set[str] = set()
+_local = threading.local()
 
 
 def njit(**options: Any) -> Callable[[F], F]:
@@ -59,6 +65,19 @@ def method(original: F) -> F:
         lambda own, *args: getattr(own.instance_class, original.__name__)
     )
     return cast(F, call)
+
+
+def generator(key: Key) -> np.random.Generator:
+    """Return this thread's generator, set by the key. It serves until the thread's next call.
+
+    A new one takes longer to make, and to hand to Numba, than a sweep over a few hundred rows.
+    """
+    if not hasattr(_local, "rng"):
+        _local.rng = np.random.Generator(np.random.PCG64())
+    high, low = np.asarray(key).tolist()
+    state = {"state": (high << 32 | low) * _MULTIPLIER % 2**128, "inc": 1}
+    _local.rng.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
+    return cast(np.random.Generator, _local.rng)
 
 
 class _Cache(FunctionCache):

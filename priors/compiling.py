@@ -85,3 +85,9 @@ def pytree(cls: type[T]) -> type[T]:
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
+
+
+def padded_size(size: int) -> int:
+    """Return one of few sizes above this one, so that similar data share compiled code. It adds up to an eighth."""
+    step = max(16, 1 << max(size.bit_length() - 4, 0))
+    return (size // step + 1) * step

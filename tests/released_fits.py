@@ -118,3 +118,4 @@ if __name__ == "__main__":
         save(Path(sys.argv[1]), chosen)
     checkpointed(Path(sys.argv[1], "mixture.chains"), 12)
     checkpointed(Path(sys.argv[1], "blocked.chains"), 12, npb.Gibbs(collapsed=False))
+    checkpointed(Path(sys.argv[1], "nuts.chains"), 12, "nuts")

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import recorded_draws
 import xarray as xr
-from released_fits import FITS, OWN_CODE, QUESTIONS, answer, checkpointed
+from released_fits import FITS, OWN_CODE, QUESTIONS, answer, checkpointed, described
 
 import npbayes as npb
 from npbayes.inference import serialization
@@ -25,6 +25,7 @@ CORRECTED = {  # a fit's name: its methods
     "regression": ("summary", "clusters"),
     "hmm": ("summary", "emissions"),
 }
+SIMULATED = ("mixture", "hmm")  # they impute by averaging random draws, which a seed does not fix across releases
 
 
 def record_of(name):
@@ -38,6 +39,13 @@ def load(path, name):
 def assert_same_answer(found, expected, what):
     assert found["text"] == expected["text"], what
     np.testing.assert_allclose(found["numbers"], expected["numbers"], rtol=2e-3, atol=2e-3, err_msg=what)
+
+
+def assert_within_simulation_error(fit, expected):
+    answers = [described(fit.impute(seed=seed)) for seed in range(100)]
+    numbers = np.array([found["numbers"] for found in answers])
+    assert (abs(numbers.mean(0) - expected["numbers"]) < 2e-3 + 4 * numbers.std(0)).all()
+    assert all(text in seen for text, *seen in zip(expected["text"], *(own["text"] for own in answers), strict=True))
 
 
 def test_every_result_class_has_a_saved_fit():
@@ -60,7 +68,9 @@ def test_a_saved_fit_opens_whole_and_answers_as_it_did(name, tmp_path):
     for method in ("summary", *QUESTIONS[name]):
         found = answer(fit, name, method)
         assert_same_answer(answer(again, name, method), found, f"{method}, saved again")
-        if method not in CORRECTED.get(name, ()):
+        if method == "impute" and name in SIMULATED:
+            assert_within_simulation_error(fit, record["answers"][method])
+        elif method not in CORRECTED.get(name, ()):
             assert_same_answer(found, record["answers"][method], method)
     assert repr(again) == repr(fit)
     fit.plot().draw_without_rendering()
@@ -78,21 +88,23 @@ def test_a_fit_of_faithful_scores_as_its_stored_log_likelihood_says():
 
 
 @pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+@pytest.mark.slow
 def test_a_released_checkpoint_goes_on(tmp_path):
-    path = shutil.copy(FOLDER / "blocked.chains", tmp_path)
+    path = shutil.copy(FOLDER / "nuts.chains", tmp_path)
     with np.load(path) as archive:
         saved = archive["0/0/draws/concentration"]
-    concentration = checkpointed(path, 20, npb.Gibbs(collapsed=False)).idata["posterior"]["concentration"]
+    concentration = checkpointed(path, 20, "nuts").idata["posterior"]["concentration"]
     assert concentration.shape == (2, 20)
     np.testing.assert_allclose(concentration[0, :12], saved, rtol=1e-5)
 
 
-def test_one_whose_sampler_has_changed_is_refused_by_its_version_and_left_readable(tmp_path):
-    path = shutil.copy(FOLDER / "mixture.chains", tmp_path)
+@pytest.mark.parametrize(("name", "method"), [("mixture", "auto"), ("blocked", npb.Gibbs(collapsed=False))])
+def test_one_whose_sampler_has_changed_is_refused_by_its_version_and_left_readable(name, method, tmp_path):
+    path = shutil.copy(FOLDER / f"{name}.chains", tmp_path)
     with pytest.raises(ValueError, match=r"has version 1.*numpy\.load reads its draws"):
-        checkpointed(path, 20)
+        checkpointed(path, 20, method)
     with np.load(path) as archive:
-        assert archive["0/0/draws/labels"].shape == (12, 20)
+        assert archive["0/0/draws/labels" if name == "mixture" else "0/0/draws/assignment"].shape == (12, 20)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from npbayes.arrays import Bools, Ints, Key
 from npbayes.inference import univariate
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.loops import generator
 from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.sweep import Draw, compiled_sweep, sweep
 from npbayes.models.hmm.target import GAMMA, NAMES, State, Target
@@ -59,7 +60,7 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
         return State(path.astype(np.int64), top, np.array(values, float), self.rows.x)
 
     def step(self, key: Key, state: tuple[State, Draw]) -> tuple[State, Draw]:
-        return self.swept(np.random.default_rng(key), state[0])
+        return self.swept(generator(key), state[0])
 
     def swept(self, rng: np.random.Generator, state: State) -> tuple[State, Draw]:
         compiles = isinstance(self.rows, LoopRows) and all(isinstance(prior, tuple) for prior in self.target.priors)

@@ -22,6 +22,7 @@ from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.gibbs import PathGibbs, mass_left_out
 from npbayes.models.hmm.target import GAMMA, NAMES
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
+from npbayes.models.mixture.gibbs.restaurant import MIN_WEIGHT
 from npbayes.priors.compiling import jit, pytree
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded
@@ -76,7 +77,7 @@ def forward_nuts(
         draw = jax.device_get(described)
         hmm, values = FiniteHMM(draw.pop("rows"), atoms_of(draw)), np.array([draw[name] for name in NAMES], float)
         path, draw["total_log_likelihood"] = hmm.draw_posterior_path(np.random.default_rng(key), gibbs.rows, starts)
-        top = np.maximum(hmm.rows[-1], transitions.MIN_WEIGHT)
+        top = np.maximum(hmm.rows[-1], MIN_WEIGHT)
         draw["num_tables"] = transitions.expected_tables(transitions.count(path, starts, size), top, values).sum()
         return {**draw, "left_out": mass_left_out(top[-1], values[GAMMA]), **hmm.as_draw(path, gibbs.tracked)}
 

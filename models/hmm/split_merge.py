@@ -13,13 +13,13 @@ from npbayes.inference.loops import jitable, njit
 from npbayes.models.hmm import transitions
 from npbayes.models.hmm.loops import NEGLIGIBLE
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State, Target
-from npbayes.models.hmm.transitions import MIN_WEIGHT
-from npbayes.models.mixture.loops.atoms import draw_dirichlet
+from npbayes.models.mixture.gibbs.franchise import divided
+from npbayes.models.mixture.gibbs.restaurant import MIN_WEIGHT
 from npbayes.models.mixture.loops.family import log_split_odds, table_rows
+from npbayes.models.mixture.loops.labels import Pair, joined, neighbours, without_empty
 from npbayes.models.mixture.loops.table import Prior, empty_table, log_predictive, update
 
 _UNDECIDED = -1
-Pair = tuple[int, int]
 
 
 @jitable()
@@ -36,10 +36,12 @@ def split_and_merge(rng: np.random.Generator, target: Target, state: State) -> S
 @jitable()
 def _attempt(rng: np.random.Generator, target: Target, state: State, rows: Floats) -> State:
     path, top, values, x = state
-    anchors, threshold = _neighbours(rng, target.features), -rng.standard_exponential()
+    anchors, threshold = neighbours(rng, target.features), -rng.standard_exponential()
     splitting = path[anchors[0]] == path[anchors[1]]
     pair = path[anchors[0]], len(top) if splitting else path[anchors[1]]
-    whole, whole_top, halved = _joined(path, top, pair)
+    whole, whole_top = joined(path, top, pair)
+    halved = whole_top.copy()
+    halved[pair[0]] = halved[pair[1]] = max(whole_top[pair[0]] / 2, MIN_WEIGHT)
     given = target.family.prior, rows, target.starts, whole, halved, values, pair, anchors
     split, log_chance = allocate(rng, given, path[:0]) if splitting else (path, 0.0)
     split_top, log_odds = log_prior_odds(rng, target.starts, whole, whole_top, split, top, halved, values, pair)
@@ -53,57 +55,13 @@ def _attempt(rng: np.random.Generator, target: Target, state: State, rows: Float
 
 
 @njit()
-def without_empty(path: Ints, top: Floats) -> tuple[Ints, Floats]:
-    """Number the states that the path visits from 0, and return the path and their weights."""
-    numbers, kept, renumbered, size = np.zeros(len(top), np.int64), top.copy(), path.copy(), 0
-    for state in path:
-        numbers[state] = 1
-    for k in range(len(top)):
-        if numbers[k]:
-            numbers[k], kept[size], size = size, top[k], size + 1
-    for t in range(len(path)):
-        renumbered[t] = numbers[path[t]]
-    return renumbered, kept[:size]
-
-
-@njit()
-def _neighbours(rng: np.random.Generator, x: Floats) -> Pair:
-    """Pick a step, and the nearest of 1, 4 or 16 others. The path plays no part, so this needs no correction."""
-    first, second, nearest = int(rng.random() * len(x)), 0, np.inf
-    for _ in range(1 << 2 * int(3 * rng.random())):
-        other, distance = (first + 1 + int(rng.random() * (len(x) - 1))) % len(x), 0.0
-        for column in range(x.shape[1]):
-            distance += (x[first, column] - x[other, column]) ** 2
-        if distance < nearest:
-            second, nearest = other, distance
-    return first, second
-
-
-@njit()
-def _joined(path: Ints, top: Floats, pair: Pair) -> tuple[Ints, Floats, Floats]:
-    """Return the path and β with the pair as one state, and β with that state's weight shared evenly."""
-    whole, joined = path.copy(), np.zeros(max(len(top), pair[1] + 1))
-    for t in range(len(path)):
-        whole[t] = pair[0] if path[t] == pair[1] else path[t]
-    for k in range(len(top)):
-        joined[pair[0] if k == pair[1] else k] += top[k]
-    halved = joined.copy()
-    halved[pair[0]] = halved[pair[1]] = max(joined[pair[0]] / 2, MIN_WEIGHT)
-    return whole, joined, halved
-
-
-@njit()
 def log_prior_odds(
     rng: np.random.Generator, starts: Bools, whole: Ints, whole_top: Floats, split: Ints, top: Floats, halved: Floats,
     values: Floats, pair: Pair,
 ) -> tuple[Floats, float]:  # fmt: skip
-    """Return the split's β, and its log prior odds over the density of the proportion u in which it divides that.
-
-    With the Jacobian, the top level favours the split by γ / (u·(1 − u)). A new split draws u from the Dirichlet that
-    it would follow given about the tables that each side would have if β were `halved`.
-    """
+    """Return what `divided` does, with the path's odds. It gets about the tables that a `halved` β would give."""
     size, alpha, kappa = len(whole_top), values[ALPHA], values[KAPPA]
-    counts, tables, split_top = transitions.count(split, starts, size), np.zeros(2), top
+    counts, tables = transitions.count(split, starts, size), np.zeros(2)
     for side in range(2):
         k, shared = pair[side], alpha * halved[pair[side]]
         tables[side] = counts[-1, k]
@@ -111,14 +69,7 @@ def log_prior_odds(
             if counts[j, k]:
                 prior = shared + kappa * (j == k)
                 tables[side] += shared / prior + shared * math.log1p((counts[j, k] - 1) / (prior + 0.5))
-    if size > len(top):
-        shares, split_top = tables.copy(), whole_top.copy()
-        draw_dirichlet(rng, shares)
-        for side in range(2):
-            split_top[pair[side]] = max(whole_top[pair[0]] * shares[side], MIN_WEIGHT)
-    log_odds = math.log(values[GAMMA]) - math.lgamma(tables[0] + tables[1])
-    for side in range(2):
-        log_odds += math.lgamma(tables[side]) - tables[side] * math.log(split_top[pair[side]] / whole_top[pair[0]])
+    split_top, log_odds = divided(rng, whole_top, top, pair, tables, values[GAMMA])
     log_odds += transitions.log_path_probability(counts, split_top, alpha, kappa)
     return split_top, log_odds - transitions.log_path_probability(
         transitions.count(whole, starts, size), whole_top, alpha, kappa

@@ -8,11 +8,13 @@ from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, njit
 from npbayes.models.hmm import loops, transitions
-from npbayes.models.hmm.split_merge import split_and_merge, without_empty
+from npbayes.models.hmm.split_merge import split_and_merge
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State, Target
+from npbayes.models.mixture.gibbs.restaurant import draw_order
 from npbayes.models.mixture.loops.atoms import Atoms
 from npbayes.models.mixture.loops.densities import exponentiate
 from npbayes.models.mixture.loops.family import draw_atoms, filled, log_likelihoods
+from npbayes.models.mixture.loops.labels import numbered_as, placed_among, without_empty
 
 _MIN_OPEN_WEIGHT = 1e-4
 _MAX_OPEN = 512
@@ -48,7 +50,7 @@ def update_hyperparameters(rng: np.random.Generator, target: Target, state: Stat
     given_tables = transitions.GivenTables(tables, is_truncated)
     values[GAMMA] = univariate.drawn(rng, target.priors[GAMMA], given_tables, values[GAMMA])
     if is_truncated and swapping:
-        path = _renumbered(path, transitions.draw_order(rng, tables, values[GAMMA]), len(top))
+        path = placed_among(path, draw_order(rng, tables, values[GAMMA], 0.0), len(top))
     top, counts = (
         transitions.draw_top(rng, tables, values, is_truncated, 1.0),
         transitions.count(path, target.starts, len(top)),
@@ -72,7 +74,7 @@ def draw_parameters(rng: np.random.Generator, target: Target, state: State) -> t
     tables = transitions.draw_tables(rng, counts, top, values)
     top = transitions.draw_top(rng, tables, values, target.truncation > 0, min_weight)
     states, is_open = _open_or_occupied(top, tables, min_weight)
-    rows, path = transitions.draw_rows(rng, counts, top, states, values), _renumbered(path, states, len(top))
+    rows, path = transitions.draw_rows(rng, counts, top, states, values), placed_among(path, states, len(top))
     return (
         top,
         states,
@@ -89,7 +91,7 @@ def redraw_path(rng: np.random.Generator, target: Target, state: State) -> tuple
         rng, log_likelihoods(target.family, atoms, state.x), rows, target.starts, old, is_open
     )
     x, draw = filled(target.family, rng, atoms, state.x, path), Draw(rows, atoms, path, num_tables, log_likelihood)
-    path = _numbered_as(path, states)
+    path = numbered_as(path, states)
     if not target.truncation:
         path, top = without_empty(path, top)
     return State(path, top, state.values, x), draw
@@ -123,20 +125,3 @@ def _open_or_occupied(top: Floats, tables: Floats, min_weight: float) -> tuple[I
         if num_open <= _MAX_OPEN:
             return states[:size], is_open[:size]
         min_weight *= 2
-
-
-@njit()
-def _renumbered(path: Ints, states: Ints, size: int) -> Ints:
-    """Return each step's place among some of `size` states."""
-    places = np.zeros(size, np.int64)
-    for place in range(len(states)):
-        places[states[place]] = place
-    return _numbered_as(path, places)
-
-
-@njit()
-def _numbered_as(path: Ints, numbers: Ints) -> Ints:
-    renumbered = path.copy()
-    for t in range(len(path)):
-        renumbered[t] = numbers[path[t]]
-    return renumbered

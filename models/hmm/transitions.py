@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import digamma
 
 from npbayes.arrays import Bools, Floats, Ints
-from npbayes.inference.loops import jitable, njit
+from npbayes.inference.loops import njit
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA
+from npbayes.models.mixture.gibbs.restaurant import MIN_WEIGHT, Restaurant, log_probability
 from npbayes.models.mixture.loops.atoms import draw_dirichlet
 
-MIN_WEIGHT = 1e-200
 _MIN_COUNT = 1e-9
 
 
@@ -65,19 +65,11 @@ class GivenTables(NamedTuple):
     is_truncated: bool
 
     def log_likelihood(self, value: float) -> float:
-        found, later = 0.0, 0.0
-        for k in range(len(self.tables) - 1, -1, -1):
-            if not self.is_truncated:
-                found += math.log(value)
-            elif k < len(self.tables) - 1 and self.tables[k] + later:
-                found += math.log(value) + _log_break(self.tables[k], later, value)
-            later += self.tables[k]
-        return found if self.is_truncated else found + math.lgamma(value) - math.lgamma(value + later)
-
-
-@jitable()
-def _log_break(here: float, later: float, concentration: float) -> float:
-    return math.lgamma(1 + here) + math.lgamma(concentration + later) - math.lgamma(1 + here + concentration + later)
+        if self.is_truncated:
+            return log_probability(
+                Restaurant(self.tables[:0], self.tables[:0], len(self.tables)), self.tables, value, 0.0
+            )
+        return float(len(self.tables) * math.log(value) + math.lgamma(value) - math.lgamma(value + self.tables.sum()))
 
 
 @njit()
@@ -104,23 +96,6 @@ def expected_tables(counts: Floats, top: Floats, values: Floats) -> Floats:
     """Return the mean of `draw_tables`, for counts that need not be whole."""
     prior = row_priors(top, values)
     return np.asarray((values[ALPHA] * top * (digamma(prior + counts[:-1]) - digamma(prior))).sum(0) + counts[-1])
-
-
-@njit()
-def draw_order(rng: np.random.Generator, tables: Floats, concentration: float) -> Ints:
-    """Swap neighbouring sticks by Metropolis steps, in `tables` too. Return the old stick that each takes over."""
-    order, last = np.arange(len(tables)), len(tables) - 1
-    for _ in range(2):
-        later = 0.0
-        for k in range(last - 1, -1, -1):
-            here, after = tables[k], tables[k + 1]
-            log_odds = _log_break(after, here + later, concentration) - _log_break(here, after + later, concentration)
-            if k + 1 < last:
-                log_odds += _log_break(here, later, concentration) - _log_break(after, later, concentration)
-            if -rng.standard_exponential() < log_odds:
-                tables[k], tables[k + 1], order[k], order[k + 1] = after, here, order[k + 1], order[k]
-            later += tables[k + 1]
-    return order
 
 
 @njit()

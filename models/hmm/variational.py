@@ -24,6 +24,7 @@ from npbayes.models.hmm import sweep, transitions
 from npbayes.models.hmm.finite import Markov
 from npbayes.models.hmm.gibbs import PathGibbs
 from npbayes.models.hmm.target import ALPHA, GAMMA, KAPPA, State
+from npbayes.models.mixture.gibbs.restaurant import MIN_WEIGHT
 from npbayes.models.mixture.loops.densities import exponentiate
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
@@ -82,7 +83,7 @@ class StructuredMeanField(VariationalKernel[Factors]):
         statistics, emitted = _summarise(
             family, factors.statistics, x, np.pad(weights, spare), np.pad(likelihood, spare)
         )
-        entropy += float(emitted) - xlogy(counts, np.maximum(markov.rows, transitions.MIN_WEIGHT)).sum()
+        entropy += float(emitted) - xlogy(counts, np.maximum(markov.rows, MIN_WEIGHT)).sum()
         sizes = counts.sum(0)
         kept = np.argsort(-sizes)[: max(np.count_nonzero(sizes > _NEGLIGIBLE_COUNT), 1)]
         return self._fitted_to(factors._replace(statistics=statistics, counts=counts).among(kept), entropy)
@@ -139,7 +140,7 @@ class _PathDraws(MarkovKernel[State]):
     def init(self, key: Key) -> State:
         target, top = self.gibbs.target, self.factors.top
         path = self.markov.draw_path(np.random.default_rng(key), self.filtered, target.starts)
-        top = np.pad(top, (0, target.truncation - len(top)), constant_values=transitions.MIN_WEIGHT)
+        top = np.pad(top, (0, target.truncation - len(top)), constant_values=MIN_WEIGHT)
         return State(path, top, self.factors.values, self.gibbs.rows.x)
 
     def step(self, key: Key, state: State) -> State:

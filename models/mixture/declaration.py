@@ -22,7 +22,7 @@ from npbayes.inference.truncation import Truncation
 from npbayes.models.mixture import truncation as sticks
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import EncodedTable
-from npbayes.models.mixture.gibbs.choice import gibbs_kernel, is_collapsed, pilot
+from npbayes.models.mixture.gibbs.choice import gibbs_kernel, pilot
 from npbayes.models.mixture.nuts import summed_nuts
 from npbayes.models.mixture.results.clustered import ClusteredFit
 from npbayes.models.mixture.results.coded import CodedMixtureFit
@@ -121,13 +121,11 @@ def _check_with_memory(advice: str, problem: MixtureProblem) -> None:
 
 
 def _identity(problem: MixtureProblem) -> object:
-    """The chains' states were otherwise in checkpoints of version 1, with groups and under the collapsed sampler."""
-    data, engine = problem.data, problem.engine
-    identity = encode(problem.model), problem.automatic, data.table.values
+    """The chains' states were otherwise in checkpoints of version 1, with groups and under Gibbs."""
+    data, identity = problem.data, (encode(problem.model), problem.automatic, problem.data.table.values)
     if data.groups:
         return *identity, data.groups.codes[data.given.kept], "version 2"
-    is_new = isinstance(engine, Gibbs) and is_collapsed(problem.model, data, problem.truncation, engine)
-    return (*identity, "version 2") if is_new else identity
+    return (*identity, "version 2") if isinstance(problem.engine, Gibbs) else identity
 
 
 def _gibbs(problem: MixtureProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
@@ -136,12 +134,12 @@ def _gibbs(problem: MixtureProblem, options: Gibbs, schedule: Schedule) -> Marko
 
 def _nuts(problem: MixtureProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
     model, data, size = problem.model, problem.data, problem.truncation
-    target, start = data.target(model, size, ordered=True), partial(pilot, model, data, size)
+    target, start = data.padded_target(model, size), partial(pilot, model, data, size)
     return summed_nuts(target, start, options, schedule.num_warmup, _num_tracked(schedule))
 
 
 def _svi(problem: MixtureProblem, options: SVI) -> MixtureSearch:
-    target = problem.data.target(problem.model, problem.truncation, ordered=True)
+    target = problem.data.padded_target(problem.model, problem.truncation)
     return MixtureSearch(target, options.batch_size, problem.data.log_jacobian, _num_tracked)
 
 

@@ -12,7 +12,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.core import Tracer
-from scipy.special import digamma, logsumexp
+from scipy.special import digamma, logsumexp, xlog1py
 
 from npbayes.arrays import Floats, Ints, Tensor
 from npbayes.datasets.tables import Table, read_observations, table_of, take_column
@@ -285,6 +285,8 @@ class RandomCountDefinition(_DirichletMixture):
         return _rounded_up(int(np.searchsorted(np.cumsum(np.exp(self.make_weights(None).log_prior)), 0.8)) + 1)
 
     def _log_prior(self) -> Floats:
+        if isinstance(self.num_components, dist.GeometricProbs):  # the default, which then compiles nothing
+            return np.asarray(xlog1py(np.arange(1, MAX_COMPONENTS + 1), -np.asarray(self.num_components.probs, float)))
         with jax.ensure_compile_time_eval():
             return np.asarray(_log_probabilities(self.num_components), float)
 
@@ -329,7 +331,7 @@ class HierarchicalDefinition(Mixture):
 
     def make_weights(self, truncation: int | None, groups: RowGroups | None = None) -> Hierarchical:
         assert groups
-        return Hierarchical(len(groups.names), jnp.asarray(groups.codes))
+        return Hierarchical(len(groups.names), jax.device_put(groups.codes))
 
     def sufficient_truncation(
         self, num_rows: int, draws: Mapping[str, Floats], size: int = 0, left_out: Floats | float = 1.0

@@ -1,9 +1,10 @@
 """A mixture's checked table, as the kernels take it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import jax
 import numpy as np
 
 from npbayes.arrays import Floats, Ints
@@ -12,7 +13,9 @@ from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.tables.membership import RowGroups, units_of
 from npbayes.models.mixture.tables.parts import can_collapse, gaussian_places
 from npbayes.models.mixture.target import Target
+from npbayes.priors.compiling import padded_size
 from npbayes.priors.components.component import Component
+from npbayes.priors.components.missing import with_padding
 from npbayes.priors.components.units import Encoded, Units
 
 
@@ -63,11 +66,19 @@ class EncodedTable:
     def without_groups(self) -> "EncodedTable":
         return EncodedTable(self.component, self.table, self.given)
 
-    def target(self, model: Mixture, truncation: int | None, *, ordered: bool, rows: slice = slice(None)) -> Target:
+    def target(
+        self, model: Mixture, truncation: int | None, *, ordered: bool, rows: slice | Ints = slice(None)
+    ) -> Target:
         """Unless the slots are `ordered`, the `truncation` only bounds a finite mixture's components."""
         groups = self.groups and self.groups._replace(codes=self.groups.codes[self.given.places(self.order[rows])])
         weights, slots = model.make_weights(truncation, groups), truncation if ordered else None
         return Target.on_device(self.x[rows], self.encoded.family, model.hyperparameters, slots, weights)
+
+    def padded_target(self, model: Mixture, truncation: int | None) -> Target:
+        """For the engines that XLA compiles. The padding is copies of the last row."""
+        rows = np.minimum(np.arange(padded_size(self.num_rows)), self.num_rows - 1)
+        target = self.target(model, truncation, ordered=True, rows=rows)
+        return replace(target, family=with_padding(target.family, len(rows)), num_real=jax.device_put(self.num_rows))
 
     def why_not_collapsed(self, model: Mixture, truncation: int | None) -> str | None:
         if self.groups:

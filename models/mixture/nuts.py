@@ -13,21 +13,25 @@ from npbayes.inference.options import NUTS
 from npbayes.models.mixture.definition import RandomMeasure, sample_measure
 from npbayes.models.mixture.draws import described, trimmed
 from npbayes.models.mixture.target import Pilot, Target
-from npbayes.priors.compiling import jit
+from npbayes.models.mixture.weights.protocol import counts_of
+from npbayes.priors.compiling import jit, padded_size
 from npbayes.priors.components.family import Atoms
 
 
 def summed_nuts(target: Target, pilot: Pilot, options: NUTS, num_warmup: int, num_tracked: int) -> NUTSKernel:
     """It starts from a `pilot` run, since from a random start NUTS seldom finds the clusters."""
+    num_rows = target.num_rows
 
     def start(key: Key) -> Sites:
         assert target.truncation
         labels, position = pilot(key)
-        return _sites_near(key, target, np.minimum(labels, target.truncation - 1).astype(np.int32), position)
+        labels, size = np.minimum(labels, target.truncation - 1), min(len(target.x), padded_size(len(labels)))
+        labels = np.pad(labels, (0, size - len(labels)), constant_values=target.truncation)  # JAX drops those
+        return _sites_near(key, target, labels.astype(np.int32), position)
 
     def finish(key: Key, draw: Sites) -> Record:
         labels = draw.pop("labels")
-        return trimmed(draw, labels, num_tracked)
+        return trimmed(draw, labels, min(num_tracked, num_rows))
 
     model, describe = Partial(summed_out, target), Partial(_describe, target)
     return NUTSKernel("NUTS with the assignments summed out", model, describe, start, options, num_warmup, finish)
@@ -37,15 +41,15 @@ def summed_out(target: Target) -> RandomMeasure[Atoms]:
     """Run the definition on encoded rows, which keep their digits whatever the data's units."""
     assert target.truncation
     measure = sample_measure(target.hyperparameters, target.weights, target.truncation, target.family.sample_atoms)
-    log_densities = target.family.log_likelihood(measure.atoms, target.x)
+    log_densities = jnp.where(target.is_real, target.family.log_likelihood(measure.atoms, target.x), 0)
     numpyro.factor("x", target.weights.log_marginal(measure.log_weights, log_densities))
     return measure
 
 
 def _describe(target: Target, key: Key, measure: RandomMeasure[Atoms]) -> Sites:
-    log_densities = target.family.log_likelihood(measure.atoms, target.x)
-    labels, weights = target.weights.assign(key, measure.values, measure.log_weights, log_densities)
-    draw = described(weights, measure.atoms, jnp.bincount(labels, length=len(log_densities)))
+    log_densities = jnp.where(target.is_real, target.family.log_likelihood(measure.atoms, target.x), 0)
+    labels, weights = target.weights.assign(key, measure.values, measure.log_weights, log_densities, target.is_real)
+    draw = described(weights, measure.atoms, counts_of(labels, target.is_real, len(log_densities)))
     return target.with_log_likelihood(draw) | measure.values | {"labels": labels}
 
 

@@ -27,13 +27,17 @@ Pilot = Callable[[Key], tuple[Ints, Floats]]
 @pytree
 @dataclass(frozen=True)
 class Target:
-    """Encoded rows in a random order, with the model. With no `truncation`, clusters may take any slots."""
+    """Encoded rows in a random order, with the model. With no `truncation`, clusters may take any slots.
+
+    Rows beyond the first `num_real` are padding, and count for nothing.
+    """
 
     x: Array
     family: Family
     hyperparameters: Hyperparameters
     truncation: int | None = field(metadata={"static": True})
     weights: Weights = field(default_factory=PitmanYor)
+    num_real: Array | None = None
 
     @classmethod
     def on_device(
@@ -49,27 +53,35 @@ class Target:
         weights = jax.tree.map(lambda leaf: put(leaf, int if leaf.dtype.kind == "i" else float), weights)
         return cls(put(x), family, hyperparameters, truncation, weights)
 
+    @property
+    def num_rows(self) -> int:
+        return len(self.x) if self.num_real is None else int(self.num_real)
+
+    @property
+    def is_real(self) -> Array:
+        return jnp.arange(len(self.x)) < (len(self.x) if self.num_real is None else self.num_real)
+
     def of_rows(self, rows: Array | slice) -> Self:
-        return replace(self, x=self.x[rows], weights=self.weights.of_rows(rows))
+        """Return some rows, which all count."""
+        return replace(self, x=self.x[rows], weights=self.weights.of_rows(rows), num_real=None)
 
     def features(self) -> Floats:
-        return features_of(self.family, self.x)
+        return features_of(self.family, self.x)[: self.num_rows]
 
     def partition_prior(self, position: Array) -> PartitionPrior:
         return self.weights.partition_prior(self.hyperparameters.values(position), self.truncation is not None)
 
-    def update_hyperparameters(self, key: Key, position: Array, sizes: Array, customers: Array) -> Array:
+    def update_hyperparameters(self, key: Key, position: Array, counts: Array) -> Array:
         """Draw them with the sticks integrated out. Given the sticks, they would hardly move."""
 
         def log_likelihood(values: Values) -> Array:
-            prior = self.weights.partition_prior(values, self.truncation is not None)
-            return self.weights.log_seating(values, sizes, customers) + prior.log_likelihood(customers)
+            return self.weights.partition_prior(values, self.truncation is not None).log_likelihood(counts)
 
         return self.hyperparameters.update(key, position, log_likelihood)
 
     def with_log_likelihood(self, draw: dict[str, Array]) -> dict[str, Array]:
         terms = log_shares(self.family, draw, self.x, self.weights.groups)
-        return draw | {"total_log_likelihood": jax.nn.logsumexp(terms, 0).sum()}
+        return draw | {"total_log_likelihood": jax.nn.logsumexp(terms, 0).sum(where=self.is_real)}
 
 
 def features_of(family: Family, x: Tensor) -> Floats:
@@ -79,8 +91,3 @@ def features_of(family: Family, x: Tensor) -> Floats:
 @jit
 def _features(family: Family, x: Array) -> Array:
     return family.features(x)
-
-
-def slots_for(num_clusters: int, x: Array) -> int:
-    """Return a power of two that holds the clusters. Small data get spare slots, since compiling again costs more."""
-    return max(32 if x.size <= 200_000 else 8, 1 << (num_clusters - 1).bit_length())

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, LogNormal
 from scipy.special import betaln
 
 from npbayes.arrays import Floats
-from npbayes.inference.hyperparameters import Hyperparameters, on_host
+from npbayes.inference.hyperparameters import Hyperparameters
 
 MAX_ROWS_BEYOND = 0.1
 CAPS = {"gibbs": 1000, "nuts": 100, "svi": 1000}
@@ -54,8 +54,10 @@ def mass_beyond(size: int, concentration: Floats, discount: Floats) -> Floats:
 
 
 def _mean(prior: Distribution, fallback: float) -> float:
+    if isinstance(prior, LogNormal):  # NumPyro would compile its exponential
+        return math.exp(min(float(prior.loc) + float(prior.scale) ** 2 / 2, 50))
     try:
-        mean = float(twin.mean() if (twin := on_host(prior)) else prior.mean)
+        mean = float(prior.mean)
     except NotImplementedError:
         return fallback
     return mean if math.isfinite(mean) else fallback

@@ -189,11 +189,6 @@ def _posterior_parameters(family: AdditiveFamily, x: Array) -> Array:
     posterior = family.conjugate.posterior(jnp.concatenate([0 * statistics[:1], statistics]))
     if isinstance(posterior, dist.Gamma):
         return jnp.stack(jnp.broadcast_arrays(posterior.concentration, posterior.rate), -1)
-    return dirichlet_parameters(posterior)
-
-
-def dirichlet_parameters(posterior: Distribution) -> Array:
-    """Return those of a Dirichlet, or of a beta as a Dirichlet of two shares."""
     if isinstance(posterior, dist.Beta):
         return jnp.stack(jnp.broadcast_arrays(posterior.concentration1, posterior.concentration0), -1)
     assert isinstance(posterior, dist.Dirichlet)

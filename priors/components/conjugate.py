@@ -108,9 +108,18 @@ class AdditiveUnits:
     def dimension(self) -> int:
         return self.family.num_columns
 
+    @property
+    def is_ours(self) -> bool:
+        """Our own families also have their methods in NumPy, which a user's subclass of one might contradict."""
+        return "arguments" in vars(type(self.family.conjugate))
+
+    def draw_cells(self, rng: np.random.Generator, parameter: Floats) -> Floats:
+        """For a family that `is_ours`."""
+        return np.asarray(vars(type(self.family.conjugate))["draw_cells"](self.family.conjugate, rng, parameter), float)
+
     def encode(self, values: Floats, *, fitted: bool = False) -> Encoded:
         conjugate, own = self.family.conjugate, vars(type(self.family.conjugate))
-        if "arguments" in own:  # one of ours, and no subclass
+        if self.is_ours:
             parts = (values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE))
             found = np.hstack([[], *(self.family.arguments(part).log_likelihood() for part in parts)])
             return Encoded(self.family, values, found + own.get("log_base", lambda *_: 0)(conjugate, values))

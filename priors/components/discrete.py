@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
+from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
 from npbayes.arrays import Floats, Tensor
@@ -21,6 +22,7 @@ from npbayes.priors.components.units import Units
 
 MAX_CATEGORIES = 1000
 _MAX_COUNT = 1e9
+_MAX_RATE = 1e18  # NumPy refuses more
 
 PerColumn = float | Sequence[float] | Tensor
 
@@ -82,6 +84,9 @@ class Poisson(_ByColumn):
         prior = np.stack(np.broadcast_arrays(self.shape, np.asarray(self.rate)), -1)
         return Arguments("gamma", prior, np.stack([x, ~np.isnan(x)], -1))
 
+    def draw_cells(self, rng: np.random.Generator, parameter: Floats) -> ArrayLike:
+        return rng.poisson(np.minimum(parameter, _MAX_RATE))
+
     def log_base(self, x: Floats) -> Floats:
         return np.asarray(-np.nansum(gammaln(x + 1), 1))
 
@@ -120,6 +125,9 @@ class Bernoulli(_ByColumn):
     def arguments(self, x: Floats) -> Arguments:
         prior = np.stack(np.broadcast_arrays(self.concentration1, self.concentration0), -1)
         return Arguments("beta", prior, np.stack([x, 1 - x], -1))
+
+    def draw_cells(self, rng: np.random.Generator, parameter: Floats) -> ArrayLike:
+        return rng.random(parameter.shape) < parameter
 
     def resolve(self, data: Cells) -> Self:
         frame = as_frame(data)
@@ -163,6 +171,9 @@ class Multinomial(_ByColumn):
 
     def arguments(self, x: Floats) -> Arguments:
         return Arguments("dirichlet", np.asarray(self.concentration), x)
+
+    def draw_cells(self, rng: np.random.Generator, parameter: Floats) -> ArrayLike:
+        return rng.multinomial(self.total_count or 1, parameter / parameter.sum(-1, keepdims=True))
 
     def log_base(self, x: Floats) -> Floats:
         return np.asarray(gammaln(np.nansum(x, 1) + 1) - np.nansum(gammaln(x + 1), 1))
@@ -252,6 +263,10 @@ class _Codes(Conjugate):
 
     def arguments(self, x: Floats) -> Arguments:
         return Arguments("dirichlet", np.array(self.concentration), (x[..., None] == np.arange(self.size)) * 1.0)
+
+    def draw_cells(self, rng: np.random.Generator, parameter: Floats) -> ArrayLike:
+        edges = parameter.cumsum(-1)
+        return np.asarray(np.sum(edges < rng.random(edges[..., -1:].shape) * edges[..., -1:], -1))
 
 
 def _counts(frame: pd.DataFrame, family: str) -> Floats:

@@ -6,8 +6,8 @@ out, whatever they hold. Statistics take the values as they stand, so Gibbs keep
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from npbayes.arrays import Key
-from npbayes.priors.compiling import pytree
+from npbayes.priors.compiling import padded_size, pytree
 from npbayes.priors.components.family import Atoms, FamilyOf
 from npbayes.priors.components.normal import LOG_2PI, Moments, NormalFamily
 from npbayes.priors.components.normal_diagonal import DiagonalNormal
@@ -142,7 +142,7 @@ class _MaskedNormal(FamilyOf[Moments], ABC, Generic[Inner]):
     def _incomplete(self, x: Array) -> Array:
         if len(x) != self.num_rows:
             return jnp.arange(len(x))
-        return jnp.flatnonzero(self._missing(x).any(1), size=self.num_incomplete)
+        return jnp.flatnonzero(self._missing(x).any(1), size=self.num_incomplete, fill_value=len(x) - 1)
 
     def _integrated(self, log_densities: Array, mean: Array, root: Array, x: Array) -> Array:
         rows = self._incomplete(x)
@@ -215,6 +215,22 @@ class CorrelatedMasked(_MaskedNormal[NormalFamily]):
         squares = jnp.sum((shrinkage * (self.features(x) + self._spread_out(given, -given.pull))) ** 2, 1)
         density = _student(self.inner.degrees_of_freedom - size + 1, size - self._missing(x).sum(1), squares)
         return jnp.asarray(density + size * jnp.log(shrinkage) + given.log_volume)
+
+
+def with_padding(family: T, num_rows: int) -> T:
+    """Return the family for its rows followed by padding, of which the last stands in for spare incomplete rows."""
+
+    def is_masked(part: object) -> bool:
+        return isinstance(part, _MaskedNormal)
+
+    def padded(part: Any) -> Any:
+        return (
+            replace(part, num_rows=num_rows, num_incomplete=padded_size(part.num_incomplete))
+            if is_masked(part)
+            else part
+        )
+
+    return cast(T, jax.tree.map(padded, family, is_leaf=is_masked))
 
 
 def _student(freedom: float, count: Array, squares: Array) -> Array:

@@ -1,7 +1,6 @@
 """The blocked sampler's two moves, driven from the host over rows in blocks, on any devices and processes.
 
-The conditionals, the allocation and the Metropolis ratio are those of `blocked` and `split_merge`. Each process keeps
-its rows' labels. All keep the same statistics and the same `rng`, and so make the same decisions.
+Each process keeps its rows' labels. All keep the same statistics and the same `rng`, and so make the same decisions.
 """
 
 from collections.abc import Callable
@@ -9,25 +8,20 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from npbayes.arrays import Bools, Floats, Ints, Key
 from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.models.mixture.draws import trimmed
-from npbayes.models.mixture.gibbs import blocked, split_merge
-from npbayes.models.mixture.gibbs.split_merge import Allocation, Partition
+from npbayes.models.mixture.gibbs.by_statistics import allocate_batch, draw_parameters, draw_sticks, split_odds
 from npbayes.models.mixture.rows import passes
 from npbayes.models.mixture.rows.anchors import about_anchors, choose_anchors
 from npbayes.models.mixture.rows.blocks import Rows
 from npbayes.models.mixture.rows.passes import STAYING, merge
-from npbayes.models.mixture.rows.scorers import CLOSED, Clusters
+from npbayes.models.mixture.rows.scorers import Clusters
 from npbayes.models.mixture.slots import joined, padded, picked, replaced
 from npbayes.models.mixture.starts import neighbours
 from npbayes.models.mixture.target import Target
-from npbayes.models.mixture.weights.protocol import Split
-from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.logspace import new_key
 
@@ -64,12 +58,12 @@ def split_or_merge(rng: np.random.Generator, target: Target, rows: Rows, state: 
             return state
         slots = np.array([anchors.slots[0], rng.choice(free)])
         sides, moved, log_proposal = _allocate(rng, target.family, rows, state, anchors)
-        both, log_odds = _odds(target, state.position, state.statistics, slots, sides)
+        both, log_odds = split_odds(target, state.position, state.statistics, slots, sides)
         if not threshold < float(log_odds) - log_proposal:
             return state
         return _moved(state, moved, slots[1], picked(both, 0))
     slots = anchors.slots.astype(int)
-    both, log_odds = _odds(target, state.position, state.statistics, slots, picked(state.statistics, slots))
+    both, log_odds = split_odds(target, state.position, state.statistics, slots, picked(state.statistics, slots))
     # The chance of proposing this very split is at most 1, so most merges can be refused without reading a row.
     margin = -float(log_odds) - threshold
     if not (margin > 0 and margin + _allocate(rng, target.family, rows, state, anchors)[2] > 0):
@@ -82,8 +76,8 @@ def redraw_all(rng: np.random.Generator, target: Target, rows: Rows, state: Stat
 
     Which sticks those are does not depend on the rows, so this is an exact Gibbs step. Other clusters stay as they are.
     """
-    drawn = _draw_sticks(new_key(rng), target, state.statistics, state.position, int(state.width))
-    position, (new_slots, statistics), slots, current = jax.tree.map(np.array, drawn)
+    drawn = draw_sticks(new_key(rng), target, state.statistics, state.position, int(state.width))
+    position, new_slots, statistics, slots, current = jax.tree.map(np.array, drawn)
     columns = np.full(len(new_slots), STAYING, np.int16)
     columns[slots] = np.arange(len(slots))
     moved, found, log_likelihood = passes.draw(
@@ -130,7 +124,7 @@ class BlockedGibbsInPasses(MarkovKernel[State]):
         return state
 
     def record(self, key: Key, state: State) -> Record:
-        draw = _record(key, self._target, state.statistics, state.position)
+        draw = draw_parameters(key, self._target, state.statistics, state.position)
         labels = self._process_group.joined(state.labels[self._anchors])
         return {**trimmed(draw, labels, len(labels)), "total_log_likelihood": state.log_likelihood}
 
@@ -185,7 +179,7 @@ def _allocate(
             batch = queue[first : min(first + _BATCH_WIDTHS[1], end)]
             places = np.resize(batch, _BATCH_WIDTHS[len(batch) > _BATCH_WIDTHS[0]])
             uniforms, given = np.resize(own_rng.random(len(batch)), len(places)), state.labels[places] == second_slot
-            learned, second, more = _allocate_batch(
+            learned, second, more = allocate_batch(
                 family, sides, learned, rows.on_host[places], len(batch), uniforms, first_slot == second_slot, given
             )
             on_second.append(batch[np.asarray(second)[: len(batch)]])
@@ -194,43 +188,3 @@ def _allocate(
         sides = reduce(partial(merge, family), parts, sides)
         log_proposal, start = log_proposal + sum(chances), end
     return sides, np.concatenate(on_second), log_proposal
-
-
-@jit
-def _allocate_batch(
-    family: Family, sides: Statistics, learned: Statistics, x: Array, num_rows: int, *choices: Array
-) -> Allocation:
-    batch = split_merge.allocate_batch(family, sides, x.astype(float), jnp.arange(len(x)) < num_rows, *choices)
-    return batch._replace(sides=family.merge(learned, batch.sides))
-
-
-@jit
-def _odds(
-    target: Target, position: Array, statistics: Statistics, slots: Array, sides: Statistics
-) -> tuple[Statistics, Array]:
-    both = split_merge.split_and_merged(target.family, statistics, slots, sides)
-    split, unused_key = Split(jnp.asarray(True), slots, both.count), jnp.zeros(2, jnp.uint32)
-    return both, split_merge.split_odds(unused_key, target, position, both, split, None)[0]
-
-
-def _by_slot(statistics: Statistics, position: Array) -> blocked.State:
-    """Return a state in which each slot stands for its rows, so that its labels say where a move has put them."""
-    return blocked.State(Partition(jnp.arange(len(statistics.count), dtype=jnp.int16), statistics), position)
-
-
-@partial(jit, static_argnames="width")
-def _draw_sticks(
-    key: Key, target: Target, statistics: Statistics, position: Array, width: int
-) -> tuple[Array, Partition, Array, Clusters]:
-    hyper_key, order_key, weight_key, atom_key = jax.random.split(key, 4)
-    state = blocked.update_hyperparameters(hyper_key, target, _by_slot(statistics, position))
-    state = blocked.swap_sticks(order_key, target, state)
-    leading, log_weights = target.partition_prior(state.position).draw_open_slots(weight_key, state.customers)
-    slots = leading[jnp.argsort(-log_weights[leading])[:width]]
-    atoms = {name: values[slots] for name, values in target.family.draw(atom_key, state.partition.statistics).items()}
-    return state.position, state.partition, slots, Clusters(jnp.maximum(log_weights[slots], CLOSED), atoms)
-
-
-@jit
-def _record(key: Key, target: Target, statistics: Statistics, position: Array) -> dict[str, Array]:
-    return blocked.draw_parameters(key, target, _by_slot(statistics, position))

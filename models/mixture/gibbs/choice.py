@@ -1,22 +1,23 @@
 """Which Gibbs sampler suits a table in memory, and the short run of one from which other chains start."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
-from npbayes.inference.kernels import MarkovKernel, State
+from npbayes.inference.kernels import MarkovKernel
 from npbayes.inference.options import Gibbs
 from npbayes.models.mixture.definition import DPDefinition, Mixture
 from npbayes.models.mixture.encoded import EncodedTable
-from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.summaries.point_partition import by_size
 from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
+from npbayes.models.mixture.target import Target
 from npbayes.priors.logspace import new_key
 
 if TYPE_CHECKING:
+    from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
     from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
 
 MAX_ROWS_FOR_COLLAPSED = 5_000
@@ -35,11 +36,9 @@ def gibbs_kernel(
     if is_collapsed(model, data, truncation, options):
         num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 10)
         return _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked)
-    target, start = (
-        data.target(model, truncation, ordered=model.has_ordered_sticks),
-        partial(pilot, model, data, truncation),
-    )
-    return BlockedGibbs(target, start, options.sweeps_per_draw or _affordable_sweeps(data, 5), num_tracked)
+    num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 5)
+    target = data.target(model, truncation, ordered=model.has_ordered_sticks)
+    return _blocked(target, data, lambda key: pilot(model, data, truncation, key)[0], num_sweeps, num_tracked)
 
 
 def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) -> tuple[Ints, Floats]:
@@ -48,21 +47,25 @@ def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) 
     if data.groups:
         pooled = DPDefinition(model.component, 1.0)
         return pilot(pooled, data.without_groups, None, key)[0], model.hyperparameters.start(rng)
+    kernel: CollapsedGibbs | BlockedGibbs
     if can_collapse(data.units):
-        collapsed = _collapsed(model, data, truncation, rows, _PILOT_SWEEPS, _PILOT_ROWS)
-        last = _run(collapsed, collapsed.init(key), new_key(rng, 3))
-        return by_size(last.labels), collapsed.position(last)
-    target = data.target(model, truncation, ordered=False, rows=rows)
-    labels = scattered_start(rng, target.features(), min(10, target.weights.max_clusters(len(target.x))))
-    blocked = BlockedGibbs(target, partial(pilot, model, data, truncation), _PILOT_SWEEPS, _PILOT_ROWS)
-    state = _run(blocked, blocked.state_at(labels, target.hyperparameters.start(rng)), new_key(rng, 10))
-    return by_size(np.asarray(state.partition.labels)), np.asarray(state.position)
+        kernel, num_steps = _collapsed(model, data, truncation, rows, _PILOT_SWEEPS, _PILOT_ROWS), 3
+    else:
+        target = data.target(model, truncation, ordered=False, rows=rows)
+        labels = scattered_start(rng, target.features(), min(10, target.weights.max_clusters(len(target.x))))
+        kernel, num_steps = _blocked(target, data, lambda _: labels, _PILOT_SWEEPS, _PILOT_ROWS), 10
+    state = kernel.init(key)
+    for step_key in new_key(rng, num_steps):
+        state = kernel.step(step_key, state)
+    return by_size(state.labels), kernel.position(state)
 
 
-def _run(kernel: MarkovKernel[State], state: State, keys: Ints) -> State:
-    for key in keys:
-        state = kernel.step(key, state)
-    return state
+def _blocked(
+    target: Target, data: EncodedTable, start: Callable[[Key], Ints], num_sweeps: int, num_tracked: int
+) -> "BlockedGibbs":
+    from npbayes.models.mixture.gibbs.blocked import BlockedGibbs  # Numba loads slowly
+
+    return BlockedGibbs(target, data.units, data.x[: len(target.x)], start, num_tracked, num_sweeps)
 
 
 def _collapsed(

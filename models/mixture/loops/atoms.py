@@ -1,6 +1,6 @@
 """Clusters' parameters in Numba: their conjugate draws, the rows' likelihood under them, and missing cells.
 
-Rows are as `table` has them. Atoms have the clusters on their last axis, so that a row meets all of them at once.
+Rows are as `table` has them. Atoms have the clusters on their last axis.
 """
 
 import math
@@ -13,6 +13,7 @@ from npbayes.inference.loops import jitable, njit
 from npbayes.models.mixture.loops.table import DIAGONAL, FULL, RATE, SHAPE, SHARE, SPHERICAL, TOTAL, Prior
 
 _LOG_2PI = math.log(2 * math.pi)
+_TILE = 128
 _TINY = float(np.finfo(float).tiny)
 _RIDGE = 1 + 8 * float(np.finfo(float).eps)  # keeps a very elongated scatter positive definite
 
@@ -169,38 +170,61 @@ def log_likelihoods(prior: Prior, missing: Missing, atoms: Atoms, x: Floats) -> 
 
     As for `AdditiveFamily`, that of the other columns is relative to the density at the prior's mean.
     """
-    mean, root, _ = atoms
-    (dimension, width, size), slopes = root.shape, _natural_parameters(prior, atoms.parameters)
-    found, constants, standard = np.zeros((len(x), size)), np.zeros(size), np.zeros(size)
+    (dimension, width, size), slopes = atoms.root.shape, _natural_parameters(prior, atoms.parameters)
+    found, constants, by_column = np.empty((len(x), size)), np.zeros(size), np.zeros((dimension, size))
     work = np.zeros((2 * dimension + 2, dimension) if len(missing.mask) and width > 1 else (0, 0))
     for d in range(dimension):
         for k in range(size):
-            constants[k] += math.log(root[d, min(d, width - 1), k]) - _LOG_2PI / 2
-    for i in range(len(x)):
+            by_column[d, k] = math.log(atoms.root[d, min(d, width - 1), k]) - _LOG_2PI / 2
+            constants[k] += by_column[d, k]
+    _gaussian_terms(missing, atoms, x, constants, found)
+    for i in range(len(x) if len(missing.mask) or len(slopes) else 0):
         row, is_complete = found[i], _is_complete(missing, i)
-        for k in range(size):
-            row[k] = constants[k]
-        for d in range(dimension if is_complete or width == 1 else 0):
-            if not is_complete and missing.mask[i, d]:
-                for k in range(size):
-                    row[k] -= math.log(root[d, 0, k]) - _LOG_2PI / 2
-                continue
-            for k in range(size):
-                standard[k] = 0.0
-            for e in range(d, dimension if width > 1 else d + 1):
-                value, centres, factors = x[i, e], mean[e], root[e, min(d, width - 1)]
-                for k in range(size):
-                    standard[k] += (value - centres[k]) * factors[k]
-            for k in range(size):
-                row[k] -= standard[k] * standard[k] / 2
+        for d in range(0 if is_complete or width > 1 else dimension):
+            for k in range(size if missing.mask[i, d] else 0):
+                row[k] -= by_column[d, k]
         for k in range(0 if is_complete or width == 1 else size):
-            row[k] += _condition(missing, atoms, k, x, i, work)
+            row[k] = constants[k] + _condition(missing, atoms, k, x, i, work)
         for s in range(len(slopes)):
             added = x[i, dimension + s]
             if added != 0 and prior.kinds[s] != TOTAL:
                 for k in range(size):
                     row[k] += added * slopes[s, k]
     return found
+
+
+@jitable(fastmath={"contract"})
+def _gaussian_terms(missing: Missing, atoms: Atoms, x: Floats, constants: Floats, found: Floats) -> None:
+    """Set `found` to the constants less half the squared standardised rows, whose missing cells count as the mean.
+
+    A tile of rows lies along the last axis, so that each entry of a root multiplies many at once.
+    """
+    dimension, width, size = atoms.root.shape
+    tile, seen, residuals = np.zeros((dimension, _TILE)), np.ones((dimension, _TILE)), np.zeros((dimension + 3, _TILE))
+    squares, standard = np.zeros(_TILE), np.zeros(_TILE)
+    for start in range(0, len(x), _TILE):
+        length = min(_TILE, len(x) - start)
+        for j in range(length):
+            for d in range(dimension):
+                tile[d, j], seen[d, j] = x[start + j, d], not (len(missing.mask) and missing.mask[start + j, d])
+        for k in range(size):
+            for j in range(length):
+                squares[j] = 0.0
+            for d in range(dimension - 1, -1, -1):
+                centre, diagonal = atoms.mean[d, k], atoms.root[d, min(d, width - 1), k]
+                for j in range(length):
+                    residuals[d, j] = (tile[d, j] - centre) * seen[d, j]
+                    standard[j] = residuals[d, j] * diagonal
+                for e in range(d + 1, width, 4):  # the last residuals are zeros, to make up the four
+                    a, b = atoms.root[e, d, k], atoms.root[min(e + 1, width - 1), d, k]
+                    c, f = atoms.root[min(e + 2, width - 1), d, k], atoms.root[min(e + 3, width - 1), d, k]
+                    four = residuals[e:]
+                    for j in range(length):
+                        standard[j] += a * four[0, j] + b * four[1, j] + c * four[2, j] + f * four[3, j]
+                for j in range(length):
+                    squares[j] += standard[j] * standard[j]
+            for j in range(length):
+                found[start + j, k] = constants[k] - squares[j] / 2
 
 
 @jitable()

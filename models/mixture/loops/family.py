@@ -12,7 +12,7 @@ from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference.loops import method, njit
 from npbayes.models.mixture.loops import atoms as loops
 from npbayes.models.mixture.loops.atoms import Atoms, Missing
-from npbayes.models.mixture.loops.table import Prior, empty_table, log_predictive, update
+from npbayes.models.mixture.loops.table import KNOWN, Prior, empty_table, log_predictive, update
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.logspace import new_key
@@ -29,6 +29,17 @@ class LoopFamily(NamedTuple):
 
     def draw_atoms(self, rng: np.random.Generator, x: Floats, labels: Ints, size: int) -> Atoms:
         return loops.draw_atoms(rng, self.prior, x, labels, size)
+
+    def draw_with_new_cluster(
+        self, rng: np.random.Generator, x: Floats, labels: Ints, size: int, fresh: Floats
+    ) -> tuple[Atoms, Floats]:
+        """Return `size` atoms and one more, and the rows' log densities under those and in a new cluster."""
+        atoms = loops.draw_atoms(rng, self.prior, x, labels, size + 1)
+        loops.with_new_cluster(self.prior, atoms, size)
+        found = loops.log_likelihoods(self.prior, self.missing, atoms, x)
+        for i in range(len(x)):
+            found[i, size] = fresh[i] + (found[i, size] if self.prior.structure == KNOWN else 0.0)
+        return atoms, found
 
     def log_likelihoods(self, atoms: Atoms, x: Floats) -> Floats:
         """Return (row, atom), with the missing cells integrated out."""
@@ -49,6 +60,7 @@ class LoopFamily(NamedTuple):
 
 
 draw_atoms = method(LoopFamily.draw_atoms)
+draw_with_new_cluster = method(LoopFamily.draw_with_new_cluster)
 log_likelihoods = method(LoopFamily.log_likelihoods)
 filled = method(LoopFamily.filled)
 table_rows = method(LoopFamily.table_rows)
@@ -89,20 +101,27 @@ class JaxFamily:
         drawn = _draw(new_key(rng), self.family, x, labels, _padded(size))
         return {name: np.asarray(values)[:size] for name, values in drawn.items()}
 
+    def draw_with_new_cluster(
+        self, rng: np.random.Generator, x: Floats, labels: Ints, size: int, fresh: Floats
+    ) -> tuple[Named, Floats]:
+        found = self.log_likelihoods(atoms := self.draw_atoms(rng, x, labels, size + 1), x)
+        found[:, size] = _log_new_cluster(self.family, _cycled(atoms), x)
+        return atoms, found
+
     def log_likelihoods(self, atoms: Named, x: Floats) -> Floats:
         size = len(next(iter(atoms.values())))
-        return np.asarray(_log_likelihood(self.family, _cycled(atoms), x))[:size].T.copy()
+        return np.asarray(_log_likelihood(self.family, _cycled(atoms), x))[:size].T.astype(float, order="C")
 
     def filled(self, rng: np.random.Generator, atoms: Named, x: Floats, labels: Ints) -> Floats:
         if not self.family.has_missing:
             return x
-        return np.asarray(_augment(new_key(rng), self.family, _cycled(atoms), labels, x))
+        return np.array(_augment(new_key(rng), self.family, _cycled(atoms), labels, x), float)
 
     def table_rows(self, rng: np.random.Generator, x: Floats, labels: Ints, size: int) -> Floats:
         return self.features
 
     def log_split_odds(self, x: Floats, table_rows: Floats, whole: Ints, split: Ints, first: int) -> float:
-        return float(_log_evidence_ratio(self.family, x, split, whole, _padded(int(split.max()) + 1)))
+        return float(_log_evidence_ratio(self.family, x, split, whole, _padded(int(max(split.max(), first)) + 1)))
 
 
 def _padded(size: int) -> int:
@@ -122,6 +141,11 @@ def _draw(key: Key, family: Family, x: Array, labels: Array, size: int) -> dict[
 @jit
 def _log_likelihood(family: Family, atoms: dict[str, Array], x: Array) -> Array:
     return family.log_likelihood(atoms, x)
+
+
+@jit
+def _log_new_cluster(family: Family, atoms: dict[str, Array], x: Array) -> Array:
+    return family.log_new_cluster(atoms, x)
 
 
 @jit

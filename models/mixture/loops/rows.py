@@ -132,6 +132,10 @@ class JaxRows:
     def encoded(self, original: Floats, x: Floats) -> Floats:
         return x
 
+    def log_new_cluster(self) -> Floats:
+        """The family finds all of it from a draw's atoms."""
+        return np.zeros(len(self.x))
+
     def named(self, atoms: Named) -> Named:
         return atoms
 
@@ -142,7 +146,7 @@ def rows_of(units: Units, family: Family, x: Floats) -> LoopRows | JaxRows:
     """`family` and `x` are as `units` encoded them."""
     if can_collapse(units):
         return loop_rows(units, family, x)
-    features = features_of(family, x)
+    features, x = features_of(family, x).astype(float), np.ascontiguousarray(x, float)
     features = 3 * (features - features.mean(0)) / np.where(features.std(0) > 0, features.std(0), 1)
     return JaxRows(JaxFamily(family, table.make_prior(table.DIAGONAL, 0.1, 3.0, *features.shape), features), x)
 

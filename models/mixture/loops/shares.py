@@ -12,6 +12,7 @@ from npbayes.models.mixture.loops.table import KNOWN
 from npbayes.priors.components.units import Encoded, Units
 
 _ELEMENTS_AT_ONCE = 2**19
+_MIN_ROWS = 32
 
 
 def log_shares(
@@ -32,7 +33,7 @@ def log_shares(
     atoms = [rows.unnamed({name: values[which, own] for name, values in atoms_of(draws).items()}) for own in slots]
     for draw in range(len(weights) if prior.structure == KNOWN else 0):
         with_new_cluster(prior, atoms[-1], draw)
-    size = max(_ELEMENTS_AT_ONCE // weights.size, 4)
+    size = max(_ELEMENTS_AT_ONCE // weights.size, _MIN_ROWS)
     for block in (slice(start, start + size) for start in range(0, len(rows.x), size)):
         family, x = rows.family._replace(missing=Missing(mask[block], directions)), rows.x[block]
         terms = np.zeros((len(slots), len(x), len(weights)))

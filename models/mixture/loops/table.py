@@ -50,6 +50,8 @@ def make_prior(
     is_tied: bool = False,
     is_matrix: bool = False,
 ) -> Prior:
+    if dimension == 1 and structure != KNOWN:  # the three are then one, and this is the quickest
+        structure = SPHERICAL
     size = np.arange(num_rows + 1)
     constant = -dimension / 2 * (np.log1p(1 / (mean_precision + size)) + np.log(np.pi))
     power = (freedom + (size + 1) * (dimension if structure == SPHERICAL else 1)) / 2

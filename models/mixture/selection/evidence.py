@@ -173,7 +173,7 @@ def _draw_shared(
 ) -> tuple[Array, Array, Array]:
     hyper_key, root_key = jax.random.split(key) if tied_root else (key, key)
     statistics = target.family.summarise(target.x, labels, num_slots)
-    position = target.update_hyperparameters(hyper_key, position, statistics.count, statistics.count)
+    position = target.update_hyperparameters(hyper_key, position, statistics.count)
     root = target.family.draw(root_key, statistics)[tied_root][0] if tied_root else jnp.zeros(0)
     prior = target.partition_prior(position)
     return position, jnp.array([prior.concentration, prior.discount]), root

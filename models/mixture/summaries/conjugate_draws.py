@@ -3,12 +3,10 @@
 They come from `RandomState`, whose stream is frozen. Saved fits rely on that, so the calls must keep their order.
 """
 
-import jax
 import numpy as np
-import numpyro.distributions as dist
 
 from npbayes.arrays import Floats, Ints
-from npbayes.priors.components.additive import dirichlet_parameters
+from npbayes.priors.components.additive import Kind
 from npbayes.priors.components.whitening import Whitening
 
 
@@ -37,17 +35,15 @@ def draw_gaussians(
     return centres + noise / roots, roots
 
 
-def draw_parameters(rng: np.random.RandomState, posterior: dist.Distribution) -> Floats:
+def draw_parameters(rng: np.random.RandomState, kind: Kind, arguments: Floats) -> Floats:
     """Draw from a gamma, a beta or a Dirichlet, keeping off the edge of its support."""
     limits = np.finfo(float)
-    if isinstance(posterior, dist.Gamma):
-        gammas = np.exp(_log_gammas(rng, np.broadcast_to(posterior.concentration, posterior.batch_shape)))
-        return np.asarray(np.maximum(gammas / np.asarray(posterior.rate), limits.tiny))
-    with jax.enable_x64(True):
-        logs = _log_gammas(rng, np.asarray(dirichlet_parameters(posterior)))
+    if kind == "gamma":
+        return np.asarray(np.maximum(np.exp(_log_gammas(rng, arguments[..., 0])) / arguments[..., 1], limits.tiny))
+    logs = _log_gammas(rng, arguments)
     gammas = np.exp(logs - logs.max(-1, keepdims=True))
     shares = np.maximum(gammas / gammas.sum(-1, keepdims=True), limits.tiny)
-    return np.asarray(np.minimum(shares[..., 0], 1 - limits.eps) if isinstance(posterior, dist.Beta) else shares)
+    return np.asarray(np.minimum(shares[..., 0], 1 - limits.eps) if kind == "beta" else shares)
 
 
 def _log_gammas(rng: np.random.RandomState, shapes: Floats) -> Floats:

@@ -12,9 +12,10 @@ from jax import Array
 from scipy.special import logsumexp, softmax
 
 from npbayes.arrays import Bools, Floats, Ints, Key
+from npbayes.inference.groups import pooled
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
-from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
+from npbayes.models.mixture.tables.parts import can_collapse, can_draw_on_host, gaussian_parts
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Units
@@ -23,6 +24,7 @@ from npbayes.priors.logspace import draw_categorical, new_key
 T = TypeVar("T")
 
 _MAX_TERMS_ON_THE_HOST = 2e8
+_CELLS_AT_ONCE = 2**22
 _DRAWS_AT_ONCE = 100
 _MIN_ROWS = 128
 _ROWS_AT_ONCE = 2048
@@ -95,11 +97,23 @@ class Predictive:
 
     def assignments(self, rng: np.random.Generator, values: Floats, groups: Ints | None = None) -> Ints:
         """Draw rows' atoms in every draw, among those that are occupied there."""
+        if self._suits_the_host(values):
+            odds = (terms[:-1].cumsum(0) for terms, _, _ in self._densities(values, groups, 0, occupied=True))
+            return np.hstack([(own < rng.random(own.shape[1:]) * own[-1]).sum(0, np.int16).T for own in odds])
         drawn = self._map(lambda *arguments: _assign(new_key(rng), *arguments), values, groups, self.draws)
         return np.hstack([np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)] for rows, parts in drawn])
 
     def filled(self, rng: np.random.Generator, values: Floats, assignments: Ints) -> Iterator[Floats]:
         """Yield blocks of rows completed by draws, as (draws, block, columns), given their atoms in each draw."""
+        if can_draw_on_host(self.units):
+            from npbayes.models.mixture.loops import cells  # Numba loads slowly
+
+            atoms = {name: pooled(own) for name, own in atoms_of(self.draws).items()}
+            labels = assignments + self.draws["weight"].shape[1] * np.arange(self.num_draws)[:, None]
+            size = max(_CELLS_AT_ONCE // (self.num_draws * sum(own[0].size for own in atoms.values())), 8)
+            for drawn in cells.filled(rng, self.units, atoms, values, labels, size):
+                yield self.units.decode(pooled(drawn)).reshape(drawn.shape)
+            return
         for number, rows in enumerate(self._row_blocks(values, _MIN_ROWS)):
             own = assignments[:, number * _MIN_ROWS :][:, :_MIN_ROWS]
             at_once = _draws_at_once(len(own))
@@ -125,13 +139,19 @@ class Predictive:
         """Draw a row from the `chosen` atom of each listed draw, or for −1 from a new cluster."""
         atoms, family = atoms_of(self.draws), self.units.family
         width = max(2**20 // sum(values[0, 0].size for values in atoms.values()) // 16, 1)
-        rows = np.empty((len(which), self.units.dimension))
+        rows, on_host = np.empty((len(which), self.units.dimension)), can_draw_on_host(self.units)
         for start in range(0, len(which), width):
-            draw, atom = (np.resize(side[start : start + width], width) for side in (which, chosen))
+            size = min(width, len(which) - start)
+            draw, atom = (np.resize(side[start : start + size], size if on_host else width) for side in (which, chosen))
             picked = {name: values[draw, np.maximum(atom, 0)] for name, values in atoms.items()}
-            with self._precision(family):
-                drawn = np.asarray(_draw_rows(new_key(rng), family, picked, atom < 0))
-            rows[start : start + width] = self.units.decode(drawn[: len(which) - start])
+            if on_host:
+                from npbayes.models.mixture.loops import cells  # Numba loads slowly
+
+                drawn = cells.draw_rows(rng, self.units, picked, atom < 0)
+            else:
+                with self._precision(family):
+                    drawn = np.asarray(_draw_rows(new_key(rng), family, picked, atom < 0))
+            rows[start : start + size] = self.units.decode(drawn[:size])
         return rows
 
     def marginal(self, column: int) -> "Predictive":
@@ -152,7 +172,7 @@ class Predictive:
         return np.dtype(np.float64) if jax.enable_x64.value else self.draws["rest"].dtype
 
     def _densities(
-        self, values: Floats, groups: Ints | None, axis: int | tuple[int, int]
+        self, values: Floats, groups: Ints | None, axis: int | tuple[int, int], occupied: bool = False
     ) -> Iterator[tuple[Floats, Floats, Floats]]:
         """Yield weight × density as (atom, row, draw) over its largest along `axis`, its log, and the Jacobians."""
         from npbayes.models.mixture.loops import shares  # Numba loads slowly
@@ -160,6 +180,8 @@ class Predictive:
         family, x, log_jacobian = self.units.encode(values)
         encoded = Encoded(family, np.clip(x, -_FARTHEST, _FARTHEST), log_jacobian)
         for block, terms in shares.log_shares(self.units, self.draws, encoded, groups):
+            if occupied:
+                terms[-1] = -np.inf
             terms -= (log_scales := terms.max(axis, keepdims=True))
             yield np.exp(terms, out=terms), log_scales, log_jacobian[block]
 

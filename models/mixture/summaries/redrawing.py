@@ -7,7 +7,6 @@ closer to the posterior. A fit and its saved copy both use the new draw, which f
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 import xarray as xr
 from scipy import sparse
@@ -93,14 +92,12 @@ def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> 
 def _parameters(raw: xr.Dataset, family: AdditiveFamily, rows: Floats, key: list[int]) -> Floats:
     """The columns are independent, so a missing cell only adds nothing to its cluster's totals."""
     chains, size, places = [], raw.sizes["atom"], np.arange(len(rows) + 1)
-    with jax.enable_x64(True):
-        statistics = np.asarray(family.row_statistics(jax.numpy.asarray(rows)))
-        flat = statistics.reshape(len(rows), -1)
-        for chain, partitions in enumerate(raw["assignment"].values):
-            members = (sparse.csc_array((np.ones(len(rows)), z, places), (size, len(rows))) for z in partitions)
-            totals = np.array([each @ flat for each in members]).reshape(-1, *statistics.shape[1:])
-            drawn = draw_parameters(_stream(*key, chain), family.conjugate.posterior(jax.numpy.asarray(totals)))
-            chains.append(drawn.reshape(len(partitions), size, *drawn.shape[1:]))
+    kind, prior, added = family.arguments(rows)
+    for chain, partitions in enumerate(raw["assignment"].values):
+        members = (sparse.csc_array((np.ones(len(rows)), z, places), (size, len(rows))) for z in partitions)
+        totals = np.array([each @ added.reshape(len(rows), -1) for each in members]).reshape(-1, *prior.shape)
+        drawn = draw_parameters(_stream(*key, chain), kind, prior + totals)
+        chains.append(drawn.reshape(len(partitions), size, *drawn.shape[1:]))
     return np.concatenate(chains)
 
 

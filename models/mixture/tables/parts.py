@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
 from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.conjugate import AdditiveUnits
 from npbayes.priors.components.product import Product, atoms_of_part
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
@@ -56,6 +57,10 @@ def can_collapse(units: Units) -> bool:
     """Whether the collapsed sampler's loop takes the component."""
     others = [part.family for part in parts_of(units) if isinstance(part.family, AdditiveFamily)]
     return len(parts_of(units)) - len(others) <= 1 and all(map(has_standard_posterior, others))
+
+
+def can_draw_on_host(units: Units) -> bool:
+    return can_collapse(units) and all(part.is_ours for part in parts_of(units) if isinstance(part, AdditiveUnits))
 
 
 def refuse_far_rows(table: Table, units: Units) -> None:

@@ -81,7 +81,7 @@ def logits(target: Target, state: State) -> Array:
 @jit
 def responsibilities(target: Target, state: State) -> Array:
     """Return each row's probability of each slot, with shape (slots, rows)."""
-    return jax.nn.softmax(logits(target, state), 0)
+    return jax.nn.softmax(logits(target, state), 0) * target.is_real
 
 
 def _expect(target: Target, before: Expected, memberships: Array) -> tuple[Expected, Array | float]:
@@ -112,9 +112,13 @@ def full_steps(target: Target, state: State, num_steps: int, momentum: float) ->
         ahead = now + jnp.where(turn > 0, momentum, 0) * (now - before)
         ahead -= ahead.max(0)
         odds = jnp.exp(ahead)
-        memberships = odds * (1 / (total := odds.sum(0)))
+        memberships = odds * (target.is_real / (total := odds.sum(0)))
         expected, entropy = _expect(target, expected, memberships)
-        return _pruned(target, expected), now, entropy + jnp.sum(jnp.log(total) - (memberships * ahead).sum(0))
+        return (
+            _pruned(target, expected),
+            now,
+            entropy + jnp.sum(jnp.log(total) - (memberships * ahead).sum(0), where=target.is_real),
+        )
 
     start = state.expected, jnp.zeros((len(state.counts), len(target.x))), jnp.zeros(())
     expected, _, entropy = jax.lax.fori_loop(0, num_steps, step, start)
@@ -124,7 +128,7 @@ def full_steps(target: Target, state: State, num_steps: int, momentum: float) ->
 @partial(jit, static_argnames="batch_size")
 def minibatch_steps(key: Key, target: Target, state: State, num_steps: int, rate: float, batch_size: int) -> State:
     """Take natural-gradient steps of length `rate`, each on a random batch (Hoffman et al. 2013)."""
-    num_rows = len(target.x)
+    num_rows = target.is_real.sum()
 
     def step(turn: Array, old: Expected) -> Expected:
         batch = target.of_rows(jax.random.randint(jax.random.fold_in(key, turn), (batch_size,), 0, num_rows))
@@ -185,20 +189,25 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class VariationalDraws(MarkovKernel[Draw]):
-    """Draws from the approximation. `cumulative` holds the tracked rows' running sums of responsibility."""
+    """Draws from the approximation. `cumulative` holds the tracked rows' running sums of responsibility.
+
+    They are 0 for padding, which so gets no cluster. A record has the labels of `num_tracked` rows.
+    """
 
     target: Target
     state: State
     cumulative: Array
     untracked_sizes: Array
     algorithm: str
+    num_tracked: int | None = None
 
     @classmethod
     def of(cls, target: Target, state: State, num_tracked: int, algorithm: str) -> Self:
         memberships = np.asarray(responsibilities(target, state))
         cumulative = np.cumsum(memberships[:, :num_tracked], 0)
+        cumulative = jax.device_put(cumulative / np.maximum(cumulative[-1], 1e-30))
         untracked = np.round(_sizes_among(target, num_tracked, memberships[:, num_tracked:]))
-        return cls(target, state, jax.device_put(cumulative / cumulative[-1]), jax.device_put(untracked), algorithm)
+        return cls(target, state, cumulative, jax.device_put(untracked), algorithm, min(num_tracked, target.num_rows))
 
     def init(self, key: Key) -> Draw:
         return self._draw(key, self.state.position)
@@ -207,7 +216,7 @@ class VariationalDraws(MarkovKernel[Draw]):
         return self._draw(key, state.position)
 
     def record(self, key: Key, state: Draw) -> Record:
-        return trimmed(state.arrays, state.labels, len(state.labels))
+        return trimmed(state.arrays, state.labels, self.num_tracked or len(state.labels))
 
     def _draw(self, key: Key, position: Array) -> Draw:
         return _draw(key, self.target, self.state._replace(position=position), self.cumulative, self.untracked_sizes)

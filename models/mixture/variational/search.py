@@ -43,7 +43,8 @@ class MixtureSearch(VariationalKernel[State]):
     def init(self, search: Search[State], start: int) -> Iterate[State]:
         num_slots = min(_FIRST_SLOTS, self._truncation)
         labels = scattered_start(search.rng, self._x, min(num_slots, 1 + len(self._x) // 4))
-        memberships = (labels == np.arange(num_slots)[:, None]).astype(self._x.dtype)
+        memberships = np.zeros((num_slots, len(self._target.x)), self._x.dtype)
+        memberships[labels, np.arange(len(labels))] = 1
         position = self._target.hyperparameters.start(search.rng)
         return self._iterate(*from_responsibilities(self._target, memberships, position))
 
@@ -99,7 +100,7 @@ class MixtureSearch(VariationalKernel[State]):
     def _divided(self, max_pieces: int, cut: Callable[[Floats], Ints], state: State, slot: int) -> State | None:
         """Hand pieces of a cluster to free slots, adding slots if too few are free."""
         counts, memberships = np.asarray(state.counts), np.array(mean_field.responsibilities(self._target, state))
-        members = np.flatnonzero(memberships.argmax(0) == slot)
+        members = np.flatnonzero(memberships[:, : len(self._x)].argmax(0) == slot)
         if len(members) < max_pieces or np.count_nonzero(counts) == self._truncation:
             return None
         if np.count_nonzero(counts) + max_pieces - 1 > len(counts):
@@ -128,7 +129,7 @@ def _deleted(state: State, slot: int) -> State | None:
 def _merge_gains(target: Target, state: State) -> tuple[Array, Array, Array]:
     """Pair each cluster with the one that next best explains its rows, and find what merging them would gain."""
     logits = mean_field.logits(target, state)
-    memberships, expected, is_open = jax.nn.softmax(logits, 0), state.expected, state.counts > 0
+    memberships, expected, is_open = jax.nn.softmax(logits, 0) * target.is_real, state.expected, state.counts > 0
     others = is_open & ~jnp.eye(len(is_open), dtype=bool)
     partners = jnp.argmax(jnp.where(others, memberships @ jnp.where(is_open[:, None], logits, 0).T, -jnp.inf), 1)
     joined = expected.merged(target, expected.in_order(partners))

@@ -9,7 +9,7 @@ from jax import Array
 
 from npbayes.arrays import Floats, Key, Tensor
 from npbayes.inference.hyperparameters import Values
-from npbayes.models.mixture.weights.protocol import LogWeights, Weights
+from npbayes.models.mixture.weights.protocol import LogWeights, Weights, counts_of
 from npbayes.priors import finite, partitions
 from npbayes.priors.compiling import pytree
 from npbayes.priors.dependent import hdp_weights
@@ -37,13 +37,13 @@ class Dirichlet(Weights):
         return jax.nn.logsumexp(self._log_joints(log_weights.top, log_densities))
 
     def assign(
-        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array
+        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array, is_real: Array
     ) -> tuple[Array, partitions.Weights]:
         count_key, row_key = jax.random.split(key)
         count = 1 + draw_categorical(count_key, self._log_joints(log_weights.top, log_densities))
         first = first_weights(log_weights.top, count)
         labels = draw_categorical(row_key, first[:, None] + log_densities, axis=0)
-        used = jnp.bincount(labels, length=len(first)) > 0
+        used = counts_of(labels, is_real, len(first)) > 0
         log_rest = jax.nn.logsumexp(jnp.where(used, -jnp.inf, first))
         weights = partitions.Weights(jnp.where(used, first, -jnp.inf), log_rest, jnp.zeros(()))
         return labels, self.partition_prior(values, True).with_count(weights, count)

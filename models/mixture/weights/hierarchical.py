@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpyro
 from jax import Array
-from jax.scipy.special import betaln, digamma, gammaln, xlogy
+from jax.scipy.special import digamma, gammaln, xlogy
 
 from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Values
-from npbayes.models.mixture.weights.protocol import LogWeights, Split
+from npbayes.models.mixture.weights.protocol import LogWeights, counts_of
 from npbayes.models.mixture.weights.sticks import PitmanYor
 from npbayes.priors import partitions
 from npbayes.priors.compiling import pytree
 from npbayes.priors.dependent import hdp_weights
 from npbayes.priors.latents import StandardisedGamma
-from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose
+from npbayes.priors.logspace import draw_log_dirichlet, log_multichoose
 from npbayes.priors.partitions import TruncatedSticks
 from npbayes.priors.sticks import BetaBreak, log_weights_from_breaks, stick_breaking
 
@@ -45,10 +45,10 @@ class Hierarchical(PitmanYor):
             return LogWeights(log_top, hdp_weights("group_weights", values["concentration"], log_top).T)
 
     def assign(
-        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array
+        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array, is_real: Array
     ) -> tuple[Array, partitions.Weights]:
-        labels, top = super().assign(key, values, log_weights, log_densities)
-        counts, by_group = jnp.bincount(labels, length=len(log_densities)), jnp.exp(log_weights.local)
+        labels, top = super().assign(key, values, log_weights, log_densities, is_real)
+        counts, by_group = counts_of(labels, is_real, len(log_densities)), jnp.exp(log_weights.local)
         extras = {"group_weight": by_group * (counts[:, None] > 0), "group_rest": (counts == 0) @ by_group}
         return labels, top._replace(extras=extras)
 
@@ -61,44 +61,6 @@ class Hierarchical(PitmanYor):
 
     def label_sizes(self, labels: Array, counts: Array) -> Array:
         return jnp.zeros((len(counts), self.num_groups)).at[labels, self.groups].add(1)
-
-    def draw_customers(self, key: Key, values: Values, sizes: Array, log_top: Array | None) -> Array:
-        """Count the tables that serve each slot. The r-th row of a group in a slot opens one with odds α·β : r − 1."""
-        assert log_top is not None
-        # Only the counts matter, so the rows may be taken as if they were sorted by slot and group.
-        flat, num_rows = sizes.astype(int).ravel(), len(self.groups)
-        starts = jnp.cumsum(flat) - flat
-        cells = jnp.cumsum(jnp.zeros(num_rows, int).at[starts].add(1, mode="drop")) - 1
-        slots, earlier = cells // self.num_groups, jnp.arange(num_rows) - starts[cells]
-        odds = values["concentration"] * jnp.exp(log_top)[slots]
-        opens = jax.random.uniform(key, odds.shape) * (odds + earlier) <= odds
-        return jax.ops.segment_sum(opens.astype(float), slots, len(sizes))
-
-    def log_seating(self, values: Values, sizes: Array, customers: Array) -> Array:
-        alpha = values["concentration"]
-        return customers.sum() * jnp.log(alpha) - log_multichoose(alpha, sizes.sum(0)).sum()
-
-    def draw_local(self, key: Key, values: Values, sizes: Array, log_top: Array) -> Array:
-        return draw_log_gamma(key, jnp.maximum(values["concentration"] * jnp.exp(log_top[:, None]) + sizes, 1e-30))
-
-    def with_groups(self, key: Key, values: Values, sizes: Array, top: partitions.Weights) -> partitions.Weights:
-        return _with_group_weights(key, values["concentration"], top, sizes)
-
-    def split_odds(
-        self, key: Key, values: Values, truncated: bool, split: Split, log_top: Array | None
-    ) -> tuple[Array, Array]:
-        """A split also divides its cluster's β, in a proportion u. The top level favours it by γ / (u·(1 − u))."""
-        assert log_top is not None
-        assert split.sides is not None
-        alpha, sizes, log_pair = values["concentration"], self.group_sizes(split.sides), log_top[split.slots]
-        log_whole = jnp.where(split.splitting, log_pair[0], jax.nn.logsumexp(log_pair))
-        guesses = alpha * jnp.exp(log_whole) * sizes.sum(1, keepdims=True) / sizes.sum() + 1e-10
-        tables = jnp.sum(jnp.where(sizes > 0, 1 + guesses * jnp.log1p((sizes - 1) / (guesses + 0.5)), 0), 1)
-        log_shares = jnp.where(split.splitting, draw_log_dirichlet(key, tables), log_pair - log_whole)
-        apart = _log_seatings(alpha, log_whole + log_shares[:, None], sizes)
-        log_odds = jnp.log(values["top_concentration"]) - tables @ log_shares + betaln(*tables)
-        log_odds += apart - _log_seatings(alpha, log_whole, sizes.sum(0))
-        return log_odds, log_top.at[split.slots].set(log_whole + jnp.where(split.splitting, log_shares, 0))
 
     def mean_field(self, values: Values, truncation: int) -> "ExpectedTables":
         return ExpectedTables(values["concentration"], self._truncated(values), truncation)
@@ -168,8 +130,3 @@ def _with_group_weights(key: Key, concentration: Array, top: partitions.Weights,
     shares = jnp.exp(jnp.append(top.log_occupied[: len(sizes)], top.log_rest))
     drawn = jnp.exp(draw_log_dirichlet(key, concentration * shares + jnp.pad(sizes, [(0, 1), (0, 0)]).T)).T
     return top._replace(extras={"group_weight": drawn[:-1], "group_rest": drawn[-1]})
-
-
-def _log_seatings(concentration: Array, log_top: Array, sizes: Array) -> Array:
-    """Return the sum of log Γ(α·β + n) / Γ(α·β)."""
-    return jnp.sum(log_multichoose(jnp.maximum(concentration * jnp.exp(log_top), 1e-30), sizes) + gammaln(sizes + 1))

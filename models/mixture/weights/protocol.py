@@ -49,23 +49,10 @@ class LogWeights(NamedTuple):
     local: Array
 
 
-class Split(NamedTuple):
-    """A proposal to split the first of two `slots`, or to merge them.
-
-    `counts` has every slot's rows when split and when merged. `sides` marks each half's rows, if there are groups.
-    """
-
-    splitting: Array
-    slots: Array
-    counts: Array
-    sides: Array | None = None
-
-
 class Weights(Protocol):
     """A prior on the weights, as a JAX pytree. `values` are the hyperparameters.
 
-    It is a restaurant whose tables are the clusters. By default its customers are the rows. In a hierarchy they are
-    the tables of the rows' `groups`, and a chain's state holds the top level's log weights, `log_top`.
+    It is a restaurant whose tables are the clusters. In a hierarchy its customers are the tables of the rows' `groups`.
     """
 
     groups: Array | None = None
@@ -90,7 +77,7 @@ class Weights(Protocol):
         return jax.nn.logsumexp(self.by_row(log_weights.local) + log_densities, 0).sum()
 
     def assign(
-        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array
+        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array, is_real: Array
     ) -> tuple[Array, partitions.Weights]:
         """Draw what `log_marginal` sums out. Return the rows' slots, and the weights as a draw records them."""
 
@@ -110,28 +97,6 @@ class Weights(Protocol):
         """Return each slot's rows, by group if there are groups."""
         return counts
 
-    def draw_customers(self, key: Key, values: Values, sizes: Array, log_top: Array | None) -> Array:
-        return sizes
-
-    def log_seating(self, values: Values, sizes: Array, customers: Array) -> Array | float:
-        """Return the log probability of the customers given the sizes, up to a constant in the hyperparameters."""
-        return 0.0
-
-    def draw_local(self, key: Key, values: Values, sizes: Array, log_top: Array) -> Array:
-        """Draw the rows' log weights of some slots, up to a constant in each group."""
-        return log_top
-
-    def with_groups(self, key: Key, values: Values, sizes: Array, top: partitions.Weights) -> partitions.Weights:
-        """Complete a recorded draw with the groups' weights."""
-        return top
-
-    def split_odds(
-        self, key: Key, values: Values, truncated: bool, split: Split, log_top: Array | None
-    ) -> tuple[Array, Array | None]:
-        """Return the prior's part in the log Metropolis ratio of the split, and `log_top` if the move is accepted."""
-        terms = jax.vmap(self.partition_prior(values, truncated).log_terms)(split.counts)
-        return jnp.sum(terms[0] - terms[1]) + jnp.log(jnp.sum(split.counts[1] == 0)), None
-
     # Variational inference
 
     def mean_field(self, values: Values, truncation: int) -> MeanField:
@@ -144,3 +109,7 @@ class Weights(Protocol):
     def sizes(self, counts: Array, group_sizes: Array | None, truncation: int) -> Array:
         """Return what `mean_field` takes as counts."""
         return jnp.pad(counts, (0, truncation - len(counts)))
+
+
+def counts_of(labels: Array, is_real: Array, size: int) -> Array:
+    return jnp.bincount(labels, is_real.astype(int), length=size)

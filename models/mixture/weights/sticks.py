@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
 from jax import Array
 
 from npbayes.arrays import Key
 from npbayes.inference.hyperparameters import Values
-from npbayes.models.mixture.weights.protocol import LogWeights, MeanField, PartitionPrior, Weights
+from npbayes.models.mixture.weights.protocol import LogWeights, MeanField, PartitionPrior, Weights, counts_of
 from npbayes.priors import partitions
 from npbayes.priors.compiling import pytree
 from npbayes.priors.logspace import draw_categorical
@@ -26,10 +25,10 @@ class PitmanYor(Weights):
         return LogWeights(log_weights, log_weights)
 
     def assign(
-        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array
+        self, key: Key, values: Values, log_weights: LogWeights, log_densities: Array, is_real: Array
     ) -> tuple[Array, partitions.Weights]:
         labels = draw_categorical(key, self.by_row(log_weights.local) + log_densities, axis=0)
-        counts = jnp.bincount(labels, length=len(log_densities))
+        counts = counts_of(labels, is_real, len(log_densities))
         return labels, self._truncated(values).split_weights(log_weights.top, counts)
 
     def sites_near(self, values: Values, sizes: Array) -> dict[str, Array]:

@@ -211,3 +211,24 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
     peak_kib = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     assert peak_kib < 1.5 * 2**20
+
+
+@slow
+@pytest.mark.parametrize("method", [npb.NUTS(max_tree_depth=4), "svi"], ids=["nuts", "svi"])
+def test_a_similar_size_compiles_nothing_and_its_padding_is_not_counted(method):
+    x, events = groups([40, 36], [[0, 0], [9, 9]])[0], []
+    x[[3, 50, 74], [0, 1, 1]] = np.nan
+    short_fit(npb.DPMixture(truncation=4), x, method=method)
+
+    def listen(event, *_, **__):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        fit = short_fit(npb.DPMixture(truncation=4), 2 * x[10:75], method=method)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not [event for event in events if "backend_compile" in event]
+    np.testing.assert_allclose(fit.clusters()["weight"], [35 / 65, 30 / 65], atol=0.04)
+    by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]
+    np.testing.assert_allclose(fit.idata["sample_stats"]["total_log_likelihood"], by_row.sum("row"), rtol=1e-4)

@@ -24,7 +24,7 @@ from . import exact
 def test_the_density_that_nuts_sees_is_the_models(structure):
     model = npb.PitmanYorMixture(exact.component(structure, 2), truncation=3)
     data = model.declare(exact.ROWS).data
-    target = data.target(model, 3, ordered=True)
+    target = data.padded_target(model, 3)
 
     @jit
     def both(key):

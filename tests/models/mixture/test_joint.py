@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -11,11 +10,10 @@ import pytest
 
 from npbayes import priors, testing
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.mixture.gibbs import blocked, collapsed
+from npbayes.models.mixture.gibbs import blocked, collapsed, split_merge, sweep
 from npbayes.models.mixture.target import Target
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.gaussian import whitening
-from npbayes.priors.partitions import InfiniteSticks
 
 from . import exact
 
@@ -81,20 +79,27 @@ def verdict(move, structure="full", truncation=None):
     return testing.joint_distribution_test(definition, step, args, statistics=statistics, num_chains=250, num_steps=12)
 
 
+def values_at(position):
+    return [np.exp(position[0]), 1 / (1 + np.exp(-position[1]))]
+
+
 def collapsed_moves(*plan):
     def move(key, target, units, labels, position):
         sampler = collapsed.CollapsedGibbs(target, units, target.x.astype(float), list(plan), NUM_ROWS)
-        state = sampler.step(key, sampler.state_at(labels, [np.exp(position[0]), 1 / (1 + np.exp(-position[1]))]))
+        state = sampler.step(key, sampler.state_at(labels, values_at(position)))
         return state.labels, sampler.position(state)
 
     return move
 
 
-def blocked_moves(*moves):
+def blocked_moves(alone=None):
+    """One move runs in Python, where a fault can be planted. By default the whole sweep runs compiled."""
+
     def move(key, target, units, labels, position):
-        sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS, moves)
-        state = sampler.step(key, sampler.state_at(labels, position))
-        return state.partition.labels, state.position
+        sampler = blocked.BlockedGibbs(target, units, target.x.astype(float), None, NUM_ROWS, 1)
+        state = sampler.state_at(labels, values_at(position))
+        state = alone(np.random.default_rng(key), sampler.target, state) if alone else sampler.step(key, state)
+        return state.labels, sampler.position(state)
 
     return move
 
@@ -112,12 +117,12 @@ def test_each_collapsed_move(structure, plan):
 @pytest.mark.parametrize(
     ("move", "truncation"),
     [
-        (blocked.reassign_rows, None),
-        (blocked.update_hyperparameters, None),
-        (blocked.update_hyperparameters, 4),
-        (blocked.split_and_merge, 4),
-        (blocked.swap_sticks, 4),
-        (blocked.reassign_rows, 4),
+        (sweep.redraw_rows, None),
+        (sweep.update_hyperparameters, None),
+        (sweep.update_hyperparameters, 4),
+        (sweep.split_and_merge, 4),
+        (sweep.swap_sticks, 4),
+        (sweep.redraw_rows, 4),
     ],
 )
 def test_each_blocked_move(move, truncation):
@@ -127,7 +132,7 @@ def test_each_blocked_move(move, truncation):
 @slow
 @pytest.mark.parametrize("truncation", [None, 4])
 def test_the_blocked_sweep(truncation):
-    assert (found := verdict(blocked_moves(*blocked.SWEEP), truncation=truncation)).ok, found
+    assert (found := verdict(blocked_moves(), truncation=truncation)).ok, found
 
 
 @slow
@@ -140,15 +145,7 @@ def test_a_wrong_term_in_the_row_conditional_is_found(monkeypatch):
 
 @slow
 def test_the_blocked_split_merge_passes_and_a_wrong_term_in_its_ratio_is_found(monkeypatch):
-    assert verdict(blocked_moves(blocked.split_and_merge)).ok
-    right = InfiniteSticks.log_terms
-    monkeypatch.setattr(
-        InfiniteSticks,
-        "log_terms",
-        lambda distribution, counts: right(distribution, counts) + jnp.log(2.0) * (counts > 0),
-    )
-
-    def uncached(*args):
-        return blocked.split_and_merge(*args)
-
-    assert not verdict(blocked_moves(uncached)).ok
+    assert verdict(blocked_moves(sweep.split_and_merge)).ok
+    right = split_merge.log_probability
+    monkeypatch.setattr(split_merge, "log_probability", lambda *args: right(*args) + np.log(2.0) * np.sum(args[1] > 0))
+    assert not verdict(blocked_moves(sweep.split_and_merge)).ok

@@ -10,6 +10,7 @@ from scipy import stats
 
 import npbayes as npb
 from npbayes.models.mixture import draws
+from npbayes.models.mixture.loops import cells
 from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.models.mixture.loops.shares import log_shares
 from npbayes.priors.components.conjugate import units_of
@@ -25,16 +26,22 @@ LABELS = np.arange(12) % 3 // 2
 STRUCTURES = ["full", "tied", "diagonal", "spherical", "known"]
 
 
+def columns_for(structure):
+    """The other families know nothing of the Gaussian's structure, so one of them serves beside most structures."""
+    return slice(None if structure == "full" else 4)
+
+
 def units_for(structure):
     gaussian = npb.Gaussian(covariance=SCALE if structure == "known" else structure)
     families = {"n": npb.Poisson(), "b": npb.Bernoulli(), "c": npb.Categorical(), ("p", "q"): npb.Multinomial()}
-    return npb.Columns({("x", "y", "z"): gaussian} | families).resolve(TABLE).make_units()
+    parts = {("x", "y", "z"): gaussian} | (families if structure == "full" else {"n": families["n"]})
+    return npb.Columns(parts).resolve(TABLE.iloc[:, columns_for(structure)]).make_units()
 
 
 def encoded(structure, missing):
     units = units_for(structure)
     values = TABLE.assign(c=np.arange(12) % 3).to_numpy(float)
-    family, x, _ = units.encode(np.where(HOLES & missing, np.nan, values), fitted=True)
+    family, x, _ = units.encode(np.where(HOLES & missing, np.nan, values)[:, columns_for(structure)], fitted=True)
     return family, x, loop_rows(units, family, x)
 
 
@@ -80,6 +87,24 @@ def test_the_draws_of_atoms_and_of_missing_cells_agree(structure):
     assert_alike(
         np.array([rows.family.filled(rng, atoms, rows.x, LABELS)[:, :3] for _ in keys]), np.asarray(filled)[..., :3]
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_new_rows_and_completed_ones_agree(structure):
+    units, (family, x, rows), rng = units_for(structure), encoded(structure, True), np.random.default_rng(0)
+    atoms = rows.named(rows.family.draw_atoms(rng, rows.x, LABELS, 3))
+    keys, own = jax.random.split(jax.random.key(0), 3000), {name: values[LABELS] for name, values in atoms.items()}
+    is_new, many = np.arange(12) % 2 == 0, {name: np.concatenate([values] * 3000) for name, values in own.items()}
+    theirs = jax.jit(jax.vmap(lambda key: units.family.draw_rows(key, jax.device_put(own), is_new)))(keys)
+    assert_alike(cells.draw_rows(rng, units, many, np.tile(is_new, 3000)).reshape(3000, -1), np.asarray(theirs))
+
+    values = np.where(HOLES, np.nan, TABLE.assign(c=np.arange(12) % 3).to_numpy(float))[:, columns_for(structure)]
+    holes = np.isnan(values)
+    ours = np.hstack(list(cells.filled(rng, units, atoms, values, np.tile(LABELS, (3000, 1)), 5)))
+    theirs = jax.jit(jax.vmap(lambda key: jax.device_put(family).fill(key, *jax.device_put((own, x)))))(keys)
+    ours, theirs = (units.decode(np.vstack(each)).reshape(ours.shape)[:, holes] for each in (ours, np.asarray(theirs)))
+    assert_alike(ours, theirs)
 
 
 @pytest.mark.parametrize("missing", [False, True])

@@ -94,6 +94,18 @@ def test_mixed_columns_with_missing_values_and_an_empty_row(method):
 
 
 @slow
+def test_components_that_numba_does_not_take():
+    """Two Gaussians side by side go through their JAX methods, in a sweep that runs in Python."""
+    gaussian, table = exact.component("full", 1), pd.DataFrame(exact.ROWS, columns=["x", "y"])
+    fit = sampled(npb.DPMixture(npb.Columns({"x": gaussian, "y": gaussian}), 1.5), table, "blocked")
+    evidence = sum(log_likelihoods(gaussian_block(gaussian, exact.ROWS[:, [column]])) for column in range(2))
+    log_joint = log_priors(exact.log_partition_prior, 1.5, 0.0) + evidence
+    assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
+    by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]
+    np.testing.assert_allclose(fit.idata["sample_stats"]["total_log_likelihood"], by_row.sum("row"), rtol=1e-4)
+
+
+@slow
 @pytest.mark.parametrize("structure", ["spherical", "tied", "known"])
 def test_missing_values_under_other_covariances(structure):
     gaussian = exact.component(structure, 2)

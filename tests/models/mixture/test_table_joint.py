@@ -1,6 +1,5 @@
 """Joint-distribution tests of Gibbs with missing cells, a prior on the count, and groups, all with hyperpriors."""
 
-import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -10,7 +9,7 @@ from scipy import stats
 
 from npbayes import priors, testing
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.models.mixture.gibbs import blocked, collapsed
+from npbayes.models.mixture.gibbs import blocked, collapsed, franchise, sweep
 from npbayes.models.mixture.target import Target
 from npbayes.models.mixture.weights.finite import Dirichlet, first_weights
 from npbayes.models.mixture.weights.hierarchical import Hierarchical
@@ -67,19 +66,13 @@ def verdict(definition, move):
 
 
 def one_step(kind, key, target, latent):
-    position = np.log([latent["concentration"]], dtype=np.float32)
-    labels = pd.factorize(latent["z"])[0].astype(np.int32)
     if kind == "collapsed":
         sampler = collapsed.CollapsedGibbs(target, UNITS, target.x, collapsed.SWEEP, NUM_ROWS)
-        state = sampler.step(key, sampler.state_at(labels, [latent["concentration"], 0.0]))
-        position = sampler.position(state)
     else:
-        sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS)
-        state = sampler.step(key, sampler.state_at(labels, position))
-        position = state.position
-    labels = np.asarray(getattr(state, "partition", state).labels)
-    x = target.x if state.filled is None else np.asarray(state.filled)
-    return {"z": pd.factorize(labels)[0], "concentration": np.exp(position[0])}, x[:, :2]
+        sampler = blocked.BlockedGibbs(target, UNITS, target.x, None, NUM_ROWS, 1)
+    state = sampler.step(key, sampler.state_at(pd.factorize(latent["z"])[0], [latent["concentration"]]))
+    x = state.filled if len(state.filled) else target.x
+    return {"z": pd.factorize(state.labels)[0], "concentration": state.values[0]}, x[:, :2]
 
 
 @slow
@@ -120,7 +113,7 @@ def test_a_prior_on_the_count(kind, is_right):
     assert (found := verdict(definition, move)).ok == is_right, found
 
 
-def grouped_verdict(moves, truncation=None):
+def grouped_verdict(alone, truncation=None):
     """Forty sticks stand for the infinite process. They leave out a millionth of the mass."""
     size, weights = truncation or MAX_STICKS, Hierarchical(3, GROUPS)
 
@@ -133,32 +126,38 @@ def grouped_verdict(moves, truncation=None):
     def move(key, latent, x):
         hyperparameters = Hyperparameters.of(concentration=PRIOR, top_concentration=TOP_PRIOR)
         target = Target(x, UNITS.family, hyperparameters, truncation, weights)
-        sampler = blocked.BlockedGibbs(target, None, 1, NUM_ROWS, moves)
+        sampler = blocked.BlockedGibbs(target, UNITS, x, None, NUM_ROWS, 1)
         labels, used = (latent["z"], np.arange(size)) if truncation else pd.factorize(latent["z"])
-        state = sampler.state_at(
-            labels.astype(np.int32), np.log([latent["concentration"], latent["top_concentration"]])
-        )
-        state = state._replace(log_top=np.append(latent["top"][used], np.asarray(state.log_top)[len(used) :]))
-        state = jax.device_get(sampler.step(key, state))
-        labels, used = (state.partition.labels, used) if truncation else pd.factorize(state.partition.labels)
-        values = dict(zip(("concentration", "top_concentration"), np.exp(state.position), strict=True))
-        return values | {"z": labels, "top": np.resize(state.log_top[used], size)}, x
+        state = sampler.state_at(labels, [latent["top_concentration"], 0.0, latent["concentration"]])
+        state = state._replace(top=np.exp(latent["top"][used], dtype=float))
+        state = alone(np.random.default_rng(key), sampler.target, state) if alone else sampler.step(key, state)
+        labels, used = (state.labels, used) if truncation else pd.factorize(state.labels)
+        values = {"top_concentration": state.values[0], "concentration": state.values[2]}
+        return values | {"z": labels, "top": np.resize(np.log(state.top[used]), size)}, x
 
     return verdict(definition, move)
 
 
 @slow
-@pytest.mark.parametrize(("move", "truncation"), [(blocked.split_and_merge, None), (blocked.redraw_all, 4)])
-def test_each_move_of_the_hierarchical_mixture(move, truncation):
-    assert (found := grouped_verdict((move,), truncation)).ok, found
+@pytest.mark.parametrize(
+    ("move", "truncation"),
+    [
+        (sweep.split_and_merge, None),
+        (sweep.update_hyperparameters, None),
+        (sweep.swap_sticks, 4),
+        (None, None),
+        (None, 4),
+    ],
+)
+def test_each_move_of_the_hierarchical_mixture_and_its_sweep(move, truncation):
+    assert (found := grouped_verdict(move, truncation)).ok, found
 
 
 @slow
 def test_the_hierarchical_redraw_passes_and_customers_counted_in_place_of_tables_are_found(monkeypatch):
-    assert grouped_verdict((blocked.redraw_all,)).ok
-    monkeypatch.setattr(Hierarchical, "draw_customers", lambda weights, key, values, sizes, log_top: sizes.sum(1))
+    def redraw_all(rng, target, state):
+        return sweep.redraw_rows(rng, target, sweep.update_hyperparameters(rng, target, state))
 
-    def uncached(*args):
-        return blocked.redraw_all(*args)
-
-    assert not grouped_verdict((uncached,)).ok
+    assert grouped_verdict(redraw_all).ok
+    monkeypatch.setattr(franchise, "draw_tables", lambda rng, sizes, top, concentration: sizes.sum(0))
+    assert not grouped_verdict(redraw_all).ok

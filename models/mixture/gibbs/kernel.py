@@ -1,0 +1,86 @@
+"""What the collapsed and the blocked sampler share as kernels for the runner: their target, states and records."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference import univariate
+from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.loops import generator
+from npbayes.models.mixture.draws import ATOM_PREFIX
+from npbayes.models.mixture.gibbs import sweep
+from npbayes.models.mixture.gibbs.restaurant import CONCENTRATION, DISCOUNT, Restaurant
+from npbayes.models.mixture.gibbs.state import LoopTarget, State
+from npbayes.models.mixture.loops.rows import LoopRows, rows_of
+from npbayes.models.mixture.target import Target
+from npbayes.models.mixture.weights.finite import Dirichlet
+from npbayes.models.mixture.weights.hierarchical import Hierarchical
+from npbayes.priors.components.units import Units
+
+_NAMES = ("concentration", "discount", None)
+_NAMES_WITH_GROUPS = ("top_concentration", None, "concentration")
+
+
+class MixtureGibbs(MarkovKernel[State]):
+    """`x` is the target's rows in float64. A record has the labels of the first `num_tracked`."""
+
+    def __init__(self, target: Target, units: Units, x: Floats, num_tracked: int) -> None:
+        weights, given = target.weights, target.hyperparameters.fixed | target.hyperparameters.priors
+        self.rows, self._num_tracked = rows_of(units, target.family, x), num_tracked
+        self._has_missing, self._dtype = target.family.has_missing, np.dtype(jnp.result_type(float))
+        names = _NAMES if weights.groups is None else _NAMES_WITH_GROUPS
+        self._places = {name: names.index(name) for name in sorted(given)}
+        log_prior = np.asarray(weights.log_prior if isinstance(weights, Dirichlet) else [], float)
+        counts = np.flatnonzero(np.isfinite(log_prior))
+        family: Any = self.rows.family
+        priors: Any = tuple(univariate.prior_of(given.get(name or "", 0.0)) for name in names)
+        self.target = LoopTarget(
+            family,
+            self.rows.x,
+            np.ascontiguousarray(self.rows.features),
+            self.rows.log_new_cluster(),
+            Restaurant(counts + 1.0, log_prior[counts], target.truncation or 0),
+            np.zeros(len(x), np.int64) if weights.groups is None else np.array(weights.groups, np.int64),
+            weights.num_groups if isinstance(weights, Hierarchical) else 0,
+            priors,
+        )
+        self.compiles = isinstance(self.rows, LoopRows) and all(isinstance(prior, tuple) for prior in priors)
+
+    def first_values(self, rng: np.random.Generator) -> list[float]:
+        return [univariate.start(rng, prior) for prior in self.target.priors]
+
+    def state_at(self, labels: Ints, values: list[float]) -> State:
+        sizes = np.bincount(labels, minlength=self.target.restaurant.truncation)
+        top, filled = np.maximum(sizes, 1) / (len(labels) + len(sizes)), self.rows.x[: len(labels) * self._has_missing]
+        return State(labels.astype(np.int64), top, np.pad(np.array(values, float), (0, 3 - len(values))), filled)
+
+    def position(self, state: State) -> Floats:
+        """Return the learned hyperparameters as `Hyperparameters` holds them."""
+        pairs = [(self.target.priors[place], state.values[place]) for place in self._places.values()]
+        return np.array([univariate.position_of(*pair) for pair in pairs if pair[0].low < pair[0].high], self._dtype)
+
+    def record(self, key: Key, state: State) -> Record:
+        draw = (sweep.compiled_draw if self.compiles else sweep.draw)(generator(key), self.target, state)
+        atoms: Any = draw.atoms
+        arrays = {f"{ATOM_PREFIX}{name}": values[:-1] for name, values in self.rows.named(atoms).items()}
+        arrays |= {"weight": draw.weights[:-1], "rest": draw.weights[-1]}
+        arrays |= {name: state.values[place] for name, place in self._places.items()}
+        if self.target.num_groups:
+            arrays |= {"group_weight": draw.group_weights[:, :-1].T, "group_rest": draw.group_weights[:, -1]}
+        return {name: np.asarray(values, self._dtype) for name, values in arrays.items()} | {
+            "left_out": np.asarray(self._left_out(draw, state.values), self._dtype),
+            "assignment": draw.labels[: self._num_tracked].astype(np.int16 if len(state.top) < 2**15 else np.int32),
+            "num_clusters": np.int32(len(draw.weights) - 1),
+            "total_log_likelihood": draw.log_likelihood,
+            **({"num_components": np.int32(draw.num_components)} if draw.num_components else {}),
+        }
+
+    def _left_out(self, draw: sweep.Draw, values: Floats) -> float:
+        """Return what the last stick would pass on to later ones or, at the largest count allowed, one share."""
+        counts, _, truncation = self.target.restaurant
+        if truncation:
+            passed_on = values[CONCENTRATION] + truncation * values[DISCOUNT]
+            return float(draw.last_weight * passed_on / (passed_on + 1 - values[DISCOUNT]))
+        return 1 / draw.num_components if draw.num_components and draw.num_components == counts[-1] else 0.0

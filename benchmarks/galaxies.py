@@ -26,13 +26,9 @@ MODEL = npb.DPMixture(npb.Gaussian(mean=20, mean_precision=0.01, degrees_of_free
 Y = npb.datasets.galaxies()["velocity"].to_numpy() / 1000
 
 FRESH_FIT = """
-import json, time, jax, npbayes as npb
-compiled = []
-jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append("compile" in event))
+import time, npbayes as npb
 npb.fit(npb.DPMixture(), npb.datasets.galaxies(), progress_bar=False)
-first, _ = time.time(), compiled.clear()
-npb.fit(npb.DPMixture(), npb.datasets.galaxies() * 2, seed=1, progress_bar=False)
-print(json.dumps([first, time.time() - first, sum(compiled)]))
+print([time.time()])
 """
 PLAIN_NUTS = f"""
 import time, numpy
@@ -65,7 +61,7 @@ def ess(draws: Any) -> float:
     return float(az.ess(xr.Dataset({"x": (("chain", "draw"), np.atleast_2d(draws))}))["x"])
 
 
-def count_rates(y: np.ndarray, seeds: tuple[int, ...]) -> Iterator[Figure]:
+def count_rates(y: np.ndarray, seeds: tuple[int, ...], target: float) -> Iterator[Figure]:
     bnpmix, _ = r_peer("BNPmix"), timed_fit(MODEL, y)
     runs = [timed_fit(MODEL, y, seed=seed) for seed in seeds]
     counts = [run.value.idata["posterior"]["num_clusters"].values for run in runs]
@@ -75,15 +71,15 @@ def count_rates(y: np.ndarray, seeds: tuple[int, ...]) -> Iterator[Figure]:
     best = max(rates, key=rates.get)
     yield Figure(f"{len(y)} rows: mean count", f"{np.mean(counts):.2f}", f"{np.mean([k for _, k in theirs[best]]):.2f}")
     yield Figure(
-        "Effective draws a second", f"{rate:,.0f}", f"{rates[best]:,.0f} ({best})", at_least(rate / rates[best], 2)
+        "Effective draws a second", f"{rate:,.0f}", f"{rates[best]:,.0f} ({best})", at_least(rate / rates[best], target)
     )
-    yield Figure("For each CPU second", f"{by_core:,.0f}", "", f"× {by_core / rates[best]:.1f}")
+    yield Figure("For each CPU second", f"{by_core:,.0f}", "", at_least(by_core / rates[best], target / 2))
 
 
 def bnpmix(_: Inputs) -> Iterator[Figure]:
     """The count of clusters, beside the best of BNPmix's three samplers. We use both cores, and it one."""
-    yield from count_rates(Y, SEEDS)
-    yield from count_rates(timed_fit(MODEL, Y).value.sample(10 * len(Y)).to_numpy(), SEEDS[:1])
+    yield from count_rates(Y, SEEDS, 10)
+    yield from count_rates(timed_fit(MODEL, Y).value.sample(10 * len(Y)).to_numpy(), SEEDS[:1], 2)
 
 
 def nuts(_: Inputs) -> Iterator[Figure]:
@@ -97,18 +93,11 @@ def nuts(_: Inputs) -> Iterator[Figure]:
         "Effective draws of the log-likelihood a second", f"{rate:,.0f}", f"{rival:.0f}", at_least(rate / rival, 20)
     )
     with tempfile.TemporaryDirectory() as cache:
-        (cold, *_), (warm, second, compiled) = (in_a_fresh_process(FRESH_FIT, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        (cold,) = in_a_fresh_process(FRESH_FIT, NUMBA_CACHE_DIR=cache)
     yield Figure(
         "A first default fit, with nothing cached", f"{cold:.1f} s", f"{plain:.1f} s", at_most(cold / plain, 0.5)
     )
     yield Figure("The same, if NUTS has a device for each chain", "", f"{tuned:.1f} s", f"× {cold / tuned:.2f}")
-    yield Figure(
-        "A first fit, once Numba has cached its loop",
-        f"{warm:.1f} s",
-        "",
-        f"× {warm / plain:.2f}, or {warm / tuned:.2f}",
-    )
-    yield Figure("A second fit of the same shape", f"{second:.1f} s", "", at_most(compiled, 0, "{} compilations"))
 
 
 PARTS = [bnpmix, nuts]

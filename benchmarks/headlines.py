@@ -37,6 +37,7 @@ def gvhd(data: Path) -> pd.DataFrame:
 
 WORKLOADS = {
     "galaxies": lambda data: (npb.DPMixture(), npb.datasets.galaxies(), {}),
+    "penguins": lambda data: (npb.DPMixture(), npb.datasets.penguins().filter(regex="_mm|_g").dropna(), {}),
     "gvhd, Gibbs": lambda data: (npb.DPMixture(), gvhd(data), short(100, 200)),
     "gvhd, SVI": lambda data: (npb.DPMixture(), gvhd(data), {"method": "svi"}),
     "a million rows": lambda data: (npb.DPMixture(), million(), {}),

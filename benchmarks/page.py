@@ -24,9 +24,9 @@ Nothing has been measured on a GPU. A comment above each table, in this page's s
 
 {machines}
 
-A peer runs in the same run as we do, and each part has a fresh process. Times leave out compiling unless they say
-otherwise. "Report ok" is the verdict of `fit.diagnose()`. Of {total} rows with a target, {met} meet it, and the others
-are marked in bold.
+A peer runs in the same run as we do, and each part has a fresh process. Times leave out importing and compiling unless
+they say otherwise. "Report ok" is the verdict of `fit.diagnose()`. Of {total} rows with a target, {met} meet it, and
+the others are marked in bold.
 """
 
 

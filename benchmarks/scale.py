@@ -87,6 +87,16 @@ def million(_: Inputs) -> Iterator[Figure]:
     yield Figure("The peer on 20,000 of the rows", "", f"{sample.remark}; held-out {sample.held_out:.4f}")
 
 
+def half_million(_: Inputs) -> Iterator[Figure]:
+    """A whole first fit of 500,000 × 10 in 20 clusters, compiling included. The peer has 20,000 of the rows, and stops
+    at its default of 100 iterations."""
+    shape = 500_000, *MILLION[1:]
+    found, rival = apart(ours, shape), theirs(shape, 20_000, 1e-9, 100)
+    rates = shape[0] / found.seconds, 20_000 / rival.seconds
+    yield Figure("Rows a second", *(f"{rate:,.0f}" for rate in rates), at_least(rates[0] / rates[1], 30))
+    yield Figure("Held-out log density", f"{found.held_out:.4f}", f"{rival.held_out:.4f}")
+
+
 def wide(_: Inputs) -> Iterator[Figure]:
     """100,000 × 64, in 50 clusters."""
     yield from race((100_000, 64, 50), found := apart(ours, (100_000, 64, 50)), 10)
@@ -118,8 +128,12 @@ def passes(_: Inputs) -> Iterator[Figure]:
     useful = 2 * 2 * len(x) * len(point.statistics.count) * 66  # two products with 66 monomials
     shown = f"{1e3 * sweep:.0f} ms", f"{1e3 * step:.0f} ms"
     yield Figure("A Gibbs sweep with its split-merge move, beside our SVI pass", *shown, at_most(sweep / step, 2))
-    shown = f"{useful / step / 1e9:.0f} GFLOP/s", f"{rate / 1e9:.0f} GFLOP/s", f"{useful / step / rate:.0%}"
+    shown = (
+        f"{useful / step / 1e9:.0f} GFLOP/s",
+        f"{rate / 1e9:.0f} GFLOP/s",
+        at_least(100 * useful / step / rate, 40, "{:.0f}%"),
+    )
     yield Figure("The pass's two products, beside one large product", *shown)
 
 
-PARTS = [million, wide, ten_million, passes]
+PARTS = [million, half_million, wide, ten_million, passes]

@@ -88,6 +88,7 @@ def partitions(inputs: Inputs) -> Iterator[Figure]:
             ours, theirs = (distances(draws, partition, loss).mean() for partition in (labels, found.astype(int)))
             shown = f"{ours:.4f} in {seconds:.2f} s", f"{theirs:.4f} in {taken:.2f} s"
             yield Figure(f"{name}, `{loss}`", *shown, at_most(ours / theirs, 1.01, "× {:.4f}"))
+    yield Figure("The time of the last", "", "", at_most(seconds / taken, 1))
 
 
 PARTS = [imputation, groups, regression, partitions]

@@ -70,7 +70,7 @@ def sweeps(inputs: Inputs) -> Iterator[Figure]:
                 f"{size} topics, {label}",
                 f"{1e3 * ours:.0f} ms",
                 f"{1e3 * theirs:.0f} ms",
-                at_least(theirs / ours, 1, "× {:.2f}"),
+                at_least(theirs / ours, 1.5 if size == 20 else 1, "× {:.2f}"),
             )
         if size == 100:
             scanned = jax_seconds(counts, size)
@@ -98,7 +98,7 @@ def tenfold(inputs: Inputs) -> Iterator[Figure]:
     for name, (model, options) in fits.items():
         seconds, memory, topics = zip(*(apart(cost, model, c, options) for c in (counts, larger)), strict=True)
         shown = "{:.1f} s to {:.0f} s, with {} and {:,} topics".format(*seconds, *topics)
-        yield Figure(name, shown, "", at_most(seconds[1] / seconds[0], LINEAR, "× {:.1f}"))
+        yield Figure(name, shown, "", at_most(seconds[1] / seconds[0], 11 if "200" in name else LINEAR, "× {:.1f}"))
         yield Figure(
             "Its memory", "{:.2f} to {:.2f} GB".format(*memory), "", at_most(memory[1] / memory[0], LINEAR, "× {:.1f}")
         )

@@ -34,14 +34,15 @@ cases = {
     "tree": (npb.PolyaTree(), npb.datasets.galaxies()),
     "tree within bounds": (npb.PolyaTree(bounds=(0, 50_000)), npb.datasets.galaxies()),
 }
-for name, (model, data) in cases.items():
+results = ("labels", "clusters", "states", "emissions", "summary", "impute", "top_words")
+for name, (model, *data) in cases.items():
     events.clear()
-    fit = npb.fit(model, data, num_chains=2, num_warmup=20, num_samples=50, progress_bar=False)
-    repr(fit), fit.log_density(data), fit.plot(), fit.save(sys.argv[1]), repr(npb.load(sys.argv[1]))
-    if name in ("features", "weighted features", "species", "tree", "tree within bounds"):
-        fit.sample(3), "features" in name and (fit.impute(0.9), fit.transform(data))
-    if name in ("singular values", "factors"):
-        fit.sample(3), fit.impute(0.9), fit.add_groups("log_likelihood")
+    fit = npb.fit(model, *data, num_chains=2, num_warmup=20, num_samples=50, progress_bar=False)
+    repr(fit), fit.log_density(*data), fit.sample(3), fit.plot(), fit.save(sys.argv[1]), repr(npb.load(sys.argv[1]))
+    calls = dict.fromkeys(results, ()) | {"transform": data[:1], "predict": data[:1], "forecast": (3,)}
+    [getattr(fit, method)(*arguments) for method, arguments in calls.items() if hasattr(fit, method)]
+    if name not in ("topics", "species"):  # those have no unit to leave out
+        fit.add_groups("log_likelihood")
     counts[name] = events.count(COMPILED)
 npb.fit(npb.GPRegression(), words[:, 0], words[:, 1], method="svi", num_chains=1, num_samples=5, progress_bar=False)
 counts["a control"] = events.count(COMPILED)

@@ -1,18 +1,28 @@
 """A base's distribution function, density and quantiles in 64 bits: SciPy's for the usual ones, or else JAX's."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import scipy
 
 from npbayes.arrays import Floats
-from npbayes.inference.hyperparameters import on_host
 from npbayes.priors.compiling import jit
 from npbayes.priors.polya import quantile_of, under_base
 from npbayes.priors.supports import ends_of
 
-_SYMMETRIC = {dist.Normal: "norm", dist.Logistic: "logistic", dist.Cauchy: "cauchy", dist.Laplace: "laplace"}
+_TWINS: dict[type, Callable[[Any], Any]] = {
+    dist.Normal: lambda own: scipy.stats.norm(float(own.loc), float(own.scale)),
+    dist.Logistic: lambda own: scipy.stats.logistic(float(own.loc), float(own.scale)),
+    dist.Cauchy: lambda own: scipy.stats.cauchy(float(own.loc), float(own.scale)),
+    dist.Laplace: lambda own: scipy.stats.laplace(float(own.loc), float(own.scale)),
+    dist.Gamma: lambda own: scipy.stats.gamma(float(own.concentration), scale=1 / float(own.rate)),
+    dist.Beta: lambda own: scipy.stats.beta(float(own.concentration1), float(own.concentration0)),
+    dist.LogNormal: lambda own: scipy.stats.lognorm(float(own.scale), scale=np.exp(float(own.loc))),
+    dist.Uniform: lambda own: scipy.stats.uniform(float(own.low), float(own.high) - float(own.low)),
+}
 _TRUNCATED = (dist.LeftTruncatedDistribution, dist.RightTruncatedDistribution, dist.TwoSidedTruncatedDistribution)
 _RESOLUTION = np.finfo(float).eps
 _under_base, _quantile_of = jit(under_base), jit(quantile_of)
@@ -63,9 +73,5 @@ class _Twin(NamedTuple):
 
 
 def _twin_of(base: dist.Distribution) -> _Twin | None:
-    from scipy import stats  # it loads slowly
-
     own: Any = base.base_dist if type(base) in _TRUNCATED else base  # type: ignore[attr-defined]
-    name = _SYMMETRIC.get(type(own))
-    whole = getattr(stats, name)(float(own.loc), float(own.scale)) if name else on_host(own)
-    return whole and _Twin(whole, *map(float, ends_of(base)))
+    return _Twin(_TWINS[type(own)](own), *map(float, ends_of(base))) if type(own) in _TWINS else None

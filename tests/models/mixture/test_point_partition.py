@@ -32,5 +32,5 @@ def test_no_move_of_a_row_and_no_merge_improves_where_the_search_ends(seed, loss
 def test_equal_halves_are_joined(loss):
     truth, halves = np.arange(60) // 20, np.arange(60) // 10
     search = _Search(noisy_draws(0, truth, 0.1), loss)
-    (joined,) = search._merges(halves, search._scored(halves)[1])
-    np.testing.assert_array_equal(joined, 2 * truth)
+    homes = search._merges(np.bincount(halves), search._scored(halves, 6)[1])
+    np.testing.assert_array_equal(homes[halves], 2 * truth)

@@ -1,7 +1,6 @@
 """Large parameters are drawn again and not stored, which must leave the posterior and the answers alone."""
 
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from fitting import assert_means, quiet_fit, short_fit
@@ -40,13 +39,17 @@ def test_the_new_gaussians_have_the_conjugate_moments(structure):
 
 
 @pytest.mark.parametrize(
-    "posterior", [dist.Gamma(0.3, 2.0), dist.Beta(0.002, 0.004), dist.Dirichlet(np.array([0.3, 2.0, 5.0]))]
+    ("kind", "arguments", "mean"),
+    [
+        ("gamma", [0.3, 2.0], 0.15),
+        ("beta", [0.002, 0.004], 1 / 3),
+        ("dirichlet", [0.3, 2.0, 5.7], np.array([0.3, 2.0, 5.7]) / 8),
+    ],
 )
-def test_the_new_rates_and_probabilities_have_their_means(posterior):
-    many = type(posterior)(**{name: np.array([getattr(posterior, name)] * 4000) for name in posterior.arg_constraints})
-    draws = draw_parameters(np.random.RandomState(np.random.MT19937(0)), many)
+def test_the_new_rates_and_probabilities_have_their_means(kind, arguments, mean):
+    draws = draw_parameters(np.random.RandomState(np.random.MT19937(0)), kind, np.array([arguments] * 4000))
     assert draws.min() > 0
-    assert_means(draws[None], np.asarray(posterior.mean))
+    assert_means(draws[None], np.asarray(mean))
 
 
 def test_rounding_a_large_posterior_moves_no_draw_by_a_thousandth_of_its_sd():

@@ -98,7 +98,9 @@ def test_components_that_numba_does_not_take():
     """Two Gaussians side by side go through their JAX methods, in a sweep that runs in Python."""
     gaussian, table = exact.component("full", 1), pd.DataFrame(exact.ROWS, columns=["x", "y"])
     fit = sampled(npb.DPMixture(npb.Columns({"x": gaussian, "y": gaussian}), 1.5), table, "blocked")
-    evidence = sum(log_likelihoods(gaussian_block(gaussian, exact.ROWS[:, [column]])) for column in range(2))
+    evidence = log_likelihoods(
+        lambda r: sum(exact.log_evidence(gaussian, x[list(r), None], np.zeros(len(r), int)) for x in exact.ROWS.T)
+    )
     log_joint = log_priors(exact.log_partition_prior, 1.5, 0.0) + evidence
     assert_means(*exact.events_and_chances(fit.assignments().values, log_joint))
     by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
-from numpyro.distributions import Distribution, LogNormal
+from numpyro.distributions import Beta, Distribution, Gamma
 from scipy.special import betaln
 
 from npbayes.arrays import Floats
@@ -54,8 +54,11 @@ def mass_beyond(size: int, concentration: Floats, discount: Floats) -> Floats:
 
 
 def _mean(prior: Distribution, fallback: float) -> float:
-    if isinstance(prior, LogNormal):  # NumPyro would compile its exponential
-        return math.exp(min(float(prior.loc) + float(prior.scale) ** 2 / 2, 50))
+    """NumPyro would compile to give even the default priors' means."""
+    if isinstance(prior, Gamma):
+        return float(np.asarray(prior.concentration) / np.asarray(prior.rate))
+    if isinstance(prior, Beta):
+        return float(1 / (1 + np.asarray(prior.concentration0) / np.asarray(prior.concentration1)))
     try:
         mean = float(prior.mean)
     except NotImplementedError:

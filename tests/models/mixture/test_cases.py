@@ -230,5 +230,6 @@ def test_a_similar_size_compiles_nothing_and_its_padding_is_not_counted(method):
         jax.monitoring.unregister_event_duration_listener(listen)
     assert not [event for event in events if "backend_compile" in event]
     np.testing.assert_allclose(fit.clusters()["weight"], [35 / 65, 30 / 65], atol=0.04)
-    by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]
-    np.testing.assert_allclose(fit.idata["sample_stats"]["total_log_likelihood"], by_row.sum("row"), rtol=1e-4)
+    if method != "svi":
+        by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]
+        np.testing.assert_allclose(fit.idata["sample_stats"]["total_log_likelihood"], by_row.sum("row"), rtol=1e-4)

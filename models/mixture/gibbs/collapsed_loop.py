@@ -22,21 +22,38 @@ def _close(table: Floats, labels: Ints, k: int, end: int) -> int:
     return end - 1
 
 
+@jitable(**BARE)
+def _merge(table: Floats, labels: Ints, first: int, second: int, end: int) -> int:
+    for i in range(len(labels)):
+        if labels[i] == second:
+            labels[i] = first
+    copy(table, JOINED, first)
+    return _close(table, labels, second, end)
+
+
 @jitable(forceinline=True, **BARE)
 def _reassign(
-    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, openings: Floats, discount: float, work: Floats
-) -> int:
-    """Draw each row's cluster in turn, given all other rows (Neal 2000, algorithm 3)."""
+    prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, openings: Floats, discount: float, work: Floats,
+    fresh: Floats,
+) -> int:  # fmt: skip
+    """Draw each row's cluster in turn, given all other rows (Neal 2000, algorithm 3).
+
+    `fresh` keeps each row's log density in a new cluster, and is 0 until that has been found.
+    """
     odds = x.shape[1]  # the candidates' odds follow the residuals in `work`
     for i in range(len(x)):
         own = labels[i]
         alone = table[own, SIZE] == 1
-        copy(table, EMPTY, end)
         highest, opening = -np.inf, openings[end - NUM_SCRATCH - alone]
+        work[odds + end] = fresh[i]
+        for k in range(NUM_SCRATCH, end + (fresh[i] == 0)):
+            work[odds + k] = log_predictive(prior, table, k if k < end else EMPTY, x, i, -1.0 if k == own else 1.0, work)
+        fresh[i] = work[odds + end]
+        if alone:
+            work[odds + own] = -np.inf
+        if opening == 0:
+            work[odds + end] = -np.inf
         for k in range(NUM_SCRATCH, end + 1):
-            sign = -1.0 if k == own else 1.0
-            barred = (alone and k == own) or (k == end and opening == 0)
-            work[odds + k] = -np.inf if barred else log_predictive(prior, table, k, x, i, sign, work)
             highest = max(highest, work[odds + k])
         total = 0.0
         for k in range(NUM_SCRATCH, end + 1):
@@ -48,6 +65,8 @@ def _reassign(
             chosen += 1
         if chosen == own or (alone and chosen == end):
             continue
+        if chosen == end:
+            copy(table, EMPTY, end)
         update(prior, table, chosen, x, i, 1.0, work)
         labels[i] = chosen
         end += chosen == end
@@ -56,6 +75,23 @@ def _reassign(
         else:
             update(prior, table, own, x, i, -1.0, work)
     return end
+
+
+@jitable(forceinline=True, **BARE)
+def _log_odds_apart(
+    prior: Prior, table: Floats, x: Floats, labels: Ints, first: int, second: int, discount: float, work: Floats
+) -> float:
+    """Return two clusters' log posterior odds against their union, but for the opening. Leave the union in JOINED."""
+    small, large = (first, second) if table[first, SIZE] < table[second, SIZE] else (second, first)
+    found = math.lgamma(table[small, SIZE] - discount) + math.lgamma(table[large, SIZE] - discount)
+    found -= math.lgamma(1 - discount) + math.lgamma(table[small, SIZE] + table[large, SIZE] - discount)
+    copy(table, EMPTY, SECOND)
+    copy(table, large, JOINED)
+    for i in range(len(x)):
+        for k in range(SECOND, NUM_SCRATCH if labels[i] == small else 0):
+            found += (1.0 if k == SECOND else -1.0) * log_predictive(prior, table, k, x, i, 1.0, work)
+            update(prior, table, k, x, i, 1.0, work)
+    return found
 
 
 @jitable(forceinline=True, **BARE)
@@ -74,7 +110,14 @@ def _split_or_merge(
     splitting = first == second
     if uphill and splitting:
         return end
-    length = 0
+    threshold, length = math.log(np.random.random()), 0  # noqa: NPY002
+    log_split = math.log(openings[end - NUM_SCRATCH - 1 + splitting])
+    if not splitting:
+        # The chance of proposing this very split is at most 1, so most merges can be refused without finding it.
+        if not threshold < -log_split - _log_odds_apart(prior, table, x, labels, first, second, discount, work):
+            return end
+        if uphill:
+            return _merge(table, labels, first, second, end)
     for row in range(len(x)):
         if (labels[row] == first or labels[row] == second) and row != i and row != j:
             place = int(np.random.random() * (length + 1))  # noqa: NPY002
@@ -83,7 +126,6 @@ def _split_or_merge(
             length += 1
     for k in range(FIRST, NUM_SCRATCH):
         copy(table, EMPTY, k)
-    log_split = math.log(openings[end - NUM_SCRATCH - 1 + splitting])
     for place in range(-2, length):
         row = i if place == -2 else j if place == -1 else queue[place]
         for k in range(FIRST, NUM_SCRATCH):
@@ -96,18 +138,17 @@ def _split_or_merge(
             in_pair = max(in_first, in_second) + math.log1p(math.exp(-abs(in_first - in_second)))
             to_second = np.random.random() < math.exp(in_second - in_pair) if splitting else labels[row] == second  # noqa: NPY002
             queue[place] = row if to_second else i
-        log_split += ((in_second if to_second else in_first) if uphill else in_pair) - in_joined
+        log_split += in_pair - in_joined
         update(prior, table, SECOND if to_second else FIRST, x, row, 1.0, work)
         update(prior, table, JOINED, x, row, 1.0, work)
-    if not math.log(np.random.random()) < (log_split if splitting else -log_split):  # noqa: NPY002
+    if not threshold < (log_split if splitting else -log_split):
         return end
-    labels[j] = end if splitting else first
-    for place in range(length):
-        labels[queue[place]] = labels[j]
-    labels[i] = first
-    copy(table, FIRST if splitting else JOINED, first)
     if not splitting:
-        return _close(table, labels, second, end)
+        return _merge(table, labels, first, second, end)
+    for place in range(length):
+        labels[queue[place]] = end
+    labels[i], labels[j] = first, end
+    copy(table, FIRST, first)
     copy(table, SECOND, end)
     return end + 1
 
@@ -122,13 +163,13 @@ def sweep(seed: int, prior: Prior, x: Floats, labels: Ints, openings: Floats, di
     for column in range(len(prior.empty)):
         table[EMPTY, column] = prior.empty[column]
     work, queue = np.empty(x.shape[1] + len(table)), np.zeros(len(x), np.int64)
-    return _sweep(seed, prior, table, x, labels, openings, discount, plan, work, queue)
+    return _sweep(seed, prior, table, x, labels, openings, discount, plan, work, np.zeros(len(x)), queue)
 
 
 @jitable(**BARE)
 def _sweep(
     seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints,
-    work: Floats, queue: Ints,
+    work: Floats, fresh: Floats, queue: Ints,
 ) -> int:  # fmt: skip
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps a generator for each thread, apart from NumPy's)
     end = NUM_SCRATCH
@@ -144,7 +185,7 @@ def _sweep(
                 prior, table, end, x, labels, openings, discount, work, queue, plan[step] == MERGE_UPHILL
             )
         else:
-            end = _reassign(prior, table, end, x, labels, openings, discount, work)
+            end = _reassign(prior, table, end, x, labels, openings, discount, work, fresh)
     for i in range(len(x)):
         labels[i] -= NUM_SCRATCH
     return int(end - NUM_SCRATCH)

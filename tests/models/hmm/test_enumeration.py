@@ -148,7 +148,7 @@ def test_a_wrong_split_is_caught(monkeypatch):
 @slow
 def test_a_component_that_the_loops_do_not_take(monkeypatch):
     monkeypatch.setattr(rows, "can_collapse", lambda units: False)
-    x, gaussian = exact.GAPPY_ROWS[[0, 1, 6, 4, 3, 5]], exact.component("full", 2)
+    x, gaussian = exact.INCOMPLETE_ROWS[[0, 1, 6, 4, 3, 5]], exact.component("full", 2)
     assert score(sampled(x, gaussian=gaussian), log_joints(x, gaussian=gaussian)) < STANDARD_ERRORS
 
 

@@ -47,7 +47,9 @@ def _reassign(
         highest, opening = -np.inf, openings[end - NUM_SCRATCH - alone]
         work[odds + end] = fresh[i]
         for k in range(NUM_SCRATCH, end + (fresh[i] == 0)):
-            work[odds + k] = log_predictive(prior, table, k if k < end else EMPTY, x, i, -1.0 if k == own else 1.0, work)
+            work[odds + k] = log_predictive(
+                prior, table, k if k < end else EMPTY, x, i, -1.0 if k == own else 1.0, work
+            )
         fresh[i] = work[odds + end]
         if alone:
             work[odds + own] = -np.inf

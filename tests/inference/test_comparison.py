@@ -35,7 +35,7 @@ def exact_score(held):
 def with_terms(terms, dimension="row"):
     """Return a fit of X with another log-likelihood, as another family might have."""
     fit = fits()["one"]
-    group = fit._log_likelihood()
+    group = fit.pointwise_log_likelihood()
     group = group.assign(x=group["x"].copy(data=np.broadcast_to(terms, group["x"].shape))).rename(row=dimension)
     return type(fit)(fit.model, fit.stored | {"log_likelihood": group}, fit.run)
 

@@ -73,7 +73,7 @@ def follow_chain(sampler, state, truth: np.ndarray, rng: np.random.Generator) ->
     agreements, adjusted_rand_score = [], peer("sklearn.metrics").adjusted_rand_score
     for step in range(CHECKED_STEPS[-1] + 1):
         if step in CHECKED_STEPS:
-            agreements.append(adjusted_rand_score(truth, np.asarray(getattr(state, "partition", state).labels)))
+            agreements.append(adjusted_rand_score(truth, state.labels))
         state = sampler.step(new_key(rng), state)
     return agreements
 
@@ -88,9 +88,7 @@ def compare_starts(label: str, x: np.ndarray, truth: np.ndarray, num_chains: int
             .DPMeans(rough_count=len(set(truth)), n_init=3, random_state=int(key[0]))
             .fit(problem.data.x)
         )
-        labels, position = np.unique(found.labels_, return_inverse=True)[1].astype(np.int32), np.zeros(1, np.float32)
-        is_blocked = sampler.algorithm.startswith("Blocked")
-        return sampler.state_at(labels, position) if is_blocked else sampler.state_at(key, labels, position)
+        return sampler.state_at(np.unique(found.labels_, return_inverse=True)[1], [1.0])
 
     def agreement(start) -> str:
         rng = np.random.default_rng(0)

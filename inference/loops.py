@@ -1,20 +1,13 @@
-"""Our way into Numba's compiler."""
+"""Our way into Numba's compiler, which is imported only when a loop first runs."""
 
-import hashlib
-import inspect
-import logging
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from functools import cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
-from numba.extending import overload, register_jitable
 
 from npbayes.arrays import Key
 
@@ -23,7 +16,8 @@ F = TypeVar("F", bound=Callable[..., object])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835  # 2¹²⁸ over the golden ratio, which sends nearby keys far apart
 _modules_with_loops: set[str] = set()
-_local = threading.local()
+_waiting: list[Callable[[Any], object]] = []
+_lock, _local = threading.Lock(), threading.local()
 
 
 def njit(**options: Any) -> Callable[[F], F]:
@@ -31,10 +25,7 @@ def njit(**options: Any) -> Callable[[F], F]:
 
     def compiled(function: F) -> F:
         _modules_with_loops.add(function.__module__)
-        dispatcher: Any = numba.njit(nogil=True, **_OPTIONS | options)(function)
-        with suppress(RuntimeError):  # neither the package's folder nor a home is writable
-            dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
-        return cast(F, dispatcher)
+        return cast(F, update_wrapper(_Loop(function, _OPTIONS | options), function))
 
     return compiled
 
@@ -44,7 +35,8 @@ def jitable(**options: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         _modules_with_loops.add(function.__module__)
-        return register_jitable(**_OPTIONS | options)(function)
+        _when_imported(lambda extending: extending.register_jitable(**_OPTIONS | options)(function))
+        return function
 
     return register
 
@@ -58,12 +50,12 @@ def method(original: F) -> F:
     def call(own: object, *args: object) -> object:
         return getattr(own, original.__name__)(*args)
 
+    def implementation(own: Any, *args: object) -> object:
+        return getattr(own.instance_class, original.__name__)
+
     _modules_with_loops.add(original.__module__)
     call.__module__ = original.__module__
-    register: Any = overload
-    register(call, jit_options=_OPTIONS, strict=False)(
-        lambda own, *args: getattr(own.instance_class, original.__name__)
-    )
+    _when_imported(lambda extending: extending.overload(call, jit_options=_OPTIONS, strict=False)(implementation))
     return cast(F, call)
 
 
@@ -80,35 +72,37 @@ def generator(key: Key) -> np.random.Generator:
     return cast(np.random.Generator, _local.rng)
 
 
-class _Cache(FunctionCache):
-    """Numba watches only the file of the function that is called, and would run old code from the others."""
+class _Loop:
+    """It stands for Numba's dispatcher, to Python and to other loops."""
 
-    def load_overload(self, sig: object, target_context: object) -> object:
-        found = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
-        if found is None:
-            _say_compiling()
-        return found
+    def __init__(self, function: Callable[..., object], options: dict[str, Any]) -> None:
+        self.py_func, self.targetoptions = function, options
 
-    def _index_key(self, sig: tuple[object, ...], codegen: object) -> tuple[object, ...]:
-        """A named tuple brings its own methods, from a module that the function's need not import."""
-        brought = {getattr(kind, "instance_class", object).__module__ for kind in sig} & _modules_with_loops
-        digests = map(_digest, [self._py_func.__module__, *sorted(brought)])
-        return *super()._index_key(sig, codegen), *digests  # type: ignore[no-untyped-call]
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self._dispatcher(*args, **kwargs)
+
+    @property
+    def _numba_type_(self) -> object:
+        return self._dispatcher._numba_type_
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        import numba.extending
+
+        from npbayes.inference.loop_cache import LoopCache
+
+        _when_imported(lambda extending: None)
+        dispatcher: Any = numba.njit(nogil=True, **self.targetoptions)(self.py_func)
+        with suppress(RuntimeError):  # neither the package's folder nor a home is writable
+            dispatcher._cache = LoopCache(self.py_func, _modules_with_loops)
+        return dispatcher
 
 
-@cache
-def _say_compiling() -> None:
-    logging.getLogger("npbayes").warning("npbayes is compiling this model's loops. That happens once after installing.")
+def _when_imported(register: Callable[[Any], object]) -> None:
+    """Call it, and any that are waiting, with `numba.extending` if a loop has loaded that."""
+    with _lock:
+        _waiting.append(register)
+        while _waiting and "npbayes.inference.loop_cache" in sys.modules:
+            import numba.extending
 
-
-@cache
-def _digest(module: str) -> str:
-    """Hash the source of a module, and of those with loops that it uses."""
-    found, waiting = set(), [module]
-    while waiting:
-        found.add(name := waiting.pop())
-        values = vars(sys.modules[name]).values()
-        used = {value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "") for value in values}
-        waiting += used & _modules_with_loops - found
-    sources = (Path(inspect.getfile(sys.modules[name])).read_bytes() for name in sorted(found))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+            _waiting.pop()(numba.extending)

@@ -2,21 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.kernels import Draws
+from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.mixture.draws import is_by_cluster
+from npbayes.models.mixture.loops.rows import JaxRows, LoopRows, rows_of
 from npbayes.models.mixture.summaries.imputation import Imputation
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.priors.components.units import Units
-
-if TYPE_CHECKING:
-    from npbayes.models.hmm.finite import FiniteHMM
-    from npbayes.models.mixture.loops.rows import JaxRows, LoopRows
 
 _FARTHEST = 1e100  # its square still fits in float64
 
@@ -36,8 +33,7 @@ class HMMDraws:
         by_atom = {name: values for name, values in self.arrays.items() if is_by_cluster(name)}
         return Predictive(self.units, by_atom | {"rest": np.zeros(len(self))})
 
-    def each(self, which: Iterable[int]) -> Iterator["FiniteHMM"]:
-        from npbayes.models.hmm.finite import FiniteHMM  # Numba loads slowly
+    def each(self, which: Iterable[int]) -> Iterator[FiniteHMM]:
 
         return (FiniteHMM.from_draw({name: values[i] for name, values in self.arrays.items()}) for i in which)
 
@@ -84,8 +80,7 @@ class HMMDraws:
         values = self.emissions.rows_from(rng, np.repeat(which, len(starts)), paths.ravel())
         return values.reshape(*paths.shape, -1)
 
-    def _steps(self, values: Floats) -> tuple["LoopRows | JaxRows", Floats]:
-        from npbayes.models.mixture.loops.rows import rows_of
+    def _steps(self, values: Floats) -> tuple[LoopRows | JaxRows, Floats]:
 
         family, x, log_jacobian = self.units.encode(values, fitted=True)
         return rows_of(self.units, family, np.clip(x, -_FARTHEST, _FARTHEST)), log_jacobian

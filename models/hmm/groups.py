@@ -11,6 +11,7 @@ from npbayes.inference.indexes import decode_index, encode_index
 from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_request
 from npbayes.models.hmm.definition import HMMDefinition
+from npbayes.models.hmm.finite import Markov
 from npbayes.models.hmm.sequences import Series
 from npbayes.models.mixture.summaries.groups import atom_variables, common_groups, replicates_group, table_of
 
@@ -39,7 +40,6 @@ def series_of(groups: Groups) -> Series:
 
 def prior_groups(model: HMMDefinition, series: Series, seed: int) -> Groups:
     """Run the resolved NumPyro model forwards, for the ``prior`` and ``prior_predictive`` groups."""
-    from npbayes.models.hmm.finite import Markov
 
     table, starts = series.table, series.starts
     check_request("the prior predictive", float(_NUM_PRIOR_DRAWS * table.values.nbytes), "use numpyro.infer.Predictive")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,16 +17,17 @@ from npbayes.inference.truncation import Truncation
 from npbayes.inference.variational import VariationalKernel
 from npbayes.inference.zoo import ZooModel
 from npbayes.models.hmm.definition import HMMDefinition
+from npbayes.models.hmm.gibbs import PathGibbs
 from npbayes.models.hmm.groups import engine_groups
+from npbayes.models.hmm.nuts import forward_nuts
 from npbayes.models.hmm.report import is_too_small, sufficient_truncation
 from npbayes.models.hmm.result import HMMFit
 from npbayes.models.hmm.sequences import Series
+from npbayes.models.hmm.variational import StructuredMeanField
+from npbayes.models.mixture.loops.rows import rows_of
 from npbayes.models.mixture.summaries.redrawing import without_large_atoms
 from npbayes.models.mixture.tables.parts import refuse_far_rows
 from npbayes.priors.components.units import Encoded, Units
-
-if TYPE_CHECKING:
-    from npbayes.models.hmm.gibbs import PathGibbs
 
 MAX_STEPS = 5_000_000
 MAX_STEPS_FOR_GIBBS = 100_000
@@ -149,7 +149,6 @@ def _gibbs(problem: HMMProblem, options: Gibbs, schedule: Schedule) -> MarkovKer
 
 
 def _nuts(problem: HMMProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
-    from npbayes.models.hmm.nuts import forward_nuts
 
     gibbs = replace(_sampler(problem), tracked=_tracked(problem.data, schedule))
     steps, hyperparameters = problem.data.encoded, problem.model.hyperparameters
@@ -157,7 +156,6 @@ def _nuts(problem: HMMProblem, options: NUTS, schedule: Schedule) -> MarkovKerne
 
 
 def _svi(problem: HMMProblem, options: SVI) -> VariationalKernel:
-    from npbayes.models.hmm.variational import StructuredMeanField
 
     return StructuredMeanField(problem.data.encoded, _sampler(problem), partial(_tracked, problem.data))
 
@@ -179,9 +177,7 @@ def _tracked(data: Data, schedule: Schedule) -> Ints:
     return data.tracked(max(STORAGE_BUDGET // (2 * schedule.num_chains * schedule.num_draws), 1000))
 
 
-def _sampler(problem: HMMProblem) -> "PathGibbs":
-    from npbayes.models.hmm.gibbs import PathGibbs
-    from npbayes.models.mixture.loops.rows import rows_of
+def _sampler(problem: HMMProblem) -> PathGibbs:
 
     data = problem.data
     rows = rows_of(data.units, data.encoded.family, data.encoded.x)

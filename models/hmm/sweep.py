@@ -1,5 +1,6 @@
 """Blocked Gibbs (Fox, Sudderth, Jordan and Willsky 2011): the parameters are drawn, and then the whole path at once."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +112,14 @@ def _draw_path(
     if confined is not densities:
         exponentiate(confined)
         loops.forward(confined, rows, starts, confined)
-    return loops.draw_backwards(rng, confined, rows, starts), log_likelihood
+    path, kept = loops.draw_backwards(rng, confined, rows, starts), np.zeros(len(rows))
+    for j in range(len(rows)):
+        for k in range(rows.shape[1]):
+            kept[j] += rows[j, k]
+        kept[j] = math.log(kept[j])
+    for t in range(len(path)):  # a stored draw shares out the chances of the states that it lacks
+        log_likelihood -= kept[-1 if starts[t] else path[t - 1]]
+    return path, log_likelihood
 
 
 @njit()

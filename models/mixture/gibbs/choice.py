@@ -1,7 +1,6 @@
 """Which Gibbs sampler suits a table in memory, and the short run of one from which other chains start."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,15 +9,13 @@ from npbayes.inference.kernels import MarkovKernel
 from npbayes.inference.options import Gibbs
 from npbayes.models.mixture.definition import DPDefinition, Mixture
 from npbayes.models.mixture.encoded import EncodedTable
+from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
+from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.summaries.point_partition import by_size
 from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
 from npbayes.models.mixture.target import Target
 from npbayes.priors.logspace import new_key
-
-if TYPE_CHECKING:
-    from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
-    from npbayes.models.mixture.gibbs.collapsed import CollapsedGibbs
 
 MAX_ROWS_FOR_COLLAPSED = 5_000
 _PILOT_ROWS = 1_000
@@ -62,16 +59,14 @@ def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) 
 
 def _blocked(
     target: Target, data: EncodedTable, start: Callable[[Key], Ints], num_sweeps: int, num_tracked: int
-) -> "BlockedGibbs":
-    from npbayes.models.mixture.gibbs.blocked import BlockedGibbs  # Numba loads slowly
+) -> BlockedGibbs:
 
     return BlockedGibbs(target, data.units, data.x[: len(target.x)], start, num_tracked, num_sweeps)
 
 
 def _collapsed(
     model: Mixture, data: EncodedTable, truncation: int | None, rows: slice, num_sweeps: int, num_tracked: int
-) -> "CollapsedGibbs":
-    from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs  # Numba loads slowly
+) -> CollapsedGibbs:
 
     target = data.target(model, truncation, ordered=False, rows=rows)
     return CollapsedGibbs(target, data.units, data.x[rows], SWEEP, num_tracked, num_sweeps)

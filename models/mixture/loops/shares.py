@@ -15,7 +15,7 @@ _ELEMENTS_AT_ONCE = 2**19
 _MIN_ROWS = 32
 
 
-def log_shares(
+def log_shares_on_host(
     units: Units, draws: Mapping[str, Floats], encoded: Encoded, groups: Ints | None
 ) -> Iterator[tuple[slice, Floats]]:
     """Yield blocks of rows, with what `draws.log_shares` gives for every draw, as (atom, row, draw)."""

@@ -168,7 +168,7 @@ class ClusteredFit(Fit):
         seed
             The same seed gives the same estimate.
         """
-        from npbayes.models.mixture.selection.evidence import log_evidence  # Numba loads slowly
+        from npbayes.models.mixture.selection.evidence import log_evidence
 
         return log_evidence(self.model_as_given(), self._encoded(), num_particles, seed)
 

@@ -80,7 +80,7 @@ class MixtureFit(ClusteredFit):
         Sweep
             With a ``table``, a ``plot()`` and the ``fits``.
         """
-        from npbayes.models.mixture.selection.sweep import sweep  # Numba loads slowly
+        from npbayes.models.mixture.selection.sweep import sweep
 
         return sweep(self, self._encoded(), num_components, folds, num_particles, seed)
 

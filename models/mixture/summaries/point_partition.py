@@ -13,6 +13,7 @@ from scipy.special import xlogy
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import spread_evenly
+from npbayes.models.mixture.loops import partition_search
 
 Loss = Literal["vi", "binder"]
 
@@ -75,9 +76,8 @@ def _term(loss: str) -> Callable[[Floats], Floats]:
 
 class _Search:
     def __init__(self, draws: Ints, loss: str) -> None:
-        from npbayes.models.mixture.loops import partition_search  # Numba loads slowly
 
-        self.draws, self._loops, self._is_square = draws, partition_search, loss == "binder"
+        self.draws, self._is_square = draws, loss == "binder"
         self._f = _term(loss)(np.arange(2.0 * draws.shape[1] + 2))
         starts = np.concatenate([[0], np.cumsum(draws.max(1).astype(np.intp) + 1)])
         self._cells, self._num_cells = np.ascontiguousarray((draws + starts[:-1, None]).T, np.int32), starts[-1]
@@ -96,7 +96,7 @@ class _Search:
                 np.diff(self._f),
             )
             # Rows of one cluster read the same part of the table, so they go together.
-            while self._loops.move_rows(
+            while partition_search.move_rows(
                 self._cells, labels, sizes, labels.argsort(kind="stable"), table, steps, self._is_square
             ):
                 if sizes.all():
@@ -108,15 +108,15 @@ class _Search:
 
     def _scored(self, labels: Ints, width: int) -> tuple[float, Ints]:
         table = np.zeros((self._num_cells, width), np.int32)
-        return self._loops.tabulate(self._cells, labels, self._f, table), table
+        return partition_search.tabulate(self._cells, labels, self._f, table), table
 
     def _merges(self, sizes: Ints, table: Ints) -> Ints:
         """Return each cluster's new label. The loss adds over clusters, so separate pairs go together."""
         changes = self._f[sizes + sizes[:, None]] - self._f[sizes] - self._f[sizes[:, None]]
-        changes = np.tril(changes - 2 * self._loops.shared_by_pairs(table, self._f) / len(self.draws), -1)
+        changes = np.tril(changes - 2 * partition_search.shared_by_pairs(table, self._f) / len(self.draws), -1)
         homes, is_paired = np.arange(len(sizes)), np.zeros(len(sizes), bool)
         for cluster in np.argsort(changes.min(1), kind="stable"):
             pair = [cluster, changes[cluster].argmin()]
-            if changes[*pair] < -self._loops.MIN_GAIN and not is_paired[pair].any():
+            if changes[*pair] < -partition_search.MIN_GAIN and not is_paired[pair].any():
                 homes[cluster], is_paired[pair] = pair[1], True
         return homes

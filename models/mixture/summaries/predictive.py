@@ -15,6 +15,8 @@ from npbayes.arrays import Bools, Floats, Ints, Key
 from npbayes.inference.groups import pooled
 from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
+from npbayes.models.mixture.loops import cells
+from npbayes.models.mixture.loops.shares import log_shares_on_host
 from npbayes.models.mixture.tables.parts import can_collapse, can_draw_on_host, gaussian_parts
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
@@ -106,8 +108,6 @@ class Predictive:
     def filled(self, rng: np.random.Generator, values: Floats, assignments: Ints) -> Iterator[Floats]:
         """Yield blocks of rows completed by draws, as (draws, block, columns), given their atoms in each draw."""
         if can_draw_on_host(self.units):
-            from npbayes.models.mixture.loops import cells  # Numba loads slowly
-
             atoms = {name: pooled(own) for name, own in atoms_of(self.draws).items()}
             labels = assignments + self.draws["weight"].shape[1] * np.arange(self.num_draws)[:, None]
             size = max(_CELLS_AT_ONCE // (self.num_draws * sum(own[0].size for own in atoms.values())), 8)
@@ -145,8 +145,6 @@ class Predictive:
             draw, atom = (np.resize(side[start : start + size], size if on_host else width) for side in (which, chosen))
             picked = {name: values[draw, np.maximum(atom, 0)] for name, values in atoms.items()}
             if on_host:
-                from npbayes.models.mixture.loops import cells  # Numba loads slowly
-
                 drawn = cells.draw_rows(rng, self.units, picked, atom < 0)
             else:
                 with self._precision(family):
@@ -175,11 +173,10 @@ class Predictive:
         self, values: Floats, groups: Ints | None, axis: int | tuple[int, int], occupied: bool = False
     ) -> Iterator[tuple[Floats, Floats, Floats]]:
         """Yield weight × density as (atom, row, draw) over its largest along `axis`, its log, and the Jacobians."""
-        from npbayes.models.mixture.loops import shares  # Numba loads slowly
 
         family, x, log_jacobian = self.units.encode(values)
         encoded = Encoded(family, np.clip(x, -_FARTHEST, _FARTHEST), log_jacobian)
-        for block, terms in shares.log_shares(self.units, self.draws, encoded, groups):
+        for block, terms in log_shares_on_host(self.units, self.draws, encoded, groups):
             if occupied:
                 terms[-1] = -np.inf
             terms -= (log_scales := terms.max(axis, keepdims=True))

@@ -14,6 +14,7 @@ from scipy import sparse
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.groups import Groups, pooled
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
+from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.models.mixture.summaries.conjugate_draws import draw_gaussians, draw_parameters
 from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts, has_standard_posterior
 from npbayes.priors.components.additive import AdditiveFamily
@@ -113,7 +114,6 @@ def _standards(prior: Whitening, columns: Ints) -> tuple[Floats, Floats]:
 
 def _draw_missing(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int) -> Floats:
     """Draw the missing cells, row by row, given each draw's atoms and partition."""
-    from npbayes.models.mixture.loops.rows import loop_rows  # Numba loads slowly
 
     atoms = part.atoms(atoms_of({str(name): pooled(raw[name].values) for name in raw if "atom" in raw[name].dims}))
     is_incomplete, rng = np.isnan(values).any(1), np.random.default_rng(seed)

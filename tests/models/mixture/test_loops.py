@@ -12,7 +12,7 @@ import npbayes as npb
 from npbayes.models.mixture import draws
 from npbayes.models.mixture.loops import cells
 from npbayes.models.mixture.loops.rows import loop_rows
-from npbayes.models.mixture.loops.shares import log_shares
+from npbayes.models.mixture.loops.shares import log_shares_on_host
 from npbayes.priors.components.conjugate import units_of
 from npbayes.priors.components.units import Encoded
 
@@ -116,7 +116,7 @@ def test_a_draws_shares_agree_with_those_of_a_new_cluster_too(structure, missing
         "weight": np.array([0.5, 0, 0.2]),
         "rest": np.array(0.3),
     }
-    ((_, found),) = log_shares(
+    ((_, found),) = log_shares_on_host(
         units, {name: values[None] for name, values in draw.items()}, Encoded(family, x, None), None
     )
     np.testing.assert_allclose(found[..., 0], jax.jit(draws.log_shares)(family, draw, x, None), rtol=1e-7, atol=1e-7)

@@ -19,6 +19,7 @@ from npbayes.inference.truncation import Truncation
 from npbayes.models.factors import rank
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
 from npbayes.models.factors.draws import completed
+from npbayes.models.factors.gibbs import gibbs_of
 from npbayes.models.factors.result import FactorFit, SVDFit
 from npbayes.models.factors.starting import Starts, has_complete_rows
 from npbayes.models.factors.target import target_of, with_log_likelihood
@@ -61,16 +62,12 @@ def _check(problem: LowRankProblem) -> None:
 
 
 def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
-    from npbayes.models.factors.gibbs import gibbs_of  # Numba loads slowly
-
     (budget := _budget(problem)).check(schedule.num_chains)
     sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
     return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule)
 
 
 def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
-    from npbayes.models.factors.gibbs import gibbs_of
-
     model, standard = problem.model, problem.data.standard
     cells, pilot = target_of(model, standard).cells, gibbs_of(model, standard, lambda cost: _PILOT_SWEEPS)
     kernel = NUTSKernel(

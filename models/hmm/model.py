@@ -1,4 +1,4 @@
-"""`HDPHMM`, and what it declares to the engines. The kernels are imported when needed, since Numba loads slowly."""
+"""`HDPHMM`, and what it declares to the engines."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

@@ -8,17 +8,15 @@ any prior, and one step serves all three.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import digamma
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.hyperparameters import Hyperparameters
+from npbayes.inference.univariate import Prior, mode_near, prior_of
 from npbayes.priors.logspace import draw_log_gamma_on_host
-
-if TYPE_CHECKING:
-    from npbayes.inference.univariate import Prior
 
 ALPHA, GAMMA, ETA = NAMES = ("concentration", "top_concentration", "word_concentration")
 
@@ -66,12 +64,8 @@ class Concentrations:
         return drawn(rng, self._priors[name], evidence, value) if name in self._priors else value
 
     def improved(self, name: str, value: float, evidence: Evidence) -> float:
-        from npbayes.inference.univariate import mode_near
-
         return mode_near(self._priors[name], evidence, value) if name in self._priors else value
 
     @cached_property
-    def _priors(self) -> dict[str, "Prior"]:
-        from npbayes.inference.univariate import prior_of  # Numba loads slowly
-
+    def _priors(self) -> dict[str, Prior]:
         return {name: prior_of(prior) for name, prior in self.hyperparameters.priors.items()}

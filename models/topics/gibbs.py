@@ -79,7 +79,7 @@ class TopicGibbs(MarkovKernel[State]):
         return pilot.step(key[::-1], pilot.init(key))
 
     def _sweep(self, rng: np.random.Generator, state: State) -> State:
-        from npbayes.models.topics.token_loop import sweep  # Numba loads slowly
+        from npbayes.models.topics.token_loop import sweep  # its intrinsic loads Numba
 
         labels, update = state.labels.copy(), self.concentrations.drawn
         alpha, gamma, eta = (float(state.values[name]) for name in (ALPHA, GAMMA, ETA))

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.corpus import Corpus
+from npbayes.models.topics.document_loops import expected_shares, filtered
 from npbayes.models.topics.estimate import Estimate
 from npbayes.models.topics.shares import MIN_ODDS
 
@@ -17,8 +18,6 @@ _TOKENS_AT_ONCE = 512
 
 def mean_shares(counts: sparse.csr_array, topics: Floats, prior: Floats) -> Floats:
     """Return each document's shares: the prior plus its expected tokens, normalised."""
-    from npbayes.models.topics.document_loops import expected_shares  # Numba loads slowly
-
     table = np.ascontiguousarray(topics.T / topics.max(0)[:, None], np.float32)
     cells = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data.astype(np.float32)
     found = expected_shares(*cells, table, np.maximum(prior, MIN_ODDS).astype(np.float32), _TRANSFORM_ROUNDS)
@@ -32,8 +31,6 @@ def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:
     numbers, so its score does not depend on the others, and the errors average out over a corpus. A word outside
     the vocabulary says nothing of the topics, and has the estimate's `unseen_probability`.
     """
-    from npbayes.models.topics.document_loops import filtered  # Numba loads slowly
-
     topics, found = estimate.probabilities(), []
     table = np.ascontiguousarray(np.vstack([topics, np.full(topics.shape[1], 1 / topics.shape[1])]).T, np.float32)
     start = np.tile(np.append(estimate.prior, estimate.rest).astype(np.float32), (_NUM_PARTICLES, 1))

@@ -2,12 +2,14 @@
 
 import warnings
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import jax
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
 
 import npbayes as npb
+from npbayes.inference import runtime
 
 STANDARD_ERRORS = 4.5  # A right sampler passes one comparison but for 7 times in a million.
 
@@ -32,6 +34,22 @@ def matrix_products(folder):
         jax.config.update("jax_dump_ir_to", "")
     texts = (path.read_text(encoding="utf-8") for path in folder.glob("*.mlir"))
     lines += [line for text in texts for line in text.splitlines() if "stablehlo.dot_general" in line]
+
+
+@contextmanager
+def compilations():
+    """Yield a list, which gains the name of each program that XLA compiles meanwhile."""
+
+    def listen(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        with patch.object(runtime, "MAX_MEMORY_MAPS", np.inf):  # so that nothing compiled is dropped
+            yield (names := [])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def worst_score(draws, exact):

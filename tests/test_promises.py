@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import recorded_draws
 import xarray as xr
-from fitting import matrix_products
+from fitting import compilations, matrix_products
 from matplotlib import rcParams
 from numpyro.distributions import Distribution
 from zoo import CASES, ENGINES, KINDS, Case
@@ -163,6 +163,15 @@ def test_a_change_of_units_changes_nothing_else(fitted):
     assert abs(found.mean()) / max(case.cells, 1) < 0.15
 
 
+@pytest.mark.slow
+def test_a_refit_to_other_values_compiles_nothing(fitted):
+    with compilations() as names:
+        run(fitted.case, fitted.engine)
+        names.clear()
+        run(fitted.case, fitted.engine, lambda values: 1.7 * values)
+    assert names == []
+
+
 def test_a_checkpoint_and_a_progress_bar_change_no_draw(fitted, tmp_path, monkeypatch):
     def save(checkpoint, chains, original=Checkpoint.save):
         """The order of a distribution's leaves follows Python's hash seed, so another process would swap them."""
@@ -219,22 +228,16 @@ def test_64_bits_give_the_same_answer(fitted):
 
 @pytest.mark.parametrize(("name", "engine"), PAIRS)
 def test_bad_input_is_refused_before_anything_compiles(name, engine):
-    case, compiled = CASES[name], []
+    case = CASES[name]
     first, *rest = case.data(same)
     spoilt = first.astype(float)
     spoilt.iloc[2] = -np.inf
 
-    def listen(event, *_, **__):
-        compiled.extend([event] * ("backend_compile" in event))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as compiled:
         with pytest.raises(ValueError, match="inf"):
             npb.fit(case.model, spoilt, *rest, method=engine)
         with pytest.raises(TypeError, match="'num_sample'"):
             npb.fit(case.model, first, *rest, method=engine, num_sample=10)
         with pytest.raises(ValueError, match="num_chains"):
             npb.fit(case.model, first, *rest, method=engine, num_chains=0)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
     assert not compiled

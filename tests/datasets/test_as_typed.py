@@ -187,10 +187,9 @@ def test_empty_rows_do_not_reach_the_engines(door):
         assert repr(found) == repr(expected)
     elif door == BATCHED:
         assert (found.model.component, found.under(npb.SVI()).data.stream.num_rows) == (expected.model.component, 48)
-    elif door == "gp":
-        np.testing.assert_equal(found.identity(), expected.identity())
     else:
-        np.testing.assert_equal(*(each.under(npb.Gibbs()).identity() for each in (found, expected)))
+        engine = npb.NUTS() if door == "gp" else npb.Gibbs()
+        np.testing.assert_equal(*(each.under(engine).identity() for each in (found, expected)))
 
 
 def test_an_empty_row_needs_no_group_sequence_time_or_kind():

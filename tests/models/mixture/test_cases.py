@@ -8,7 +8,7 @@ import numpy as np
 import numpyro
 import pandas as pd
 import pytest
-from fitting import STANDARD_ERRORS, quiet_fit, short_fit
+from fitting import STANDARD_ERRORS, compilations, quiet_fit, short_fit
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
@@ -216,19 +216,13 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 @slow
 @pytest.mark.parametrize("method", [npb.NUTS(max_tree_depth=4), "svi"], ids=["nuts", "svi"])
 def test_a_similar_size_compiles_nothing_and_its_padding_is_not_counted(method):
-    x, events = groups([40, 36], [[0, 0], [9, 9]])[0], []
+    x = groups([40, 36], [[0, 0], [9, 9]])[0]
     x[[3, 50, 74], [0, 1, 1]] = np.nan
-    short_fit(npb.DPMixture(truncation=4), x, method=method)
-
-    def listen(event, *_, **__):
-        events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as names:
+        short_fit(npb.DPMixture(truncation=4), x, method=method)
+        names.clear()
         fit = short_fit(npb.DPMixture(truncation=4), 2 * x[10:75], method=method)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert not [event for event in events if "backend_compile" in event]
+    assert names == []
     np.testing.assert_allclose(fit.clusters()["weight"], [35 / 65, 30 / 65], atol=0.04)
     if method != "svi":
         by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]

@@ -104,7 +104,7 @@ def test_states_keep_their_own_spreads_and_stays(method):
 def test_a_count_that_few_draws_hold_is_called_unusual_and_has_a_finer_partition():
     is_weak = (np.arange(600) % 60 >= 22) & (np.arange(600) % 60 < 30)
     series = np.random.default_rng(0).normal(np.where(np.arange(600) % 60 >= 40, 8, 1.2 * is_weak))
-    fit = short_fit(npb.HDPHMM(), series, num_samples=300)
+    fit = short_fit(npb.HDPHMM(), series, num_samples=3000)
     assert fit.states().nunique() == 2
     assert np.mean(fit.idata["posterior"]["num_states"] == 2) < 0.1
     assert "that count is unusual" in " ".join(str(fit.diagnose()).split())

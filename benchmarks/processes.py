@@ -34,7 +34,7 @@ def work(address: str, size: int, rank: int) -> list[Figure]:
     x, sent, gather = own_rows(size, rank), [], process_group.process_allgather
     process_group.process_allgather = lambda packed: sent.append(packed.nbytes) or gather(packed)
     run = timed_fit(npb.DPMixture(), x, method=npb.SVI(sharded=True))
-    found = f"{len(run.value.clusters())} clusters, bound a row {run.value.run.elbos[-1] / NUM_ROWS:.5f}"
+    found = f"{len(run.value.clusters())} clusters, ELBO a row {run.value.run.elbos[-1] / NUM_ROWS:.5f}"
     held = f"{x.nbytes / 1e9:.2f} GB of rows, peak {gigabytes():.2f} GB"
     share = Figure(f"Process {rank + 1} of {size}", f"{held}; {found}")
     if size == 1:

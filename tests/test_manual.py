@@ -8,6 +8,7 @@ import pytest
 from zoo import CASES
 
 import npbayes as npb
+from npbayes.inference import serialization
 
 ROOT = Path(__file__).parents[1]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -30,6 +31,8 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
 def test_the_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(npb, "fit", partial(npb.fit, num_chains=2, num_warmup=30, num_samples=30))
+    ours = {name: kind for name, kind in serialization._CLASSES.items() if kind.__module__.startswith("npbayes.")}
+    monkeypatch.setattr(serialization, "_CLASSES", ours)  # a page and a test may register the same name
     blocks = re.findall(r"```python\n(.*?)```", TEXTS[page], re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})

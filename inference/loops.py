@@ -35,7 +35,7 @@ def jitable(**options: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         _modules_with_loops.add(function.__module__)
-        _when_imported(lambda extending: extending.register_jitable(**_OPTIONS | options)(function))
+        _when_imported(lambda extending: extending.register_jitable(**_inner(options))(function))
         return function
 
     return register
@@ -55,7 +55,7 @@ def method(original: F) -> F:
 
     _modules_with_loops.add(original.__module__)
     call.__module__ = original.__module__
-    _when_imported(lambda extending: extending.overload(call, jit_options=_OPTIONS, strict=False)(implementation))
+    _when_imported(lambda extending: extending.overload(call, jit_options=_inner({}), strict=False)(implementation))
     return cast(F, call)
 
 
@@ -83,7 +83,13 @@ class _Loop:
 
     @property
     def _numba_type_(self) -> object:
-        return self._dispatcher._numba_type_
+        return self._for_other_loops._numba_type_
+
+    @cached_property
+    def _for_other_loops(self) -> Any:
+        import numba
+
+        return numba.njit(**_inner(self.targetoptions))(self.py_func)
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -96,6 +102,12 @@ class _Loop:
         with suppress(RuntimeError):  # neither the package's folder nor a home is writable
             dispatcher._cache = LoopCache(self.py_func, _modules_with_loops)
         return dispatcher
+
+
+def _inner(options: dict[str, Any]) -> dict[str, Any]:
+    from npbayes.inference.loop_linking import LinkOnly
+
+    return _OPTIONS | options | {"no_cpython_wrapper": True, "pipeline_class": LinkOnly}
 
 
 def _when_imported(register: Callable[[Any], object]) -> None:

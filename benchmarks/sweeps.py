@@ -10,7 +10,7 @@ from jax import Array
 import npbayes as npb
 from benchmarks.figures import Figure, at_least
 from benchmarks.harness import Inputs, timed, timed_fit
-from npbayes.models.mixture.gibbs import collapsed_loop as loop
+from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.loops.table import FULL, make_prior
 
 NUM_SWEEPS, NUM_SLOTS = 2000, 16

@@ -1,8 +1,8 @@
 """Tables as users have them, turned into checked arrays that remember their row and column labels."""
 
 import re
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any, Protocol
 
@@ -33,6 +33,7 @@ class Table:
     rows: pd.Index
     columns: pd.Index
     flat: bool
+    booleans: tuple[int, ...] = field(default=(), kw_only=True)  # the places of columns that held those
 
     @property
     def filled(self) -> NDArray[np.bool_]:
@@ -45,18 +46,22 @@ class Table:
 
 @dataclass(frozen=True)
 class GivenRows:
-    """All the `rows` of a table, of which an engine sees only the `kept`. The others are empty."""
+    """All the `rows` of a table, of which an engine sees only the `kept`. The others are empty, or copies.
+
+    `originals` has the row of which each is a copy, or itself.
+    """
 
     rows: pd.Index
     kept: NDArray[np.bool_]
+    originals: Ints | None = None
 
     def restored(self, table: Table) -> Table:
-        """Put the empty rows back among the kept ones."""
+        """Put the other rows back among the kept ones."""
         if self.kept.all():
             return table
         values = np.full((len(self.rows), len(table.columns)), np.nan)
         values[self.kept] = table.values
-        return replace(table, values=values, rows=self.rows)
+        return replace(table, values=values if self.originals is None else values[self.originals], rows=self.rows)
 
     def places(self, among_kept: Ints) -> NDArray[np.intp]:
         return np.asarray(np.flatnonzero(self.kept)[among_kept])
@@ -165,6 +170,15 @@ def take_column(data: object, labels: object, argument: str) -> tuple[object, ob
     if labels not in frame.columns:
         raise ValueError(f"{argument} names the column {labels!r}, and the data's columns are {list(frame.columns)}")
     return frame.drop(columns=labels), frame[labels]
+
+
+def with_dtypes(
+    drawn: pd.DataFrame, observed: NDArray[np.float64] | None = None, booleans: Sequence[int] = ()
+) -> pd.DataFrame:
+    """Make integers of the columns in which all that was drawn, and any `observed` values, are whole numbers."""
+    values = drawn.to_numpy() if observed is None else np.vstack([drawn.to_numpy(), np.nan_to_num(observed[:1000])])
+    places = np.flatnonzero(((values % 1 == 0) & (np.abs(values) < 2**53)).all(0))
+    return drawn.astype({drawn.columns[place]: bool if place in booleans else np.int64 for place in places})
 
 
 def positions_of(names: Any, columns: pd.Index) -> NDArray[np.int64]:

@@ -14,7 +14,7 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.display import some
 from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.held_out import Scores, k_fold, leave_one_out, num_terms
-from npbayes.inference.result import Fit
+from npbayes.inference.result import DENSITY, INTERVAL, Fit
 from npbayes.inference.runtime import entry_point, warn
 from npbayes.priors.checks import check_count
 
@@ -59,7 +59,8 @@ def compare(fits: Fits, *, folds: int | None = None, seed: int = 0) -> pd.DataFr
     Raises
     ------
     ValueError
-        If the data differ, if the models leave out different units, or if one cannot be scored in the way asked.
+        If the data differ, if the models leave out different units or give one cell a density and a probability, or
+        if one cannot be scored in the way asked.
 
     Warns
     -----
@@ -105,6 +106,21 @@ def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
                 f"{first!r} and {name!r} were fitted to different data ({sizes}); scores compare only for the same "
                 "rows and columns, in the same order and units"
             )
+        _refuse_other_measures({own: fits[own].scored_measure(in_folds) for own in (first, name)})
+
+
+def _refuse_other_measures(pair: Mapping[Hashable, NDArray[Any] | None]) -> None:
+    """A density and a probability differ by a cell's width, which is no merit of either model."""
+    known = [measure for measure in pair.values() if measure is not None]
+    if len(known) == 2:
+        differ = not np.array_equal(known[0] == DENSITY, known[1] == DENSITY)
+    else:
+        differ = any((measure == INTERVAL).any() for measure in known)
+    if differ:
+        raise ValueError(
+            f"{' and '.join(map(repr, pair))} read some cells differently: one gives them a probability, where the other "
+            "gives a density or cannot be told from one. Read the columns alike, with Gaussian() or Numeric(read_as=)"
+        )
 
 
 def _refuse_doubtful_factors(fit: Fit) -> None:

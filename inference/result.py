@@ -26,6 +26,7 @@ OPTIONAL_GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_pre
 Findings = tuple[str, dict[str, str], pd.DataFrame]
 """A report's title, its lines about what was found, and its table."""
 
+DENSITY, PROBABILITY, INTERVAL = range(3)
 _KEYS_IN_FILES = {"converged": "settled", "elbos": "bounds"}
 
 
@@ -100,7 +101,8 @@ class Fit(ABC):
     def idata(self) -> Any:
         """The draws for ArviZ: an ``InferenceData`` under ArviZ 0.x, and an ``xarray.DataTree`` under 1.x."""
         groups = {"posterior": self.posterior} | self.stored
-        if "log_likelihood" not in groups and self._log_likelihood_bytes() <= STORAGE_BUDGET:
+        is_small = "log_likelihood" not in groups and self._log_likelihood_bytes() <= STORAGE_BUDGET
+        if is_small and not self._log_likelihood_is_slow():
             groups |= self._make_groups("log_likelihood", 0)
             self._derived = groups["log_likelihood"].copy()
         return arviz_bridge.to_idata(groups)
@@ -112,7 +114,8 @@ class Fit(ABC):
         ----------
         *names
             Among ``"posterior_predictive"``, ``"prior"``, ``"prior_predictive"``, and ``"log_likelihood"`` if that
-            was too large to be there from the start, or to be saved unasked. The two prior groups come together.
+            was too large or too slow to be there from the start, or to be saved unasked. The two prior groups come
+            together.
         seed
             For the new draws.
         """
@@ -263,6 +266,11 @@ class Fit(ABC):
         values = np.concatenate(arrays) if arrays else np.zeros(0)
         return np.asarray(values[pd.notna(values)])
 
+    def scored_measure(self, in_folds: bool = False) -> np.ndarray | None:
+        # Say whether each of those has a DENSITY, a discrete family's PROBABILITY, or that of an INTERVAL or a point
+        # mass. None is for a family that takes its numbers as they stand.
+        return None
+
     def pointwise_log_likelihood(self) -> xr.Dataset:
         group = arviz_bridge.groups_of(self.idata).get("log_likelihood")
         return group or self._make_groups("log_likelihood", 0)["log_likelihood"]
@@ -284,6 +292,9 @@ class Fit(ABC):
         # Return `model` with its truncation automatic again, if it was.
         is_automatic = self.truncation_mode != "given" and "truncation" in vars(self.model)
         return replace(self.model, truncation="auto") if is_automatic else self.model
+
+    def _log_likelihood_is_slow(self) -> bool:
+        return False
 
     def _make_posterior(self) -> xr.Dataset:
         """Derive the posterior group, for a family that leaves this until it is needed."""

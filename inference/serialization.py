@@ -109,7 +109,10 @@ def spell(described: object) -> str:
         return f"({', '.join(parts)}{',' * (len(parts) == 1)})" if len(parts) <= 4 else f"<{len(parts)} values>"
     if "pairs" in described:
         return "{" + ", ".join(f"{spell(key)}: {spell(value)}" for key, value in described["pairs"]) + "}"
-    fields = {name: spell(field) for name, field in described["fields"].items() if field is not None}
+    declared = dataclasses.fields(_CLASSES[described["class"]]) if "class" in described else ()
+    hidden = {field.name for field in declared if not field.repr}
+    shown = ((name, field) for name, field in described["fields"].items() if name not in hidden)
+    fields = {name: spell(field) for name, field in shown if field is not None}
     if "distribution" in described:
         return f"{described['distribution']}({', '.join(fields.values())})"
     return f"{described['class']}({', '.join(f'{name}={text}' for name, text in fields.items())})"

@@ -18,6 +18,7 @@ from npbayes.models.gp.basis import Basis, centres_of, check_size, is_small, sur
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.target import Target
+from npbayes.priors.robust import tamed
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.gaussian_process import as_points, features_at
 from npbayes.priors.kernel_algebra import Kernel, Points, checked_positive
@@ -112,7 +113,7 @@ class ProcessDefinition(Definition):
         check_size(len(x.rows), self.basis)
         if isinstance(self.basis, np.ndarray):
             as_points(self.basis, "basis", len(x.columns))
-        kernel = self.kernel.resolved(x.values, x.columns.tolist(), scale)
+        kernel = self.kernel.resolved(np.column_stack([tamed(column) for column in x.values.T]), x.columns.tolist(), scale)
         return replace(self, kernel=kernel, mean=dist.Normal(centre, scale) if self.mean is None else self.mean)
 
 
@@ -134,6 +135,6 @@ class RegressionDefinition(ProcessDefinition):
         if (is_constant := not np.ptp(data.y)) and any(value is None for value in given):
             advice = "give mean, noise_scale and amplitude"
             raise ValueError(f"y has the one value {data.y[0]:g}, so it sets no scale; {advice}")
-        scale = 1.0 if is_constant else float(data.y.std())
+        scale = 1.0 if is_constant else float(tamed(data.y).std())
         noise = log_normal_around(scale / 4, 1.5) if self.noise_scale is None else self.noise_scale
-        return replace(self._scaled(data.x, float(data.y.mean()), scale), noise_scale=noise)
+        return replace(self._scaled(data.x, float(tamed(data.y).mean()), scale), noise_scale=noise)

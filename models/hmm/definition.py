@@ -19,6 +19,7 @@ from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, V
 from npbayes.inference.zoo import Definition
 from npbayes.models.hmm.sequences import Series
 from npbayes.models.mixture.tables import reading
+from npbayes.models.mixture.learning import learned
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions
@@ -106,7 +107,7 @@ class HMMDefinition(Definition):
         found = read_sequences(data, sequences)
         if len(later := np.flatnonzero(found.starts)[1:]):  # each sequence may end in its own totals
             refuse_totals(pd.DataFrame(found.steps.iloc[: later[0]]), "data")
-        component, table = reading.read(found.steps, self.component)
+        component, table = reading.read(found.steps, self.component, learned)
         size = _FIRST_TRUNCATION if self.truncation == "auto" else self.truncation
         return replace(self, component=component, truncation=size), Series(table, found.starts, found.names)
 

@@ -77,7 +77,7 @@ class FiniteHMM(Markov):
     def emitted(self, steps: LoopRows | JaxRows) -> tuple[Floats, Floats]:
         """Return each step's density under each state, divided by the largest, and the logarithm of that."""
         atoms: Any = steps.unnamed(self.atoms)
-        densities = steps.family.log_likelihoods(atoms, steps.x)
+        densities = steps.scorer(atoms)(slice(None))
         return densities, exponentiate(densities)
 
     def draw_posterior_path(

@@ -24,7 +24,7 @@ from npbayes.models.hmm.target import GAMMA, NAMES
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.models.mixture.gibbs.restaurant import MIN_WEIGHT
 from npbayes.priors.compiling import jit, pytree
-from npbayes.priors.components.family import Family
+from npbayes.priors.components.family import Family, first_cells
 from npbayes.priors.components.units import Encoded
 from npbayes.priors.latents import StandardisedGamma
 from npbayes.priors.partitions import TruncatedSticks
@@ -56,7 +56,8 @@ class Observed:
     lengths: tuple[int, ...] = field(metadata={"static": True})
 
     def model(self) -> Drawn:
-        emissions = partial(_Emissions, self.family, self.truncation, self.x.shape[1])
+        family = self.family.sample_cells("cells", jnp.asarray(self.x))
+        emissions = partial(_Emissions, family, self.truncation, self.x.shape[1])
         return process(self.hyperparameters, self.truncation, emissions, self.lengths, self.x)
 
 
@@ -102,4 +103,4 @@ def _sites_near(
     typical = prior.sum(1, keepdims=True) * (prior + counts) / (prior + counts).sum(1, keepdims=True)
     gammas = jnp.where(counts > 0, StandardisedGamma(jnp.log(prior)).standardise(jnp.log(typical)), 0)
     atoms = family.site_values("component", family.draw(key, family.summarise(x, path, len(tables))))
-    return atoms | {"weights_breaks": breaks, "transitions_gammas": gammas}
+    return atoms | first_cells(family, "cells", x) | {"weights_breaks": breaks, "transitions_gammas": gammas}

@@ -26,8 +26,7 @@ from npbayes.models.mixture.summaries.report import (
     typical_num_large,
     unusual_count,
 )
-from npbayes.models.mixture.tables.parts import gaussian_places
-from npbayes.models.mixture.tables.reading import account
+from npbayes.models.mixture.tables.account import account
 
 _MAX_SEQUENCES_CHECKED = 200
 _REGIME_SHARE = 0.02
@@ -48,8 +47,7 @@ def checks(groups: Groups, series: Series, fitted: HMMDraws, truncation: int, nu
     draws, left_out = fitted.arrays, groups["sample_stats"]["left_out"].values.ravel()
     mode, visits = groups["raw"].attrs["truncation"], draws["num_tables"].mean()
     yield check_truncation(mode, truncation, left_out, visits, partial(sufficient_truncation, draws), "visits")
-    if places := gaussian_places(fitted.units):
-        yield from check_ties(series.table, places, groups["raw"], "steps", "states")
+    yield from check_ties(series.table, fitted.units, groups["raw"], "steps", "states")
     share = max(_REGIME_SHARE, _MIN_REGIME_STEPS / draws["assignment"].shape[1])
     has_lost_one = typical_num_large(draws["assignment"], share) > num_states
     if unusual := unusual_count(draws["num_states"], num_states, "states", is_suspect=has_lost_one):

@@ -24,9 +24,10 @@ from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.groups import prior_groups, series_of
 from npbayes.models.hmm.sequences import Series
+from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.summaries import groups
 from npbayes.models.mixture.summaries.clustering import Clustering
-from npbayes.models.mixture.summaries.imputation import Imputation
+from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
 from npbayes.models.mixture.summaries.parameters import (
     MATCHED,
     parameter_labels,
@@ -37,6 +38,7 @@ from npbayes.models.mixture.summaries.parameters import (
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.tables import reading
+from npbayes.models.mixture.tables.parts import measure_of
 from npbayes.priors.checks import check_count
 from npbayes.priors.components.component import Component
 
@@ -162,7 +164,7 @@ class HMMFit(Fit):
         An `interval` such as 0.9 gives the triple (mean, lower, upper).
         """
         (which, paths), values = self._paths, self._table.values
-        rows = np.flatnonzero(np.isnan(values).any(1))
+        rows = np.flatnonzero(unknown_cells(self._draws.units, values).any(1))
         missing = Imputation(self._draws.emissions.thinned(which), values, rows, paths[:, rows])
         return self._summarised(missing, np.random.default_rng(seed), interval, self._table.rows)
 
@@ -185,7 +187,7 @@ class HMMFit(Fit):
         check_request(f"{n:,} steps", 16.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
         rng = np.random.default_rng(seed)
         values = self._draws.sequences(rng, rng.integers(len(self._draws), size=1), np.arange(n) == 0)[0]
-        return reading.labelled(values, self._component, self._table)
+        return reading.labelled(values, self._component, self._table, drawn=True)
 
     def plot(self, columns: object = None, sequence: object = None) -> "Figure":
         """Draw the series coloured by state, the probability of a change, the transitions and the count of states.
@@ -296,6 +298,12 @@ class HMMFit(Fit):
 
     def loo_unit(self, log_likelihood: xr.Dataset) -> str:
         return "observation given the others"
+
+    def scored_measure(self, in_folds: bool = False) -> Ints:
+        return measure_of(self._draws.units, self._table.values)[~np.isnan(self._table.values)]
+
+    def _log_likelihood_is_slow(self) -> bool:
+        return is_slow_to_score(self._draws.units, self._table.values, self.raw["weight"].size)
 
     def _log_likelihood_bytes(self) -> float:
         return 8.0 * len(self._draws) * len(self._series.starts)

@@ -7,6 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from npbayes.datasets.matrices import Matrix, read_matrix
+from npbayes.inference.runtime import warn
+from npbayes.models.matrix.screening import refuse_copied_columns
 from npbayes.models.matrix.definition import MatrixModel, Units
 
 Model = TypeVar("Model", bound=MatrixModel)
@@ -22,6 +24,7 @@ class MatrixData:
     given: Matrix
     matrix: Matrix
     units: Units
+    set_aside: str = ""  # the notice of any wild cells, which `given` lacks
 
     @cached_property
     def standard(self) -> Matrix:
@@ -41,7 +44,11 @@ class MatrixData:
 
 def read(model: Model, data: object) -> tuple[Model, MatrixData]:
     """Return the resolved model and the checked data."""
-    given = read_matrix(data, takes_sparse=model.takes_sparse)
+    given, set_aside = model.read(data)
     matrix = given.without_empty_rows()
+    if model.scale is None:
+        refuse_copied_columns(matrix)
+    if set_aside:
+        warn(f"a cell is {set_aside}")
     model = model.resolved_for(matrix)
-    return model, MatrixData(given, matrix, model.units(matrix.shape[1]))
+    return model, MatrixData(given, matrix, model.units(matrix.shape[1]), set_aside)

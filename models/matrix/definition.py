@@ -17,6 +17,7 @@ from npbayes.datasets.matrices import Matrix, read_matrix
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, log_uniform
 from npbayes.inference.zoo import Definition
 from npbayes.models.matrix.cells import Product
+from npbayes.models.matrix.screening import without_wild_cells
 from npbayes.priors.checks import check_finite, check_numbers
 
 FIRST_TRUNCATION = 20
@@ -55,7 +56,7 @@ class MatrixModel(Definition, ABC):
 
     def __call__(self, data: object = None, *, shape: tuple[int, int] | None = None) -> None:
         """Run the generative process: observe `data`, or draw a matrix of this `shape` from a resolved model."""
-        matrix = None if data is None else read_matrix(data, takes_sparse=self.takes_sparse)
+        matrix = None if data is None else self.read(data)[0]
         model, shape = (self, shape) if matrix is None else (self.resolved_for(matrix), matrix.shape)
         if shape is None:
             raise TypeError("give the data, or a shape to draw from the prior")
@@ -84,7 +85,12 @@ class MatrixModel(Definition, ABC):
 
     def resolve(self, data: object) -> Self:
         """Return a copy with the defaults that follow the data, and an integer truncation."""
-        return self.resolved_for(read_matrix(data, takes_sparse=self.takes_sparse).without_empty_rows())
+        return self.resolved_for(self.read(data)[0].without_empty_rows())
+
+    def read(self, data: object) -> tuple[Matrix, str]:
+        # Return the matrix, and a notice of any cells that were set aside lest they set the default scale.
+        matrix = read_matrix(data, takes_sparse=self.takes_sparse)
+        return without_wild_cells(matrix) if self.scale is None else (matrix, "")
 
     def resolved_for(self, matrix: Matrix) -> Self:
         size = self._first_truncation(matrix) if self.truncation == "auto" else self.truncation

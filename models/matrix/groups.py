@@ -34,6 +34,7 @@ def engine_groups(problem: Problem[Model, MatrixData], draws: Draws, posterior: 
     if "strengths" in draws:
         statistics["strengths"] = ("direction",), draws["strengths"]
     labels = {"rows": encode_index(matrix.rows), "columns": encode_index(matrix.columns)}
+    labels |= {"set_aside": data.set_aside} if data.set_aside else {}
     places = {"cell_row": ("cell", matrix.cell_rows), "cell_column": ("cell", matrix.cell_columns)}
     return {
         "posterior": draws_dataset({**posterior, **learned}, column=coordinate(matrix.columns)),

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.matrices import Matrix
-from npbayes.datasets.tables import read_like
+from npbayes.datasets.tables import read_like, with_dtypes
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups
 from npbayes.inference.intervals import Interval, labelled
@@ -22,6 +22,8 @@ from npbayes.models.matrix.definition import MatrixModel, OneScaleModel, Units
 from npbayes.models.matrix.empty import Empty
 from npbayes.models.matrix.groups import kept_group, matrix_of, prior_groups
 from npbayes.models.matrix.reconstruction import ColumnDraws, ImplicitRows, Reconstruction
+from npbayes.models.matrix.screening import cells_by_column, column_readings
+from npbayes.priors.components.readings import Reading, recorded
 from npbayes.priors.checks import check_count
 
 Positions = Sequence[ArrayLike]
@@ -71,10 +73,13 @@ class MatrixFit(Fit):
         """Return the data with each missing cell filled by its posterior mean. Observed cells stay as they are.
 
         The arguments are those of `reconstruct`. The interval is for the missing value itself, noise included.
+        Neither passes a floor or a ceiling that its column shows.
         """
         if cells is None and self._is_tall:
-            return self._shaped(self._cells.whole_imputed(interval), None)
-        return self._shaped(self._cells.imputed(*_places(cells, self._matrix.shape), interval), cells)
+            tables = [array.reshape(self._matrix.shape) for array in self._cells.whole_imputed(interval)]
+            return self._shaped([self._possible(table, slice(None)) for table in tables], None)
+        rows, columns = _places(cells, self._matrix.shape)
+        return self._shaped([self._possible(own, columns) for own in self._cells.imputed(rows, columns, interval)], cells)
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Draw `n` independent new rows from the posterior predictive."""
@@ -86,7 +91,7 @@ class MatrixFit(Fit):
             chosen = which == draw
             signal = self._new_left(rng, draw, int(chosen.sum())) @ right[draw]
             rows[chosen] = offset[draw] + signal + noise[draw] * rows[chosen]
-        return pd.DataFrame(self._units.restore(rows), columns=self._matrix.columns)
+        return with_dtypes(pd.DataFrame(recorded(self._readings, self._units.restore(rows)), columns=self._matrix.columns))
 
     def separable_data(self) -> SeparableData:
         matrix = self._matrix
@@ -124,6 +129,14 @@ class MatrixFit(Fit):
         left = self._implicit_rows() if self._is_tall else self.pooled("left")
         return Reconstruction(self._matrix, self._units, left, self._columns, self._empty(), self.run.seed)
 
+    @cached_property
+    def _readings(self) -> list[Reading]:
+        return column_readings(self._matrix)
+
+    def _possible(self, values: Floats, columns: Ints | slice) -> Floats:
+        low, high = np.array([reading.clipped(np.array([-np.inf, np.inf])) for reading in self._readings]).T
+        return np.asarray(np.clip(values, low[columns], high[columns]))
+
     def _read(self, new: object, argument: str) -> tuple[Floats, pd.Index]:
         table = read_like(new, self._matrix, argument, missing=True)
         return self._units.standardise(table.values), table.rows
@@ -142,6 +155,8 @@ class MatrixFit(Fit):
     def _model_checks(self) -> Iterator[Check]:
         right, noise, _ = self._columns
         yield from report.check_finite_draws(right, noise)
+        if set_aside := self.stored["constant_data"].attrs.get("set_aside"):
+            yield Check("wild cells", "notice", set_aside)
         if isinstance(self.model, OneScaleModel):
             yield from report.check_one_scale(self._matrix, noise if "noise_scale" in self.posterior else None)
 
@@ -162,6 +177,9 @@ class MatrixFit(Fit):
                 values[:, block] = -(((x[block] - means) / spreads) ** 2 + np.log(2 * np.pi * spreads**2)) / 2
             else:
                 values[:, block] = rng.normal(means, spreads)
+        if name != "log_likelihood":
+            for reading, own in zip(self._readings, cells_by_column(self._matrix), strict=True):
+                values[:, own] = reading.recorded(values[:, own])
         return {name: kept_group(self.raw, values, "cell", np.arange(len(x)))}
 
 

@@ -61,7 +61,7 @@ def declare(
         lengths={"gibbs": (250, num_draws), "nuts": (500, num_draws), "svi": (10, 250)},
         truncation=truncation_of(model, automatic, lambda: data.num_rows, _FIRST_STICKS_FOR_SVI),
         options=("gibbs.collapsed", "svi.batch_size"),
-        in_64_bits=ENGINES if data.units.family.needs_64_bits or data.has_missing_gaussians else (),
+        in_64_bits=ENGINES if data.units.family.needs_64_bits or data.has_latent_cells else (),
         check=partial(_check_with_memory, advice_on_memory),
     )
 
@@ -151,7 +151,7 @@ def _num_tracked(schedule: Schedule) -> int:
 def _result(result_type: type[ClusteredFit], problem: MixtureProblem, draws: Draws, run: Run) -> ClusteredFit:
     data = problem.data
     table, order = data.given.restored(data.table), data.given.places(data.order)
-    groups = engine_groups(draws, table, order, problem.truncation_mode, data.log_jacobian)
+    groups = engine_groups(draws, table, order, problem.truncation_mode, data.log_jacobian, data.given.originals)
     groups = without_large_atoms(groups, data.units, table.values, run.seed)
     if data.groups:
         names = {"groups": encode_index(data.groups.names)}

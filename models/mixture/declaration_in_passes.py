@@ -89,9 +89,11 @@ def _needs_passes(data: EncodedTable, stream: Stream | None, engine: Engine) -> 
         if stream or engine.sharded:
             raise ValueError("batched or sharded rows are fitted in whole passes; leave out batch_size")
         return False
-    if isinstance(engine, Gibbs) and (engine.collapsed or data.has_missing_gaussians):
+    if isinstance(engine, Gibbs) and (engine.collapsed or data.has_latent_cells):
         if engine.sharded:
-            raise ValueError("sharded Gibbs is blocked, and takes no missing numbers; use SVI(sharded=True)")
+            raise ValueError(
+                "sharded Gibbs is blocked, and takes no missing numbers or intervals; use SVI(sharded=True)"
+            )
         return False
     return not isinstance(engine, NUTS) and (bool(stream) or engine.sharded or data.num_rows > MAX_ROWS_FOR_GIBBS)
 
@@ -142,7 +144,9 @@ def _result(problem: ProblemInPasses, draws: Draws, run: Run) -> MixtureFit:
     else:
         places = held.given.places(places)
     own = draws | {"assignment": everyone[..., first : first + len(places)]}
-    groups = engine_groups(own, table, places, problem.truncation_mode, 0.0)
+    groups = engine_groups(
+        own, table, places, problem.truncation_mode, 0.0, None if source.stream else held.given.originals
+    )
     groups["raw"].attrs["num_rows"] = source.rows.total
     if not source.stream and source.process_group.size == 1:
         return MixtureFit(problem.model, groups, run)

@@ -18,6 +18,7 @@ from npbayes.arrays import Floats, Ints, Tensor
 from npbayes.datasets.tables import Table, read_observations, table_of, take_column
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, beta, checked_pitman_yor
 from npbayes.inference.zoo import Definition
+from npbayes.models.mixture import learning
 from npbayes.models.mixture import truncation as sticks
 from npbayes.models.mixture.coded import CodedAtoms, ComponentFunction
 from npbayes.models.mixture.tables import reading
@@ -101,7 +102,7 @@ class Mixture(Definition):
         if callable(self.component):
             component, table = self.component, table_of(*read_observations(data), "data", missing=True)
         else:
-            component, table = reading.read(data, self.component, counters=counters)
+            component, table = reading.read(data, self.component, learning.learned, counters=counters)
         size = self._first_truncation(int(table.filled.sum())) if self.truncation == "auto" else self.truncation
         changes = {"component": component} | ({"truncation": size} if "truncation" in vars(self) else {})
         return replace(self, **changes), table  # type: ignore[type-var]
@@ -197,8 +198,10 @@ class RegressionDefinition(DPDefinition):
             raise TypeError("DPRegression needs a conjugate component, such as Gaussian() or Columns({...})")
         model, table = super().read(data, counters=counters)
         last, name = len(table.columns) - 1, table.columns[-1]
-        parts = [part.units.structure for part in gaussian_parts(model.conjugate.make_units()) if last in part.places]
-        if parts != ["full"] and not classes_of(model.conjugate, table.columns):
+        parts = [part.units for part in gaussian_parts(model.conjugate.make_units()) if last in part.places]
+        if [(own.structure, own.is_gaussian) for own in parts] != [("full", True)] and not classes_of(
+            model.conjugate, table.columns
+        ):
             raise ValueError(
                 f"the outcome {name!r} must be Categorical, Bernoulli, or in a Gaussian with a full covariance"
             )

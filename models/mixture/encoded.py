@@ -11,17 +11,24 @@ from npbayes.arrays import Floats, Ints
 from npbayes.datasets.tables import GivenRows, Table
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.tables.membership import RowGroups, units_of
-from npbayes.models.mixture.tables.parts import can_collapse, gaussian_places
+from npbayes.models.mixture.tables.parts import can_collapse, exact_cells, has_latent_cells
 from npbayes.models.mixture.target import Target
 from npbayes.priors.compiling import padded_size
+from npbayes.priors.components import copies
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.missing import with_padding
+from npbayes.priors.components.numeric import Numeric
 from npbayes.priors.components.units import Encoded, Units
+
+ONLY_EXACT_CELLS = (
+    "no missing Gaussian cells, intervals, point masses or StudentT; use npbayes.compare, or component=Gaussian() on "
+    "complete rows"
+)
 
 
 @dataclass(frozen=True)
 class EncodedTable:
-    """An empty row says nothing, so `table` has none. `given` puts them back, and `groups` covers them too."""
+    """An empty row or a copy says nothing, so `table` has none. `given` puts them back, and `groups` covers them too."""
 
     component: Component
     table: Table
@@ -30,7 +37,9 @@ class EncodedTable:
 
     @classmethod
     def of(cls, component: Component, table: Table, groups: RowGroups | None = None) -> Self:
-        given = GivenRows(table.rows, table.filled)
+        originals = _originals(component, table, groups)
+        is_first = True if originals is None else originals == np.arange(len(originals))
+        given = GivenRows(table.rows, table.filled & is_first, originals)
         return cls(component, table.only(given.kept), given, groups)
 
     @property
@@ -59,8 +68,8 @@ class EncodedTable:
         return float(self.encoded.log_jacobian.sum())
 
     @cached_property
-    def has_missing_gaussians(self) -> bool:
-        return bool(np.isnan(self.table.values.min(0)[gaussian_places(self.units)]).any())
+    def has_latent_cells(self) -> bool:
+        return has_latent_cells(self.units, self.table.values)
 
     @cached_property
     def without_groups(self) -> "EncodedTable":
@@ -88,3 +97,11 @@ class EncodedTable:
         if not can_collapse(self.units):
             return "takes one Gaussian, and families whose posterior is a gamma, a beta or a Dirichlet"
         return None
+
+
+def _originals(component: Component, table: Table, groups: RowGroups | None) -> Ints | None:
+    families = [family for family, _ in component.column_families(table.columns) if isinstance(family, Numeric)]
+    if not families or any(family.keep_copies for family in families):
+        return None
+    values = np.column_stack([table.values, groups.codes]) if groups else table.values
+    return copies.originals(values, lambda: exact_cells(component.make_units(), table.values))

@@ -15,7 +15,7 @@ from npbayes.models.mixture.draws import described, trimmed
 from npbayes.models.mixture.target import Pilot, Target
 from npbayes.models.mixture.weights.protocol import counts_of
 from npbayes.priors.compiling import jit, padded_size
-from npbayes.priors.components.family import Atoms
+from npbayes.priors.components.family import Atoms, first_cells
 
 
 def summed_nuts(target: Target, pilot: Pilot, options: NUTS, num_warmup: int, num_tracked: int) -> NUTSKernel:
@@ -41,7 +41,8 @@ def summed_out(target: Target) -> RandomMeasure[Atoms]:
     """Run the definition on encoded rows, which keep their digits whatever the data's units."""
     assert target.truncation
     measure = sample_measure(target.hyperparameters, target.weights, target.truncation, target.family.sample_atoms)
-    log_densities = jnp.where(target.is_real, target.family.log_likelihood(measure.atoms, target.x), 0)
+    family = target.family.sample_cells("cells", target.x)
+    log_densities = jnp.where(target.is_real, family.log_likelihood(measure.atoms, target.x), 0)
     numpyro.factor("x", target.weights.log_marginal(measure.log_weights, log_densities))
     return measure
 
@@ -61,4 +62,4 @@ def _sites_near(key: Key, target: Target, labels: Array, position: Array) -> Sit
     sizes = first.weights.label_sizes(labels, statistics.count)
     weights = target.weights.sites_near(target.hyperparameters.values(position), sizes)
     atoms = target.family.site_values("component", target.family.draw(key, statistics))
-    return target.hyperparameters.learned(position) | atoms | weights
+    return target.hyperparameters.learned(position) | atoms | weights | first_cells(target.family, "cells", target.x)

@@ -70,6 +70,10 @@ class Columns(Component):
         parts = (family.column_categories(pd.Index(names)) for family, names in self.column_families(columns))
         return {name: categories for part in parts for name, categories in part.items()}
 
+    def column_bounds(self, columns: pd.Index) -> list[tuple[Hashable, Hashable]]:
+        parts = self.column_families(columns)
+        return [pair for family, names in parts for pair in family.column_bounds(pd.Index(names, tupleize_cols=False))]
+
     def make_units(self) -> Units:
         if self.order is None:
             raise ValueError("this Columns does not know the table's columns; call .resolve(data) first")

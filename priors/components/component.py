@@ -33,6 +33,10 @@ class Component(ABC):
         """Return the columns that hold labels, each with its categories if they are known."""
         return {}
 
+    def column_bounds(self, columns: pd.Index) -> list[tuple[Hashable, Hashable]]:
+        """Return the pairs of columns that bound a censored value."""
+        return []
+
     def column_families(self, columns: pd.Index) -> list[tuple["Component", list[Hashable]]]:
         return [(self, list(columns))]
 

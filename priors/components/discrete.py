@@ -241,7 +241,7 @@ class Categorical(Component):
         parts = []
         for size in sorted(set(map(len, self.categories))):
             places = tuple(place for place, labels in enumerate(self.categories) if len(labels) == size)
-            family = AdditiveFamily(_Codes(self.concentration_for(size), size), len(places))
+            family = code_family(self.concentration_for(size), size, len(places))
             parts.append((places, AdditiveUnits(family, tuple(self.categories[place] for place in places))))
         return Product(tuple(parts))
 
@@ -267,6 +267,10 @@ class _Codes(Conjugate):
     def draw_cells(self, rng: np.random.Generator, parameter: Floats) -> ArrayLike:
         edges = parameter.cumsum(-1)
         return np.asarray(np.sum(edges < rng.random(edges[..., -1:].shape) * edges[..., -1:], -1))
+
+
+def code_family(concentration: float, size: int, num_columns: int) -> AdditiveFamily:
+    return AdditiveFamily(_Codes(concentration, size), num_columns)
 
 
 def _counts(frame: pd.DataFrame, family: str) -> Floats:

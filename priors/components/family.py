@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, Protocol, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
+from numpyro import handlers
 
 from npbayes.arrays import Key, Tensor
 
@@ -49,6 +51,14 @@ class FamilyOf(Protocol[S]):
     def features(self, x: Array) -> Array:
         """Return points whose distances say roughly how alike the rows are, for starts and proposals."""
         return x
+
+    def given_cells(self) -> Self:
+        """Return the family for a Gibbs sampler, if that must take some of the values from `augment` as observed."""
+        return self
+
+    def sample_cells(self, name: str, x: Array) -> Self:
+        """Register any standard normal sites that the rows need under NUTS, and return the family given those."""
+        return self
 
     def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
         """Return the rows with a new draw of the missing values that the statistics need."""
@@ -104,3 +114,9 @@ class FamilyOf(Protocol[S]):
 
 Family = FamilyOf[Statistics]
 """A family as the engines see it: they hand its statistics back to it, and read only the counts."""
+
+
+def first_cells(family: Family, name: str, x: Array) -> dict[str, Array]:
+    """Return starting values for the sites of `sample_cells`."""
+    at_zero = handlers.substitute(family.sample_cells, substitute_fn=lambda site: jnp.zeros(site["fn"].shape()))
+    return {site: found["value"] for site, found in handlers.trace(at_zero).get_trace(name, x).items()}

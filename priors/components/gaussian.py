@@ -1,19 +1,22 @@
 """The Gaussian component as users give it, with its prior in the data's units."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from npbayes.arrays import Floats
 from npbayes.priors.components import gaussian_defaults as defaults
 from npbayes.priors.components.component import Cells, Component
 from npbayes.priors.components.gaussian_defaults import Setting
 from npbayes.priors.components.whitening import GaussianAtoms, Whitening
 
+PRIOR_SETTINGS = ("mean", "mean_precision", "degrees_of_freedom", "scale")
+
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Component):
-    """Gaussian clusters with a conjugate prior.
+    """Gaussian clusters with a conjugate prior, which take every number as it stands. See also `Numeric`.
 
     cov ~ InverseWishart(degrees_of_freedom, scale) and mu ~ Normal(mean, cov / mean_precision), in the data's units.
     Whatever is left out is set from the data.
@@ -45,8 +48,10 @@ class Gaussian(Component):
             object.__setattr__(self, name, value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Gaussian) and all(
-            map(np.array_equal, _settings(self).values(), _settings(other).values())
+        return (
+            isinstance(other, Gaussian)
+            and type(other) is type(self)
+            and all(map(np.array_equal, _settings(self).values(), _settings(other).values()))
         )
 
     def __hash__(self) -> int:
@@ -58,6 +63,13 @@ class Gaussian(Component):
         values = values.reshape(len(values), -1)
         names = list(getattr(data, "columns", range(values.shape[1])))
         return replace(self, **defaults.completed(_settings(self), values, names))
+
+    def latent_rows(self, data: Cells) -> Floats:
+        """Return the rows from which the defaults were set.
+
+        :meta private:
+        """
+        return defaults.sampled(np.asarray(data, float))
 
     def base_measure(self, name: str, size: int) -> GaussianAtoms:
         """Draw the parameters of `size` clusters inside a NumPyro model.
@@ -72,7 +84,7 @@ class Gaussian(Component):
 
 
 def _settings(component: Gaussian) -> dict[str, Any]:
-    return {field.name: getattr(component, field.name) for field in fields(component)}
+    return {name: getattr(component, name) for name in ("covariance", *PRIOR_SETTINGS)}
 
 
 def whitening(component: Gaussian) -> Whitening:

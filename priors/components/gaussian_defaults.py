@@ -7,6 +7,7 @@ import numpy as np
 
 from npbayes.arrays import Floats, Tensor
 from npbayes.priors.components.local_scale import completed_sample, local_covariance, min_scales
+from npbayes.priors.robust import tamed
 
 Setting = float | Sequence[float] | Sequence[Sequence[float]] | Tensor
 
@@ -22,6 +23,11 @@ def structure_of(covariance: object) -> str:
 def as_matrix(scale: Setting, dimension: int) -> Floats:
     """Return a number, a diagonal or a matrix as a matrix."""
     return np.asarray(scale, float) if np.ndim(scale) == 2 else np.diag(np.broadcast_to(scale, dimension))
+
+
+def scale_over_covariance(freedom: float, block: int) -> float:
+    """Return the prior scale as a multiple of a typical covariance, whose matrices have `block` columns."""
+    return max(freedom - block - 1, freedom / 2)
 
 
 def checked(settings: dict[str, Any]) -> dict[str, Floats | float]:
@@ -57,7 +63,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         values = np.zeros((1, dimension))  # nothing is taken from them
     elif (blank := np.isnan(values).all(0)).any():
         raise ValueError(f"column {columns[blank.argmax()]!r} has no values to set a prior from; drop it")
-    values = _sampled(values)
+    values = np.column_stack([tamed(column) for column in sampled(values).T])
     mean = np.nanmean(values, 0) if settings["mean"] is None else settings["mean"]
     done: dict[str, Any] = {"mean": np.broadcast_to(mean, dimension)}
     if known:
@@ -67,7 +73,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         freedom = settings["degrees_of_freedom"] or 2.0 * block + 2
         if freedom <= block - 1:
             raise ValueError(f"degrees_of_freedom must be above {block - 1} for {dimension} columns, not {freedom}")
-        weight = max(freedom - block - 1, freedom / 2)
+        weight = scale_over_covariance(freedom, block)
         scale = settings["scale"] if settings["scale"] is not None else _scale(structure, weight, values, columns)
         done |= {"degrees_of_freedom": freedom, "scale": scale}
         within = as_matrix(scale, dimension) / weight
@@ -79,11 +85,14 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
     return done
 
 
-def _sampled(values: Floats) -> Floats:
-    """Return enough rows to set a prior from, and all of them if a sample shows no variation in some column."""
+def sampled(values: Floats, *, ends: bool = False) -> Floats:
+    """Return enough rows to set a prior from, with each column's `ends`, or all if some column would not vary."""
     if len(values) <= _MAX_ROWS:
         return values
-    sample = values[np.sort(np.random.default_rng(0).choice(len(values), _MAX_ROWS, replace=False))]
+    rows = np.random.default_rng(0).choice(len(values), _MAX_ROWS, replace=False)
+    for column in values.T if ends else ():
+        rows = np.append(rows, [(column == extreme.reduce(column)).argmax() for extreme in (np.fmin, np.fmax)])
+    sample = values[np.unique(rows)]
     return sample if (np.fmax.reduce(sample) > np.fmin.reduce(sample)).all() else values
 
 

@@ -36,13 +36,56 @@ class _Conditional(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _MaskedNormal(FamilyOf[Moments], ABC, Generic[Inner]):
+class AugmentedNormal(FamilyOf[Moments], Generic[Inner]):
+    """A Gaussian family whose rows begin with their whitened values, of which some are draws."""
+
+    inner: Inner
+
+    @property
+    def has_missing(self) -> bool:
+        return True
+
+    def features(self, x: Array) -> Array:
+        return x[:, : self.inner.dimension]
+
+    def summarise(self, x: Array, labels: Array, size: int) -> Moments:
+        return self.inner.summarise(self.features(x), labels, size)
+
+    def summarise_weighted(self, x: Array, weights: Array) -> Moments:
+        return self.inner.summarise_weighted(self.features(x), weights)
+
+    def log_predictive(self, statistics: Moments, x: Array) -> Array:
+        return self.inner.log_predictive(statistics, self.features(x))
+
+    def merge(self, first: Moments, second: Moments) -> Moments:
+        return self.inner.merge(first, second)
+
+    def reweight(self, statistics: Moments, factor: Array | float) -> Moments:
+        return self.inner.reweight(statistics, factor)
+
+    def log_marginal_terms(self, statistics: Moments) -> Array:
+        return self.inner.log_marginal_terms(statistics)
+
+    def draw(self, key: Key, statistics: Moments) -> Atoms:
+        return self.inner.draw(key, statistics)
+
+    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
+        return self.inner.draw_rows(key, atoms, new)
+
+    def sample_atoms(self, name: str, size: int) -> Atoms:
+        return self.inner.sample_atoms(name, size)
+
+    def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
+        return self.inner.site_values(name, atoms)
+
+
+@dataclass(frozen=True)
+class _MaskedNormal(AugmentedNormal[Inner], ABC):
     """Column j of `directions` is where the data's column j points in whitened units, with length 1.
 
     Of a table with `num_rows` rows, `num_incomplete` have missing cells, and the others are spared the algebra.
     """
 
-    inner: Inner
     directions: Array
     max_missing: int = field(metadata={"static": True})
     num_rows: int = field(metadata={"static": True})
@@ -61,22 +104,6 @@ class _MaskedNormal(FamilyOf[Moments], ABC, Generic[Inner]):
     @abstractmethod
     def _log_student(self, shrinkage: Array, x: Array) -> Array:
         """Return the prior predictive, for a precision with a Wishart or gamma prior times `shrinkage` squared."""
-
-    @property
-    def has_missing(self) -> bool:
-        return True
-
-    def features(self, x: Array) -> Array:
-        return x[:, : self.inner.dimension]
-
-    def summarise(self, x: Array, labels: Array, size: int) -> Moments:
-        return self.inner.summarise(self.features(x), labels, size)
-
-    def summarise_weighted(self, x: Array, weights: Array) -> Moments:
-        return self.inner.summarise_weighted(self.features(x), weights)
-
-    def log_predictive(self, statistics: Moments, x: Array) -> Array:
-        return self.inner.log_predictive(statistics, self.features(x))
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
         return self._integrated(self.inner.log_likelihood(atoms, self.features(x)), atoms["mean"], atoms["root"], x)
@@ -115,29 +142,8 @@ class _MaskedNormal(FamilyOf[Moments], ABC, Generic[Inner]):
         given = _Conditional(*(part[:, 0] for part in each))
         return self.features(x) + self._spread_out(given, jax.random.normal(key, given.pull.shape) - given.pull)
 
-    def merge(self, first: Moments, second: Moments) -> Moments:
-        return self.inner.merge(first, second)
-
-    def reweight(self, statistics: Moments, factor: Array | float) -> Moments:
-        return self.inner.reweight(statistics, factor)
-
-    def log_marginal_terms(self, statistics: Moments) -> Array:
-        return self.inner.log_marginal_terms(statistics)
-
-    def draw(self, key: Key, statistics: Moments) -> Atoms:
-        return self.inner.draw(key, statistics)
-
-    def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
-        return self.inner.draw_rows(key, atoms, new)
-
-    def sample_atoms(self, name: str, size: int) -> Atoms:
-        return self.inner.sample_atoms(name, size)
-
-    def site_values(self, name: str, atoms: Atoms) -> dict[str, Array]:
-        return self.inner.site_values(name, atoms)
-
     def _missing(self, x: Array) -> Array:
-        return x[:, self.inner.dimension :] > 0
+        return x[:, self.inner.dimension : 2 * self.inner.dimension] > 0
 
     def _incomplete(self, x: Array) -> Array:
         if len(x) != self.num_rows:
@@ -180,7 +186,7 @@ class IndependentMasked(_MaskedNormal[DiagonalNormal]):
     def _log_student(self, shrinkage: Array, x: Array) -> Array:
         seen = ~self._missing(x)
         counts, squares = self.inner.pool(seen * 1.0), self.inner.pool(seen * (shrinkage * self.features(x)) ** 2)
-        return jnp.sum(_student(self.inner.degrees_of_freedom, counts, squares) + counts * jnp.log(shrinkage), 1)
+        return jnp.sum(student_density(self.inner.degrees_of_freedom, counts, squares) + counts * jnp.log(shrinkage), 1)
 
 
 @pytree
@@ -213,7 +219,7 @@ class CorrelatedMasked(_MaskedNormal[NormalFamily]):
         size = self.inner.dimension
         given = self._given(jnp.zeros(size), jnp.full(size, shrinkage), x)
         squares = jnp.sum((shrinkage * (self.features(x) + self._spread_out(given, -given.pull))) ** 2, 1)
-        density = _student(self.inner.degrees_of_freedom - size + 1, size - self._missing(x).sum(1), squares)
+        density = student_density(self.inner.degrees_of_freedom - size + 1, size - self._missing(x).sum(1), squares)
         return jnp.asarray(density + size * jnp.log(shrinkage) + given.log_volume)
 
 
@@ -221,7 +227,7 @@ def with_padding(family: T, num_rows: int) -> T:
     """Return the family for its rows followed by padding, of which the last stands in for spare incomplete rows."""
 
     def is_masked(part: object) -> bool:
-        return isinstance(part, _MaskedNormal)
+        return isinstance(part, _MaskedNormal) and part.num_rows > 0
 
     def padded(part: Any) -> Any:
         return (
@@ -233,7 +239,7 @@ def with_padding(family: T, num_rows: int) -> T:
     return cast(T, jax.tree.map(padded, family, is_leaf=is_masked))
 
 
-def _student(freedom: float, count: Array, squares: Array) -> Array:
+def student_density(freedom: float, count: Array, squares: Array) -> Array:
     """Return the log density of `count` normals with this sum of squares, under one Gamma(freedom/2, 1/2) precision."""
     power = (freedom + count) / 2
     return gammaln(power) - gammaln(freedom / 2) - count / 2 * jnp.log(jnp.pi) - power * jnp.log1p(squares)

@@ -1,8 +1,8 @@
 """Several families side by side. Given its cluster, each one's columns are independent of the others'."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +91,12 @@ class ProductFamily(FamilyOf[Joined]):
     def draw_rows(self, key: Key, atoms: Atoms, new: Array) -> Array:
         return jnp.hstack(self._each("draw_rows", self._keys(key), self._atoms(atoms), new=new))
 
+    def given_cells(self) -> Self:
+        return replace(self, parts=tuple(self._each("given_cells")))
+
+    def sample_cells(self, name: str, x: Array) -> Self:
+        return replace(self, parts=tuple(self._each("sample_cells", _names(name, self.parts), self.columns(x))))
+
     def augment(self, key: Key, atoms: Atoms, labels: Array, x: Array) -> Array:
         everyone = [labels] * len(self.parts)
         return jnp.hstack(self._each("augment", self._keys(key), self._atoms(atoms), everyone, self.columns(x)))
@@ -117,7 +123,7 @@ class ProductFamily(FamilyOf[Joined]):
 
 @dataclass(frozen=True)
 class Product:
-    """The units of a table whose columns are shared out among `parts`."""
+    """The units of a table whose columns are shared out among `parts`. Point masses share one with the Gaussian before them."""
 
     parts: tuple[Part, ...]
 
@@ -129,7 +135,7 @@ class Product:
 
     @property
     def dimension(self) -> int:
-        return sum(len(places) for places, _ in self.parts)
+        return len({place for places, _ in self.parts for place in places})
 
     @property
     def family(self) -> ProductFamily:
@@ -141,13 +147,20 @@ class Product:
         return Encoded(ProductFamily(families, tuple(x.shape[1] for x in xs)), np.hstack(xs), np.sum(log_jacobians, 0))
 
     def decode(self, rows: Floats) -> Floats:
-        values, start = np.empty(rows.shape), 0
+        values, start = np.full((len(rows), self.dimension), np.nan), 0
         for places, units in self.parts:
-            values[:, list(places)] = units.decode(rows[:, start : (start := start + len(places))])
+            own = units.decode(rows[:, start : (start := start + units.dimension)])
+            values[:, list(places)] = np.where(np.isnan(own), values[:, list(places)], own)
         return values
 
+    def atoms_for(self, number: int, atoms: dict[str, T]) -> dict[str, T]:
+        """Return a part's atoms, with the chances of any point masses in its columns."""
+        own, places = atoms_of_part(atoms, number), self.parts[number][0]
+        sharing = (other for other in range(number + 1, len(self.parts)) if self.parts[other][0][0] in places)
+        return own | {f"spike_{i}": atoms[f"{other}_probability"] for i, other in enumerate(sharing)}
+
     def parameters(self, atoms: dict[str, Floats]) -> dict[str, Floats]:
-        parts = [units.parameters(atoms_of_part(atoms, number)) for number, (_, units) in enumerate(self.parts)]
+        parts = [units.parameters(self.atoms_for(number, atoms)) for number, (_, units) in enumerate(self.parts)]
         return _gathered(parts, np.hstack)
 
     def labels(self, columns: Sequence[Hashable]) -> dict[str, list[Hashable]]:

@@ -16,8 +16,16 @@ from npbayes.priors.supports import feasible_like
 Places = tuple[tuple[int, ...], ...]
 
 
+class TakesMissing(Distribution):
+    """A distribution of rows that integrates out their cells of NaN."""
+
+    support = constraints.real_vector
+
+
 def log_prob_observed(distribution: Distribution, values: Array) -> Array:
     """Return the log density of the cells that are not NaN, summed over the last axis."""
+    if isinstance(distribution, TakesMissing):
+        return jnp.asarray(distribution.log_prob(values))
     seen = ~jnp.isnan(values)
     if isinstance(distribution, dist.MultivariateNormal):
         # A missing cell becomes an independent standard normal at 0, whose constant density is taken back out.
@@ -38,23 +46,25 @@ def log_prob_observed(distribution: Distribution, values: Array) -> Array:
     )
 
 
-class Row(Distribution):
-    """Independent `parts`, each for the columns at its `places`. Missing cells are integrated out."""
+class Row(TakesMissing):
+    """Independent `parts`, each for the columns at its `places`. A later part's draw replaces an earlier one's."""
 
-    support = constraints.real_vector
     pytree_data_fields = ("parts",)
     pytree_aux_fields = ("places",)
 
     def __init__(self, parts: tuple[Distribution, ...], places: Places) -> None:
         self.parts, self.places = parts, places
         batch_shape = jnp.broadcast_shapes(*(part.shape()[:-1] for part in parts))
-        super().__init__(batch_shape, (sum(map(len, places)),), validate_args=False)
+        super().__init__(batch_shape, (1 + max(map(max, places)),), validate_args=False)
 
     def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
         assert key is not None
         keys = jax.random.split(key, len(self.parts))
-        drawn = [jnp.asarray(part.sample(key, sample_shape), float) for part, key in zip(self.parts, keys, strict=True)]
-        return jnp.concatenate(drawn, -1)[..., np.argsort(np.concatenate(self.places))]
+        rows = jnp.zeros(self.shape(sample_shape))
+        for part, places, own in zip(self.parts, map(list, self.places), keys, strict=True):
+            drawn = jnp.asarray(part.sample(own, sample_shape), float)
+            rows = rows.at[..., places].set(jnp.where(jnp.isnan(drawn), rows[..., places], drawn))
+        return rows
 
     def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         pairs = zip(self.parts, self.places, strict=True)

@@ -21,6 +21,7 @@ from npbayes.priors.components.missing import CorrelatedMasked, IndependentMaske
 from npbayes.priors.components.normal import NormalFamily
 from npbayes.priors.components.normal_diagonal import DiagonalNormal, KnownNormal, SphericalNormal
 from npbayes.priors.components.normal_matrix import FullNormal, TiedNormal
+from npbayes.priors.components.readings import Bounds, Reading
 from npbayes.priors.components.units import Encoded
 
 _FAMILIES: dict[str, Callable[[float, float, int], NormalFamily]] = {
@@ -65,6 +66,24 @@ class Whitening:
         return _FAMILIES[structure](self.mean_precision, self.degrees_of_freedom, self.dimension)
 
     @property
+    def is_gaussian(self) -> bool:
+        return True
+
+    @property
+    def readings(self) -> tuple[Reading, ...]:
+        return (Reading(),) * self.dimension
+
+    @property
+    def latent(self) -> "Whitening":
+        """The plain Gaussian behind a subclass."""
+        return Whitening(self.structure, self.mean, self.factor, self.mean_precision, self.degrees_of_freedom)
+
+    @property
+    def coordinates(self) -> Floats:
+        """What turns whitened rows into the data's columns, each in units of its prior scale."""
+        return np.asarray(self.factor / np.linalg.norm(self.factor, axis=1, keepdims=True))
+
+    @property
     def log_jacobian(self) -> float:
         """What a log density gains on the way from whitened units to the data's."""
         return -float(np.log(np.diag(self.factor)).sum())
@@ -74,6 +93,9 @@ class Whitening:
         """Where each of the data's columns points in whitened units, as a column of length 1, and its true length."""
         directions = solve_triangular(self.factor, np.eye(self.dimension), lower=True)
         return directions / (lengths := np.linalg.norm(directions, axis=0)), lengths
+
+    def bounds(self, values: Floats) -> Bounds:
+        return Bounds(values, values, np.zeros(len(values)))
 
     def whiten(self, values: Floats) -> Floats:
         return np.ascontiguousarray(solve_triangular(self.factor, (values - self.mean).T, lower=True).T)

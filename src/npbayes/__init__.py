@@ -33,6 +33,8 @@ from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.conjugate import Conjugate
 from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
 from npbayes.priors.components.gaussian import Gaussian
+from npbayes.priors.components.numeric import Censored, Numeric
+from npbayes.priors.components.student import StudentT
 
 __version__ = "0.1.0"
 
@@ -44,6 +46,7 @@ __all__ = [
     "SVI",
     "Bernoulli",
     "Categorical",
+    "Censored",
     "Columns",
     "Conjugate",
     "DPMixture",
@@ -62,11 +65,13 @@ __all__ = [
     "InfiniteFactorAnalysis",
     "MixtureOfFiniteMixtures",
     "Multinomial",
+    "Numeric",
     "PitmanYorMixture",
     "PitmanYorSpecies",
     "Poisson",
     "PolyaTree",
     "ShrinkageSVD",
+    "StudentT",
     "compare",
     "datasets",
     "fit",

@@ -73,7 +73,7 @@ def _collapsed(
 
 
 def _affordable_sweeps(data: EncodedTable, max_sweeps: int) -> int:
-    full = [len(part.places) for part in gaussian_parts(data.units) if part.units.structure == "full"]
+    full = [part.units.dimension for part in gaussian_parts(data.units) if part.units.structure == "full"]
     num_others = data.units.dimension - sum(full) + bool(data.groups)
     row_cost = 1 + sum(size**2 for size in full) / 40 + num_others / 20
     return int(np.clip(10_000 / (data.num_rows * row_cost), 1, max_sweeps))

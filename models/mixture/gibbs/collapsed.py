@@ -4,7 +4,7 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference.loops import generator
-from npbayes.models.mixture.gibbs import collapsed_loop as loop
+from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.gibbs import restaurant, sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
 from npbayes.models.mixture.gibbs.state import State, complete_rows

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
-from npbayes.models.mixture.loops.atoms import Missing
 from npbayes.models.mixture.loops.family import Named
 from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.models.mixture.loops.table import KNOWN
@@ -17,7 +16,10 @@ from npbayes.priors.components.units import Units
 
 def draw_rows(rng: np.random.Generator, units: Units, atoms: Named, is_new: Bools) -> Floats:
     """Draw one row from each atom or, where `is_new`, from a cluster of its own."""
-    rows, atoms = loop_rows(units, units.family, np.zeros((1, units.dimension))), _copied(atoms)
+    rows, atoms = (
+        loop_rows(units, units.family, np.zeros((1, sum(part.dimension for part in parts_of(units))))),
+        _copied(atoms),
+    )
     prior, mean, root = rows.family.prior, f"{rows.prefix}mean", f"{rows.prefix}root"
     fresh = rows.named(rows.family.draw_atoms(rng, rows.x[:0], np.zeros(0, np.int64), int(is_new.sum())))
     for name in atoms:
@@ -35,7 +37,7 @@ def filled(
     """Yield blocks of `size` rows completed by draws, as (draw, row, column), given their `labels` in each draw."""
     family, x, _ = units.encode(values)
     rows = loop_rows(units, family, x)
-    (mask, directions), unnamed = rows.family.missing, rows.unnamed(atoms)
+    unnamed = rows.unnamed(atoms)
     for start in range(0, len(x), size):
         own, parts = labels[:, start : start + size], []
         places = np.resize(np.arange(start, start + own.shape[1]), own.size)
@@ -43,8 +45,7 @@ def filled(
             if isinstance(part, AdditiveUnits):
                 parts.append(_draw_part(rng, part, {name: array[own.ravel()] for name, array in named.items()}))
                 continue
-            tiled = rows.family._replace(missing=Missing(mask[places] if len(mask) else mask, directions))
-            parts.append(tiled.filled(rng, unnamed, rows.x[places, : part.dimension], own.ravel()))
+            parts.append(rows.drawn_cells(rng, unnamed, places, own.ravel()))
         yield np.hstack(parts).reshape(*own.shape, -1)
 
 

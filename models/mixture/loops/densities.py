@@ -13,7 +13,7 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 
 @jitable(forceinline=True, fastmath={"contract"})
-def _exp(x: float) -> float:
+def quick_exp(x: float) -> float:
     """Return exp(x) to 15 digits for x ≤ 0, and 0 if that is negligible. Unlike the C library's, it vectorises."""
     rounded = max(x, _LOG_FLOOR) * 1.4426950408889634 + _ROUNDER
     power = rounded - _ROUNDER
@@ -36,5 +36,5 @@ def exponentiate(densities: Floats) -> Floats:
             row[k] -= highest
         log_scales[t] = highest
     for i in range(len(flat)):
-        flat[i] = _exp(flat[i])
+        flat[i] = quick_exp(flat[i])
     return log_scales

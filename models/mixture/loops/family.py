@@ -109,13 +109,20 @@ class JaxFamily:
         return atoms, found
 
     def log_likelihoods(self, atoms: Named, x: Floats) -> Floats:
+        return self._scored(self.family.given_cells(), atoms, x)
+
+    def log_marginal_likelihoods(self, atoms: Named, x: Floats) -> Floats:
+        """These integrate intervals out too."""
+        return self._scored(self.family, atoms, x)
+
+    def _scored(self, family: Family, atoms: Named, x: Floats) -> Floats:
         size = len(next(iter(atoms.values())))
-        return np.asarray(_log_likelihood(self.family, _cycled(atoms), x))[:size].T.astype(float, order="C")
+        return np.asarray(_log_likelihood(family, _cycled(atoms), x))[:size].T.astype(float, order="C")
 
     def filled(self, rng: np.random.Generator, atoms: Named, x: Floats, labels: Ints) -> Floats:
         if not self.family.has_missing:
             return x
-        return np.array(_augment(new_key(rng), self.family, _cycled(atoms), labels, x), float)
+        return np.array(_augment(new_key(rng), self.family.given_cells(), _cycled(atoms), labels, x), float)
 
     def table_rows(self, rng: np.random.Generator, x: Floats, labels: Ints, size: int) -> Floats:
         return self.features

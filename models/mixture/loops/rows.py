@@ -4,31 +4,26 @@ The marginal likelihood under a gamma, beta or Dirichlet prior is the ratio of t
 family with such a posterior fits the loops, a user's own included.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from npbayes.arrays import Floats, Ints
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import blocks
-from npbayes.models.mixture.loops import table
+from npbayes.models.mixture.loops import boxes, table
 from npbayes.models.mixture.loops.atoms import Atoms, Missing
 from npbayes.models.mixture.loops.family import JaxFamily, LoopFamily, Named
 from npbayes.models.mixture.tables.parts import can_collapse, parts_of
 from npbayes.models.mixture.target import features_of
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.family import Family
+from npbayes.priors.components.intervals import SCANS_FOR_A_DRAW
 from npbayes.priors.components.product import Product, ProductFamily
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
-_STRUCTURES = {
-    "full": table.FULL,
-    "diagonal": table.DIAGONAL,
-    "spherical": table.SPHERICAL,
-    "tied": table.KNOWN,
-    "known": table.KNOWN,
-}
 _NO_GAUSSIAN = Whitening("known", np.zeros(0), np.zeros((0, 0)), 1.0, 0.0)
 
 
@@ -89,6 +84,50 @@ class LoopRows:
         parts = (self.units.log_prior_predictive(x[block], mask[block]) for block in blocks(len(x), x.shape[1] ** 2))
         return np.asarray(self.log_evidence + np.concatenate(list(parts)))
 
+    def log_marginal_new_cluster(self) -> Floats:
+        """As `log_new_cluster`, with intervals integrated out."""
+        found, (rows, *bounds) = self.log_new_cluster(), self._intervals(slice(None))
+        if rows.any() and self.family.prior.structure != table.KNOWN:
+            found[rows] = self.log_evidence[rows] + boxes.log_prior_predictive(self.units, *bounds)
+        return found
+
+    def scorer(self, atoms: Atoms) -> Callable[[slice], Floats]:
+        """Return a function that gives a block of rows' log likelihoods as (row, atom), with intervals integrated out."""
+        prior, missing = self.family
+        of_boxes = boxes.scorer(self.units, atoms) if len(missing.lower) else None
+
+        def score(block: slice) -> Floats:
+            x, own = self.x[block], missing.of_rows(block)
+            if of_boxes is None:
+                return LoopFamily(prior, own).log_likelihoods(atoms, x)
+            (rows, *bounds), found = self._intervals(block), np.empty((len(x), atoms.mean.shape[1]))
+            found[~rows] = LoopFamily(prior, own.of_rows(np.flatnonzero(~rows))).log_likelihoods(atoms, x[~rows])
+            found[rows] = of_boxes(*bounds)
+            if len(prior.kinds):
+                others = Atoms(atoms.mean[:0], atoms.root[:0], atoms.parameters)
+                added = np.ascontiguousarray(x[rows, prior.dimension :])
+                found[rows] += LoopFamily(prior, own.of_rows(slice(0))).log_likelihoods(others, added)
+            return found
+
+        return score
+
+    def drawn_cells(self, rng: np.random.Generator, atoms: Atoms, places: Ints, labels: Ints) -> Floats:
+        """Return the Gaussian columns of the rows at `places`, with a draw in each cell that is not exact."""
+        family, x = (
+            self.family._replace(missing=self.family.missing.of_rows(places)),
+            self.x[places, : self.units.dimension],
+        )
+        is_single = np.sum(family.missing.lower != family.missing.upper, 1).max(initial=0) <= 1
+        for _ in range(1 if is_single else SCANS_FOR_A_DRAW):
+            x = family.filled(rng, atoms, x, labels)
+        return x
+
+    def _intervals(self, block: slice) -> tuple[Bools, Floats, Floats]:
+        """Mark the rows that have any, and return their bounds."""
+        missing = self.family.missing.of_rows(block)
+        rows = np.asarray((missing.lower < missing.upper).any(1))
+        return rows, missing.lower[rows], missing.upper[rows]
+
     def named(self, atoms: Atoms) -> dict[str, Floats]:
         named = {name: np.moveaxis(atoms.parameters[places], -1, 0) for name, places, _ in self.parameters}
         for name in (parameter.name for parameter in self.parameters if parameter.is_beta):
@@ -136,6 +175,9 @@ class JaxRows:
         """The family finds all of it from a draw's atoms."""
         return np.zeros(len(self.x))
 
+    def scorer(self, atoms: Named) -> Callable[[slice], Floats]:
+        return lambda block: self.family.log_marginal_likelihoods(atoms, self.x[block])
+
     def named(self, atoms: Named) -> Named:
         return atoms
 
@@ -155,12 +197,13 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
     ends = np.cumsum(family.widths if isinstance(family, ProductFamily) else x.shape[1:])
     own, gaussian, prefix, mask = _NO_GAUSSIAN, slice(0, 0), "", np.zeros((0, 0), bool)
     kinds, empty, added, parameters = list[int](), list[Floats](), list[Floats](), []
-    log_evidence = np.zeros(len(x))
+    log_evidence, bounds = np.zeros(len(x)), list[Floats]([np.zeros((0, 0))] * 2)
     for number, (part, start, end) in enumerate(zip(parts_of(units), [0, *ends], ends, strict=False)):
         if isinstance(part, Whitening):
             own, gaussian = part, slice(start, start + part.dimension)
             prefix = f"{number}_" if isinstance(units, Product) else ""
-            mask = x[:, gaussian.stop : end] > 0 if end > gaussian.stop else mask
+            _, *further = np.split(x[:, start:end], (end - start) // part.dimension, 1)
+            mask, bounds = further[0] > 0 if further else mask, further[1:] or bounds
             continue
         assert isinstance(part.family, AdditiveFamily)
         kind, given, by_row = arguments = part.family.arguments(x[:, start:end])
@@ -174,9 +217,11 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
         kinds += marks * (given.size // len(marks))
         empty.append(given.ravel())
         added.append(by_row.reshape(len(x), -1))
-    settings = _STRUCTURES[own.structure], own.mean_precision, own.degrees_of_freedom, len(x), own.dimension, kinds
+    settings = table.STRUCTURES[own.structure], own.mean_precision, own.degrees_of_freedom, len(x), own.dimension, kinds
     is_matrix = own.structure == "known" and bool(len(mask))  # its missing cells need not point along the axes
     prior = table.make_prior(*settings, np.hstack([[], *empty]), is_tied=own.structure == "tied", is_matrix=is_matrix)
-    missing = Missing(np.ascontiguousarray(mask), np.ascontiguousarray(own.directions[0] if len(mask) else mask, float))
+    directions, coordinates = (own.directions[0], own.coordinates) if len(mask) else (mask, mask)
+    arrays = (np.ascontiguousarray(each, float) for each in (directions, *bounds, coordinates))
+    missing = Missing(np.ascontiguousarray(mask), *arrays)
     rows = np.ascontiguousarray(np.hstack([x[:, gaussian], *added]), float)
     return LoopRows(LoopFamily(prior, missing), rows, own, gaussian, prefix, parameters, log_evidence)

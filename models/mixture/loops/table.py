@@ -16,6 +16,7 @@ from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import jitable
 
 FULL, DIAGONAL, SPHERICAL, KNOWN = range(4)
+STRUCTURES = {"full": FULL, "diagonal": DIAGONAL, "spherical": SPHERICAL, "tied": KNOWN, "known": KNOWN}
 SIZE, HALF_LOG_DET, MEAN = range(3)
 SHARE, TOTAL, SHAPE, RATE = range(4)  # a Dirichlet's parameters and their sum, and a gamma's two parameters
 

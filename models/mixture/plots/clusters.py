@@ -9,17 +9,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from npbayes.arrays import Floats
+from npbayes.inference.intervals import spread_evenly
 from npbayes.inference.style import COLOURS, column_name, finish
 from npbayes.models.mixture.plots import heat_maps
 from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.point_partition import spread_out
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.summaries.prior import prior_counts
-from npbayes.models.mixture.tables.parts import gaussian_places
+from npbayes.models.mixture.tables.parts import censored_pairs, gaussian_places, interval_columns, readings_of
+from npbayes.priors.components.readings import Reading
 
 Panel = Callable[[MixtureDraws, list[int], Axes], None]
 
 _MAX_POINTS = 3000
+_MAX_DRAWS = 100
 _MAX_SIMILARITY_ROWS = 400
 
 
@@ -44,7 +47,11 @@ def plot(draws: MixtureDraws, kind: str | None, columns: object, ax: Axes | None
 def _panels(draws: MixtureDraws) -> dict[str, Panel]:
     num_gaussian = len(gaussian_places(draws.units))
     panels: dict[str, Panel] = {"clusters": _clusters, "density": _density} if num_gaussian else {}
-    panels |= {"profiles": heat_maps.profiles} if num_gaussian < len(draws.table.columns) else {}
+    panels |= (
+        {"profiles": heat_maps.profiles}
+        if num_gaussian + len(censored_pairs(draws.units)) < len(draws.table.columns)
+        else {}
+    )
     panels |= {"groups": heat_maps.groups} if draws.groups else {}
     return panels | {"count": _count, "similarity": _similarity}
 
@@ -60,7 +67,7 @@ def _choose_columns(draws: MixtureDraws, columns: object) -> list[int]:
         return [places[names.index(name)] for name in wanted]
     if not places:
         return []
-    values, labels = draws.table.values[:, places], draws.clustering.labels
+    values, labels = _shown(draws, draws.table.values)[:, places], draws.clustering.labels
     values = np.where(np.isnan(values), _means(draws)[labels], values)
     centres = np.array([values[labels == label].mean(0) for label in np.unique(labels)])
     labels = np.unique(labels, return_inverse=True)[1]  # a process may have no rows of some clusters
@@ -72,6 +79,16 @@ def _choose_columns(draws: MixtureDraws, columns: object) -> list[int]:
     left = [np.diag(matrix) - matrix[first] ** 2 / matrix[first, first] for matrix in (total, within)]
     others = [column for column in range(len(names)) if column != first]
     return [places[i] for i in (first, *sorted(others, key=lambda column: -left[0][column] / left[1][column])[:1])]
+
+
+def _shown(draws: MixtureDraws, values: Floats) -> Floats:
+    """Put a censored value in the middle of its bounds, or at its only one."""
+    values = values.copy()
+    for lower, upper in censored_pairs(draws.units):
+        values[:, lower] = (
+            np.fmin(values[:, lower], values[:, upper]) + np.fmax(values[:, lower], values[:, upper])
+        ) / 2
+    return values
 
 
 def _means(draws: MixtureDraws) -> Floats:
@@ -87,17 +104,24 @@ def _name(draws: MixtureDraws, column: int) -> object:
 
 
 def _density(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
-    values = draws.table.values[~np.isnan(draws.table.values[:, columns[0]]), columns[0]]
-    predictive = draws.predictive.marginal(columns[0])
+    reading, values = readings_of(draws.units)[columns[0]], _shown(draws, draws.table.values)[:, columns[0]]
+    values, predictive = values[~np.isnan(values)], draws.predictive.marginal(columns[0])
+    ends = [*(reading.spikes or ()), *([] if reading.is_coarse else [reading.floor, reading.ceiling])]
+    piles, count = [at for at in ends if at is not None], len(values)
+    notes = [f"{np.mean(values == at):.0%} of the rows are at {at:g}" for at in piles]
+    values = values[~np.isin(values, piles)]
     margin = 0.15 * np.ptp(values) or 3 * float(np.ptp(predictive.units.decode(np.array([[0.0], [1.0]]))))
     grid = np.linspace(values.min() - margin, values.max() + margin, 400)
-    mean, lower, upper = predictive.band(grid[:, None], 0.9).T
-    bins = int(np.clip(3 * np.sqrt(len(values)) / 2, 20, 80))
-    ax.hist(values, list(_edges(values, bins)) if np.ptp(values) else 1, density=True, color="0.85", label="data")
+    grid = grid if reading.is_coarse else grid[reading.clipped(grid) == grid]
+    predictive = predictive.thinned(draws.scoring_draws) if reading.has_intervals else predictive
+    mean, lower, upper = predictive.band(grid[:, None], 0.9).T / (2 * reading.half_step or 1)
+    edges = _edges(values, int(np.clip(3 * np.sqrt(len(values)) / 2, 20, 80))) if np.ptp(values) else grid[[0, -1]]
+    if not reading.is_censored:
+        ax.stairs(np.histogram(values, edges)[0] / count / np.diff(edges), edges, fill=True, color="0.85", label="data")
     ax.fill_between(grid, lower, upper, color=COLOURS[0], alpha=0.25, linewidth=0, label="90% band")
     ax.plot(grid, mean, color=COLOURS[0], label="posterior mean")
     ax.set_xlim(grid[0], grid[-1])
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(title="\n".join(notes) or None, frameon=False, fontsize="small", title_fontsize="small")
     finish(ax, "Density in a new group" if draws.groups else "Density", _name(draws, columns[0]), "density")
 
 
@@ -111,7 +135,17 @@ def _edges(values: Floats, bins: int) -> Floats:
 def _clusters(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
     rows = spread_out(np.arange(len(draws.table.rows)), _MAX_POINTS)
     (values, groups), labels = draws.rows(rows), draws.clustering.labels[rows]
-    certainty = draws.clustering.probabilities(values, groups)[np.arange(len(rows)), labels]
+    which = spread_evenly(draws.predictive.num_draws, _MAX_DRAWS if interval_columns(draws.units) else 10**9)
+    certainty = draws.clustering.probabilities(values, groups, which)[np.arange(len(rows)), labels]
+    values, readings = _shown(draws, values), [readings_of(draws.units)[column] for column in columns]
+    for column, reading, set_scale in zip(columns, readings, (ax.set_xscale, ax.set_yscale), strict=False):
+        values[:, column] += reading.half_step * np.random.default_rng(column).uniform(-0.7, 0.7, len(rows))
+        if (
+            reading.knees
+            and np.nanmin(values[:, column]) > 0
+            and np.nanmax(values[:, column]) > 30 * np.nanmin(values[:, column])
+        ):
+            set_scale("log")
     x, y = values[:, columns[0]], values[:, columns[1]] if len(columns) > 1 else certainty
     size = float(np.clip(6000 / len(rows), 4, 24))
     for label in range(labels.max() + 1):
@@ -130,18 +164,20 @@ def _clusters(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
 
 
 def _outline(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
-    columns = [gaussian_places(draws.units).index(column) for column in columns]
-    means = _means(draws)[:, columns]
-    for label, covariance in enumerate(draws.clustering.covariances()[:, columns][:, :, columns]):
+    readings, limits = [readings_of(draws.units)[column] for column in columns], ax.axis()
+    means, covariances = draws.clustering.latent_moments(columns, spread_evenly(draws.predictive.num_draws, _MAX_DRAWS))
+    for label, covariance in enumerate(covariances):
         angles = np.linspace(0, 2 * np.pi, 100)
         circle = np.sqrt(-2 * np.log(0.1)) * np.stack([np.cos(angles), np.sin(angles)])
         outline = means[label, :, None] + np.linalg.cholesky(covariance) @ circle
-        ax.plot(*outline, color=COLOURS[label % len(COLOURS)], linewidth=1)
+        ax.plot(*map(Reading.value, readings, outline), color=COLOURS[label % len(COLOURS)], linewidth=1)
+    if not all(reading.is_plain for reading in readings):  # the latent regions reach past what can be recorded
+        ax.axis(limits)
 
 
 def _count(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
     posterior, found = draws.raw["num_clusters"].values.ravel(), draws.clustering.labels.max() + 1
-    sizes = np.bincount(draws.groups.codes[draws.filled]) if draws.groups else draws.filled.sum(keepdims=True)
+    sizes = np.bincount(draws.groups.codes[draws.fitted]) if draws.groups else draws.fitted.sum(keepdims=True)
     limit = max(int(1.5 * np.quantile(posterior, 0.99)) + 1, 12)
     prior = prior_counts(draws.model, sizes, limit, infinite=draws.raw.attrs.get("truncation") == "infinite")
     counts = np.arange(1, limit + 1)

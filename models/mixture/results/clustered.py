@@ -18,15 +18,16 @@ from npbayes.inference.memory import check_request
 from npbayes.inference.result import Findings, Fit, Run, SeparableData
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import EncodedTable
+from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.summaries import checks, groups, partition_spread, prior, report
 from npbayes.models.mixture.summaries.clustering import similarity
-from npbayes.models.mixture.summaries.imputation import Imputation
+from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
 from npbayes.models.mixture.summaries.parameters import rematch
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables import reading
-from npbayes.models.mixture.tables.parts import gaussian_places
+from npbayes.models.mixture.tables.parts import gaussian_places, measure_of
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -57,7 +58,9 @@ class ClusteredFit(Fit):
             ``"binder"`` counts the pairs of rows put wrongly together or apart, and tends to leave doubtful rows alone.
         """
         found, (values, codes) = self._draws.clustering, self._draws.rows(slice(None))
-        labels = found.labels if loss == "vi" else found.relabelled(values, self._draws.filled, loss, codes)
+        labels = found.labels
+        if loss != "vi":
+            labels = self._draws.with_copies(found.relabelled(values, self._draws.fitted, loss, codes))
         return pd.Series(labels, self._table.rows, name="cluster", copy=True)
 
     def uncertainty(self) -> pd.Series:
@@ -135,7 +138,8 @@ class ClusteredFit(Fit):
         if num_tables and interval is not None:
             raise ValueError("give an interval or num_tables, not both")
         check_request("the tables", 2.0 * (num_tables or 3) * self._table.values.nbytes, "ask for fewer at a time")
-        rows, rng = np.flatnonzero(np.isnan(self._table.values).any(1)), np.random.default_rng(seed)
+        rows = np.flatnonzero(unknown_cells(self._draws.units, self._table.values).any(1))
+        rng = np.random.default_rng(seed)
         which = self._draws.summary_draws(len(rows))
         if num_tables:
             which = np.resize(rng.permutation(self._draws.predictive.num_draws), num_tables)
@@ -147,7 +151,7 @@ class ClusteredFit(Fit):
             if num_tables
             else found.summaries(rng, interval, reading.labelled_places(self._component, self._table.columns))
         )
-        tables = [self._draws.labelled(values, self._table.rows) for values in arrays]
+        tables = [self._draws.labelled(values, self._table.rows, drawn=bool(num_tables)) for values in arrays]
         return tables if num_tables else tables[0] if interval is None else Interval(*tables)
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame | pd.Series:
@@ -159,7 +163,7 @@ class ClusteredFit(Fit):
 
         It comes from 16 runs of sequential Monte Carlo over partitions, and not from this fit's draws, so neither label
         switching nor the engine affects it. It depends on the priors far more than a posterior does. It takes up to
-        10,000 rows, with no groups, no missing Gaussian cells and no integer truncation of a stick-breaking process.
+        10,000 rows of exact cells, with no groups and no integer truncation of a stick-breaking process.
 
         Parameters
         ----------
@@ -194,6 +198,9 @@ class ClusteredFit(Fit):
     def posterior(self) -> xr.Dataset:
         return self._draws.posterior
 
+    def scored_measure(self, in_folds: bool = False) -> Ints:
+        return measure_of(self._draws.units, self._table.values)[~np.isnan(self._table.values)]
+
     def separable_data(self) -> SeparableData:
         table = self._whole_table()
         return SeparableData((self._draws.labelled(table.values, table.rows),))
@@ -206,8 +213,8 @@ class ClusteredFit(Fit):
         return maximise(self._encoded(), count) if isinstance(count, int) else super()._maximum
 
     def _whole_table(self) -> Table:
-        """All the rows that were fitted, and no empty ones."""
-        return self._table.only(self._draws.filled)
+        """All the rows that were fitted, and no empty ones or copies."""
+        return self._table.only(self._draws.fitted)
 
     def _encoded(self) -> EncodedTable:
         if self._draws.groups:
@@ -223,7 +230,9 @@ class ClusteredFit(Fit):
         check_request(f"{n:,} rows", 8.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
         rng, predictive = np.random.default_rng(seed), self._draws.predictive
         which = rng.integers(predictive.num_draws, size=n)
-        return self._draws.labelled(predictive.rows(rng, which, None if group is None else np.full(n, group)))
+        return self._draws.labelled(
+            predictive.rows(rng, which, None if group is None else np.full(n, group)), drawn=True
+        )
 
     def _label_free(self) -> xr.Dataset:
         return self.raw[self._draws.scalars]
@@ -236,8 +245,7 @@ class ClusteredFit(Fit):
             yield checks.check_truncation(
                 self.truncation_mode, int(self.model.truncation), left_out, num_rows, sufficient
             )
-        if places := gaussian_places(self._draws.units):
-            yield from checks.check_ties(self._table, places, self.raw)
+        yield from checks.check_ties(self._table, self._draws.units, self.raw)
 
     def _findings(self) -> Findings:
         return report.findings(self._draws, self.clusters())
@@ -245,11 +253,14 @@ class ClusteredFit(Fit):
     def _log_likelihood_bytes(self) -> float:
         return float(self.raw["rest"].nbytes * len(self._table.rows))
 
+    def _log_likelihood_is_slow(self) -> bool:
+        return is_slow_to_score(self._draws.units, self._table.values, self.raw["weight"].size)
+
     def _make_groups(self, name: str, seed: int) -> Groups:
         draws, shape, table = self._draws, self._draws.shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
-            seen = draws.filled  # a row with no cells has no likelihood to leave out
+            seen = draws.fitted  # an empty row or a copy has no likelihood to leave out
             values = np.concatenate(list(draws.predictive.log_densities(*draws.rows(seen))), 1).reshape(*shape, -1)
             return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
         if name == "prior":

@@ -64,7 +64,7 @@ class GroupedFit(MixtureFit):
         return self._sample(n, seed, int(read_new_groups(group, pd.RangeIndex(1), self._groups.names)[0]))
 
     def separable_data(self) -> SeparableData:
-        groups = pd.Categorical.from_codes(self._groups.codes[self._draws.filled], self._groups.names)
+        groups = pd.Categorical.from_codes(self._groups.codes[self._draws.fitted], self._groups.names)
         return SeparableData((*super().separable_data().arguments, groups))
 
     def _in_groups(self, data: object, argument: str, groups: object) -> tuple[NewRows, Ints]:

@@ -105,7 +105,9 @@ class MixtureFit(ClusteredFit):
     def _density(
         self, table: NewRows, interval: float | None, groups: Ints | None = None
     ) -> pd.Series | Interval[pd.Series]:
-        is_line = len(table.columns) == 1 and not self._component.column_categories(table.columns)
+        is_bounded = len(table.columns) == 2 and bool(self._component.column_bounds(table.columns))
+        is_exact = is_bounded and np.array_equal(*table.values.T)
+        is_line = (len(table.columns) == 1 or is_exact) and not self._component.column_categories(table.columns)
         index = pd.Index(table.values[:, 0], name=table.columns[0]) if is_line else table.rows
         if interval is None:
             return pd.Series(np.exp(self._log_density(table, groups).to_numpy()), index, name="density")

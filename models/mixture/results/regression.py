@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from npbayes.arrays import Floats, Numbers
+from npbayes.arrays import Floats, Ints, Numbers
 from npbayes.datasets.tables import aligned, by_position, outcome_of, read_frame, read_table
 from npbayes.inference.intervals import Interval, central_interval
 from npbayes.inference.result import SeparableData
@@ -15,6 +15,7 @@ from npbayes.inference.serialization import registered
 from npbayes.models.mixture.results.clustered import ClusteredFit
 from npbayes.models.mixture.summaries.conditional import Conditional, class_probabilities, conditionals
 from npbayes.models.mixture.tables.outcome import classes_of
+from npbayes.models.mixture.tables.parts import measure_of
 from npbayes.models.mixture.tables.reading import NewRows, read_aligned
 
 if TYPE_CHECKING:
@@ -119,6 +120,14 @@ class RegressionFit(ClusteredFit):
     def scored_values(self, in_folds: bool = False) -> Numbers:
         outcomes = self._table.values[:, -1]
         return outcomes[~np.isnan(outcomes)] if in_folds else super().scored_values()
+
+    def scored_measure(self, in_folds: bool = False) -> Ints:
+        values = self._table.values
+        return (
+            measure_of(self._draws.units, values)[~np.isnan(values[:, -1]), -1]
+            if in_folds
+            else super().scored_measure()
+        )
 
     def separable_data(self) -> SeparableData:
         (table,) = super().separable_data().arguments

@@ -21,8 +21,8 @@ from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.memory import check_request
 from npbayes.inference.runtime import Pool, warn
 from npbayes.models.mixture.definition import Mixture
-from npbayes.models.mixture.encoded import EncodedTable
-from npbayes.models.mixture.gibbs import collapsed_loop as loop
+from npbayes.models.mixture.encoded import ONLY_EXACT_CELLS, EncodedTable
+from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.gibbs.collapsed import SWEEP
 from npbayes.models.mixture.loops.rows import LoopRows, loop_rows
 from npbayes.models.mixture.selection.estimate import Evidence
@@ -51,8 +51,8 @@ def check(model: Mixture, data: EncodedTable, num_particles: int, seed: int) -> 
     check_count("seed", seed, 0)
     if (num_rows := data.num_rows) > MAX_ROWS:
         raise ValueError(f"the evidence takes at most {MAX_ROWS:,} rows, not {num_rows:,}; use npbayes.compare")
-    if data.has_missing_gaussians:
-        raise ValueError("the evidence takes no missing Gaussian cells; drop those rows, or use npbayes.compare")
+    if data.has_latent_cells:
+        raise ValueError(f"the evidence takes {ONLY_EXACT_CELLS}")
     if reason := data.why_not_collapsed(model, _truncation(model)):
         raise ValueError(f"the evidence rests on collapsed Gibbs, which {reason}")
     check_request("the particles", 32.0 * num_particles * data.x.size, "lower num_particles")

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from npbayes.arrays import Floats, Ints
-from npbayes.models.mixture.encoded import EncodedTable
+from npbayes.models.mixture.encoded import ONLY_EXACT_CELLS, EncodedTable
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.tables.parts import gaussian_parts, parts_of
 from npbayes.models.mixture.target import features_of
@@ -58,9 +58,12 @@ class Maximum(NamedTuple):
 
 def maximise(data: EncodedTable, count: int) -> Maximum:
     """Give many starts a few steps, and take the most promising of them to their optima."""
-    if data.has_missing_gaussians:
-        raise ValueError("AIC and BIC take no missing Gaussian cells; drop those rows, or use npbayes.compare")
-    rng, floors = np.random.default_rng(0), variance_floors(data.table.values)
+    if data.has_latent_cells:
+        raise ValueError(f"AIC and BIC take {ONLY_EXACT_CELLS}")
+    latent = data.table.values.copy()
+    for part in gaussian_parts(data.units):
+        latent[:, part.places[: part.units.dimension]] = part.bounds(data.table.values).points
+    rng, floors = np.random.default_rng(0), variance_floors(latent)
     with jax.enable_x64(True):
         features = features_of(data.encoded.family, data.x)
     starts = [scattered_start(rng, features, count) for _ in range(_NUM_STARTS if count > 1 else 1)]
@@ -79,7 +82,7 @@ def run_em(data: EncodedTable, count: int, labels: Ints, floors: Floats, max_ste
     """Run EM from a label for each of the shuffled rows, adding `floors` to the columns' variances."""
     ridges = {}
     for part in gaussian_parts(data.units):
-        if not (own := floors[part.places]).all():
+        if not (own := floors[part.places[: part.units.dimension]]).all():
             name = data.table.columns[part.places[own.argmin()]]
             raise ValueError(f"column {name!r} is constant, so the likelihood has no maximum; drop it")
         ridges[part.number] = np.linalg.solve(part.units.factor, np.diag(np.sqrt(own)))

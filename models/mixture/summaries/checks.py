@@ -10,6 +10,8 @@ from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.models.mixture import truncation as sticks
+from npbayes.models.mixture.tables.parts import exact_cells, gaussian_places
+from npbayes.priors.components.units import Units
 
 _MIN_TIED_ROWS = 10
 _MAX_SHARE_ON_TIES = 0.2
@@ -33,10 +35,12 @@ def check_truncation(
 
 
 def check_ties(
-    table: Table, places: list[int], raw: xr.Dataset, unit: str = "rows", kind: str = "clusters"
+    table: Table, units: Units, raw: xr.Dataset, unit: str = "rows", kind: str = "clusters"
 ) -> Iterator[Check]:
     """Find Gaussian columns whose repeated values have become clusters of their own in the chains' last draws."""
-    rows = pd.DataFrame(table.values[raw["tracked_row"].values][:, places])
+    if not (places := gaussian_places(units)):
+        return
+    rows = pd.DataFrame(exact_cells(units, table.values[raw["tracked_row"].values])[:, places])
     shares = []
     for labels in raw["assignment"].values[:, -1]:
         clusters = rows.groupby(labels)
@@ -48,5 +52,6 @@ def check_ties(
                 "ties",
                 "failure",
                 f"{share:.0%} of the {unit} sit in {kind} that hold a single value of column {name!r}, so the {kind} "
-                "follow its rounding or its repeats. Drop it, or add noise as wide as its rounding.",
+                "follow its rounding or its repeats. Give it the dtype 'category', ordered if its values are, or "
+                "drop it.",
             )

@@ -18,7 +18,7 @@ from npbayes.models.mixture.summaries.point_partition import (
     spread_out,
 )
 from npbayes.models.mixture.summaries.predictive import Predictive
-from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.models.mixture.tables.parts import gaussian_parts, gaussian_places
 
 _DRAWS_FOR_UNTRACKED_ROWS = 100
 _CELLS_FOR_UNTRACKED_ROWS = 10_000_000
@@ -97,6 +97,14 @@ class Clustering:
     def parameters(self) -> dict[str, Floats]:
         """Return each draw's parameters of each cluster: those of the atoms matched to it, pooled."""
         return self.pools.parameters(self.predictive.units, atoms_of(self.predictive.draws))
+
+    def latent_moments(self, places: list[int], which: Ints) -> tuple[Floats, Floats]:
+        """Return each cluster's mean and covariance of the latent Gaussians behind some columns, from some draws."""
+        atoms, pools = atoms_of(self.predictive.thinned(which).draws), Pools(self.pools.shares[which])
+        parts = [(part.units.latent, part.atoms(atoms)) for part in gaussian_parts(self.predictive.units)]
+        own = [gaussian_places(self.predictive.units).index(place) for place in places]
+        means = np.hstack([pools.parameters(*part)["mean"].mean(0) for part in parts])
+        return means[:, own], pools.covariances(parts)[:, own][:, :, own]
 
     def covariances(self) -> Floats:
         """Return each cluster's posterior mean covariance of the Gaussian columns."""

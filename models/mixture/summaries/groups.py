@@ -1,5 +1,7 @@
 """A mixture's draws and data as ArviZ groups, and the way back."""
 
+import json
+
 import numpy as np
 import xarray as xr
 
@@ -18,7 +20,9 @@ _NUMBERS = ("num_clusters", "num_components", "concentration", "top_concentratio
 _WEIGHTS = {"weight": ("atom",), "group_weight": ("atom", "group"), "group_rest": ("group",)}
 
 
-def engine_groups(draws: Draws, table: Table, order: Ints, truncation: str, log_jacobian: float) -> Groups:
+def engine_groups(
+    draws: Draws, table: Table, order: Ints, truncation: str, log_jacobian: float, originals: Ints | None = None
+) -> Groups:
     """Sort what an engine returned into groups. It saw the rows in `order`, and in whitened units."""
     raw: dict[str, Variable] = {name: draws[name] for name in _NUMBERS if name in draws}
     raw |= {name: (dims, draws[name]) for name, dims in _WEIGHTS.items() if name in draws}
@@ -26,6 +30,7 @@ def engine_groups(draws: Draws, table: Table, order: Ints, truncation: str, log_
     tracked = order[: draws["assignment"].shape[-1]]
     raw["assignment"] = ("tracked_row",), np.take(draws["assignment"], np.argsort(tracked), -1)
     group = draws_dataset(raw, tracked_row=np.sort(tracked)).assign_attrs(truncation=truncation)
+    group = group if originals is None else group.assign(original=("row", originals))
     return {"raw": group} | common_groups(draws, table, log_jacobian)
 
 
@@ -43,13 +48,18 @@ def common_groups(draws: Draws, table: Table, log_jacobian: float) -> Groups:
         statistics["total_log_likelihood"] = draws["total_log_likelihood"].astype(float) + log_jacobian
     observed = xr.Dataset({"x": (("row", "column"), table.values)}, coordinates(table))
     observed.attrs = {"rows": encode_index(table.rows), "columns": encode_index(table.columns), "flat": int(table.flat)}
+    observed.attrs |= {"booleans": json.dumps(table.booleans)} if table.booleans else {}
     return {"sample_stats": draws_dataset(statistics), "observed_data": _without_lone_column(observed)}
 
 
 def table_of(groups: Groups) -> Table:
     observed = groups["observed_data"]
     rows, columns = decode_index(observed.attrs["rows"]), decode_index(observed.attrs["columns"])
-    return Table(observed["x"].values.reshape(len(rows), -1), rows, columns, bool(observed.attrs["flat"]))
+    values, booleans = (
+        observed["x"].values.reshape(len(rows), -1),
+        tuple(json.loads(observed.attrs.get("booleans", "[]"))),
+    )
+    return Table(values, rows, columns, bool(observed.attrs["flat"]), booleans=booleans)
 
 
 def coordinates(table: Table) -> dict[str, Numbers]:

@@ -5,9 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npbayes.arrays import Floats, Ints
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import central_interval
 from npbayes.models.mixture.summaries.predictive import Predictive
+from npbayes.models.mixture.tables.parts import censored_pairs
+from npbayes.priors.components.units import Units
+
+
+def unknown_cells(units: Units, values: Floats) -> Bools:
+    """Mark the missing cells, and both bounds of each censored value that is not exact."""
+    unknown = np.isnan(values)
+    for lower, upper in censored_pairs(units):
+        unknown[:, lower] = unknown[:, upper] = values[:, lower] != values[:, upper]
+    return unknown
 
 
 @dataclass(frozen=True)
@@ -35,11 +45,18 @@ class Imputation:
             for column in labelled:
                 found[:, :, column] = np.nan
                 found[0, :, column] = [np.bincount(codes).argmax() for codes in draws[..., column].T.astype(int)]
-            tables[:, rows] = np.where(np.isnan(self.values[rows]), found, self.values[rows])
+            tables[:, rows] = np.where(
+                unknown_cells(self.predictive.units, self.values[rows]), found, self.values[rows]
+            )
         return tables
 
     def _blocks(self, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats]]:
         start = 0
         for draws in self.predictive.filled(rng, self.values[self.rows], self.assignments) if len(self.rows) else ():
             rows = self.rows[start : (start := start + draws.shape[1])]
-            yield rows, np.where(np.isnan(self.values[rows]), draws, self.values[rows])
+            given = self.values[rows]
+            for lower, upper in censored_pairs(self.predictive.units):  # a reflected draw may have left its bounds
+                draws[..., lower] = draws[..., upper] = np.fmin(
+                    np.fmax(draws[..., lower], given[:, lower]), given[:, upper]
+                )
+            yield rows, np.where(unknown_cells(self.predictive.units, given), draws, given)

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from npbayes.arrays import Floats
 from npbayes.inference.intervals import blocks
-from npbayes.priors.components.product import Product, atoms_of_part
+from npbayes.models.mixture.slots import picked
+from npbayes.priors.components.product import Product
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
 
@@ -37,7 +38,7 @@ class Pools:
     def parameters(self, units: Units, atoms: dict[str, Floats]) -> dict[str, Floats]:
         """Return each draw's parameters of each cluster. An sd takes in the spread between the atoms' means."""
         if isinstance(units, Product):
-            parts = [self.parameters(part, atoms_of_part(atoms, i)) for i, (_, part) in enumerate(units.parts)]
+            parts = [self.parameters(part, units.atoms_for(i, atoms)) for i, (_, part) in enumerate(units.parts)]
             names = dict.fromkeys(name for part in parts for name in part)
             return {name: np.dstack([part[name] for part in parts if name in part]) for name in names}
         draw, atom, cluster = np.nonzero(self.shares)
@@ -57,7 +58,10 @@ class Pools:
     def covariances(self, parts: list[tuple[Whitening, dict[str, Floats]]]) -> Floats:
         """Return each cluster's posterior mean covariance, within and between its atoms, of the parts side by side."""
         ends = np.cumsum([units.dimension for units, _ in parts])
-        means = np.dstack([atoms["mean"] @ units.factor.T for units, atoms in parts])
+        means, used = np.zeros((*self.shares.shape[:2], ends[-1])), np.nonzero(self.shares.any(2))
+        for block in blocks(len(used[0]), int(2 * ends[-1] ** 2)):
+            where = used[0][block], used[1][block]
+            means[where] = np.hstack([units.parameters(picked(atoms, where))["mean"] for units, atoms in parts])
         centres, totals = self.shares.mT @ means, np.zeros((self.shares.shape[2], ends[-1], ends[-1]))
         for cluster, total in enumerate(totals):
             draw, atom = np.nonzero(self.shares[..., cluster])
@@ -66,6 +70,6 @@ class Pools:
             for (units, atoms), end in zip(parts, ends, strict=True):
                 own = slice(end - units.dimension, end)
                 for block in blocks(len(draw), 2 * units.dimension**2):
-                    within = units.covariances({"root": atoms["root"][draw[block], atom[block]]})
+                    within = units.covariances(picked(atoms, (draw[block], atom[block])))
                     total[own, own] += np.tensordot(shares[block], within, 1)
         return np.asarray(totals / len(self.shares))

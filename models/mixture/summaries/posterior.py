@@ -12,20 +12,23 @@ from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.inference.intervals import spread_evenly
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.draws import is_by_cluster
+from npbayes.models.mixture.loops.boxes import cost_of_a_box
 from npbayes.models.mixture.slots import picked
 from npbayes.models.mixture.summaries.clustering import Clustering, without_doubtful_singletons
 from npbayes.models.mixture.summaries.groups import Variable, table_of
 from npbayes.models.mixture.summaries.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables
-from npbayes.models.mixture.summaries.point_partition import point_partition
+from npbayes.models.mixture.summaries.point_partition import by_size_among, point_partition
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.tables import reading
 from npbayes.models.mixture.tables.membership import RowGroups, units_of
+from npbayes.models.mixture.tables.parts import interval_columns
 from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS
 from npbayes.priors.components.units import Units
 
 _MAX_SUMMARY_DRAWS = 2000
 _DRAWS_AFTER_MANY_ROWS = 20
+_COST_OF_SCORING_A_ROW = 1e7
 
 
 class MixtureDraws:
@@ -47,11 +50,20 @@ class MixtureDraws:
     @property
     def num_rows(self) -> int:
         """Those that were fitted, which may be more than the table holds."""
-        return int(self.raw.attrs.get("num_rows", self.filled.sum()))
+        return int(self.raw.attrs.get("num_rows", self.fitted.sum()))
 
     @cached_property
     def filled(self) -> Bools:
         return self.table.filled
+
+    @cached_property
+    def originals(self) -> Ints:
+        """The row of which each is a copy, or itself."""
+        return self.raw["original"].values if "original" in self.raw else np.arange(len(self.filled))
+
+    @cached_property
+    def fitted(self) -> Bools:
+        return np.asarray(self.filled & (self.originals == np.arange(len(self.filled))))
 
     @cached_property
     def groups(self) -> RowGroups | None:
@@ -82,8 +94,8 @@ class MixtureDraws:
         known = self.predictive, pooled(self.raw["assignment"].values), self.raw["tracked_row"].values
         if "label" not in self.raw:
             values, groups = self.rows(slice(None))
-            found = Clustering.find(*known, values, self.filled, groups=groups)
-            self.stored["raw"] = self.raw.assign(label=("row", found.labels))
+            found = Clustering.find(*known, values, self.fitted, groups=groups)
+            self.stored["raw"] = self.raw.assign(label=("row", self.with_copies(found.labels)))
         return Clustering(*known, self.raw["label"].values, by_rows=self.groups is not None)
 
     @cached_property
@@ -92,10 +104,16 @@ class MixtureDraws:
 
     @property
     def scoring_draws(self) -> Ints | slice:
-        """The draws that score new rows. Those of a fit to many rows hardly differ, so a few serve."""
-        if self.num_rows <= MAX_ROWS_FOR_GIBBS:
-            return slice(None)
-        return spread_evenly(self.predictive.num_draws, _DRAWS_AFTER_MANY_ROWS)
+        """The draws that score new rows. Those of a fit to many rows hardly differ, and intervals cost more."""
+        if self.num_rows > MAX_ROWS_FOR_GIBBS:
+            return spread_evenly(self.predictive.num_draws, _DRAWS_AFTER_MANY_ROWS)
+        if dimension := interval_columns(self.units):
+            affordable = _COST_OF_SCORING_A_ROW / cost_of_a_box(dimension) / self.raw.sizes["atom"]
+            return spread_evenly(self.predictive.num_draws, max(int(affordable), 100))
+        return slice(None)
+
+    def with_copies(self, labels: Ints) -> Ints:
+        return by_size_among(labels[self.originals], self.filled) if "original" in self.raw else labels
 
     def summary_draws(self, num_rows: int) -> Ints:
         """Return as many draws as a summary of this many rows can afford."""
@@ -110,6 +128,7 @@ class MixtureDraws:
     def assignments(self, places: Ints, which: Ints | slice = slice(None)) -> Ints:
         """Return these rows' atoms as (draw, row). Those that were not stored are drawn now."""
         tracked, stored = self.raw["tracked_row"].values, pooled(self.raw["assignment"].values)
+        places = self.originals[places]
         found = np.minimum(np.searchsorted(tracked, places), len(tracked) - 1)
         values: Ints = np.take(stored[which], found, 1)
         if (untracked := tracked[found] != places).any():
@@ -117,8 +136,10 @@ class MixtureDraws:
             values[:, untracked] = self.predictive.thinned(which).assignments(rng, *self.rows(places[untracked]))
         return values
 
-    def labelled(self, values: Floats, rows: pd.Index | None = None) -> pd.DataFrame | pd.Series:
-        return reading.labelled(values, self.model.conjugate, self.table, rows)
+    def labelled(
+        self, values: Floats, rows: pd.Index | None = None, *, drawn: bool = False
+    ) -> pd.DataFrame | pd.Series:
+        return reading.labelled(values, self.model.conjugate, self.table, rows, drawn=drawn)
 
     def clusters(self) -> pd.DataFrame:
         sizes = np.bincount(self.clustering.labels[self.filled], minlength=self.clustering.num_clusters)

@@ -17,7 +17,13 @@ from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.models.mixture.loops import cells
 from npbayes.models.mixture.loops.shares import log_shares_on_host
-from npbayes.models.mixture.tables.parts import can_collapse, can_draw_on_host, gaussian_parts
+from npbayes.models.mixture.tables.parts import (
+    can_collapse,
+    can_draw_on_host,
+    gaussian_parts,
+    interval_columns,
+    spike_chances,
+)
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.units import Encoded, Units
@@ -112,7 +118,7 @@ class Predictive:
             labels = assignments + self.draws["weight"].shape[1] * np.arange(self.num_draws)[:, None]
             size = max(_CELLS_AT_ONCE // (self.num_draws * sum(own[0].size for own in atoms.values())), 8)
             for drawn in cells.filled(rng, self.units, atoms, values, labels, size):
-                yield self.units.decode(pooled(drawn)).reshape(drawn.shape)
+                yield self.units.decode(pooled(drawn)).reshape(*drawn.shape[:2], -1)
             return
         for number, rows in enumerate(self._row_blocks(values, _MIN_ROWS)):
             own = assignments[:, number * _MIN_ROWS :][:, :_MIN_ROWS]
@@ -122,7 +128,7 @@ class Predictive:
             with self._precision(rows.family):
                 parts = [np.asarray(_fill(new_key(rng), rows.family, *pair, rows.x)) for pair in pairs]
             drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
-            yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
+            yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(*drawn.shape[:2], -1)
 
     def rows(self, rng: np.random.Generator, which: Ints, groups: Ints | None = None) -> Floats:
         """Draw one new row from each of the draws that `which` lists, and from each of any `groups`."""
@@ -153,17 +159,21 @@ class Predictive:
         return rows
 
     def marginal(self, column: int) -> "Predictive":
-        """Return the predictive of one Gaussian column on its own, in a new group if there are groups."""
+        """Return the predictive of one Gaussian column without its point masses, in a new group if there are groups."""
         part = next(part for part in gaussian_parts(self.units) if column in part.places)
         occupied = self.draws["weight"] > 0
         own = {name: values[occupied] for name, values in part.atoms(atoms_of(self.draws)).items()}
         units, atoms = part.units.marginal(part.places.index(column), own)
         spread = {f"{ATOM_PREFIX}{name}": _scatter(values, occupied) for name, values in atoms.items()}
-        return Predictive(units, {name: self.draws[name] for name in ("weight", "rest")} | spread)
+        weight, rest = self.draws["weight"], self.draws["rest"]
+        if (chances := spike_chances(part, part.places.index(column), own)) is not None:
+            weight, rest = weight * _scatter(chances[:, 0], occupied), rest / chances.shape[1]
+        return Predictive(units, {"weight": weight, "rest": rest} | spread)
 
     def _suits_the_host(self, values: Floats) -> bool:
         """XLA is quicker for each term, and first takes seconds to compile."""
-        return len(values) * self.draws["weight"].size <= _MAX_TERMS_ON_THE_HOST and can_collapse(self.units)
+        is_small = len(values) * self.draws["weight"].size <= _MAX_TERMS_ON_THE_HOST
+        return (is_small or bool(interval_columns(self.units))) and can_collapse(self.units)
 
     @property
     def _dtype(self) -> np.dtype[np.floating]:

@@ -15,7 +15,7 @@ from npbayes.arrays import Floats, Ints
 from npbayes.inference.groups import Groups, pooled
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.models.mixture.loops.rows import loop_rows
-from npbayes.models.mixture.summaries.conjugate_draws import draw_gaussians, draw_parameters
+from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
 from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts, has_standard_posterior
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.conjugate import AdditiveUnits
@@ -35,16 +35,17 @@ def without_large_atoms(groups: Groups, units: Units, values: Floats, seed: int)
         return groups
     in_use = np.mean(raw["weight"].values > 0)  # the rest are zeros, which compress
     for part in gaussian_parts(units):
-        if part.units.structure == "known" or len(part.places) < _MIN_COLUMNS:
+        if part.units.structure == "known" or part.units.dimension < _MIN_COLUMNS or not part.units.is_gaussian:
             continue
         own, (mean, root, imputed) = values[tracked][:, part.places], _names(part)
-        num_bytes, num_missing = in_use * (raw[mean].nbytes + raw[root].nbytes / 2), np.isnan(own).sum()
+        num_bytes = in_use * (raw[mean].nbytes + raw[root].nbytes / 2)
+        num_missing = np.sum(~part.units.bounds(own).is_exact)
         if num_bytes > _MAX_BYTES_KEPT + 4 * num_missing * raw.sizes["chain"] * raw.sizes["draw"]:
             if num_missing:
                 raw = raw.assign({imputed: (("chain", "draw", f"{imputed}_cell"), _draw_missing(raw, part, own, seed))})
             raw = raw.drop_vars([mean, root])
-    for name, _, family in _additive_parts(units):
-        if in_use * raw[name].nbytes > _MAX_BYTES_KEPT and has_standard_posterior(family):
+    for name, _, own_units in _additive_parts(units):
+        if in_use * raw[name].nbytes > _MAX_BYTES_KEPT and has_standard_posterior(own_units.family):
             raw = raw.drop_vars(name)
     return groups | {"raw": raw}
 
@@ -56,17 +57,17 @@ def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> d
     for part in gaussian_parts(units):
         if (names := _names(part))[1] not in raw:
             found |= zip(names[:2], _gaussians(raw, part, rows[:, part.places], seed), strict=True)
-    for name, places, family in _additive_parts(units):
+    for name, places, own in _additive_parts(units):
         if name not in raw:
-            found[name] = _parameters(raw, family, rows[:, places], [seed, places[0]])
+            found[name] = _parameters(raw, own.family, own.encode(rows[:, places]).x, [seed, places[0]])
     return found
 
 
-def _additive_parts(units: Units) -> Iterator[tuple[str, list[int], AdditiveFamily]]:
-    """Yield the name of the atoms, the columns and the family of each part that is not Gaussian."""
+def _additive_parts(units: Units) -> Iterator[tuple[str, list[int], AdditiveUnits]]:
+    """Yield the name of the atoms, the columns and the units of each part that is not Gaussian."""
     for number, (places, part) in enumerate(units.parts if isinstance(units, Product) else ()):
         if isinstance(part, AdditiveUnits):
-            yield f"{ATOM_PREFIX}{number}_{part.family.conjugate.parameter}", list(places), part.family
+            yield f"{ATOM_PREFIX}{number}_{part.family.conjugate.parameter}", list(places), part
 
 
 def _stream(*key: int) -> np.random.RandomState:
@@ -75,7 +76,9 @@ def _stream(*key: int) -> np.random.RandomState:
 
 def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> tuple[Floats, Floats]:
     weights, prior, imputed = raw["weight"].values, part.units, _names(part)[2]
-    missing, x = np.nonzero(np.isnan(rows)), prior.whiten(np.nan_to_num(rows))
+    bounds = prior.bounds(rows)
+    missing, rows = np.nonzero(~bounds.is_exact), np.nan_to_num(bounds.points)
+    x = prior.whiten(rows)
     cells, (centres, scales) = raw[imputed].values if imputed in raw else None, _standards(prior, missing[1])
     root_shape = {"diagonal": x.shape[1:], "spherical": (1,)}.get(prior.structure, 2 * x.shape[1:])
     means, roots = (np.zeros((*weights.shape, *shape), weights.dtype) for shape in (x.shape[1:], root_shape))
@@ -116,13 +119,12 @@ def _draw_missing(raw: xr.Dataset, part: GaussianPart, values: Floats, seed: int
     """Draw the missing cells, row by row, given each draw's atoms and partition."""
 
     atoms = part.atoms(atoms_of({str(name): pooled(raw[name].values) for name in raw if "atom" in raw[name].dims}))
-    is_incomplete, rng = np.isnan(values).any(1), np.random.default_rng(seed)
-    rows, missing = (
-        loop_rows(part.units, *part.units.encode(values[is_incomplete])[:2]),
-        np.isnan(values[is_incomplete]),
-    )
+    missing, rng = ~part.units.bounds(values).is_exact, np.random.default_rng(seed)
+    is_incomplete, missing = missing.any(1), missing[missing.any(1)]
+    rows = loop_rows(part.units, *part.units.encode(values[is_incomplete])[:2])
     (centres, scales), cells = _standards(part.units, np.nonzero(missing)[1]), []
     for draw, labels in enumerate(pooled(raw["assignment"].values)[:, is_incomplete].astype(np.int64)):
-        x = rows.family.filled(rng, rows.unnamed({name: own[draw] for name, own in atoms.items()}), rows.x, labels)
-        cells.append(((part.units.decode(x)[missing] - centres) / scales).astype(np.float32))
+        own = rows.unnamed({name: each[draw] for name, each in atoms.items()})
+        x = rows.drawn_cells(rng, own, np.arange(len(labels)), labels)
+        cells.append(((part.units.latent.decode(x)[missing] - centres) / scales).astype(np.float32))
     return np.reshape(cells, (*raw["weight"].shape[:2], -1))

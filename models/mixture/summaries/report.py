@@ -14,7 +14,7 @@ from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.intervals import spread_evenly
 from npbayes.inference.result import Findings
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
-from npbayes.models.mixture.tables.reading import account
+from npbayes.models.mixture.tables.account import account
 
 _SIZEABLE_SHARE = 0.1
 _USUAL_SHARE = 0.1
@@ -32,9 +32,15 @@ def findings(draws: MixtureDraws, clusters: pd.DataFrame) -> Findings:
     )
     if draws.groups:
         title += f" in {some(len(draws.groups.names), 'group')}"
-    if draws.filled.sum() == draws.num_rows:
+    if draws.fitted.sum() == draws.num_rows:
         title += missing_values(table, draws.filled)
     lines = {"Columns": account(draws.model.conjugate, table.columns), "Clusters": _clusters(draws, len(clusters))}
+    if num_copies := int(np.sum(draws.filled & ~draws.fitted)):
+        lines["Copies"] = (
+            f"{some(num_copies, 'further row')} repeated others exactly, beyond what rounding explains. Such copies count "
+            "once in the fit, and share their original's cluster. To count them all, give "
+            "component=Numeric(keep_copies=True)."
+        )
     if "num_components" in draws.scalars:
         chances = pd.Series(pooled(draws.raw["num_components"].values)).value_counts(normalize=True)[:4]
         lines["Components"] = f"{', '.join(f'{k} ({p:.1%})' for k, p in chances.items())}, empty ones included."

@@ -1,7 +1,8 @@
 """How a mixture reads a table: which family takes each column, and the way between labels and numbers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from npbayes.arrays import Bools, Floats
-from npbayes.datasets.labels import codes_of, labels_if_any, labels_of, refuse_case_variants
+from npbayes.datasets.labels import codes_of, labels_of, refuse_case_variants
 from npbayes.datasets.leftovers import filled_rows
 from npbayes.datasets.tables import (
     GivenRows,
@@ -18,14 +19,18 @@ from npbayes.datasets.tables import (
     numbers_of,
     read_frame,
     read_observations,
-    refuse_counters,
+    with_dtypes,
 )
 from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import has_own_code, registered
+from npbayes.models.mixture.tables.families import with_defaults
 from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
 from npbayes.priors.components.gaussian import Gaussian
+from npbayes.priors.components.numeric import Censored, Numeric
+from npbayes.priors.components.readings import Reading
+from npbayes.priors.components.student import StudentT
 
 registered("Gaussian")(Gaussian)
 registered("Poisson")(Poisson)
@@ -33,12 +38,14 @@ registered("Bernoulli")(Bernoulli)
 registered("Categorical")(Categorical)
 registered("Multinomial")(Multinomial)
 registered("Columns")(Columns)
+registered("Numeric")(Numeric)
+registered("Reading")(Reading)
+registered("Censored")(Censored)
+registered("StudentT")(StudentT)
 
 Model = TypeVar("Model")
-
-_MAX_CATEGORIES = 5
-_MIN_ROWS_TO_TELL = 50
-_MAX_NAMES_SHOWN = 8
+Learner = Callable[[Gaussian, Gaussian, Callable[[], Floats]], Gaussian]
+"""From a Gaussian as it was given, its first defaults and its latent rows, to better defaults."""
 
 
 @dataclass(frozen=True)
@@ -56,43 +63,38 @@ class NewRows(Table):
         chances = np.ones(len(self.columns))
         for family, names in component.column_families(self.columns):
             for name, categories in family.column_categories(pd.Index(names, tupleize_cols=False)).items():
-                assert isinstance(family, Categorical)
-                each = family.concentration_for(size := len(categories or ()))
+                like = family if isinstance(family, Categorical) else Categorical()
+                each = like.concentration_for(size := len(categories or ()))
                 chances[self.columns.get_loc(name)] = each / (num_fitted + each * size) / (num_fitted + 2)
         return np.where(self.unseen, np.log(chances), 0.0)
 
 
-def read(data: object, component: Component | None, *, counters: bool = False) -> tuple[Component, Table]:
+def read(data: object, component: Component | None, learn: Learner | None = None, *, counters: bool = False) -> tuple[Component, Table]:
     """Return the resolved component and the table. `counters` allows columns that number the rows."""
     frame, flat = read_observations(data)
     filled = filled_rows(frame)
     given = GivenRows(frame.index, filled if filled.any() else ~filled)
     frame = frame if given.kept.all() else frame[given.kept]  # empty rows have no say in the defaults
-    labels: dict[Hashable, pd.Categorical] = {}
-    if component is None or isinstance(component, Columns):
-        left_out = frame.columns.tolist() if component is None else component.unassigned(frame.columns)
-        if not counters and frame.shape[1] > 1:
-            refuse_counters(frame[left_out], "or insist by naming its family in component=")
-        defaults, labels = _default_families(frame[left_out])
-        if component is None and len(defaults) == 1:
-            (component,) = defaults.values()
-        else:
-            component = Columns({**(component.families if component else {}), **defaults})
+    component, labels = with_defaults(frame, component, counters)
     clean = _cleaned(frame, component, "data", labels)
     for name, declared in component.column_categories(frame.columns).items():
         if declared is None and name not in labels:
             refuse_case_variants(frame[name], clean[name].array, f"column {name!r} of data")
-    component = component.resolve(clean)
+    component = _resolved(component, clean, learn)
     values, unseen = _coded(clean, component)
     if unseen:
         raise ValueError(f"{unseen[0]}, which is not among the categories given to Categorical")
     if np.isnan(values).all():
         raise ValueError("data has no observed cells")
-    return component, given.restored(Table(values, frame.index, frame.columns, flat))
+    kinds = (pd.api.types.infer_dtype(column) for _, column in frame.items())
+    booleans = tuple(place for place, kind in enumerate(kinds) if kind == "boolean")
+    return component, given.restored(Table(values, frame.index, frame.columns, flat, booleans=booleans))
 
 
 def read_new(data: object, component: Component, columns: pd.Index, argument: str) -> NewRows:
     """Read new rows, with a warning of any label that the fit has not seen."""
+    if len(columns) == 2 and component.column_bounds(columns) and (given := read_frame(data, argument))[1]:
+        data = pd.DataFrame(dict.fromkeys(columns, given[0].iloc[:, 0]))  # exact values, such as a grid
     frame, flat = read_frame(aligned(data, columns, argument), argument)
     return read_aligned(frame.set_axis(columns, axis=1), component, argument, flat)
 
@@ -114,13 +116,16 @@ def read_aligned(frame: pd.DataFrame, component: Component, argument: str, flat:
 
 
 def labelled(
-    values: Floats, component: Component, table: Table, rows: pd.Index | None = None
+    values: Floats, component: Component, table: Table, rows: pd.Index | None = None, *, drawn: bool = False
 ) -> pd.DataFrame | pd.Series:
-    """Return values in the form of the table, with labels in place of their positions."""
+    """Return values in the form of the table, with labels in place of positions. `drawn` ones get their dtypes."""
     frame = pd.DataFrame(values, rows, table.columns)
-    for name, categories in component.column_categories(table.columns).items():
-        codes, labels = frame[name].fillna(-1).to_numpy(int), pd.Series(categories)
-        frame[name] = labels.reindex(codes).set_axis(frame.index)
+    frame = with_dtypes(frame, table.values, table.booleans) if drawn else frame
+    for family, names in component.column_families(table.columns):
+        for name, categories in family.column_categories(pd.Index(names, tupleize_cols=False)).items():
+            codes, labels = frame[name].astype(float).fillna(-1).to_numpy(int), pd.Series(categories)
+            is_rating = isinstance(family, Numeric)
+            frame[name] = pd.Categorical.from_codes(codes, labels, True) if is_rating else labels.reindex(codes).array
     return frame.iloc[:, 0] if table.flat else frame
 
 
@@ -136,56 +141,24 @@ def as_fitted(model: Model, table: Table) -> Model:
     return replace(model, component=resolved)  # type: ignore[type-var]
 
 
-def account(component: Component, columns: pd.Index) -> str:
-    """Say how each column was read."""
-    categories, sentences = component.column_categories(columns), []
-    for family, names in component.column_families(columns):
-        listed = _few(names)
-        if isinstance(family, Categorical):
-            listed = ", ".join(f"{name} ({_listed(categories[name] or ())})" for name in names)
-        sentences.append(f"{type(family).__name__}: {listed}.")
-    return " ".join(sentences)
-
-
-def _listed(categories: tuple[Hashable, ...]) -> str:
-    are_numbers = all(not isinstance(label, bool) and pd.notna(pd.to_numeric(label, "coerce")) for label in categories)
-    are_alike = len({str(label).casefold() for label in categories}) < len(categories)
-    return "numbers taken as categories: " * are_numbers + _few(categories) + "; some differ only in case" * are_alike
-
-
-def _few(names: Sequence[Hashable]) -> str:
-    more = f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
-    return ", ".join(map(str, names[:_MAX_NAMES_SHOWN])) + more
-
-
-def _default_families(frame: pd.DataFrame) -> tuple[dict[Hashable, Component], dict[Hashable, pd.Categorical]]:
-    """Return the families, and the labels that were read in choosing them."""
-    chosen: dict[Component, list[Hashable]] = {}
-    labels = {}
-    for name, column in frame.items():
-        family, found = _default_family(column, f"column {name!r} of data")
-        chosen.setdefault(family, []).append(name)
-        if found is not None:
-            labels[name] = found
-    return {tuple(names): family for family, names in chosen.items()}, labels
-
-
-def _default_family(column: pd.Series, place: str) -> tuple[Component, pd.Categorical | None]:
-    if column.isna().all():
-        raise ValueError(f"{place} has no values; drop it")
-    if pd.api.types.infer_dtype(column) == "boolean":
-        return Bernoulli(), None
-    if (labels := labels_if_any(column, place)) is not None:
-        return Categorical(), labels
-    counts = (pd.Series(numbers_of(part, place)).nunique() for part in (column.head(1000), column))
-    few = len(column) >= _MIN_ROWS_TO_TELL and all(count <= _MAX_CATEGORIES for count in counts)
-    return Categorical() if few else Gaussian(), None
+def _resolved(component: Component, clean: pd.DataFrame, learn: Learner | None) -> Component:
+    resolved, families = component.resolve(clean), []
+    pairs = zip(component.column_families(clean.columns), resolved.column_families(clean.columns), strict=True)
+    for (given, names), (family, _) in pairs:
+        if learn and isinstance(given, Gaussian) and isinstance(family, Gaussian):
+            family = learn(given, family, partial(family.latent_rows, clean[names]))
+        families.append(family)
+    if isinstance(resolved, Columns):
+        return replace(resolved, families=dict(zip(resolved.families, families, strict=True)))
+    return families[0]
 
 
 def _checked(frame: pd.DataFrame, component: Component, argument: str) -> pd.DataFrame:
     clean = _cleaned(frame, component, argument, {})
     for family, names in component.column_families(frame.columns):
-        if not isinstance(family, Gaussian | Categorical):
+        if isinstance(family, Numeric):
+            family.check(clean[names])
+        elif not isinstance(family, Gaussian | StudentT | Categorical):
             family.resolve(clean[names])  # which refuses values that it cannot take
     return clean
 
@@ -194,6 +167,12 @@ def _cleaned(
     frame: pd.DataFrame, component: Component, argument: str, known: dict[Hashable, pd.Categorical]
 ) -> pd.DataFrame:
     with_labels = component.column_categories(frame.columns)
+    for lower, upper in component.column_bounds(frame.columns):
+        frame = frame.copy(deep=False)
+        frame[lower], frame[upper] = (
+            frame[lower].mask(frame[lower] == -np.inf),
+            frame[upper].mask(frame[upper] == np.inf),
+        )
     columns = [
         known[name]
         if name in known

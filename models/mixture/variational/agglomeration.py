@@ -17,6 +17,7 @@ from npbayes.priors.components.family import Family, Statistics
 from npbayes.priors.components.normal import Moments
 from npbayes.priors.components.normal_matrix import TiedNormal
 from npbayes.priors.components.product import Joined, ProductFamily
+from npbayes.priors.components.student import Weighted
 
 _GROUPS_AT_ONCE = 16
 _NUM_NEIGHBOURS = 3
@@ -93,7 +94,7 @@ def _best_cut(family: Family, statistics: Statistics) -> Statistics:
 def _centres(statistics: Statistics) -> Floats:
     if isinstance(statistics, Joined):
         return np.hstack([_centres(part) for part in statistics.parts])
-    if isinstance(statistics, Moments):
+    if isinstance(statistics, Moments | Weighted):
         return np.asarray(statistics.mean)
     assert isinstance(statistics, Totals)
     means = statistics.totals.reshape(len(statistics.count), -1) / np.maximum(statistics.count, 1e-30)[:, None]

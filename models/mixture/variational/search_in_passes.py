@@ -23,6 +23,7 @@ from npbayes.models.mixture.rows.blocks import Layout, Rows
 from npbayes.models.mixture.rows.passes import Misfit
 from npbayes.models.mixture.rows.scorers import CLOSED, Clusters
 from npbayes.models.mixture.slots import joined, padded, picked
+from npbayes.models.mixture.tables.parts import interval_columns
 from npbayes.models.mixture.target import Target
 from npbayes.models.mixture.variational import agglomeration, mean_field
 from npbayes.models.mixture.variational.mean_field import Draw, Expected, State, VariationalDraws
@@ -220,7 +221,10 @@ class SearchInPasses(VariationalKernel[Point]):
         return self._divided(point, self.sample.halves, grace)
 
     def _with_slices(self, point: Point) -> Point | None:
-        is_gaussian = isinstance(self.rows.layout.units, Whitening)  # labels and small counts always look flat
+        units = self.rows.layout.units
+        is_gaussian = isinstance(units, Whitening) and not interval_columns(
+            units
+        )  # labels and ratings always look flat
         return (
             self._divided(point, self.sample.slices, _SLICE_PASSES)
             if is_gaussian and self.rows is self.sampled

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 
 import npbayes as npb
 from npbayes.models.mixture.summaries import parameters, redrawing
-from npbayes.models.mixture.summaries.conjugate_draws import draw_gaussians, draw_parameters
+from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
 
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)

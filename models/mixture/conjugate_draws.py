@@ -14,6 +14,14 @@ def draw_gaussians(
     rng: np.random.RandomState, prior: Whitening, x: Floats, labels: Ints, size: int
 ) -> tuple[Floats, Floats]:
     """Draw means and precisions' roots from their normal-Wishart or normal-gamma posteriors. `x` is whitened."""
+    precisions, centres, counts, scatters = gaussian_statistics(prior, x, labels, size)
+    noise = rng.standard_normal(centres.shape) / np.sqrt(precisions)[:, None]
+    roots = draw_roots(rng, prior, counts, scatters)
+    return centres + (np.linalg.solve(roots.mT, noise[..., None])[..., 0] if roots.ndim == 3 else noise / roots), roots
+
+
+def gaussian_statistics(prior: Whitening, x: Floats, labels: Ints, size: int) -> tuple[Floats, Floats, Ints, Floats]:
+    """Return the means' posterior precisions and centres, then what each covariance gains in freedom and in scale."""
     is_matrix, counts = prior.structure in ("full", "tied"), np.bincount(labels, minlength=size)
     precisions, centres = prior.mean_precision + counts, np.zeros((size, prior.dimension))
     scatters = np.zeros((size, *[prior.dimension] * (1 + is_matrix)))
@@ -22,17 +30,18 @@ def draw_gaussians(
         centres[atom] = rows.sum(0) / precisions[atom]
         rows = np.vstack([rows - centres[atom], np.sqrt(prior.mean_precision) * centres[atom]])
         scatters[atom] = rows.T @ rows if is_matrix else np.square(rows).sum(0)
-    noise = rng.standard_normal(centres.shape) / np.sqrt(precisions)[:, None]
-    if is_matrix:
-        if prior.structure == "tied":
-            counts, scatters = counts.sum(keepdims=True), scatters.sum(0, keepdims=True)
-        roots = _wishart_roots(rng, prior.degrees_of_freedom + counts, scatters)
-        return centres + np.linalg.solve(roots.mT, noise[..., None])[..., 0], roots
+    if prior.structure == "tied":
+        counts, scatters = counts.sum(keepdims=True), scatters.sum(0, keepdims=True)
     if prior.structure == "spherical":
         counts, scatters = counts * prior.dimension, scatters.sum(1, keepdims=True)
+    return precisions, centres, counts, scatters
+
+
+def draw_roots(rng: np.random.RandomState, prior: Whitening, counts: Ints, scatters: Floats) -> Floats:
+    if scatters.ndim == 3:
+        return _wishart_roots(rng, prior.degrees_of_freedom + counts, scatters)
     squares = rng.chisquare(prior.degrees_of_freedom + counts[:, None], scatters.shape)
-    roots = np.maximum(np.sqrt(squares / (1 + scatters)), 1e-15)
-    return centres + noise / roots, roots
+    return np.asarray(np.maximum(np.sqrt(squares / (1 + scatters)), 1e-15))
 
 
 def draw_parameters(rng: np.random.RandomState, kind: Kind, arguments: Floats) -> Floats:

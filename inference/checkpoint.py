@@ -5,6 +5,7 @@ import os
 import time
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -36,30 +37,43 @@ class Checkpoint:
         self.first_num_draws = int(self._arrays.setdefault("first_num_draws", np.array(schedule.num_draws)))
         self._due = time.monotonic() + _MIN_SECONDS_APART
         self.stage = 0
+        self.lengthened: Schedule | None = None
+
+    def saved_schedule(self, first: Schedule) -> Schedule | None:
+        """Return the schedule of this stage's latest longer run, if it has had one."""
+        lengths = self._arrays.get(f"{self.stage}+/lengths")
+        return None if lengths is None else replace(first, num_warmup=int(lengths[0]), thinning=int(lengths[1]))
+
+    @property
+    def _slot(self) -> str:
+        return f"{self.stage}+" if self.lengthened else str(self.stage)
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def restore(self, make_state: Callable[[], object]) -> list[Progress] | None:
         """Return this stage's chains, if it has begun. `make_state` shows how the arrays of a state nest."""
-        steps = self._arrays.get(f"{self.stage}/steps")
+        steps = self._arrays.get(f"{self._slot}/steps")
         if steps is None:
             return None
         structure = jax.tree.structure(make_state())
         chains = []
         for chain, step in enumerate(steps):
-            leaves = self._under(f"{self.stage}/{chain}/state/")
+            leaves = self._under(f"{self._slot}/{chain}/state/")
             state = jax.tree.unflatten(structure, [leaves[str(i)] for i in range(len(leaves))])
-            draws = self._under(f"{self.stage}/{chain}/draws/")
+            draws = self._under(f"{self._slot}/{chain}/draws/")
             rows = (dict(zip(draws, row, strict=True)) for row in zip(*draws.values(), strict=True))
             chains.append(Progress(int(step), state, tuple(rows)))
         return chains
 
     def save(self, chains: list[Progress]) -> None:
         began = time.monotonic()
-        self._arrays[f"{self.stage}/steps"] = np.array([chain.step for chain in chains])
+        if self.lengthened:  # it replaces the longer run before it, and the first stays for calls that give a length
+            self._arrays = {name: value for name, value in self._arrays.items() if not name.startswith(self._slot)}
+            self._arrays[f"{self._slot}/lengths"] = np.array([self.lengthened.num_warmup, self.lengthened.thinning])
+        self._arrays[f"{self._slot}/steps"] = np.array([chain.step for chain in chains])
         for number, chain in enumerate(chains):
-            prefix = f"{self.stage}/{number}"
+            prefix = f"{self._slot}/{number}"
             self._arrays |= {f"{prefix}/state/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(chain.state))}
             self._arrays |= {f"{prefix}/draws/{name}": values for name, values in stack_padded(chain.draws).items()}
         try:

@@ -118,8 +118,9 @@ def _refuse_other_measures(pair: Mapping[Hashable, NDArray[Any] | None]) -> None
         differ = any((measure == INTERVAL).any() for measure in known)
     if differ:
         raise ValueError(
-            f"{' and '.join(map(repr, pair))} read some cells differently: one gives them a probability, where the other "
-            "gives a density or cannot be told from one. Read the columns alike, with Gaussian() or Numeric(read_as=)"
+            f"{' and '.join(map(repr, pair))} read some cells differently: one gives them a probability, where the "
+            "other gives a density or cannot be told from one. Read the columns alike, with Gaussian() or "
+            "Numeric(read_as=)"
         )
 
 

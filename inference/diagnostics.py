@@ -1,10 +1,10 @@
 """Whether to trust a fit: the checks that all models share, and the report that holds them."""
 
 import textwrap
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from npbayes.inference import mixing
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 MIN_DRAWS = 8
+GOAL_ESS = 1200  # at a true ESS of 400, R-hat would pass 1.01 by chance a third of the time
+MAX_R_HAT_WHEN_WARM = 1.05
+_R_HAT_OF_MODES, _ESS_WITHIN_A_MODE = 1.2, 50
 
 _MARKS = {"ok": ("ok", "#2e8540"), "notice": ("note", "#b07800"), "failure": ("FAIL", "#d03030")}
 
@@ -71,7 +74,37 @@ class Report:
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>Diagnostics: {verdict}</b><ul>{items}</ul></div>'
 
 
-def check_mixing(traces: Mapping[str, np.ndarray], advice: str) -> Iterator[Check]:
+class Mixing(NamedTuple):
+    """The worst of a trace's elements, or of several traces. `has_modes` if chains mix well alone, and yet disagree."""
+
+    r_hat: float = 1.0
+    ess: float = np.inf
+    has_modes: bool = False
+
+    @classmethod
+    def of(cls, trace: np.ndarray) -> "Mixing":
+        """Take draws of shape (chain, draw, ...). The figures are NaN if they cannot be judged."""
+        trace = trace.reshape(*trace.shape[:2], -1)
+        if trace.shape[1] < MIN_DRAWS or not np.isfinite(trace).all():
+            return cls(np.nan, np.nan)
+        if not (trace := trace[..., _varies(trace)]).size:
+            return cls()
+        if _is_stuck(trace).any():
+            return cls(np.inf, len(trace), True)
+        r_hat = mixing.r_hat(trace)
+        alone = (mixing.bulk_ess(chain[None]) for chain in trace[..., r_hat.argmax()])
+        has_modes = r_hat.max() > _R_HAT_OF_MODES and not any(ess < _ESS_WITHIN_A_MODE for ess in alone)
+        return cls(float(r_hat.max()), float(mixing.bulk_ess(trace).min()), bool(has_modes))
+
+    @classmethod
+    def worst(cls, found: Iterable["Mixing"]) -> "Mixing":
+        r_hats, sizes, modes = zip(cls(), *found, strict=True)
+        return cls(float(np.max(r_hats)), float(np.min(sizes)), any(modes))
+
+
+def check_mixing(
+    traces: Mapping[str, np.ndarray], advice: str, found: Mapping[str, Mixing] | None = None
+) -> Iterator[Check]:
     """Judge label-free traces of shape (chain, draw, ...). `advice` says what to do if the chains mix poorly."""
     num_chains, num_draws = next(iter(traces.values())).shape[:2]
     if num_draws < MIN_DRAWS:
@@ -80,23 +113,44 @@ def check_mixing(traces: Mapping[str, np.ndarray], advice: str) -> Iterator[Chec
     if num_chains == 1:
         yield Check("chains", "notice", "one chain cannot show that it is stuck. Use num_chains=4.")
     for name, trace in traces.items():
-        yield _check_trace(name, trace.reshape(num_chains, num_draws, -1), advice)
+        own = found[name] if found else Mixing.of(trace)
+        yield _check_trace(name, trace.reshape(num_chains, num_draws, -1), own, advice)
 
 
-def _check_trace(name: str, trace: np.ndarray, advice: str) -> Check:
+def advice_on_mixing(found: Mixing, num_warmup: int, num_draws: int, thinning: int) -> str:
+    if found.has_modes:
+        return (
+            "Each chain mixes well by itself, so they are in separate modes, which more draws are unlikely to join. "
+            "Give priors that choose between the modes, or report only what all chains agree on."
+        )
+    factor, num_samples = int(max(np.ceil(np.nan_to_num(GOAL_ESS / found.ess)), 2)), num_draws * thinning
+    is_warm = found.r_hat < MAX_R_HAT_WHEN_WARM
+    if is_warm and factor <= 10:
+        return f"Run longer: about {factor} times, with .extend({(factor - 1) * num_samples})."
+    lengths = f"num_warmup={num_warmup + num_samples}, num_samples={factor * num_samples}, thinning={factor * thinning}"
+    return f"Run longer: {'about' if is_warm else 'at least'} {factor} times, by fitting with {lengths}."
+
+
+def _varies(trace: np.ndarray) -> np.ndarray:
+    return np.asarray((trace != trace[:1, :1]).any((0, 1)))
+
+
+def _is_stuck(trace: np.ndarray) -> np.ndarray:
+    return np.asarray(_varies(trace) & (trace == trace[:, :1]).all((0, 1)))
+
+
+def _check_trace(name: str, trace: np.ndarray, own: Mixing, advice: str) -> Check:
     if not np.isfinite(trace).all():
         return Check(name, "failure", "some draws are not finite. Check that the priors suit the data's scale.")
-    varies = (trace != trace[:1, :1]).any((0, 1))
-    if not varies.any():
+    if not (count := _varies(trace).sum()):
         if len(trace) == 1:
             return Check(name, "notice", f"constant at {trace.flat[0]:g}, with no second chain to confirm it.")
         return Check(name, "ok", f"constant at {trace.flat[0]:g} in all chains.")
-    if (stuck := varies & (trace == trace[:, :1]).all((0, 1))).any():
+    if (stuck := _is_stuck(trace)).any():
         values = ", ".join(f"{value:g}" for value in trace[:, 0, stuck.argmax()])
         return Check(name, "failure", f"each chain is stuck at its own value ({values}). {advice}")
-    r_hat, ess = mixing.r_hat(trace[..., varies]).max(), mixing.bulk_ess(trace[..., varies]).min()
-    found = f"R-hat {r_hat:.3f}, bulk ESS {ess:.0f}" + (f" (worst of {varies.sum()})" if varies.sum() > 1 else "")
-    if r_hat < MAX_R_HAT and ess > MIN_ESS:
+    found = f"R-hat {own.r_hat:.3f}, bulk ESS {own.ess:.0f}" + (f" (worst of {count})" if count > 1 else "")
+    if own.r_hat < MAX_R_HAT and own.ess > MIN_ESS:
         return Check(name, "ok", f"{found}.")
     return Check(name, "failure", f"{found}; wanted below {MAX_R_HAT} and above {MIN_ESS}. {advice}")
 

@@ -77,7 +77,8 @@ def fit(
     num_chains
         They run side by side on the cores that there are. Under SVI they are sets of draws from one approximation.
     num_warmup, num_samples
-        The steps that each chain discards, and takes after those. The defaults suit the model and the engine.
+        The steps that each chain discards, and takes after those. With neither given, the chains run until the report
+        passes with a margin or a budget of work is spent, and are thinned to the usual number of draws.
     thinning
         Keep every such step. As in NumPyro, that leaves ``num_samples // thinning`` draws. If `num_samples` is left
         out, the chains run longer and keep the usual number.
@@ -117,7 +118,8 @@ def fit(
     )
     check_draws(schedule, {"any draw": 0.0})
     store = None if checkpoint is None else Checkpoint(checkpoint, problem.identity(), engine, schedule, int(seed))
-    return Job(reason, schedule, int(seed), progress_bar, store).fit(problem)
+    is_open_ended = num_warmup is None and num_samples is None and not isinstance(engine, SVI)
+    return Job(reason, schedule, int(seed), progress_bar, store, is_open_ended).fit(problem)
 
 
 @overload

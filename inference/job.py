@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from npbayes.inference import interrupts
+from npbayes.inference import interrupts, stopping
 from npbayes.inference.chains import Runner
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.declaration import Problem
-from npbayes.inference.diagnostics import DiagnosticWarning
+from npbayes.inference.diagnostics import GOAL_ESS, DiagnosticWarning
 from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import SVI, Schedule
@@ -34,6 +34,8 @@ class _Stage:
     optimum: Optimum | None
     in_64_bits: bool
     checkpoint: Checkpoint | None
+    lengthened: Schedule | None = None
+    result: Fit | None = None  # of these draws, if it has been made
 
     @property
     def num_draws(self) -> int:
@@ -47,6 +49,9 @@ class Job:
     seed: int
     progress_bar: bool
     checkpoint: Checkpoint | None
+    is_open_ended: bool = False
+    # The caller's setting, under which results are made.
+    in_64_bits: bool = field(default_factory=lambda: bool(jax.enable_x64.value))
 
     def fit(self, problem: Problem) -> Fit:
         with interrupts.handled():
@@ -68,28 +73,79 @@ class Job:
                 if before is None:
                     raise
                 if self.checkpoint:
-                    self.checkpoint.stage -= 1
+                    self.checkpoint.stage, self.checkpoint.lengthened = self.checkpoint.stage - 1, before[0].lengthened
                 return before
-            if run.interrupted or not (larger := problem.enlarged(draws)):
+            larger = None if run.interrupted else problem.enlarged(draws)
+            if self.is_open_ended and not (larger or run.interrupted):
+                if length != asked:
+                    draws, run = self._run(stage, asked, bar)
+                stage, draws, run = self._lengthen(stage, draws, run, bar)
+                if run.interrupted or not (stage.lengthened and (larger := problem.enlarged(draws))):
+                    return stage, draws, run
+            if not larger:
                 break
-            before = stage, draws, replace(run, interrupted=True)
+            before = replace(stage, result=None), draws, replace(run, interrupted=True)
             if interrupts.was_pressed():
                 return before
             if length != first:  # the checkpoint's own run may yet decide otherwise
                 return replace(self, checkpoint=None).grow(larger, bar)
             problem = larger
             if self.checkpoint:
-                self.checkpoint.stage += 1
+                self.checkpoint.stage, self.checkpoint.lengthened = self.checkpoint.stage + 1, None
         if length != asked and not run.interrupted:
             draws, run = self._run(stage, asked, bar)
         return stage, draws, run
 
+    def _lengthen(self, stage: _Stage, draws: Draws, run: Run, bar: tqdm) -> tuple[_Stage, Draws, Run]:
+        """Go on until the chains have mixed. After Ctrl-C, return the last run that was finished."""
+        saved = self.checkpoint and self.checkpoint.saved_schedule(self.schedule)
+        while True:
+            if not saved:
+                with jax.enable_x64(self.in_64_bits):
+                    stage = replace(stage, result=stage.problem.result(dict(draws), run))
+                    schedule = self._next_schedule(stage, draws, bar)
+            if not (schedule := saved or schedule):
+                return stage, draws, run
+            try:
+                following = None if interrupts.was_pressed() else self._rescheduled(stage, schedule, bool(saved))
+                outcome = following and self._run(following, schedule, bar)
+            except KeyboardInterrupt:
+                following = outcome = None
+            if not (following and outcome) or outcome[1].interrupted:
+                return replace(stage, checkpoint=None, result=None), draws, replace(run, interrupted=True)
+            stage, (draws, run), saved = following, outcome, None
+
+    def _next_schedule(self, stage: _Stage, draws: Draws, bar: tqdm) -> Schedule | None:
+        sampler, schedule, result = stage.runner.sampler, stage.lengthened or self.schedule, stage.result
+        if result is None or (work := sampler.work(draws)) == np.inf:
+            return None
+        found, can_thin = result.worst_mixing(), sampler.rescheduled(schedule) is sampler
+        bar.set_postfix_str(f"{min(found.ess, 9999):,.0f} effective draws of {GOAL_ESS:,}", refresh=False)
+        longer = stopping.longer(schedule, found, work, can_thin=can_thin, is_first=stage.lengthened is None)
+        return None if longer is None or result.fails_for_good() else longer
+
+    def _rescheduled(self, stage: _Stage, schedule: Schedule, is_saved: bool) -> _Stage:
+        """Return the chains with those of their draws that the new schedule keeps."""
+        before = stage.lengthened or self.schedule
+        runner = replace(stage.runner, sampler=stage.runner.sampler.rescheduled(schedule))
+        every = schedule.thinning // before.thinning
+        kept = slice(every - 1, None, every) if schedule.num_warmup == before.num_warmup else slice(0)
+        # A checkpoint's chains may have been taken further by a call that gave a length. Those start again.
+        progress = [
+            chain._replace(draws=chain.draws[kept]) if chain.step == before.num_steps else Progress()
+            for chain in stage.progress
+        ]
+        if stage.checkpoint:
+            stage.checkpoint.lengthened = schedule
+        progress = runner.restore(stage.checkpoint) if is_saved else progress
+        return replace(stage, runner=runner, progress=progress, lengthened=schedule, result=None)
+
     def _extend(self, stage: _Stage, num_samples: int, progress_bar: bool) -> Fit:
-        made = min(stage.num_draws, self.schedule.num_draws)
-        schedule = replace(self.schedule, num_draws=made + num_samples // self.schedule.thinning)
+        before = stage.lengthened or self.schedule
+        schedule = replace(before, num_draws=min(stage.num_draws, before.num_draws) + num_samples // before.thinning)
         check_draws(schedule, stage.progress[0].draws[0])
         job = replace(self, schedule=schedule, progress_bar=progress_bar)
-        return job.resume(replace(stage, progress=list(stage.progress)))
+        return job.resume(replace(stage, progress=list(stage.progress), lengthened=None))
 
     def resume(self, stage: _Stage) -> Fit:
         with interrupts.handled():
@@ -136,8 +192,8 @@ class Job:
         )
 
     def _result(self, stage: _Stage, draws: Draws, run: Run) -> Fit:
-        result = stage.problem.result(draws, run)
-        result.continuation = partial(self._extend, stage)
+        result = stage.problem.result(draws, run) if stage.result is None else stage.result
+        result.continuation = partial(self._extend, replace(stage, result=None))
         if not (report := result.diagnose()).ok:
             warn(report.warning, DiagnosticWarning)
         return result

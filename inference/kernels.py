@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import TypeVar
 
 from npbayes.arrays import Key
+from npbayes.inference.options import Schedule
 
 State = TypeVar("State", default=Any)
 
@@ -36,6 +37,14 @@ class MarkovKernel(Protocol[State]):
 
     def record(self, key: Key, state: State) -> Record:
         """Return the arrays of one draw. Those whose length varies between draws are padded with zeros."""
+
+    def work(self, draws: Draws) -> float:
+        """Return about the nanoseconds that a step takes, from sizes alone. By default no run is lengthened."""
+        return float("inf")
+
+    def rescheduled(self, schedule: Schedule) -> "MarkovKernel[State]":
+        """Return the kernel for a longer schedule. One that differs from this starts its draws afresh."""
+        return self
 
     def running(self) -> AbstractContextManager[object]:
         """Return a context that the calling thread holds while the chains run."""

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import jax
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from numpyro import handlers
@@ -12,7 +13,7 @@ from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from npbayes.arrays import Key, Tensor
-from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.options import NUTS
 from npbayes.priors.compiling import jit, pytree
 
@@ -74,6 +75,8 @@ class NUTSKernel(MarkovKernel[HMCState]):
         Completes a draw on the host.
     guard
         A context to hold during every call.
+    work_of_a_gradient
+        As `MarkovKernel.work` counts it, if that does not follow the size of the data.
     """
 
     algorithm: str
@@ -84,6 +87,7 @@ class NUTSKernel(MarkovKernel[HMCState]):
     num_warmup: int
     finish: Callable[[Key, Sites], Record] | None = None
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
+    work_of_a_gradient: float | None = None
 
     def init(self, key: Key) -> HMCState:
         sites = self.start(key)
@@ -99,12 +103,24 @@ class NUTSKernel(MarkovKernel[HMCState]):
             draw: Sites = jax.block_until_ready(_record(self._transition, self.describe, key, state))
         return self.finish(key, draw) if self.finish else draw
 
+    def work(self, draws: Draws) -> float:
+        return work_of_a_step(draws, self.work_of_a_gradient or work_on_data(self.model))
+
     def running(self) -> AbstractContextManager[object]:
         return self.guard()
 
     @property
     def _transition(self) -> Transition:
         return Transition(self.model, self.options, self.num_warmup)
+
+
+def work_on_data(data: object) -> float:
+    return 2e4 + 200.0 * sum(float(np.prod(np.shape(leaf))) for leaf in jax.tree.leaves(data))
+
+
+def work_of_a_step(draws: Draws, work_of_a_gradient: float) -> float:
+    """What a model does with its data is unknown, so there is a floor, which allows some 15 times the usual length."""
+    return max(float(np.mean(draws.get("n_steps", 1))) * work_of_a_gradient, 2e6)
 
 
 def statistics(state: HMCState) -> Sites:

@@ -12,7 +12,15 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.inference import arviz_bridge, display, serialization, storage
-from npbayes.inference.diagnostics import Check, Report, check_divergences, check_mixing, summarise
+from npbayes.inference.diagnostics import (
+    Check,
+    Mixing,
+    Report,
+    advice_on_mixing,
+    check_divergences,
+    check_mixing,
+    summarise,
+)
 from npbayes.inference.groups import Groups, pooled
 from npbayes.inference.memory import FILE_BUDGET, STORAGE_BUDGET
 from npbayes.inference.runtime import mark_entry_points
@@ -197,7 +205,8 @@ class Fit(ABC):
         if self.method == "svi":
             length = f"{run.num_chains * run.num_draws:,} from the approximation, after {run.steps[-1]:,} steps."
         else:
-            length = f"{run.num_chains} × {run.num_draws:,}, after {run.num_warmup:,} warm-up steps."
+            length = f"{run.num_chains} × {run.num_draws:,}, after {run.num_warmup:,} warm-up steps"
+            length += f", keeping one step in {run.thinning:,}." if run.thinning > 1 else "."
         # `model` has a truncation even if the sampler used none.
         shown = self.model_as_given() if self.truncation_mode == "infinite" else self.model
         model = serialization.spell(serialization.encode(shown))
@@ -236,7 +245,18 @@ class Fit(ABC):
             yield check_divergences(self.stored["sample_stats"], self.method)
 
     def _chain_checks(self) -> Iterator[Check]:
-        return check_mixing(self._judged(), self._mixing_advice())
+        return check_mixing(self._judged(), self._mixing_advice(), self._mixing)
+
+    @cached_property
+    def _mixing(self) -> dict[str, Mixing]:
+        return {name: Mixing.of(trace) for name, trace in self._judged().items()}
+
+    def worst_mixing(self) -> Mixing:
+        return Mixing.worst(self._mixing.values() if "sample_stats" in self.stored else ())
+
+    def fails_for_good(self) -> bool:
+        # Whether a check fails that more draws would not mend.
+        return any(check.status == "failure" and check.name not in self._mixing for check in self.diagnose().checks)
 
     def _judged(self) -> Mapping[str, np.ndarray]:
         """Return the label-free traces whose mixing decides the report."""
@@ -247,9 +267,10 @@ class Fit(ABC):
         return self.posterior
 
     def _mixing_advice(self) -> str:
+        advice = advice_on_mixing(self.worst_mixing(), self.run.num_warmup, self.run.num_draws, self.run.thinning)
         if self.method == "nuts" and self._gibbs_mixes_better:
-            return "Use method='gibbs', or run longer."
-        return "Run longer, with .extend(num_samples) or thinning=5."
+            return f"{advice} Or use method='gibbs', which mixes better."
+        return advice
 
     @cached_property
     def _maximum(self) -> Any:

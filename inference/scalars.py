@@ -124,6 +124,10 @@ class SliceGibbs(MarkovKernel[Floats]):
         values = dict(zip(self.priors, state, strict=True))
         return values | {"total_log_likelihood": self.likelihood.log_probability_at(state)}
 
+    def work(self, draws: Draws) -> float:
+        size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.likelihood))
+        return 1e5 + 400.0 * self.sweeps_per_draw * len(self.priors) * size
+
     def _swept(self, rng: np.random.Generator, values: Floats, num_sweeps: int) -> Floats:
         priors, values = tuple(self.priors.values()), values.copy()
         compiles = all(isinstance(prior, tuple) for prior in priors)

@@ -5,6 +5,7 @@ import numpy as np
 from npbayes.arrays import Bools, Floats
 
 _MIN_VALUES = 10
+_WIDTHS = 3.0
 
 
 def wild(x: Floats, widths: float) -> Bools:
@@ -17,8 +18,13 @@ def wild(x: Floats, widths: float) -> Bools:
     return np.asarray((x < low - widths * (high - low)) | (x > high + widths * (high - low))) if high > low else found
 
 
+def without_wild(values: Floats) -> Floats:
+    """Return a table with its `wild` cells missing."""
+    return np.where(np.column_stack([wild(column, _WIDTHS) for column in values.T]), np.nan, values)
+
+
 def tamed(x: Floats) -> Floats:
     """Return a column with its `wild` values drawn in to the range of the others."""
-    if not (is_wild := wild(x, 3.0)).any():
+    if not (is_wild := wild(x, _WIDTHS)).any():
         return x
     return np.asarray(np.clip(x, np.nanmin(x[~is_wild]), np.nanmax(x[~is_wild])))

@@ -23,8 +23,8 @@ from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
 from npbayes.inference.generic.starts import EXAMPLE_KEY, Start, Starts, no_start
 from npbayes.inference.generic.target import Target
-from npbayes.inference.kernels import MarkovKernel, Record, State
-from npbayes.inference.nuts import Transition, statistics
+from npbayes.inference.kernels import Draws, MarkovKernel, Record, State
+from npbayes.inference.nuts import Transition, statistics, work_of_a_step, work_on_data
 from npbayes.inference.options import NUTS
 from npbayes.priors.logspace import new_key
 
@@ -42,9 +42,10 @@ class Compiled(MarkovKernel[State]):
         begin: Callable[[Array, Start], tuple[State, Array, Values]],
         step: Callable[[Array, State], State],
         record: Callable[[Array, State], Record],
+        sweeps_per_step: int = 1,
     ) -> None:
         self.algorithm = algorithm + (", and exchanges of neighbouring sticks" if ordered_pieces(target.layout) else "")
-        self._starts = Starts(target)
+        self._starts, self._work_of_a_gradient = Starts(target), sweeps_per_step * _work_on(target)
         self._begin = Program(begin, EXAMPLE_KEY, self._starts.shapes, seldom_run=True)
         self._step = Program(step, EXAMPLE_KEY, self._begin.shapes[0])
         self._record = Program(record, EXAMPLE_KEY, self._begin.shapes[0])
@@ -63,6 +64,9 @@ class Compiled(MarkovKernel[State]):
     def record(self, key: Key, state: State) -> Record:
         return self._record(key, state)
 
+    def work(self, draws: Draws) -> float:
+        return work_of_a_step(draws, self._work_of_a_gradient)
+
 
 class SiteKernel(MarkovKernel[State]):
     """A zoo model's own kernel, whose records are the latent sites. The rest of a draw follows from those."""
@@ -70,6 +74,7 @@ class SiteKernel(MarkovKernel[State]):
     def __init__(self, kernel: MarkovKernel[State], recorder: Recorder, sweeps_per_step: int) -> None:
         self.algorithm = getattr(kernel, "algorithm", "The model's own kernel")
         self._kernel, self._sweeps_per_step, self._inputs = kernel, sweeps_per_step, recorder.target.abstract_inputs()
+        self._work = sweeps_per_step * _work_on(recorder.target)
         self._record = Program(lambda key, values: recorder(key, values, {}), EXAMPLE_KEY, self._inputs)
 
     def init(self, key: Key) -> State:
@@ -87,6 +92,13 @@ class SiteKernel(MarkovKernel[State]):
             if name not in sites or np.shape(sites[name]) != like.shape:
                 raise ValueError(f"the kernel's record must hold the latent site {name!r}, with the shape {like.shape}")
         return self._record(key, {name: np.asarray(sites[name], like.dtype) for name, like in self._inputs.items()})
+
+    def work(self, draws: Draws) -> float:
+        return work_of_a_step(draws, self._work)
+
+
+def _work_on(target: Target) -> float:
+    return work_on_data(target.layout.shapes)
 
 
 def summed_nuts(recorder: Recorder, options: NUTS, num_warmup: int) -> Compiled[HMCState]:
@@ -139,7 +151,7 @@ class GenericGibbs(Compiled[_GibbsState]):
         blocks = [f"Gibbs for {', '.join(target.discrete)}"] if target.discrete else []
         blocks += ["NUTS for the continuous sites"] if target.continuous else []
         self._recorder, self._target, self._pieces = recorder, target, ordered_pieces(target.layout)
-        super().__init__(" and ".join(blocks), target, self._first, self._advance, self._describe)
+        super().__init__(" and ".join(blocks), target, self._first, self._advance, self._describe, sweeps_per_step)
 
     def _first(self, key: Key, start: Start) -> tuple[_GibbsState, Array, Values]:
         target, (sweep_key, key) = self._target, jax.random.split(key)

@@ -33,6 +33,7 @@ from npbayes.models.matrix.groups import engine_groups
 LowRankProblem = Problem[LowRankDefinition, MatrixData]
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
+_WORK_FOR_A_PRODUCT = 3.0
 _PILOT_SWEEPS = 300
 _MAX_SWEEPS = 30
 
@@ -64,7 +65,9 @@ def _check(problem: LowRankProblem) -> None:
 def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
     (budget := _budget(problem)).check(schedule.num_chains)
     sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
-    return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule)
+    cost = problem.model.size * _footprint(problem, Request("gibbs", 0, False)).working / 6
+    work = 5e5 + _WORK_FOR_A_PRODUCT * sweeps(cost) * cost
+    return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule, work)
 
 
 def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:

@@ -110,6 +110,7 @@ def _nuts(problem: ProcessProblem, options: NUTS, schedule: Schedule) -> MarkovK
     whitening, process = Whitening.at(target, modes[0]), target.process
     if not (process.priors or process.classifies):
         return normal_draws(whitening, "The posterior in closed form, since every hyperparameter is fixed")
+    size = len(target.y if target.centres is None else target.centres)
     return NUTSKernel(
         "NUTS on the hyperparameters"
         + (" and the function" if process.classifies else ", with the function summed out"),
@@ -119,6 +120,7 @@ def _nuts(problem: ProcessProblem, options: NUTS, schedule: Schedule) -> MarkovK
         options,
         schedule.num_warmup,
         guard=one_blas_thread,
+        work_of_a_gradient=5e4 + len(target.y) * size * (30 + size / 10),
     )
 
 

@@ -18,11 +18,11 @@ from npbayes.models.gp.basis import Basis, centres_of, check_size, is_small, sur
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.target import Target
-from npbayes.priors.robust import tamed
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.gaussian_process import as_points, features_at
 from npbayes.priors.kernel_algebra import Kernel, Points, checked_positive
 from npbayes.priors.kernels import Matern, log_normal_around
+from npbayes.priors.robust import tamed
 
 _LOG_ODDS_SCALE = 2.0
 
@@ -113,7 +113,9 @@ class ProcessDefinition(Definition):
         check_size(len(x.rows), self.basis)
         if isinstance(self.basis, np.ndarray):
             as_points(self.basis, "basis", len(x.columns))
-        kernel = self.kernel.resolved(np.column_stack([tamed(column) for column in x.values.T]), x.columns.tolist(), scale)
+        kernel = self.kernel.resolved(
+            np.column_stack([tamed(column) for column in x.values.T]), x.columns.tolist(), scale
+        )
         return replace(self, kernel=kernel, mean=dist.Normal(centre, scale) if self.mean is None else self.mean)
 
 

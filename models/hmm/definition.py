@@ -18,8 +18,8 @@ from npbayes.datasets.sequences import read_sequences
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, checked_hyperparameter
 from npbayes.inference.zoo import Definition
 from npbayes.models.hmm.sequences import Series
-from npbayes.models.mixture.tables import reading
 from npbayes.models.mixture.learning import learned
+from npbayes.models.mixture.tables import reading
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.rows import Row
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions

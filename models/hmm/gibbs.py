@@ -8,7 +8,7 @@ import numpy as np
 from npbayes.arrays import Bools, Ints, Key
 from npbayes.inference import univariate
 from npbayes.inference.hyperparameters import Hyperparameters
-from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.loops import generator
 from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.sweep import Draw, compiled_sweep, sweep
@@ -77,6 +77,12 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
 
     def record(self, key: Key, state: tuple[State, Draw]) -> Record:
         return {**self.described(*state), "total_log_likelihood": state[1].log_likelihood}
+
+    def work(self, draws: Draws) -> float:
+        size, (num_steps, width) = float(draws["num_atoms"].mean()), self.rows.x.shape
+        in_python = 0.0 if isinstance(self.rows, LoopRows) else 5e6
+        for_a_state: float = num_steps * (15 + size / 4 + width**2 / 4) + 150 * size
+        return 1e5 + in_python + self.num_paths * size * for_a_state
 
     def described(self, state: State, draw: Draw) -> Record:
         atoms: Any = draw.atoms

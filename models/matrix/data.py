@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from npbayes.datasets.matrices import Matrix, read_matrix
+from npbayes.datasets.matrices import Matrix
 from npbayes.inference.runtime import warn
-from npbayes.models.matrix.screening import refuse_copied_columns
 from npbayes.models.matrix.definition import MatrixModel, Units
+from npbayes.models.matrix.screening import refuse_copied_columns
 
 Model = TypeVar("Model", bound=MatrixModel)
 

@@ -105,12 +105,12 @@ class Budget(Generic[Model]):
         what = f"{type(self.problem.model).__name__} on {num_rows:,} × {num_columns:,}"
         check_memory(what, needed, f"use {' or '.join([*lighter, 'fewer rows'])}")
 
-    def keeping(self, kernel: MarkovKernel, schedule: Schedule) -> MarkovKernel:
+    def keeping(self, kernel: MarkovKernel, schedule: Schedule, work: float | None = None) -> MarkovKernel:
         """Return the kernel, made to keep the matrices of as many draws as fit."""
         self.check(schedule.num_chains)
         bytes_in_draw = 4.0 * self.problem.model.size * sum(self.problem.data.given.shape)
         max_kept = max(int(STORAGE_BUDGET / 2 / bytes_in_draw / schedule.num_chains), _MIN_KEPT)
-        return Keeping(kernel.algorithm, kernel, schedule, -(-schedule.num_draws // max_kept))
+        return Keeping(kernel.algorithm, kernel, schedule, -(-schedule.num_draws // max_kept), work)
 
     @property
     def _request(self) -> Request:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from npbayes.arrays import Key, Numbers
 from npbayes.inference.blas import one_blas_thread
-from npbayes.inference.kernels import IndependentDraws, MarkovKernel, Record
+from npbayes.inference.kernels import Draws, IndependentDraws, MarkovKernel, Record
 from npbayes.inference.options import Schedule
 
 KEPT = {
@@ -40,6 +40,7 @@ class Keeping(MarkovKernel[Kept]):
     kernel: MarkovKernel
     schedule: Schedule
     stride: int
+    work_of_a_step: float | None = None
 
     @one_blas_thread()
     def init(self, key: Key) -> Kept:
@@ -54,12 +55,20 @@ class Keeping(MarkovKernel[Kept]):
             return state._replace(inner=inner, num_steps=num_steps)
         (numbers, drawn), kept = self._draw(key[::-1].copy(), inner), state.matrices
         place, offset = divmod((num_steps - self.schedule.num_warmup) // self.schedule.thinning - 1, self.stride)
+        if not (place or offset):  # the arrays so far may be those of a shorter run's fit
+            kept = {name: np.zeros_like(buffer) for name, buffer in kept.items()}
         if not offset:
             kept = {name: _stored(buffer, place, drawn[name]) for name, buffer in kept.items()}
         return Kept(inner, num_steps, numbers, kept)
 
     def record(self, key: Key, state: Kept) -> Record:
         return state.numbers
+
+    def work(self, draws: Draws) -> float:
+        return self.work_of_a_step or self.kernel.work(draws)
+
+    def rescheduled(self, schedule: Schedule) -> "Keeping":
+        return replace(self, schedule=schedule)
 
     def running(self) -> AbstractContextManager[object]:
         return one_blas_thread()

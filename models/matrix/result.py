@@ -23,8 +23,8 @@ from npbayes.models.matrix.empty import Empty
 from npbayes.models.matrix.groups import kept_group, matrix_of, prior_groups
 from npbayes.models.matrix.reconstruction import ColumnDraws, ImplicitRows, Reconstruction
 from npbayes.models.matrix.screening import cells_by_column, column_readings
-from npbayes.priors.components.readings import Reading, recorded
 from npbayes.priors.checks import check_count
+from npbayes.priors.components.readings import Reading, recorded
 
 Positions = Sequence[ArrayLike]
 
@@ -79,7 +79,9 @@ class MatrixFit(Fit):
             tables = [array.reshape(self._matrix.shape) for array in self._cells.whole_imputed(interval)]
             return self._shaped([self._possible(table, slice(None)) for table in tables], None)
         rows, columns = _places(cells, self._matrix.shape)
-        return self._shaped([self._possible(own, columns) for own in self._cells.imputed(rows, columns, interval)], cells)
+        return self._shaped(
+            [self._possible(own, columns) for own in self._cells.imputed(rows, columns, interval)], cells
+        )
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Draw `n` independent new rows from the posterior predictive."""
@@ -91,7 +93,9 @@ class MatrixFit(Fit):
             chosen = which == draw
             signal = self._new_left(rng, draw, int(chosen.sum())) @ right[draw]
             rows[chosen] = offset[draw] + signal + noise[draw] * rows[chosen]
-        return with_dtypes(pd.DataFrame(recorded(self._readings, self._units.restore(rows)), columns=self._matrix.columns))
+        return with_dtypes(
+            pd.DataFrame(recorded(self._readings, self._units.restore(rows)), columns=self._matrix.columns)
+        )
 
     def separable_data(self) -> SeparableData:
         matrix = self._matrix

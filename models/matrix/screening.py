@@ -39,7 +39,10 @@ def without_wild_cells(matrix: Matrix) -> tuple[Matrix, str]:
     if not len(found := np.flatnonzero(is_wild)):
         return matrix, ""
     rows, names = matrix.rows[matrix.cell_rows[found]].tolist(), matrix.columns[matrix.cell_columns[found]].tolist()
-    places = [f"{x:g} in row {row!r} of column {name!r}" for x, row, name in zip(matrix.values[found], rows, names, strict=True)]
+    places = [
+        f"{x:g} in row {row!r} of column {name!r}"
+        for x, row, name in zip(matrix.values[found], rows, names, strict=True)
+    ]
     listed = ", ".join(places[:_MAX_SHOWN]) + f" and {len(places) - _MAX_SHOWN} more" * (len(places) > _MAX_SHOWN)
     arrays = {name: getattr(matrix, name)[~is_wild] for name in ("values", "cell_rows", "cell_columns")}
     notice = f"taken as missing, since far outside the rest of its column: {listed}. To keep such cells, give scale=."
@@ -54,12 +57,17 @@ def refuse_copied_columns(matrix: Matrix) -> None:
     for first, second in _proportional_pairs(whole):
         if len(np.unique(whole[~np.isnan(whole[:, [first, second]]).any(1), first])) >= _MIN_DISTINCT_VALUES:
             names = matrix.columns[[first, second]].tolist()
-            raise ValueError(f"columns {names[0]!r} and {names[1]!r} are copies of each other; drop one of them, or insist by giving scale=")
+            raise ValueError(
+                f"columns {names[0]!r} and {names[1]!r} are copies of each other; drop one of them, "
+                "or insist by giving scale="
+            )
 
 
 def _first_rows(matrix: Matrix, count: int) -> Matrix:
     kept = slice(np.searchsorted(matrix.cell_rows, count))
-    return Matrix(matrix.values[kept], matrix.cell_rows[kept], matrix.cell_columns[kept], matrix.rows[:count], matrix.columns)
+    return Matrix(
+        matrix.values[kept], matrix.cell_rows[kept], matrix.cell_columns[kept], matrix.rows[:count], matrix.columns
+    )
 
 
 def _proportional_pairs(whole: Floats) -> list[tuple[int, int]]:
@@ -75,7 +83,9 @@ def _proportional_pairs(whole: Floats) -> list[tuple[int, int]]:
         mask = seen * 1.0
         counts, sums = np.maximum(mask.T @ mask, 1), x.T @ mask
         squares, products = (x**2).T @ mask - sums**2 / counts, x.T @ x - sums * sums.T / counts
-        pairs = np.argwhere(np.triu(products**2 > (1 - 1e-10) * squares * squares.T, 1) & (counts >= _MIN_DISTINCT_VALUES))
+        pairs = np.argwhere(
+            np.triu(products**2 > (1 - 1e-10) * squares * squares.T, 1) & (counts >= _MIN_DISTINCT_VALUES)
+        )
     return [] if len(np.unique(pairs)) == x.shape[1] else [(first, second) for first, second in pairs.tolist()]
 
 

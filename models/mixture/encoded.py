@@ -28,7 +28,7 @@ ONLY_EXACT_CELLS = (
 
 @dataclass(frozen=True)
 class EncodedTable:
-    """An empty row or a copy says nothing, so `table` has none. `given` puts them back, and `groups` covers them too."""
+    """Empty rows and copies say nothing, so `table` has none. `given` puts them back, and `groups` covers them."""
 
     component: Component
     table: Table

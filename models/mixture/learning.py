@@ -17,14 +17,14 @@ from npbayes.inference import univariate
 from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.univariate import ClosedForm
 from npbayes.models.mixture import starts
+from npbayes.models.mixture.conjugate_draws import draw_roots, gaussian_statistics
 from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.loops import table
-from npbayes.models.mixture.conjugate_draws import draw_roots, gaussian_statistics
 from npbayes.priors.components.gaussian import Gaussian, whitening
 from npbayes.priors.components.gaussian_defaults import scale_over_covariance
 from npbayes.priors.components.local_scale import completed_sample
 from npbayes.priors.components.whitening import Whitening
-from npbayes.priors.robust import tamed
+from npbayes.priors.robust import without_wild
 
 G = TypeVar("G", bound=Gaussian)
 
@@ -109,7 +109,7 @@ class Hierarchy:
         return Values(values.mean_precision, excess + block - 1, stretch * values.stretches)
 
     def _each_stretch(self, rng: np.random.Generator, values: Values, units: Whitening, roots: Floats) -> Floats:
-        """Given the precisions, multiplying the stretches by m has the likelihood ∏ m^(count·freedom)·exp(−mᵀ·Q·m / 2)."""
+        """Given the precisions, factors m on the stretches have the likelihood ∏ m^(count·freedom)·exp(−mᵀ·Q·m / 2)."""
         if roots.ndim == 3:
             scaled = np.linalg.inv(units.coordinates).T @ roots
             quadratic = (scaled @ scaled.mT).sum(0) * (units.coordinates @ units.coordinates.T)
@@ -130,7 +130,7 @@ def learned(given: Gaussian, resolved: G, latent_rows: Callable[[], Floats]) -> 
     if first.dimension < MIN_COLUMNS or first.structure == "known" or (has_scale and not hierarchy.learns_precision):
         return resolved
     rng, rows = np.random.default_rng(0), latent_rows()
-    rows = completed_sample(np.column_stack([tamed(column) for column in rows.T]))
+    rows = completed_sample(without_wild(rows))
     if not has_scale:
         hierarchy = replace(hierarchy, first=_with_real_correlations(first, min(len(rows), _MAX_ROWS)))
     with one_blas_thread():

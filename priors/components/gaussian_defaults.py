@@ -7,7 +7,7 @@ import numpy as np
 
 from npbayes.arrays import Floats, Tensor
 from npbayes.priors.components.local_scale import completed_sample, local_covariance, min_scales
-from npbayes.priors.robust import tamed
+from npbayes.priors.robust import without_wild
 
 Setting = float | Sequence[float] | Sequence[Sequence[float]] | Tensor
 
@@ -63,7 +63,7 @@ def completed(settings: dict[str, Any], values: Floats, columns: list[Hashable])
         values = np.zeros((1, dimension))  # nothing is taken from them
     elif (blank := np.isnan(values).all(0)).any():
         raise ValueError(f"column {columns[blank.argmax()]!r} has no values to set a prior from; drop it")
-    values = np.column_stack([tamed(column) for column in sampled(values).T])
+    values = without_wild(sampled(values))
     mean = np.nanmean(values, 0) if settings["mean"] is None else settings["mean"]
     done: dict[str, Any] = {"mean": np.broadcast_to(mean, dimension)}
     if known:

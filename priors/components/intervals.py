@@ -140,7 +140,9 @@ class IntervalNormal(AugmentedNormal[NormalFamily]):
         return replace(self, noise=jnp.zeros(self.features(x).shape).at[:, list(self.columns)].set(noise))
 
     def log_likelihood(self, atoms: Atoms, x: Array) -> Array:
-        by_atom = jax.lax.map(lambda atom: self._given(atom[0], atom[1], x).log_probability, (atoms["mean"], atoms["root"]))
+        by_atom = jax.lax.map(
+            lambda atom: self._given(atom[0], atom[1], x).log_probability, (atoms["mean"], atoms["root"])
+        )
         return jnp.asarray(by_atom)
 
     def expected_log_likelihood(self, statistics: Moments, x: Array) -> Array:
@@ -222,7 +224,7 @@ class IntervalNormal(AugmentedNormal[NormalFamily]):
         return lower, upper
 
     def _log_volume(self, x: Array) -> Array:
-        """Return what puts a probability in the units of other families' densities, in which cells are integrated out."""
+        """Return what puts a probability in the units of other families' densities, with cells integrated out."""
         return jnp.log(jnp.diag(self.coordinates)).sum() + jnp.not_equal(*self._bounds(x)) @ jnp.log(self.stretches)
 
     def _given(self, mean: Array, root: Array, x: Array) -> Conditioned:

@@ -123,7 +123,7 @@ class ProductFamily(FamilyOf[Joined]):
 
 @dataclass(frozen=True)
 class Product:
-    """The units of a table whose columns are shared out among `parts`. Point masses share one with the Gaussian before them."""
+    """A table's columns, shared out among `parts`. Point masses share a column with the Gaussian before them."""
 
     parts: tuple[Part, ...]
 

@@ -206,7 +206,7 @@ class StudentFamily(CorrelatedMasked):
         )
 
     def _typical(self, statistics: Weighted) -> tuple[Array, Array, Array, Array]:
-        """Return the typical atoms, what doubt about a centre adds to a squared distance, and the log density's rest."""
+        """Return the typical atoms, what doubt about a centre adds to a squared distance, and a constant."""
         own: Any = statistics
         (mean, root), origin = self.inner.typical_atoms(own), jnp.zeros((1, self.inner.dimension))
         doubt = self.inner.dimension / (self.inner.mean_precision + statistics.weight)

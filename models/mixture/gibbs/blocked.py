@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference.kernels import Draws
 from npbayes.inference.loops import generator
 from npbayes.models.mixture.gibbs import sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
@@ -36,6 +37,9 @@ class BlockedGibbs(MixtureGibbs):
             atoms: Any = family.draw_atoms(rng, x[: len(labels)], labels, len(sizes))
             labels = np.append(labels, (family.log_likelihoods(atoms, x) + np.log(sizes)).argmax(1)[len(labels) :])
         return self.state_at(by_size(labels), self.first_values(rng))
+
+    def work(self, draws: Draws) -> float:
+        return self._work(draws, self._num_sweeps, 0.6)
 
     def step(self, key: Key, state: State) -> State:
         move = sweep.compiled_sweep if self.compiles else sweep.sweep

@@ -3,11 +3,12 @@
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference.kernels import Draws
 from npbayes.inference.loops import generator
-from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.gibbs import restaurant, sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
 from npbayes.models.mixture.gibbs.state import State, complete_rows
+from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.units import Units
@@ -45,6 +46,9 @@ class CollapsedGibbs(MixtureGibbs):
 
     def step(self, key: Key, state: State) -> State:
         return self._move(generator(key), state, self._plan, self._num_rounds)
+
+    def work(self, draws: Draws) -> float:
+        return self._work(draws, self._num_rounds * len(self._plan) // len(SWEEP), 1.0)
 
     def _move(self, rng: np.random.Generator, state: State, plan: Ints, num_rounds: int) -> State:
         """Make the moves of `plan` and redraw any missing cells, in each round, and then update the hyperparameters.

@@ -7,7 +7,7 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference import univariate
-from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.loops import generator
 from npbayes.models.mixture.draws import ATOM_PREFIX
 from npbayes.models.mixture.gibbs import sweep
@@ -76,6 +76,13 @@ class MixtureGibbs(MarkovKernel[State]):
             "total_log_likelihood": draw.log_likelihood,
             **({"num_components": np.int32(draw.num_components)} if draw.num_components else {}),
         }
+
+    def _work(self, draws: Draws, num_sweeps: int, share: float) -> float:
+        """A row costs this `share` of what it does in a collapsed sweep, and any latent cells cost more."""
+        prior, size = self.target.family.prior, 1 + float(draws["num_clusters"].mean())
+        by_cluster = 20 + prior.dimension * prior.root_width / 2 + 2 * (self.rows.x.shape[1] - prior.dimension)
+        for_a_row = (size + 3) * by_cluster * (share + 1.5 * self._has_missing) + 100
+        return float(1e5 + num_sweeps * (len(self.rows.x) * for_a_row + (2e4 if self.compiles else 3e6)))
 
     def _left_out(self, draw: sweep.Draw, values: Floats) -> float:
         """Return what the last stick would pass on to later ones or, at the largest count allowed, one share."""

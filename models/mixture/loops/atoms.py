@@ -33,7 +33,7 @@ class Missing(NamedTuple):
     """`mask` marks the missing Gaussian cells, and has no rows if there are none.
 
     Column j of `directions` is where the data's column j points in whitened units, with length 1. Unless they have no
-    rows, `lower` and `upper` bound ``coordinates @ row``, and a cell is an interval where the first is below the second.
+    rows, `lower` and `upper` bound ``coordinates @ row``, and a cell is an interval where `lower` is the smaller.
     """
 
     mask: Bools
@@ -44,7 +44,9 @@ class Missing(NamedTuple):
 
     def of_rows(self, rows: Ints | slice) -> "Missing":
         lower, upper = (own[rows] if len(own) else own for own in (self.lower, self.upper))
-        return Missing(self.mask[rows] if len(self.mask) else self.mask, self.directions, lower, upper, self.coordinates)
+        return Missing(
+            self.mask[rows] if len(self.mask) else self.mask, self.directions, lower, upper, self.coordinates
+        )
 
 
 @jitable()

@@ -48,7 +48,7 @@ def scorer(units: Whitening, atoms: Atoms) -> Callable[[Floats, Floats], Floats]
 
 
 def log_prior_predictive(units: Whitening, lower: Floats, upper: Floats) -> Floats:
-    """A new cluster's rows are Student, and so a mixture of normals. Diagonal covariances make the columns independent."""
+    """A new cluster's rows are Student, and so a mixture of normals. Diagonal ones have independent columns."""
     width = 1 if units.structure == "diagonal" else units.dimension
     freedom = units.degrees_of_freedom - (width - 1 if units.structure == "full" else 0)
     (precisions, log_weights), shape = (
@@ -126,7 +126,7 @@ def _copy(source: Floats, target: Floats, length: int) -> None:
 
 @jitable(fastmath={"contract"})
 def _within(low: float, high: float, centre: Floats, variance: Floats, work: Floats, length: int) -> None:
-    """Set the shift and the shrinkage from an interval, and take in its chance. That is scaled, so no tail underflows."""
+    """Set the shift and the shrinkage from an interval, and take in its chance, scaled against underflow."""
     for t in range(length):
         scale = 1 / math.sqrt(variance[t])
         first, second = (low - centre[t]) * scale, (high - centre[t]) * scale

@@ -92,7 +92,7 @@ class LoopRows:
         return found
 
     def scorer(self, atoms: Atoms) -> Callable[[slice], Floats]:
-        """Return a function that gives a block of rows' log likelihoods as (row, atom), with intervals integrated out."""
+        """Return a function from a block of rows to log likelihoods as (row, atom), with intervals integrated out."""
         prior, missing = self.family
         of_boxes = boxes.scorer(self.units, atoms) if len(missing.lower) else None
 

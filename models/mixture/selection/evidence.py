@@ -22,8 +22,8 @@ from npbayes.inference.memory import check_request
 from npbayes.inference.runtime import Pool, warn
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import ONLY_EXACT_CELLS, EncodedTable
-from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.gibbs.collapsed import SWEEP
+from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.loops.rows import LoopRows, loop_rows
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.selection.seating import seat_rows

@@ -13,9 +13,9 @@ from scipy import sparse
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.groups import Groups, pooled
+from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.models.mixture.loops.rows import loop_rows
-from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
 from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts, has_standard_posterior
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.conjugate import AdditiveUnits

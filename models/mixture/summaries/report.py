@@ -37,8 +37,8 @@ def findings(draws: MixtureDraws, clusters: pd.DataFrame) -> Findings:
     lines = {"Columns": account(draws.model.conjugate, table.columns), "Clusters": _clusters(draws, len(clusters))}
     if num_copies := int(np.sum(draws.filled & ~draws.fitted)):
         lines["Copies"] = (
-            f"{some(num_copies, 'further row')} repeated others exactly, beyond what rounding explains. Such copies count "
-            "once in the fit, and share their original's cluster. To count them all, give "
+            f"{some(num_copies, 'further row')} repeated others exactly, beyond what rounding explains. Such copies "
+            "count once in the fit, and share their original's cluster. To count them all, give "
             "component=Numeric(keep_copies=True)."
         )
     if "num_components" in draws.scalars:

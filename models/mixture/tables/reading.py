@@ -69,7 +69,9 @@ class NewRows(Table):
         return np.where(self.unseen, np.log(chances), 0.0)
 
 
-def read(data: object, component: Component | None, learn: Learner | None = None, *, counters: bool = False) -> tuple[Component, Table]:
+def read(
+    data: object, component: Component | None, learn: Learner | None = None, *, counters: bool = False
+) -> tuple[Component, Table]:
     """Return the resolved component and the table. `counters` allows columns that number the rows."""
     frame, flat = read_observations(data)
     filled = filled_rows(frame)

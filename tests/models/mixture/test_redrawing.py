@@ -7,8 +7,8 @@ from fitting import assert_means, quiet_fit, short_fit
 from sklearn.datasets import load_breast_cancer
 
 import npbayes as npb
-from npbayes.models.mixture.summaries import parameters, redrawing
 from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
+from npbayes.models.mixture.summaries import parameters, redrawing
 
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)

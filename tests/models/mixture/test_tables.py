@@ -13,7 +13,8 @@ from fitting import quiet_fit, short_fit
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
-from npbayes.models.mixture.tables.reading import account, read
+from npbayes.models.mixture.tables.account import account
+from npbayes.models.mixture.tables.reading import read
 
 slow = pytest.mark.slow
 PENGUINS = npb.datasets.penguins()

@@ -1,0 +1,49 @@
+"""Wild cells, copied columns and impossible values in the matrix models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from fitting import short_fit
+
+import npbayes as npb
+
+pytestmark = pytest.mark.slow
+
+
+def table(seed):
+    rng = np.random.default_rng(seed)
+    whole = rng.normal(size=(150, 3)) @ rng.normal(size=(3, 12)) + rng.normal(10, 0.3, (150, 12))
+    return pd.DataFrame(whole, columns=list("abcdefghijkl")), rng.random(whole.shape) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "model", [npb.InfiniteFactorAnalysis(), npb.ShrinkageSVD()], ids=lambda own: type(own).__name__
+)
+def test_one_wild_cell_is_named_and_changes_nothing(model, seed):
+    whole, hidden = table(seed)
+    given, hidden[7, 4] = whole.mask(hidden), False
+    given.loc[7, "e"] = 9999
+    with pytest.warns(UserWarning, match="9999 in row 7 of column 'e'"):
+        fit = short_fit(model, given, num_warmup=30, num_samples=30)
+    assert np.sqrt(np.mean((fit.impute() - whole).to_numpy()[hidden] ** 2)) < 0.45
+    assert "9999 in row 7" in " ".join(repr(fit).split())
+
+
+@pytest.mark.parametrize("unit", [1.0, -2.54])
+@pytest.mark.parametrize("model", [npb.InfiniteFactorAnalysis(), npb.ShrinkageSVD(), npb.IBPFactorAnalysis()])
+def test_a_copied_column_is_named(model, unit):
+    whole, hidden = table(0)
+    with pytest.raises(ValueError, match="columns 'c' and 'again' are copies"):
+        npb.fit(model, whole.mask(hidden).assign(again=unit * whole["c"]))
+
+
+def test_drawn_and_imputed_values_are_possible():
+    whole, hidden = table(0)
+    given = (whole - 7).round().clip(1, 5).assign(a=abs(whole["a"] - 10)).mask(hidden)
+    fit = short_fit(npb.InfiniteFactorAnalysis(), given, num_warmup=30, num_samples=30)
+    for found in (drawn := fit.sample(500), *fit.impute(0.99)):
+        assert (found["a"] >= 0).all()
+        assert found.iloc[:, 1:].stack().between(1, 5).all()
+    assert (drawn.dtypes.iloc[1:] == np.int64).all()
+    assert fit.add_groups("posterior_predictive")["posterior_predictive"]["x"].min() >= 0

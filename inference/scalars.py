@@ -126,7 +126,7 @@ class SliceGibbs(MarkovKernel[Floats]):
 
     def work(self, draws: Draws) -> float:
         size = sum(np.size(leaf) for leaf in jax.tree.leaves(self.likelihood))
-        return 1e5 + 400.0 * self.sweeps_per_draw * len(self.priors) * size
+        return 1e5 + 50.0 * self.sweeps_per_draw * len(self.priors) * size
 
     def _swept(self, rng: np.random.Generator, values: Floats, num_sweeps: int) -> Floats:
         priors, values = tuple(self.priors.values()), values.copy()

@@ -115,6 +115,12 @@ def log_density(prior: Prior, value: float) -> float:
 
 
 @jitable()
+def log_density_of_logarithm(prior: Prior, value: float) -> float:
+    """Return the prior's, for a move that multiplies the value."""
+    return _log_prior(prior, value) + math.log(value) if prior.low < value < prior.high else -math.inf
+
+
+@jitable()
 def drawn(rng: np.random.Generator, prior: Prior, likelihood: Likelihood, value: float) -> float:
     """Shrink an interval around the position. Staying put after the last try keeps the step reversible."""
     if prior.low == prior.high:

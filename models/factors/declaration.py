@@ -16,7 +16,7 @@ from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
 from npbayes.inference.result import Run
 from npbayes.inference.truncation import Truncation
-from npbayes.models.factors import rank
+from npbayes.models.factors import hamiltonian, rank
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
 from npbayes.models.factors.draws import completed
 from npbayes.models.factors.gibbs import gibbs_of
@@ -33,9 +33,9 @@ from npbayes.models.matrix.groups import engine_groups
 LowRankProblem = Problem[LowRankDefinition, MatrixData]
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
-_WORK_FOR_A_PRODUCT = 3.0
+_WORK_FOR_A_PRODUCT = 1.6
 _PILOT_SWEEPS = 300
-_MAX_SWEEPS = 30
+_MAX_SWEEPS = 10
 
 
 def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefinition, MatrixData]:
@@ -66,7 +66,9 @@ def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> Marko
     (budget := _budget(problem)).check(schedule.num_chains)
     sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
     cost = problem.model.size * _footprint(problem, Request("gibbs", 0, False)).working / 6
-    work = 5e5 + _WORK_FOR_A_PRODUCT * sweeps(cost) * cost
+    shape = problem.data.matrix.shape
+    long, short = shape if isinstance(problem.model, FactorDefinition) else (max(shape), min(shape))
+    work = 4e5 + sweeps(cost) * (3e4 + _WORK_FOR_A_PRODUCT * cost) + hamiltonian.work(long, short, problem.model.size)
     return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule, work)
 
 

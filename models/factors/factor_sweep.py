@@ -11,11 +11,12 @@ import numpy as np
 from npbayes.arrays import Floats
 from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, njit
-from npbayes.models.factors import algebra, scale_moves
-from npbayes.models.factors.algebra import VECTORISED, add_multiple, dot, multiply
+from npbayes.models.factors import hamiltonian, scale_moves
 from npbayes.models.factors.definition import LOCAL_FREEDOM, NOISE_SHAPE
 from npbayes.models.factors.rows import PackedRows, add_standard_scores
 from npbayes.models.factors.scales import NOISE, Scales, Shrinkage
+from npbayes.models.matrix import algebra
+from npbayes.models.matrix.algebra import VECTORISED, add_multiple, dot, multiply
 
 _NUM_OFFERS = 4
 
@@ -61,6 +62,7 @@ class Projection(NamedTuple):
 
 def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: int) -> None:
     for _ in range(num_sweeps):
+        reorder(rng, target, state)
         local = draw_local(rng, state, target.has_local)
         draw_scales(rng, target, state, local)
         projection = projected(target.rows, state)
@@ -75,6 +77,25 @@ def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: in
 
 
 compiled_sweep = njit()(sweep)
+
+
+def glide(rng: np.random.Generator, target: Target, state: State) -> None:
+    """Move the loadings and the noise with the scores integrated out, so a sweep must come next."""
+    rows, scales = target.rows, state.scales
+    if not hamiltonian.num_steps(rows.num_rows, state.x.shape[1]):
+        return
+    centred = state.x - np.outer(rows.constant, state.loadings[0])
+    priors = LOCAL_FREEDOM * target.has_local, NOISE_SHAPE, float(scales.values[NOISE] ** 2)
+    marginal = hamiltonian.Marginal(centred.T @ centred, rows.num_rows, np.exp(scales.logs), *priors)
+    loadings, logs, log_ratio = hamiltonian.proposal(rng, marginal, state.loadings[1:], -np.log(state.precisions))
+    if -rng.standard_exponential() < log_ratio:
+        state.loadings[1:], state.precisions[:] = loadings, np.exp(-logs)
+
+
+@jitable()
+def reorder(rng: np.random.Generator, target: Target, state: State) -> None:
+    """The scores stay behind, and must be drawn before they are used."""
+    scale_moves.arrange(state.loadings[1:], scale_moves.reorder(rng, target.shrinkage, state.scales))
 
 
 @njit()

@@ -46,7 +46,7 @@ class _LowRankGibbs(MarkovKernel[State], Generic[Model, State]):
     standard: Matrix
     num_sweeps: Callable[[float], int]
     keeps_left: bool = True
-    algorithm: str = "Conjugate Gibbs, with moves of scale between the two sides"
+    algorithm: str = "Conjugate Gibbs, with moves of scale and Hamiltonian moves"
 
     def step(self, key: Key, state: State) -> State:
         swept: State = jax.tree.map(np.copy, state)
@@ -121,6 +121,7 @@ class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
         return svd_sweep.State(left, right, weights, scales)
 
     def sweep(self, rng: np.random.Generator, state: svd_sweep.State) -> None:
+        svd_sweep.glide(rng, self.target, state)
         sweep = svd_sweep.compiled_sweep if self._compiles else svd_sweep.sweep
         sweep(rng, self.target, state, self.num_sweeps(self.target.cells.values.size * self.model.size))
 
@@ -173,6 +174,7 @@ class FactorGibbs(_LowRankGibbs[FactorDefinition, factor_sweep.State]):
         return factor_sweep.State(loadings, scores, np.full(size, noise**-2.0, float), x, scales)
 
     def sweep(self, rng: np.random.Generator, state: factor_sweep.State) -> None:
+        factor_sweep.glide(rng, self.target, state)
         sweep = factor_sweep.compiled_sweep if self._compiles else factor_sweep.sweep
         sweep(rng, self.target, state, self.num_sweeps(state.x.size * self.model.size))
 

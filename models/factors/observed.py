@@ -6,7 +6,7 @@ import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.loops import njit
-from npbayes.models.factors.algebra import VECTORISED
+from npbayes.models.matrix.algebra import VECTORISED
 
 
 class Component(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import njit
-from npbayes.models.factors.algebra import fill_with_normals
+from npbayes.models.matrix.algebra import fill_with_normals
 
 
 class PackedRows(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import jitable, method, njit
-from npbayes.models.factors.algebra import dot, multiply
-from npbayes.models.factors.scales import Scales, Shrinkage, log_prior, propose, update
+from npbayes.models.factors.scales import FIRST_SHAPE, Scales, Shrinkage, exchange, log_prior, propose, swap, update
+from npbayes.models.matrix.algebra import dot, multiply
 
 
 class Likelihood(Protocol):
@@ -60,6 +60,29 @@ def trade(rng: np.random.Generator, shrinkage: Shrinkage, scales: Scales, side: 
                 multiply(side[k], factor)
             else:
                 scales.logs[k] = before
+
+
+@jitable()
+def reorder(rng: np.random.Generator, shrinkage: Shrinkage, scales: Scales) -> Ints:
+    """Offer swaps of nearby components with their scales, which the prior alone decides. Return the new order."""
+    order = np.arange(len(scales.logs))
+    for _ in range(2 * (len(order) - 1)):
+        first = int(rng.random() ** 2 * (len(order) - 1))
+        second, shape = min(first + 1 + int(4 * rng.random() ** 2), len(order) - 1), scales.values[FIRST_SHAPE]
+        if -rng.standard_exponential() < swap(shrinkage, scales, first, second):
+            order[first], order[second] = order[second], order[first]
+        else:
+            exchange(scales, first, second)
+            scales.values[FIRST_SHAPE] = shape
+    return order
+
+
+@njit()
+def arrange(side: Floats, order: Ints) -> None:
+    before = side.copy()
+    for k in range(len(order)):
+        for j in range(side.shape[1] if order[k] != k else 0):
+            side[k, j] = before[order[k], j]
 
 
 @jitable()

@@ -67,6 +67,14 @@ class Multiplicative(NamedTuple):
             total += _shape(scales, place) * _log_delta(scales, place) - np.exp(_log_delta(scales, place))
         return total
 
+    def swap(self, scales: Scales, first: int, second: int) -> float:
+        """Exchange two scales, and return the log prior ratio. The first shape keeps its proportion to the first δ."""
+        before, log_delta = _log_gammas(self, scales, first, second), _log_delta(scales, 0)
+        exchange(scales, first, second)
+        if self.first_shape.low < self.first_shape.high:
+            scales.values[FIRST_SHAPE] *= math.exp(_log_delta(scales, 0) - log_delta)
+        return _log_gammas(self, scales, first, second) - before
+
 
 class Cumulative(NamedTuple):
     """The cumulative shrinkage process (Legramanti, Durante and Dunson 2020): k is active with chance ∏_{l≤k} ν_l."""
@@ -90,11 +98,21 @@ class Cumulative(NamedTuple):
         """As for `Multiplicative`, of an active component."""
         return float(-2 * _SHAPE * scales.logs[k] - _SCALE * np.exp(-2 * scales.logs[k]))
 
+    def swap(self, scales: Scales, first: int, second: int) -> float:
+        """Exchange two scales with their activity, and return the log prior ratio."""
+        exchange(scales, first, second)
+        one, other = scales.log_slab_chances[first], scales.log_slab_chances[second]
+        log_odds = one - math.log(-math.expm1(one)) - other + math.log(-math.expm1(other))
+        return float(
+            0.0 if scales.active[first] == scales.active[second] else log_odds * (2 * scales.active[first] - 1)
+        )
+
 
 Shrinkage = Multiplicative | Cumulative
 update: Callable[[Shrinkage, np.random.Generator, Scales, Floats, int], None] = method(Multiplicative.update)  # type: ignore[assignment]
 propose: Callable[[Shrinkage, np.random.Generator, Scales], None] = method(Multiplicative.propose)  # type: ignore[assignment]
 log_prior: Callable[[Shrinkage, Scales, int], float] = method(Multiplicative.log_prior)  # type: ignore[assignment]
+swap: Callable[[Shrinkage, Scales, int, int], float] = method(Multiplicative.swap)  # type: ignore[assignment]
 
 
 class _Deltas(NamedTuple):
@@ -128,6 +146,24 @@ def _shape(scales: Scales, k: int) -> float:
 @jitable()
 def _log_delta(scales: Scales, k: int) -> float:
     return float(2 * ((scales.logs[k - 1] if k else 0.0) - scales.logs[k]))
+
+
+@jitable()
+def exchange(scales: Scales, first: int, second: int) -> None:
+    scales.logs[first], scales.logs[second] = scales.logs[second], scales.logs[first]
+    scales.active[first], scales.active[second] = scales.active[second], scales.active[first]
+
+
+@jitable()
+def _log_gammas(process: Multiplicative, scales: Scales, first: int, second: int) -> float:
+    """Return the log density of those log δ, and of the first shape's logarithm, that a swap can change."""
+    total, shape = 0.0, scales.values[FIRST_SHAPE]
+    if not first and process.first_shape.low < process.first_shape.high:
+        total = univariate.log_density_of_logarithm(process.first_shape, shape)
+        total -= math.lgamma(shape) if total > -math.inf else 0.0
+    for k in range(first, min(second + 2, len(scales.logs))):
+        total += _shape(scales, k) * _log_delta(scales, k) - np.exp(_log_delta(scales, k))
+    return total
 
 
 @njit()

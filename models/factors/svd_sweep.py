@@ -9,10 +9,10 @@ import numpy as np
 from npbayes.arrays import Floats
 from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, method, njit
-from npbayes.models.factors import scale_moves
-from npbayes.models.factors.algebra import VECTORISED, dot, fill_with_normals, multiply
+from npbayes.models.factors import hamiltonian, scale_moves
 from npbayes.models.factors.observed import Cells, Component, Sums, Table
 from npbayes.models.factors.scales import NOISE, Multiplicative, Scales
+from npbayes.models.matrix.algebra import VECTORISED, dot, fill_with_normals, multiply
 
 _NUM_OFFERS = 2
 
@@ -47,9 +47,33 @@ def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: in
         draw_scales(rng, target, state)
         refresh_scales(rng, target, state)
         trade_lengths(rng, target, state)
+        reorder(rng, target, state)
 
 
 compiled_sweep = njit()(sweep)
+
+
+def glide(rng: np.random.Generator, target: Target, state: State) -> None:
+    """Fill any missing cells, move u and the noise with v integrated out, and draw all of v anew."""
+    cells, prior, values = target.cells, target.noise, state.scales.values
+    if not (isinstance(cells, Table) and hamiltonian.num_steps(*cells.values.shape[::-1])):
+        return
+    scales, noise, x = state.weights[:, 0] * np.exp(state.scales.logs), precision(target, state) ** -0.5, cells.values
+    if target.num_cells < x.size:
+        x = np.where(cells.mask, x, (state.left.T * scales) @ state.right)
+        x[~cells.mask] += noise * rng.standard_normal(x.size - target.num_cells)
+    marginal, learns = hamiltonian.Marginal(x @ x.T, x.shape[1], scales, 0.0, 0.0, 0.0), prior.low < prior.high
+    left, logs, log_ratio = hamiltonian.proposal(rng, marginal, state.left, np.log([noise**2]), moves_noise=learns)
+    offer = target.unit * math.exp(min(logs[0] / 2, 300)) if learns else values[NOISE]
+    if learns:
+        log_ratio += univariate.log_density_of_logarithm(prior, offer)
+        log_ratio -= univariate.log_density_of_logarithm(prior, values[NOISE])
+    if not -rng.standard_exponential() < log_ratio:
+        return
+    state.left[:], values[NOISE] = left, offer
+    white = left * scales[:, None] * (target.unit / offer)
+    root = np.linalg.inv(np.linalg.cholesky(white @ white.T + np.eye(len(white))))
+    state.right[:] = root.T @ ((root @ white * (target.unit / offer)) @ x + rng.standard_normal(state.right.shape))
 
 
 @njit()
@@ -93,6 +117,13 @@ def refresh_scales(rng: np.random.Generator, target: Target, state: State) -> No
 def trade_lengths(rng: np.random.Generator, target: Target, state: State) -> None:
     scale_moves.trade(rng, target.shrinkage, state.scales, state.left, state.left.shape[1])
     scale_moves.trade(rng, target.shrinkage, state.scales, state.right, state.right.shape[1])
+
+
+@jitable()
+def reorder(rng: np.random.Generator, target: Target, state: State) -> None:
+    order = scale_moves.reorder(rng, target.shrinkage, state.scales)
+    for side in (state.left, state.right, state.weights):
+        scale_moves.arrange(side, order)
 
 
 @jitable()

@@ -7,6 +7,7 @@ import numpy as np
 
 from npbayes.arrays import Floats
 from npbayes.inference.loops import njit
+from npbayes.models.matrix.algebra import add_multiple, dot
 
 _RESOLUTION = 4 * float(np.finfo(float).eps)
 
@@ -92,20 +93,6 @@ def sum_of_squares(rows: Floats) -> float:
     for i in range(len(rows)):
         total += dot(rows[i], rows[i])
     return total
-
-
-@njit(fastmath={"reassoc", "contract"})
-def dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
-
-
-@njit(fastmath={"contract"})
-def add_multiple(total: Floats, factor: float, term: Floats) -> None:
-    for i in range(len(total)):
-        total[i] += factor * term[i]
 
 
 @njit()

@@ -9,7 +9,8 @@ import numpy as np
 
 from npbayes.arrays import Floats
 from npbayes.inference.loops import jitable, njit
-from npbayes.models.features.algebra import add_multiple, dot, weighted_sum
+from npbayes.models.features.algebra import weighted_sum
+from npbayes.models.matrix.algebra import add_multiple, dot
 
 _REFINEMENTS = 3
 _CERTAIN_LOG_ODDS = 40.0

@@ -34,7 +34,6 @@ MAX_SUBSETS_FOR_NUTS = 2**22
 MAX_AUTOMATIC_FEATURES = 256
 _INFINITE_UNDER = ("gibbs", "svi")
 _SPARE_STICKS = 10
-_WORK_FOR_A_PRODUCT = 5.0
 _PILOT_SWEEPS = 100
 
 
@@ -90,8 +89,8 @@ def _check(problem: FeatureProblem) -> None:
 
 def _gibbs(problem: FeatureProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
     (budget := _budget(problem)).check(schedule.num_chains)
-    num_sweeps = affordable_sweeps(options, cost := TYPICAL_FEATURES * int(np.prod(problem.data.matrix.shape)))
-    return budget.keeping(_sweeps(problem, num_sweeps), schedule, 2e5 + _WORK_FOR_A_PRODUCT * num_sweeps * cost)
+    num_sweeps = affordable_sweeps(options, TYPICAL_FEATURES * int(np.prod(problem.data.matrix.shape)))
+    return budget.keeping(_sweeps(problem, num_sweeps), schedule)
 
 
 def _nuts(problem: FeatureProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npbayes.arrays import Key
-from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.models.features.sweep import swept
 from npbayes.models.features.target import Priors, State, Target, describe
 
@@ -27,3 +27,7 @@ class FeatureGibbs(MarkovKernel[State]):
 
     def record(self, key: Key, state: State) -> Record:
         return describe(self.target, state.left, state.right, state.logits, state.values)
+
+    def work(self, draws: Draws) -> float:
+        (num_rows, width), size = self.target.cells.shape, 8 + float(draws["num_features"].mean())
+        return float(2e5 + self.sweeps_per_draw * (3e4 + num_rows * size * (40 + 0.35 * width)))

@@ -7,8 +7,8 @@ import numpy as np
 
 from npbayes.arrays import Floats
 from npbayes.inference.loops import jitable, njit
-from npbayes.models.features.algebra import dot
 from npbayes.models.features.coefficients import slab
+from npbayes.models.matrix.algebra import dot
 
 
 class Pair(NamedTuple):

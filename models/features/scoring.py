@@ -9,8 +9,8 @@ from scipy.special import logit, ndtri
 
 from npbayes.arrays import Floats
 from npbayes.inference.loops import jitable, njit
-from npbayes.models.features.algebra import add_multiple
 from npbayes.models.features.coefficients import chance_at, slab
+from npbayes.models.matrix.algebra import add_multiple
 
 _TEMPERATURES = np.linspace(0, 1, 61) ** 4
 _ROWS_AT_ONCE = 64

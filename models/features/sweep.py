@@ -11,11 +11,9 @@ import numpy as np
 from npbayes.arrays import Floats
 from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, njit
-from npbayes.models.features import buffets, coefficients, pairs
+from npbayes.models.features import buffets, coefficients, pairs, rare
 from npbayes.models.features.algebra import (
     Features,
-    add_multiple,
-    dot,
     draw_from,
     features_given,
     log_evidence,
@@ -37,15 +35,15 @@ from npbayes.models.features.target import (
     given_normals,
     scales,
 )
+from npbayes.models.matrix.algebra import add_multiple, dot
 
-NUM_BIRTHS = 3
+_NUM_BIRTHS, _NUM_RARE_BIRTHS = 3, 200
 
 
 def plain_sweeps(rng: np.random.Generator, target: Target, priors: Priors, state: State, num_sweeps: int) -> State:
     for _ in range(num_sweeps):
         state = draw_rows(rng, target, state)
-        for _ in range(NUM_BIRTHS):
-            state = birth_or_death(rng, target, state)
+        state = births_and_deaths(rng, target, state)
         state = flip_by_another(rng, target, state)
         state = draw_features(rng, target, state)
         state = draw_hyperparameters(rng, target, priors, state)
@@ -55,8 +53,7 @@ def plain_sweeps(rng: np.random.Generator, target: Target, priors: Priors, state
 def weighted_sweeps(rng: np.random.Generator, target: Target, priors: Priors, state: State, num_sweeps: int) -> State:
     for _ in range(num_sweeps):
         state = draw_rows(rng, target, state)
-        for _ in range(NUM_BIRTHS):
-            state = birth_or_death(rng, target, state)
+        state = births_and_deaths(rng, target, state)
         state = rotate_pair(rng, target, state)
         state = trade_lengths(rng, target, state)
         state = draw_features(rng, target, state)
@@ -84,6 +81,18 @@ def draw_rows(rng: np.random.Generator, target: Target, state: State) -> State:
         if num_held(drawn):
             set_row(left, k, drawn)
     return State(left, right, logits, values, x)
+
+
+@jitable()
+def births_and_deaths(rng: np.random.Generator, target: Target, state: State) -> State:
+    for _ in range(_NUM_BIRTHS if target.truncation else 1):
+        state = birth_or_death(rng, target, state)
+    return state if target.truncation else turn_over_rare(rng, target, state)
+
+
+@jitable()
+def turn_over_rare(rng: np.random.Generator, target: Target, state: State) -> State:
+    return rare.turn_over(rng, target, state, state.values[CONCENTRATION], min(_NUM_RARE_BIRTHS, 2 * len(state.x)))
 
 
 @jitable()

@@ -8,10 +8,11 @@ import numpyro.distributions as dist
 import pytest
 from matrices import joint_verdict
 from numpyro import handlers
+from scipy.optimize import approx_fprime
 
 import npbayes as npb
 from npbayes.datasets.matrices import read_matrix
-from npbayes.models.factors import factor_sweep, gibbs, scale_moves, svd_sweep
+from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, scale_moves, svd_sweep
 from npbayes.models.factors.scales import PLACES, Scales
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
@@ -51,6 +52,8 @@ def moved(rng, kernel, held, fills, moves):
         state = kernel.state_at(held["left"], held["v"], held["weights"], scales)
     else:
         state = kernel.state_at(held["right"], held["noise"], held["offset"], fills, scales)
+    if "log_slab_chances" in held:  # the definition sums out the scales and their activity
+        factor_sweep.draw_scales(rng, kernel.target, state, np.ones(state.loadings.shape))
     for _ in range(2):
         moves(rng, kernel.target, state) if moves else kernel.sweep(rng, state)
     found = kernel.product(rng, state) | {name: scales.values[place] for name, place in PLACES.items()}
@@ -122,7 +125,7 @@ def test_a_prior_that_jax_evaluates_gives_the_compiled_sweeps_draws(name):
 
 
 @slow
-@pytest.mark.parametrize("move", [svd_sweep.refresh_scales, svd_sweep.trade_lengths])
+@pytest.mark.parametrize("move", [svd_sweep.refresh_scales, svd_sweep.trade_lengths, svd_sweep.reorder])
 def test_each_scale_move_of_the_svd(move):
     assert (found := verdict("svd", move)).ok, found
 
@@ -146,6 +149,43 @@ def after_the_scores(move):
 @pytest.mark.parametrize("move", ["refresh_scales", "shear_scores", "trade_lengths"])
 def test_each_added_move_of_the_factor_model(move):
     assert (found := verdict("multiplicative", after_the_scores(getattr(factor_sweep, move)))).ok, found
+
+
+def before_the_scores(move):
+    def moves(rng, target, state):
+        for _ in range(3):
+            move(rng, target, state)
+        factor_sweep.draw_scores(rng, target.rows, state, factor_sweep.projected(target.rows, state))
+
+    return moves
+
+
+@slow
+@pytest.mark.parametrize("name", MODELS)
+def test_the_hamiltonian_move_and_one_that_miscounts_the_rows(name, monkeypatch):
+    move, right = svd_sweep.glide if name == "svd" else before_the_scores(factor_sweep.glide), hamiltonian.Marginal
+    assert (found := verdict(name, move)).ok, found
+    monkeypatch.setattr(hamiltonian, "Marginal", lambda products, rows, *rest: right(products, rows + 5, *rest))
+    assert not verdict(name, move).ok
+
+
+@pytest.mark.parametrize(("num_variances", "priors"), [(6, (3.0, 2.0, 0.6)), (1, (0.0, 0.0, 0.0))])
+def test_the_hamiltonian_force_is_the_gradient(num_variances, priors):
+    """A wrong one would be exact too, and only slow."""
+    x, position = (rng := np.random.default_rng(0)).normal(size=(40, 6)), rng.normal(size=18 + num_variances)
+    marginal, gradient = hamiltonian.Marginal(x.T @ x, 40, rng.random(3), *priors), np.zeros(len(position))
+    expected = approx_fprime(position, lambda at: hamiltonian.log_density(marginal, at, gradient, True))
+    hamiltonian.log_density(marginal, position, gradient, False)
+    np.testing.assert_allclose(gradient, expected, atol=1e-3)
+
+
+@slow
+@pytest.mark.parametrize("name", ["multiplicative", "cumulative"])
+def test_the_reordering_and_one_that_is_never_refused(name, monkeypatch):
+    move, right = before_the_scores(factor_sweep.reorder), scale_moves.swap
+    assert (found := verdict(name, move)).ok, found
+    monkeypatch.setattr(scale_moves, "swap", lambda *args: 0.0 if np.isfinite(right(*args)) else -np.inf)
+    assert not verdict(name, move).ok
 
 
 @slow

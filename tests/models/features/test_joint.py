@@ -8,7 +8,7 @@ import pytest
 from matrices import joint_verdict
 
 import npbayes as npb
-from npbayes.models.features import buffets, pairs, sweep
+from npbayes.models.features import buffets, pairs, rare, sweep
 from npbayes.models.features.declaration import priors_of
 from npbayes.models.features.target import NAMES, State, Target
 
@@ -89,6 +89,16 @@ def test_the_sweep(kind, truncation):
 @slow
 def test_the_births_of_weighted_features():
     assert (found := verdict(npb.IBPFactorAnalysis, "auto", sweep.birth_or_death)).ok, found
+
+
+@slow
+@pytest.mark.parametrize("kind", [npb.IBPFeatures, npb.IBPFactorAnalysis])
+def test_the_turnover_of_rare_features_and_one_at_the_wrong_rate(kind):
+    def too_often(rng, target, state):
+        return rare.turn_over(rng, target, state, 1.5 * state.values[0], 10)
+
+    assert (found := verdict(kind, "auto", sweep.turn_over_rare)).ok, found
+    assert not verdict(kind, "auto", too_often).ok
 
 
 def with_empty_sticks(rng, target, state):

@@ -4,11 +4,12 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference.kernels import Draws
-from npbayes.inference.loops import generator
+from npbayes.inference.loops import generator, jitable, njit
 from npbayes.models.mixture.gibbs import restaurant, sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
-from npbayes.models.mixture.gibbs.state import State, complete_rows
+from npbayes.models.mixture.gibbs.state import LoopTarget, State, complete_rows
 from npbayes.models.mixture.loops import collapsed_loop as loop
+from npbayes.models.mixture.loops.family import table_rows
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.units import Units
@@ -58,15 +59,35 @@ class CollapsedGibbs(MixtureGibbs):
         target, (concentration, discount, _) = self.target, state.values.tolist()
         discount = -concentration if len(target.restaurant.counts) else discount
         openings = self._weights.openings(concentration, discount, len(target.x))
-        for _ in range(num_rounds):
-            labels = state.labels.copy()
-            rows = target.family.table_rows(rng, complete_rows(target, state), labels, len(state.top))
-            size = loop.sweep(int(rng.random() * 2**32), target.family.prior, rows, labels, openings, discount, plan)
-            state = State(labels, np.ones(size), state.values, state.filled)
-            if len(state.filled):
-                state = (sweep.compiled_redraw if self.compiles else sweep.redraw_rows)(rng, target, state)
+        has_cells = len(state.filled) > 0  # a complete table compiles none of what they need
+        rounds = (_compiled_rounds if self.compiles else _rounds) if has_cells else _reseated
+        state = rounds(rng, target, state, openings, discount, plan, num_rounds)
         if not self._learns:
             return state
         update = restaurant.compiled_hyperparameters if self.compiles else restaurant.draw_hyperparameters
         sizes = np.bincount(state.labels).astype(float)
         return state._replace(values=update(rng, target.restaurant, target.priors, sizes, state.values))
+
+
+@jitable()
+def _reseated(
+    rng: np.random.Generator, target: LoopTarget, state: State, openings: Floats, discount: float, plan: Ints,
+    num_rounds: int,
+) -> State:  # fmt: skip
+    labels, size = state.labels.copy(), len(state.top)
+    for _ in range(num_rounds):
+        rows = table_rows(target.family, rng, complete_rows(target, state), labels, size)
+        size = loop.sweep(int(rng.random() * 2**32), target.family.prior, rows, labels, openings, discount, plan)
+    return State(labels, np.ones(size), state.values, state.filled)
+
+
+def _rounds(
+    rng: np.random.Generator, target: LoopTarget, state: State, openings: Floats, discount: float, plan: Ints,
+    num_rounds: int,
+) -> State:  # fmt: skip
+    for _ in range(num_rounds):
+        state = sweep.redraw_rows(rng, target, _reseated(rng, target, state, openings, discount, plan, 1))
+    return state
+
+
+_compiled_rounds = njit()(_rounds)

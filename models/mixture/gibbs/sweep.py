@@ -91,7 +91,7 @@ def draw(rng: np.random.Generator, target: LoopTarget, state: State) -> Draw:
     return Draw(labels, weights, local, atoms, top[size - 1], count, log_likelihood)
 
 
-compiled_sweep, compiled_redraw, compiled_draw = njit()(sweep), njit()(redraw_rows), njit()(draw)
+compiled_sweep, compiled_draw = njit()(sweep), njit()(draw)
 
 
 @jitable()

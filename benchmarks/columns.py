@@ -1,0 +1,145 @@
+"""Columns as they are.
+
+No option is set but the length of a run, where one is given. `salinity.csv` is from the R package BNPdensity (Kefford
+and others 2006), and `bfi.csv` is from psych. Every fifth row is held out unless the method says otherwise.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import logsumexp
+
+import npbayes as npb
+from benchmarks import gvhd
+from benchmarks.figures import Figure, at_least, at_most, compared_scores, verdict
+from benchmarks.harness import Inputs, peer, timed_fit
+from npbayes.priors.components.intervals import conditioned, finite_bounds
+
+ITEMS = ["A1", "A2", "A3", "A4", "A5"]
+SHORT = {"num_warmup": 500, "num_samples": 250}
+
+
+def turnbull(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the finite upper bounds, and the nonparametric maximum likelihood distribution function there, by EM."""
+    points = np.unique(upper)
+    allowed = np.where((lower == upper)[:, None], points == upper[:, None], points > lower[:, None])
+    allowed, masses = allowed & (points <= upper[:, None]), np.full(len(points), 1 / len(points))
+    for _ in range(5000):
+        masses *= (allowed / (allowed @ masses)[:, None]).mean(0)
+    return points[np.isfinite(points)], np.cumsum(masses)[np.isfinite(points)]
+
+
+def censored(inputs: Inputs) -> Iterator[Figure]:
+    """`Censored` on `salinity`, where 19 of 108 values are exact. Turnbull's estimate is taken at every upper bound.
+    The scores are in ten folds, beside SciPy's maximum likelihood log-normal."""
+    table, model = inputs.table("salinity.csv"), npb.DPMixture(npb.Censored("left", "right"))
+    lower, upper = table["left"].to_numpy(), table["right"].fillna(np.inf).to_numpy()
+    fit, (points, estimate) = timed_fit(model, table).value, turnbull(lower, upper)
+    _, low, high = fit.density(pd.DataFrame({"left": np.nan, "right": points}), 0.95)
+    inside = int(np.sum((low.to_numpy() <= estimate) & (estimate <= high.to_numpy())))
+    found = f"{inside} of {len(points)}, {verdict(fit)}"
+    yield Figure("Turnbull's estimate inside our 95% band", found, "", at_least(inside / len(points), 1, "{:.2f}"))
+    ours, theirs, folds = [], [], np.random.default_rng(0).permutation(len(table)) % 10
+    for out in (folds == fold for fold in range(10)):
+        ours.extend(timed_fit(model, table[~out]).value.log_density(table[out]))
+        given = stats.CensoredData.interval_censored(lower[~out], upper[~out])
+        rival, (a, b) = stats.lognorm(*stats.lognorm.fit(given, floc=0)), (lower[out], upper[out])
+        theirs.extend(np.log(np.where(a == b, rival.pdf(a), rival.cdf(b) - rival.cdf(a))))
+    yield compared_scores("Held-out score", ours, theirs)
+
+
+def over_cells(fit, rows: pd.DataFrame, count: int = 64) -> np.ndarray:
+    """Integrate a density over whole numbers' cells by importance sampling. A rating's end cells are open."""
+    rng, x = np.random.default_rng(0), np.repeat(rows.to_numpy(float), count, 0)
+    outwards = ((x == 6) * 1.0 - (x == 1)) * rows.columns.isin(ITEMS)
+    is_beyond, further = (outwards != 0) & (rng.random(x.shape) < 0.25), rng.exponential(0.5, x.shape)
+    x += np.where(is_beyond, outwards * (0.5 + further), rng.uniform(-0.5, 0.5, x.shape))
+    log_offers = np.where(is_beyond, np.log(0.5) - 2 * further, np.log(0.75) * (outwards != 0)).sum(1)
+    terms = fit.log_density(pd.DataFrame(x, columns=rows.columns)).to_numpy() - log_offers
+    return logsumexp(terms.reshape(len(rows), count), 1) - np.log(count)
+
+
+def ratings(inputs: Inputs) -> Iterator[Figure]:
+    """The five agreeableness items of `bfi`, with `age`, after 500 + 250 steps. Scores are log probabilities. A cluster
+    counts as a coding floor if it has 1% of the rows, and they all give one answer to some item."""
+    table = inputs.table("bfi.csv")[[*ITEMS, "age"]].dropna().astype(int)
+    train, test = table.drop(table.index[::5]), table[::5]
+    levels = {name: npb.Categorical(categories=np.unique(column).tolist()) for name, column in table.items()}
+    ours, plain, labelled = (
+        timed_fit(npb.DPMixture(component), train, **SHORT).value
+        for component in (None, npb.Gaussian(), npb.Columns(levels))
+    )
+    clusters = [own for _, own in train[ITEMS].groupby(ours.labels()) if len(own) >= len(train) / 100]
+    floors = sum((own.nunique() == 1).any() for own in clusters)
+    yield Figure("Clusters that are a coding floor", f"{floors} of {len(clusters)}", "", at_most(floors, 0, "{}"))
+    scores = ours.log_density(test).to_numpy()
+    yield compared_scores("Beside all columns as categories", scores, labelled.log_density(test).to_numpy())
+    yield compared_scores("Beside `Gaussian()`, integrated over each cell", scores, over_cells(plain, test))
+
+
+def best_by_bic(train: pd.DataFrame, counts: range):
+    kinds, mixture = ("full", "tied", "diag", "spherical"), peer("sklearn.mixture").GaussianMixture
+    fits = (mixture(count, covariance_type=kind, random_state=0).fit(train) for count in counts for kind in kinds)
+    return min(fits, key=lambda fit: fit.bic(train))
+
+
+def pixel_scores(rival, x: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """Integrate its Gaussians over the pixels' cells, with open ends, as ours are."""
+    size, identity, given = rival.n_components, np.eye(x.shape[1]), rival.covariances_
+    is_matrix = rival.covariance_type in ("full", "tied")
+    matrices = np.broadcast_to(given if is_matrix else given.reshape(size, -1, 1) * identity, (size, *identity.shape))
+    ends = finite_bounds(np.where(x <= 0, -np.inf, x - 0.5), np.where(x >= top, np.inf, x + 0.5))
+    terms = [conditioned(*atom, *ends).log_probability for atom in zip(rival.means_, matrices, strict=True)]
+    return logsumexp(np.transpose(terms) + np.log(rival.weights_), 1)
+
+
+def beside_bic(name: str, counts: range, **options) -> Iterator[Figure]:
+    table, truth = getattr(peer("sklearn.datasets"), f"load_{name}")(return_X_y=True, as_frame=True)
+    out, index = np.arange(len(table)) % 5 == 0, peer("sklearn.metrics").adjusted_rand_score
+    table = table.loc[:, table[~out].nunique() > 1]
+    train, test = table[~out], table[out]
+    (fit, seconds, _), rival = timed_fit(npb.DPMixture(), train, **options), best_by_bic(train, counts)
+    ours, theirs = (index(truth[~out], labels) for labels in (fit.labels(), rival.predict(train)))
+    found = f"{ours:.3f}, {fit.labels().nunique()} clusters in {seconds:.0f} s, {verdict(fit)}"
+    shown = f"{theirs:.3f}, {rival.n_components} {rival.covariance_type}"
+    yield Figure("Adjusted Rand index", found, shown, at_least(ours - theirs, 0, "{:+.3f}"))
+    pixels = name == "digits"
+    scores = pixel_scores(rival, test.to_numpy(), train.max().to_numpy()) if pixels else rival.score_samples(test)
+    yield compared_scores("Held-out score", fit.log_density(test).to_numpy(), scores)
+
+
+def breast_cancer(_: Inputs) -> Iterator[Figure]:
+    """scikit-learn's breast cancer table, beside its Gaussian mixture with the covariance and up to 10 components
+    chosen by BIC."""
+    return beside_bic("breast_cancer", range(1, 11))
+
+
+def digits(_: Inputs) -> Iterator[Figure]:
+    """The same for its digits, less the constant pixels, with up to 20 components, and 100 + 50 steps for us. Both
+    scores are log probabilities, with the peer's Gaussians integrated over the pixels' cells."""
+    return beside_bic("digits", range(2, 21, 2), num_warmup=100, num_samples=50)
+
+
+def plain_tables(inputs: Inputs) -> Iterator[Figure]:
+    """The default on tables that need no such care. Scores are set beside those of `Gaussian()`, which takes every
+    number as it stands. The galaxies are in five folds, and `gvhd` has 500 + 250 steps."""
+    birds = npb.datasets.penguins().dropna(subset="body_mass_g")
+    labels = timed_fit(npb.DPMixture(), birds.filter(regex="_mm|_g")).value.labels()
+    index = peer("sklearn.metrics").adjusted_rand_score(birds["species"], labels)
+    yield Figure("Penguins, adjusted Rand index", f"{index:.3f}", "", at_least(index, 0.9, "{:.2f}"))
+    x, folds = npb.datasets.galaxies().to_numpy(), np.arange(82) % 5
+    splits = {"Galaxies": [(x[folds != k], x[folds == k]) for k in range(5)], "`gvhd`": [gvhd.split(inputs)]}
+    for (name, pairs), options in zip(splits.items(), ({}, SHORT), strict=True):
+        fits = [[timed_fit(npb.DPMixture(own), x, **options) for x, _ in pairs] for own in (None, npb.Gaussian())]
+        scores = (
+            np.concatenate([fit.value.log_density(test) for fit, (_, test) in zip(own, pairs, strict=True)])
+            for own in fits
+        )
+        yield compared_scores(f"{name}, held-out score", *scores)
+        ours, plain = (sum(fit.seconds for fit in own) for own in fits)
+        yield Figure(f"{name}, time", f"{ours:.1f} s", f"{plain:.1f} s", f"× {ours / plain:.2f}")
+
+
+PARTS = [censored, ratings, breast_cancer, digits, plain_tables]

@@ -22,18 +22,19 @@ SHORT = {"num_warmup": 500, "num_samples": 250}
 
 
 def turnbull(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the finite upper bounds, and the nonparametric maximum likelihood distribution function there, by EM."""
+    """Return upper bounds, and the nonparametric maximum likelihood distribution function there while it is below 1."""
     points = np.unique(upper)
     allowed = np.where((lower == upper)[:, None], points == upper[:, None], points > lower[:, None])
     allowed, masses = allowed & (points <= upper[:, None]), np.full(len(points), 1 / len(points))
     for _ in range(5000):
         masses *= (allowed / (allowed @ masses)[:, None]).mean(0)
-    return points[np.isfinite(points)], np.cumsum(masses)[np.isfinite(points)]
+    return points[is_below := np.cumsum(masses) < 1 - 1e-6], np.cumsum(masses)[is_below]
 
 
 def censored(inputs: Inputs) -> Iterator[Figure]:
-    """`Censored` on `salinity`, where 19 of 108 values are exact. Turnbull's estimate is taken at every upper bound.
-    The scores are in ten folds, beside SciPy's maximum likelihood log-normal."""
+    """`Censored` on `salinity`, where 19 of 108 values are exact. Turnbull's estimate is taken at every upper bound
+    short of 49. From there on it is 1, which no band of a smooth distribution can hold. The scores are in ten folds of
+    250 + 2,000 steps, beside SciPy's maximum likelihood log-normal."""
     table, model = inputs.table("salinity.csv"), npb.DPMixture(npb.Censored("left", "right"))
     lower, upper = table["left"].to_numpy(), table["right"].fillna(np.inf).to_numpy()
     fit, (points, estimate) = timed_fit(model, table).value, turnbull(lower, upper)
@@ -43,9 +44,10 @@ def censored(inputs: Inputs) -> Iterator[Figure]:
     yield Figure("Turnbull's estimate inside our 95% band", found, "", at_least(inside / len(points), 1, "{:.2f}"))
     ours, theirs, folds = [], [], np.random.default_rng(0).permutation(len(table)) % 10
     for out in (folds == fold for fold in range(10)):
-        ours.extend(timed_fit(model, table[~out]).value.log_density(table[out]))
+        ours.extend(timed_fit(model, table[~out], num_samples=2000).value.log_density(table[out]))
         given = stats.CensoredData.interval_censored(lower[~out], upper[~out])
-        rival, (a, b) = stats.lognorm(*stats.lognorm.fit(given, floc=0)), (lower[out], upper[out])
+        with np.errstate(divide="ignore"):
+            rival, (a, b) = stats.lognorm(*stats.lognorm.fit(given, floc=0)), (lower[out], upper[out])
         theirs.extend(np.log(np.where(a == b, rival.pdf(a), rival.cdf(b) - rival.cdf(a))))
     yield compared_scores("Held-out score", ours, theirs)
 

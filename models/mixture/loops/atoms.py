@@ -178,6 +178,7 @@ def _draw_parameters(rng: np.random.Generator, prior: Prior, arguments: Floats, 
 def log_likelihoods(prior: Prior, missing: Missing, atoms: Atoms, x: Floats) -> Floats:
     """Return each row's log density under each atom, with its missing cells integrated out.
 
+    Where the columns are independent, so are intervals. Otherwise their drawn values count as observed.
     As for `AdditiveFamily`, that of the other columns is relative to the density at the prior's mean.
     """
     (dimension, width, size), slopes = atoms.root.shape, _natural_parameters(prior, atoms.parameters)
@@ -193,6 +194,11 @@ def log_likelihoods(prior: Prior, missing: Missing, atoms: Atoms, x: Floats) -> 
         for d in range(0 if is_complete or width > 1 else dimension):
             for k in range(size if missing.mask[i, d] else 0):
                 row[k] -= by_column[d, k]
+        for d in range(dimension if len(missing.lower) and width == 1 else 0):
+            for k in range(size if missing.lower[i, d] < missing.upper[i, d] else 0):
+                mean, root = atoms.mean[d, k], atoms.root[d, 0, k]
+                row[k] += ((x[i, d] - mean) * root) ** 2 / 2 - by_column[d, k]
+                row[k] += _log_between((missing.lower[i, d] - mean) * root, (missing.upper[i, d] - mean) * root)
         for k in range(0 if is_complete or width == 1 else size):
             row[k] = constants[k] + _condition(missing, atoms, k, x, i, work)
         for s in range(len(slopes)):
@@ -335,6 +341,14 @@ def _draw_intervals(rng: np.random.Generator, missing: Missing, atoms: Atoms, x:
                 for e in range(d, dimension if width > 1 else d + 1):
                     x[i, e] += move * missing.directions[e, d]
             i = before[i] - 1
+
+
+@jitable()
+def _log_between(low: float, high: float) -> float:
+    """Return the log chance of an interval under the standard normal, or its leading term if that underflows."""
+    a, b = (-high, -low) if low + high < 0 else (low, high)
+    chance = (math.erfc(a / math.sqrt(2)) - math.erfc(b / math.sqrt(2))) / 2
+    return math.log(chance) if chance > 1e-300 else -700 - a * a / 2
 
 
 @jitable()

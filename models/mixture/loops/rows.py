@@ -76,7 +76,11 @@ class LoopRows:
         return changed
 
     def log_new_cluster(self) -> Floats:
-        """Return each row's log density in a cluster of its own, without Gaussian columns that share a covariance."""
+        """Return `log_marginal_new_cluster`, in which intervals are as the family's `log_likelihoods` has them."""
+        return self.log_marginal_new_cluster() if self.family.prior.root_width == 1 else self._log_new_cluster()
+
+    def _log_new_cluster(self) -> Floats:
+        """Intervals count as their middles."""
         if self.family.prior.structure == table.KNOWN:
             return self.log_evidence
         x, mask = self.x[:, : self.units.dimension], self.family.missing.mask
@@ -85,8 +89,8 @@ class LoopRows:
         return np.asarray(self.log_evidence + np.concatenate(list(parts)))
 
     def log_marginal_new_cluster(self) -> Floats:
-        """As `log_new_cluster`, with intervals integrated out."""
-        found, (rows, *bounds) = self.log_new_cluster(), self._intervals(slice(None))
+        """Return each row's log density in a cluster of its own, without Gaussian columns that share a covariance."""
+        found, (rows, *bounds) = self._log_new_cluster(), self._intervals(slice(None))
         if rows.any() and self.family.prior.structure != table.KNOWN:
             found[rows] = self.log_evidence[rows] + boxes.log_prior_predictive(self.units, *bounds)
         return found

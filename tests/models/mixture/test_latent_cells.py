@@ -94,6 +94,21 @@ def test_interval_cells_and_ends_wrongly_taken_as_closed(method):
     assert fit.log_density([[1, 2]])[0] == pytest.approx(expected, abs=0.07)
 
 
+@pytest.mark.parametrize("method", ["collapsed", pytest.param("blocked", marks=slow)])
+def test_one_censored_column_and_open_ends_wrongly_taken_as_values(method):
+    rows = np.array([[-np.inf, -1], [-1.5, 0.5], [0.2, 0.2], [0, np.inf], [1.5, np.inf], [2.5, 4]])
+    (mean, covariance), prior = atoms(), {"mean": 0.3, "degrees_of_freedom": 5.0, "scale": PRIOR["scale"][0, 0]}
+    column = stats.norm(mean[:, 0], np.sqrt(covariance[:, 0, 0]))
+    component = npb.Numeric(**PRIOR | prior, read_as={0: Reading(is_censored=True)})
+    assignments = sampled(component, np.where(np.isinf(rows), np.nan, rows), method).assignments().values
+    right, wrong = (
+        log_joints([column.pdf(a) if a == b else column.cdf(b) - column.cdf(a) for a, b in own])
+        for own in (rows, np.where(np.isinf(rows), rows[:, ::-1], rows))
+    )
+    assert_means(*exact.events_and_chances(assignments, right))
+    assert worst_score(*exact.events_and_chances(assignments, wrong)) > STANDARD_ERRORS
+
+
 @pytest.mark.parametrize("method", ["collapsed", pytest.param("nuts", marks=slow)])
 def test_a_point_mass_and_a_sampler_that_ignores_it(method):
     rows = np.array([[0, -0.5], [0, 0.9], [0, 0.1], [-1.2, -0.4], [1.1, 1.6], [1.8, 0.7]])
@@ -135,6 +150,8 @@ def test_numba_jax_and_the_definition_agree_on_intervals(structure):
     rows, rng = loop_rows(units, family, x), np.random.default_rng(0)
     drawn = rows.family.draw_atoms(rng, rows.x[:6], np.arange(6) % 3, 3)
     named, ours = rows.named(drawn), rows.scorer(drawn)(slice(None))
+    if structure in ("diagonal", "spherical"):
+        np.testing.assert_allclose(rows.family.log_likelihoods(drawn, rows.x)[:6], ours[:6], rtol=1e-6)
     with jax.enable_x64(True):
         np.testing.assert_allclose(family.log_likelihood(named, x).T, ours, rtol=1e-5, atol=1e-6)
         if structure not in ("tied", "known"):

@@ -134,6 +134,7 @@ def plain_tables(inputs: Inputs) -> Iterator[Figure]:
     x, folds = npb.datasets.galaxies().to_numpy(), np.arange(82) % 5
     splits = {"Galaxies": [(x[folds != k], x[folds == k]) for k in range(5)], "`gvhd`": [gvhd.split(inputs)]}
     for (name, pairs), options in zip(splits.items(), ({}, SHORT), strict=True):
+        timed_fit(npb.DPMixture(), pairs[0][0], num_warmup=1, num_samples=1)  # which compiles
         fits = [[timed_fit(npb.DPMixture(own), x, **options) for x, _ in pairs] for own in (None, npb.Gaussian())]
         scores = (
             np.concatenate([fit.value.log_density(test) for fit, (_, test) in zip(own, pairs, strict=True)])

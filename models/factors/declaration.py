@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 from npbayes.arrays import Key
 from npbayes.datasets.matrices import Matrix
-from npbayes.inference.declaration import Declaration, Problem
+from npbayes.inference.declaration import Declaration, Problem, gibbs_up_to
 from npbayes.inference.hyperparameters import Values
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.nuts import NUTSKernel
@@ -26,7 +26,15 @@ from npbayes.models.factors.target import target_of, with_log_likelihood
 from npbayes.models.factors.variational import MeanField
 from npbayes.models.matrix.cells import MIN_DENSITY, Cells, Product, log_likelihood, with_floats
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
-from npbayes.models.matrix.declaration import Budget, Footprint, Request, affordable_sweeps, check_size, declare_shared
+from npbayes.models.matrix.declaration import (
+    MAX_CELLS_FOR_AUTO_GIBBS,
+    Budget,
+    Footprint,
+    Request,
+    affordable_sweeps,
+    check_size,
+    declare_shared,
+)
 from npbayes.models.matrix.definition import Prior
 from npbayes.models.matrix.groups import engine_groups
 
@@ -47,6 +55,10 @@ def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefin
         is_too_small=lambda size, draws: rank.is_too_small(draws["weakest"]),
     )
     declared = declare_shared(model, data, _result, is_tall=_is_tall(data.matrix))
+    if isinstance(model, FactorDefinition) and _is_tall(matrix := data.matrix):
+        num_cells = len(matrix.values) - matrix.num_complete_rows * matrix.shape[1]
+        choose = gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells in incomplete rows")
+        declared = replace(declared, choose_method=choose)
     return replace(declared, gibbs=_gibbs, nuts=_nuts, svi=_svi, truncation=truncation, check=_check)
 
 

@@ -17,7 +17,7 @@ from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
 from npbayes.models.mixture.target import Target
 from npbayes.priors.logspace import new_key
 
-MAX_ROWS_FOR_COLLAPSED = 5_000
+MAX_ROWS_FOR_COLLAPSED = 10_000
 _PILOT_ROWS = 1_000
 _PILOT_SWEEPS = 10
 

@@ -80,8 +80,8 @@ class MixtureGibbs(MarkovKernel[State]):
     def _work(self, draws: Draws, num_sweeps: int, share: float) -> float:
         """A row costs this `share` of what it does in a collapsed sweep, and any latent cells cost more."""
         prior, size = self.target.family.prior, 1 + float(draws["num_clusters"].mean())
-        by_cluster = 20 + prior.dimension * prior.root_width / 2 + 2 * (self.rows.x.shape[1] - prior.dimension)
-        for_a_row = (size + 3) * by_cluster * (share + 1.5 * self._has_missing) + 100
+        by_cluster = 20 + prior.dimension * (4 + prior.root_width / 3) + 2 * (self.rows.x.shape[1] - prior.dimension)
+        for_a_row = (size + 3) * by_cluster * (share + self._has_missing) + 300
         return float(1e5 + num_sweeps * (len(self.rows.x) * for_a_row + (2e4 if self.compiles else 3e6)))
 
     def _left_out(self, draw: sweep.Draw, values: Floats) -> float:

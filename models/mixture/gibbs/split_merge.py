@@ -10,10 +10,20 @@ from npbayes.models.mixture.gibbs import franchise
 from npbayes.models.mixture.gibbs.restaurant import CONCENTRATION, DISCOUNT, log_probability
 from npbayes.models.mixture.gibbs.state import WITHIN_GROUPS, LoopTarget, State, complete_rows
 from npbayes.models.mixture.loops.family import log_split_odds, table_rows
-from npbayes.models.mixture.loops.labels import Pair, choose, joined, neighbours, sizes_of, without_empty
+from npbayes.models.mixture.loops.labels import (
+    Pair,
+    chance_to_try,
+    choose,
+    joined,
+    largest_first,
+    log_anchor_odds,
+    member,
+    near,
+    num_attempts,
+    sizes_of,
+    without_empty,
+)
 from npbayes.models.mixture.loops.table import BARE, SIZE, Prior, empty_table, log_predictive, update
-
-_NUM_ATTEMPTS = 2
 
 
 @jitable()
@@ -27,7 +37,7 @@ def split_and_merge(rng: np.random.Generator, target: LoopTarget, state: State) 
     if len(state.labels) == 1 or not can_split(target):
         return state
     rows = table_rows(target.family, rng, complete_rows(target, state), state.labels, len(state.top))
-    for _ in range(_NUM_ATTEMPTS):
+    for _ in range(max(num_attempts(len(rows)), 2)):
         state = _attempt(rng, target, state, rows)
     return state
 
@@ -36,8 +46,13 @@ def split_and_merge(rng: np.random.Generator, target: LoopTarget, state: State) 
 def _attempt(rng: np.random.Generator, target: LoopTarget, state: State, rows: Floats) -> State:
     """Split the cluster of two anchor rows, or merge the second's into the first's."""
     labels, top, values, filled = state
-    anchors, threshold = neighbours(rng, target.features), -rng.standard_exponential()
+    sizes, threshold = sizes_of(labels, len(top)), -rng.standard_exponential()
+    first, size = _first_anchor(rng, labels, sizes)
+    anchors = first, near(rng, target.features, first, 2 if len(labels) < 150 else 4)
     splitting, truncation = labels[anchors[0]] == labels[anchors[1]], target.restaurant.truncation
+    union = sizes[labels[first]] + (not splitting) * sizes[labels[anchors[1]]]
+    if rng.random() > chance_to_try(union, len(labels)):
+        return state
     pair = labels[anchors[0]], _free_slot(rng, labels, len(top), truncation) if splitting else labels[anchors[1]]
     if pair[1] < 0:
         return state
@@ -47,6 +62,7 @@ def _attempt(rng: np.random.Generator, target: LoopTarget, state: State, rows: F
     split, log_chance = allocate(rng, given, labels[:0]) if splitting else (labels, 0.0)
     split_top, log_odds = log_prior_odds(rng, target, whole, whole_top, split, top, values, pair)
     log_odds += log_split_odds(target.family, complete_rows(target, state), rows, whole, split, pair[0])
+    log_odds += log_anchor_odds(sizes_of(split, len(whole_top))[pair[0]], union, size - 1 + splitting, len(labels))
     if splitting:
         return State(split, split_top, values, filled) if threshold < log_odds - log_chance else state
     # The chance of proposing this very split is at most 1, so most merges can be refused without finding it.
@@ -73,6 +89,16 @@ def log_prior_odds(
     return whole_top, log_odds - log_probability(restaurant, sizes, concentration, values[DISCOUNT]) + math.log(
         num_free
     )
+
+
+@njit()
+def _first_anchor(rng: np.random.Generator, labels: Ints, sizes: Floats) -> tuple[int, int]:
+    """Pick a row as `log_anchor_odds` says, and count the clusters."""
+    slots = largest_first(sizes)
+    if rng.random() < 0.5:
+        return int(rng.random() * len(labels)), len(slots)
+    slot = slots[int(rng.random() * len(slots))]
+    return member(labels, slot, int(rng.random() * sizes[slot])), len(slots)
 
 
 @njit()

@@ -6,10 +6,12 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import jitable, njit
+from npbayes.models.mixture.loops.labels import chance_to_try, log_anchor_odds, member, num_attempts
 from npbayes.models.mixture.loops.table import BARE, SIZE, Prior, copy, log_predictive, update
 
 REASSIGN, SPLIT_OR_MERGE, MERGE_UPHILL = range(3)
 EMPTY, FIRST, SECOND, JOINED, NUM_SCRATCH = range(5)  # the table's first rows are not clusters of the partition
+_NEGLIGIBLE = 50.0  # in nats
 
 
 @jitable(forceinline=True, **BARE)
@@ -60,7 +62,7 @@ def _reassign(
         total = 0.0
         for k in range(NUM_SCRATCH, end + 1):
             seats = table[k, SIZE] - (k == own) - discount if k < end else opening
-            total += seats * math.exp(work[odds + k] - highest)
+            total += seats * math.exp(work[odds + k] - highest) if work[odds + k] > highest - _NEGLIGIBLE else 0.0
             work[odds + k] = total
         threshold, chosen = np.random.random() * total, NUM_SCRATCH  # noqa: NPY002
         while chosen < end and work[odds + chosen] <= threshold:
@@ -97,23 +99,41 @@ def _log_odds_apart(
 
 
 @jitable(forceinline=True, **BARE)
+def _anchors(table: Floats, end: int, x: Floats, labels: Ints, is_blind: bool) -> tuple[int, int]:
+    """Pick a row as `log_anchor_odds` says, and the nearest of 1 to 64 others. If `is_blind`, pick any two."""
+    i, j, nearest = int(np.random.random() * len(x)), 0, np.inf  # noqa: NPY002
+    if not is_blind and np.random.random() < 0.5:  # noqa: NPY002
+        k = NUM_SCRATCH + int(np.random.random() * (end - NUM_SCRATCH))  # noqa: NPY002
+        i = member(labels, k, int(np.random.random() * table[k, SIZE]))  # noqa: NPY002
+    for _ in range(1 if is_blind else 1 << 2 * int(np.random.random() * (2 if len(x) < 150 else 4))):  # noqa: NPY002
+        other, distance = (i + 1 + int(np.random.random() * (len(x) - 1))) % len(x), 0.0  # noqa: NPY002
+        for column in range(x.shape[1]):
+            distance += (x[i, column] - x[other, column]) ** 2
+        if distance < nearest:
+            j, nearest = other, distance
+    return i, j
+
+
+@jitable(forceinline=True, **BARE)
 def _split_or_merge(
     prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, openings: Floats, discount: float, work: Floats,
     queue: Ints, uphill: bool,
 ) -> int:  # fmt: skip
-    """Propose to split the cluster of two random rows by sequential allocation, or to merge theirs (Dahl 2003).
+    """Propose to split the cluster of two anchor rows by sequential allocation, or to merge theirs (Dahl 2003).
 
     A row's share of the Metropolis ratio is its predictive weight in the pair of clusters over that in their union.
     With `uphill`, only merge, and whenever that gives a more probable partition. That is not exact; it is for a start.
     """
-    i = int(np.random.random() * len(x))  # noqa: NPY002
-    j = (i + 1 + int(np.random.random() * (len(x) - 1))) % len(x)  # noqa: NPY002
+    i, j = _anchors(table, end, x, labels, uphill)
     first, second = labels[i], labels[j]
     splitting = first == second
-    if uphill and splitting:
+    union, num_whole = table[first, SIZE] + (not splitting) * table[second, SIZE], end - NUM_SCRATCH - 1 + splitting
+    if splitting if uphill else np.random.random() > chance_to_try(union, len(x)):  # noqa: NPY002
         return end
     threshold, length = math.log(np.random.random()), 0  # noqa: NPY002
-    log_split = math.log(openings[end - NUM_SCRATCH - 1 + splitting])
+    log_split = math.log(openings[num_whole])
+    if not (splitting or uphill):
+        log_split += log_anchor_odds(table[first, SIZE], union, num_whole, len(x))
     if not splitting:
         # The chance of proposing this very split is at most 1, so most merges can be refused without finding it.
         if not threshold < -log_split - _log_odds_apart(prior, table, x, labels, first, second, discount, work):
@@ -143,6 +163,8 @@ def _split_or_merge(
         log_split += in_pair - in_joined
         update(prior, table, SECOND if to_second else FIRST, x, row, 1.0, work)
         update(prior, table, JOINED, x, row, 1.0, work)
+    if splitting:
+        log_split += log_anchor_odds(table[FIRST, SIZE], union, num_whole, len(x))
     if not threshold < (log_split if splitting else -log_split):
         return end
     if not splitting:
@@ -182,12 +204,12 @@ def _sweep(
             end += 1
         update(prior, table, labels[i], x, i, 1.0, work)
     for step in range(len(plan) if len(x) > 1 else 0):
-        if plan[step] != REASSIGN:
-            end = _split_or_merge(
-                prior, table, end, x, labels, openings, discount, work, queue, plan[step] == MERGE_UPHILL
-            )
-        else:
+        if plan[step] == REASSIGN:
             end = _reassign(prior, table, end, x, labels, openings, discount, work, fresh)
+            continue
+        uphill = plan[step] == MERGE_UPHILL
+        for _ in range(1 if uphill else num_attempts(len(x))):
+            end = _split_or_merge(prior, table, end, x, labels, openings, discount, work, queue, uphill)
     for i in range(len(x)):
         labels[i] -= NUM_SCRATCH
     return int(end - NUM_SCRATCH)

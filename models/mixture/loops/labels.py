@@ -1,5 +1,7 @@
 """Labels of rows or steps in Numba: counting, drawing and renumbering them."""
 
+import math
+
 import numpy as np
 
 from npbayes.arrays import Floats, Ints
@@ -74,14 +76,51 @@ def largest_first(sizes: Floats) -> Ints:
 @njit()
 def neighbours(rng: np.random.Generator, x: Floats) -> Pair:
     """Pick a row, and the nearest of 1, 4 or 16 others. The labels play no part, so this needs no correction."""
-    first, second, nearest = int(rng.random() * len(x)), 0, np.inf
-    for _ in range(1 << 2 * int(3 * rng.random())):
+    first = int(rng.random() * len(x))
+    return first, near(rng, x, first, 3)
+
+
+@njit()
+def near(rng: np.random.Generator, x: Floats, first: int, num_reaches: int) -> int:
+    """Return the nearest to a row of 1, 4, 16 or more others."""
+    second, nearest = 0, np.inf
+    for _ in range(1 << 2 * int(num_reaches * rng.random())):
         other, distance = (first + 1 + int(rng.random() * (len(x) - 1))) % len(x), 0.0
         for column in range(x.shape[1]):
             distance += (x[first, column] - x[other, column]) ** 2
         if distance < nearest:
             second, nearest = other, distance
-    return first, second
+    return second
+
+
+@jitable(forceinline=True)
+def member(labels: Ints, label: int, place: int) -> int:
+    """Return the row that is at this place among those with the label."""
+    row = -1
+    while place >= 0:
+        row += 1
+        place -= labels[row] == label
+    return row
+
+
+@jitable(forceinline=True)
+def log_anchor_odds(side: float, union: float, num_whole: int, num_rows: int) -> float:
+    """Return the log odds of picking the first anchor after a split, which leaves it on a `side`, against before.
+
+    Half of the time it is any row, and otherwise one of a random cluster. So small clusters are often offered a merge.
+    """
+    return math.log((1 / num_rows + 1 / ((num_whole + 1) * side)) / (1 / num_rows + 1 / (num_whole * union)))
+
+
+@jitable(forceinline=True)
+def num_attempts(num_rows: int) -> int:
+    """Return a sweep's attempts to split or merge. So that they read few rows, each is made only at `chance_to_try`."""
+    return min(1 + num_rows // 150, 32)
+
+
+@jitable(forceinline=True)
+def chance_to_try(union: float, num_rows: int) -> float:
+    return num_rows / (num_attempts(num_rows) * union)
 
 
 @njit()

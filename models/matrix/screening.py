@@ -55,7 +55,8 @@ def refuse_copied_columns(matrix: Matrix) -> None:
         return
     whole = _first_rows(matrix, _ROWS_COMPARED).dense()
     for first, second in _proportional_pairs(whole):
-        if len(np.unique(whole[~np.isnan(whole[:, [first, second]]).any(1), first])) >= _MIN_DISTINCT_VALUES:
+        shared = whole[:, [first, second]][~np.isnan(whole[:, [first, second]]).any(1)]
+        if min(len(np.unique(column)) for column in shared.T) >= _MIN_DISTINCT_VALUES:
             names = matrix.columns[[first, second]].tolist()
             raise ValueError(
                 f"columns {names[0]!r} and {names[1]!r} are copies of each other; drop one of them, "

@@ -64,6 +64,7 @@ def test_a_checkpoint_changes_no_draw_wherever_the_run_broke(model, data, tmp_pa
         if self.lengthened:
             raise SystemExit
 
+    monkeypatch.setattr(stopping, "BUDGET", 2e9)
     unbroken, path = fitted(), tmp_path / "chains"
     assert unbroken.run.thinning > 1
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012

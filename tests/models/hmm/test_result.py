@@ -131,7 +131,9 @@ def test_a_flat_middle_third_gives_a_finite_fit_and_names_the_column():
     fit = short_fit(npb.HDPHMM(), level, num_chains=1)
     assert fit.states()[102:198].nunique() == 1
     assert np.isfinite(fit.log_density(level)[0])
-    assert "single value of column 'level'" in fit.diagnose().warning
+    assert "point mass at 0.5: level" in " ".join(repr(fit).split())
+    plain = short_fit(npb.HDPHMM(npb.Gaussian()), level, num_chains=1)
+    assert "single value of column 'level'" in plain.diagnose().warning
 
 
 def test_a_long_series_stores_only_some_steps(monkeypatch):

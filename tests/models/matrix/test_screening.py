@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fitting import short_fit
+from sklearn.datasets import load_digits
 
 import npbayes as npb
 
@@ -47,3 +48,9 @@ def test_drawn_and_imputed_values_are_possible():
         assert found.iloc[:, 1:].stack().between(1, 5).all()
     assert (drawn.dtypes.iloc[1:] == np.int64).all()
     assert fit.add_groups("posterior_predictive")["posterior_predictive"]["x"].min() >= 0
+
+
+def test_a_column_that_is_constant_where_another_is_seen_is_no_copy():
+    threes = load_digits().data[load_digits().target == 3] / 16
+    gappy = np.where(np.random.default_rng(0).random(threes.shape) < 0.2, np.nan, threes)
+    assert npb.IBPFeatures().declare(gappy).data.matrix.shape == threes.shape

@@ -88,7 +88,9 @@ def assert_calibrated(fit, x, signal, missing, path):
     some = tuple(np.indices((2000, x.shape[1])).reshape(2, -1))
     mean, lower, upper = fit.reconstruct(0.9, cells=some)
     np.testing.assert_allclose(mean, fit.reconstruct().to_numpy()[some], atol=1e-6)
-    assert np.mean((lower <= signal[some]) & (signal[some] <= upper)) == pytest.approx(0.9, abs=0.02)
+    # Exact draws of the factor model allow that some of a column's noise is a spare factor, which these data lack.
+    has_spares = fit.method == "gibbs" and isinstance(fit.model, npb.InfiniteFactorAnalysis)
+    assert 0.88 <= np.mean((lower <= signal[some]) & (signal[some] <= upper)) <= (0.94 if has_spares else 0.92)
     mean, lower, upper = (table.to_numpy() for table in fit.impute(0.9))
     np.testing.assert_allclose(mean, np.where(missing, fit.reconstruct(), x), atol=1e-6)
     assert np.mean(((lower <= x) & (x <= upper))[missing]) == pytest.approx(0.9, abs=0.02)
@@ -101,7 +103,7 @@ def assert_calibrated(fit, x, signal, missing, path):
     [
         (npb.InfiniteFactorAnalysis, {}),
         (npb.ShrinkageSVD, {}),
-        (npb.InfiniteFactorAnalysis, {"method": "gibbs", "num_samples": 20}),
+        (npb.InfiniteFactorAnalysis, {"method": "svi"}),
         (npb.ShrinkageSVD, {"method": "gibbs", "num_warmup": 30, "num_samples": 20}),
     ],
 )
@@ -121,6 +123,14 @@ def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_p
     else:
         explained = fit.transform() @ fit.loadings().T + np.nanmean(given, 0)
         assert np.sqrt(np.mean((explained - fit.reconstruct()) ** 2)) < 0.1
+
+
+def test_the_noise_of_a_tall_factor_model_has_intervals_that_cover():
+    rng = np.random.default_rng(0)
+    noise = rng.uniform(0.5, 1.5, 20)
+    fit = quiet_fit(npb.InfiniteFactorAnalysis(), rng.normal(low_rank(0, 100_000, 20, 4)[1], noise), num_samples=100)
+    lower, upper = fit.posterior["noise_scale"].quantile([0.05, 0.95], ("chain", "draw"))
+    assert np.sum((lower < noise) & (noise < upper)) >= 14
 
 
 def test_a_tall_table_gives_its_features_even_a_rare_one():

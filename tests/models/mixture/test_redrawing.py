@@ -81,7 +81,7 @@ def test_a_fit_that_redraws_agrees_with_one_that_stores(model, monkeypatch, tmp_
 @slow
 def test_a_default_mixture_of_thirty_columns_saves_small_and_loads_to_the_same_answers(tmp_path):
     table = load_breast_cancer(as_frame=True).data
-    fit = quiet_fit(npb.DPMixture(), table)
+    fit = quiet_fit(npb.DPMixture(), table, num_samples=1000)
     fit.save(tmp_path / "fit.nc")
     assert (tmp_path / "fit.nc").stat().st_size < 10e6
     loaded = npb.load(tmp_path / "fit.nc")

@@ -74,7 +74,7 @@ def test_arviz_and_storage(fit, tmp_path):
 @slow
 @pytest.mark.parametrize("method", ["gibbs", "svi"])
 def test_missing_cells(method):
-    fit = short_fit(npb.DPMixture(), np.where(MISSING, np.nan, WHOLE), method=method, num_samples=400)
+    fit = short_fit(npb.DPMixture(), np.where(MISSING, np.nan, WHOLE), method=method, num_samples=2000)
     some = ~MISSING.all(1)
     assert adjusted_rand_score(TRUTH[some], fit.labels()[some]) > 0.95
     mean, lower, upper = (table.to_numpy() for table in fit.impute(0.9))

@@ -52,6 +52,6 @@ def check_ties(
                 "ties",
                 "failure",
                 f"{share:.0%} of the {unit} sit in {kind} that hold a single value of column {name!r}, so the {kind} "
-                "follow its rounding or its repeats. Give it the dtype 'category', ordered if its values are, or "
-                "drop it.",
+                "follow its rounding or its repeats. Leave its family to the default. If it was, give it the dtype "
+                "'category', ordered if its values are, or drop it.",
             )

@@ -52,15 +52,18 @@ def censored(inputs: Inputs) -> Iterator[Figure]:
     yield compared_scores("Held-out score", ours, theirs)
 
 
-def over_cells(fit, rows: pd.DataFrame, count: int = 64) -> np.ndarray:
-    """Integrate a density over whole numbers' cells by importance sampling. A rating's end cells are open."""
-    rng, x = np.random.default_rng(0), np.repeat(rows.to_numpy(float), count, 0)
-    outwards = ((x == 6) * 1.0 - (x == 1)) * rows.columns.isin(ITEMS)
-    is_beyond, further = (outwards != 0) & (rng.random(x.shape) < 0.25), rng.exponential(0.5, x.shape)
-    x += np.where(is_beyond, outwards * (0.5 + further), rng.uniform(-0.5, 0.5, x.shape))
-    log_offers = np.where(is_beyond, np.log(0.5) - 2 * further, np.log(0.75) * (outwards != 0)).sum(1)
-    terms = fit.log_density(pd.DataFrame(x, columns=rows.columns)).to_numpy() - log_offers
-    return logsumexp(terms.reshape(len(rows), count), 1) - np.log(count)
+def over_cells(x: np.ndarray, low, high, weights: np.ndarray, means: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Integrate a Gaussian mixture over whole numbers' cells, which are open at `low` and `high`, as ours are."""
+    ends = finite_bounds(np.where(x <= low, -np.inf, x - 0.5), np.where(x >= high, np.inf, x + 0.5))
+    terms = [conditioned(*atom, *ends).log_probability for atom in zip(means, matrices, strict=True)]
+    return logsumexp(np.transpose(terms) + np.log(weights / weights.sum()), 1)
+
+
+def gaussians_of(fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the clusters of every tenth draw, as one mixture."""
+    units, weights = fit.model.component.make_units(), fit.pooled("weight")[::10]
+    atoms = {name: fit.pooled(f"atom_{name}")[::10][weights > 0].astype(float) for name in ("mean", "root")}
+    return weights[weights > 0], units.decode(atoms["mean"]), units.covariances(atoms)
 
 
 def ratings(inputs: Inputs) -> Iterator[Figure]:
@@ -78,7 +81,8 @@ def ratings(inputs: Inputs) -> Iterator[Figure]:
     yield Figure("Clusters that are a coding floor", f"{floors} of {len(clusters)}", "", at_most(floors, 0, "{}"))
     scores = ours.log_density(test).to_numpy()
     yield compared_scores("Beside all columns as categories", scores, labelled.log_density(test).to_numpy())
-    yield compared_scores("Beside `Gaussian()`, integrated over each cell", scores, over_cells(plain, test))
+    theirs = over_cells(test.to_numpy(), [*[1] * 5, -np.inf], [*[6] * 5, np.inf], *gaussians_of(plain))
+    yield compared_scores("Beside `Gaussian()`, integrated over each cell", scores, theirs)
 
 
 def best_by_bic(train: pd.DataFrame, counts: range):
@@ -88,13 +92,10 @@ def best_by_bic(train: pd.DataFrame, counts: range):
 
 
 def pixel_scores(rival, x: np.ndarray, top: np.ndarray) -> np.ndarray:
-    """Integrate its Gaussians over the pixels' cells, with open ends, as ours are."""
     size, identity, given = rival.n_components, np.eye(x.shape[1]), rival.covariances_
     is_matrix = rival.covariance_type in ("full", "tied")
     matrices = np.broadcast_to(given if is_matrix else given.reshape(size, -1, 1) * identity, (size, *identity.shape))
-    ends = finite_bounds(np.where(x <= 0, -np.inf, x - 0.5), np.where(x >= top, np.inf, x + 0.5))
-    terms = [conditioned(*atom, *ends).log_probability for atom in zip(rival.means_, matrices, strict=True)]
-    return logsumexp(np.transpose(terms) + np.log(rival.weights_), 1)
+    return over_cells(x, 0, top, rival.weights_, rival.means_, matrices)
 
 
 def beside_bic(name: str, counts: range, **options) -> Iterator[Figure]:

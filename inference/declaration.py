@@ -43,6 +43,10 @@ class Declaration(Generic[Model, Data]):
         Refuses what an engine cannot do, before anything compiles.
     variant
         Returns another declaration for an engine's options, where they change more than the kernel.
+    audits_by_gibbs
+        Whether a short run of Gibbs is cheap enough to check SVI by.
+    advice_on_svi
+        What to do if SVI fails its audit.
     """
 
     model: Model
@@ -59,6 +63,8 @@ class Declaration(Generic[Model, Data]):
     in_64_bits: Collection[str] = ()
     check: Callable[["Problem[Model, Data]"], None] | None = None
     variant: Callable[[Engine], "Declaration | None"] | None = None
+    audits_by_gibbs: bool = False
+    advice_on_svi: str = "Use method='gibbs'."
 
     def under(self, engine: Engine) -> "Problem[Model, Data]":
         """Return the problem that this engine will fit first, or refuse it."""
@@ -76,12 +82,16 @@ class Declaration(Generic[Model, Data]):
 
 @dataclass(frozen=True)
 class Problem(Generic[Model, Data]):
-    """A declaration under one engine, at one `truncation`, which is None if the engine needs none."""
+    """A declaration under one engine, at one `truncation`, which is None if the engine needs none.
+
+    Chains that follow SVI are told its `optimum`, and may start there.
+    """
 
     declaration: Declaration[Model, Data]
     model: Model
     engine: Engine
     truncation: int | None
+    optimum: object = None
 
     @property
     def data(self) -> Data:
@@ -106,6 +116,18 @@ class Problem(Generic[Model, Data]):
             model = replace(model, truncation=size)  # type: ignore[type-var]
         return replace(self, model=model, truncation=size)
 
+    def exact(self, optimum: object, declaration: Declaration | None = None) -> "Problem | None":
+        """Return this variational problem under Gibbs, unless that is refused."""
+        if not self.declaration.audits_by_gibbs:
+            return None
+        try:
+            problem = (declaration or self.declaration).under(Gibbs(sharded=self.engine.sharded))
+        except ValueError:
+            return None
+        if problem.truncation and self.truncation and (rule := problem.declaration.truncation) and rule.automatic:
+            problem = problem.at(min(self.truncation, rule.caps["gibbs"]))
+        return replace(problem, optimum=optimum)
+
     def markov_kernel(self, schedule: Schedule) -> MarkovKernel:
         declared, engine = self.declaration, self.engine
         if isinstance(engine, NUTS):
@@ -114,6 +136,10 @@ class Problem(Generic[Model, Data]):
         assert declared.gibbs
         assert isinstance(engine, Gibbs)
         return declared.gibbs(self, engine, schedule)
+
+    def work(self, draws: Draws) -> float:
+        """Return that of a step of a chain, given draws from any engine."""
+        return self.markov_kernel(Schedule(1, 0, 1, 1)).work(draws)
 
     def variational_kernel(self) -> VariationalKernel:
         assert self.declaration.svi

@@ -3,12 +3,13 @@
 import os
 from typing import Any, overload
 
-from npbayes.inference import generic, serialization, storage
+from npbayes.inference import generic, serialization, stopping, storage
 from npbayes.inference.checkpoint import Checkpoint
-from npbayes.inference.declaration import Declaration
+from npbayes.inference.declaration import Declaration, Problem
 from npbayes.inference.discrete.terms import Model
 from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.job import Job
+from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
 from npbayes.inference.process_group import ProcessGroup
@@ -109,17 +110,28 @@ def fit(
     problem = declaration.under(engine)
     if checkpoint is not None and ProcessGroup(engine.sharded).size > 1:
         raise ValueError("a fit across several processes cannot keep a checkpoint; leave out checkpoint=")
-    usual_warmup, usual_draws = problem.declaration.lengths[engine.name]
-    schedule = Schedule(
-        int(num_chains),
-        int(usual_warmup if num_warmup is None else num_warmup),
-        int(usual_draws if num_samples is None else num_samples // thinning),
-        int(thinning),
-    )
-    check_draws(schedule, {"any draw": 0.0})
-    store = None if checkpoint is None else Checkpoint(checkpoint, problem.identity(), engine, schedule, int(seed))
-    is_open_ended = num_warmup is None and num_samples is None and not isinstance(engine, SVI)
-    return Job(reason, schedule, int(seed), progress_bar, store, is_open_ended).fit(problem)
+    is_open_ended = num_warmup is None and num_samples is None
+
+    def job(problem: Problem, reason: str, path: str | os.PathLike[str] | None, work: float | None = None) -> Job:
+        usual_warmup, usual_draws = problem.declaration.lengths[problem.engine.name]
+        schedule = Schedule(
+            int(num_chains),
+            int(usual_warmup if num_warmup is None else num_warmup),
+            int(usual_draws if num_samples is None else num_samples // thinning),
+            int(thinning),
+        )
+        schedule = stopping.affordable(schedule, work) if work and is_open_ended else schedule
+        check_draws(schedule, {"any draw": 0.0})
+        store = None if path is None else Checkpoint(path, problem.identity(), problem.engine, schedule, int(seed))
+        return Job(reason, schedule, int(seed), progress_bar, store, is_open_ended and problem.engine.name != "svi")
+
+    def finish(variational: Problem, optimum: object, draws: Draws) -> Fit | None:
+        exact, why = variational.exact(optimum, declaration), "SVI was tried first, and its intervals were too narrow"
+        return job(exact, why, checkpoint, exact.work(draws)).fit(exact) if exact else None
+
+    if reason and isinstance(engine, SVI) and problem.declaration.audits_by_gibbs:
+        return job(problem, reason, None).fit(problem, finish)  # a checkpoint is for the chains that may follow
+    return job(problem, reason, checkpoint).fit(problem)
 
 
 @overload

@@ -1,6 +1,6 @@
 """A checked request, from its first step to its `Fit`, and on from there when the fit is extended."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from npbayes.inference import interrupts, stopping
+from npbayes.inference import audit, interrupts, stopping
 from npbayes.inference.chains import Runner
 from npbayes.inference.checkpoint import Checkpoint
 from npbayes.inference.declaration import Problem
-from npbayes.inference.diagnostics import GOAL_ESS, DiagnosticWarning
+from npbayes.inference.diagnostics import GOAL_ESS, Check, DiagnosticWarning
 from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_draws
 from npbayes.inference.options import SVI, Schedule
@@ -21,7 +21,10 @@ from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.progress import Progress
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.runtime import warn
-from npbayes.inference.variational import Optimum, optimize
+from npbayes.inference.variational import Optimum, VariationalKernel, optimize
+
+Finish = Callable[[Problem, object, Draws], Fit | None]
+"""Takes the variational problem, its optimum and its draws."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class _Stage:
     checkpoint: Checkpoint | None
     lengthened: Schedule | None = None
     result: Fit | None = None  # of these draws, if it has been made
+    variational: VariationalKernel | None = None
+    audit: Check | None = None
 
     @property
     def num_draws(self) -> int:
@@ -53,11 +58,16 @@ class Job:
     # The caller's setting, under which results are made.
     in_64_bits: bool = field(default_factory=lambda: bool(jax.enable_x64.value))
 
-    def fit(self, problem: Problem) -> Fit:
+    def fit(self, problem: Problem, finish: Finish | None = None) -> Fit:
+        """If a variational fit fails its audit, `finish` may return an exact one in its place."""
         with interrupts.handled():
             with self._working(jax.enable_x64.value or problem.needs_64_bits) as bar:
-                outcome = self.grow(problem, bar)
-            return self._result(*outcome)
+                stage, draws, run = self.grow(problem, bar)
+                if stage.optimum and not run.interrupted:
+                    stage, run = self._audited(stage, draws, run, bar)
+            if finish and stage.optimum and run.audit and run.audit.status == "failure":
+                return finish(stage.problem, stage.optimum.state, draws) or self._result(stage, draws, run)
+            return self._result(stage, draws, run)
 
     def grow(self, problem: Problem, bar: tqdm) -> tuple[_Stage, Draws, Run]:
         """Run as the checkpoint began, raising a truncation that is too small, and then to the length asked for."""
@@ -95,6 +105,37 @@ class Job:
         if length != asked and not run.interrupted:
             draws, run = self._run(stage, asked, bar)
         return stage, draws, run
+
+    def _audited(self, stage: _Stage, draws: Draws, run: Run, bar: tqdm) -> tuple[_Stage, Run]:
+        assert stage.variational
+        assert stage.optimum
+        seed, state, check = np.random.SeedSequence([self.seed, 1]), stage.optimum.state, None
+        try:
+            interrupts.release()
+            if (ratios := stage.variational.log_ratios(state, np.random.default_rng(seed))) is not None:
+                check = audit.by_importance(ratios, stage.problem.declaration.advice_on_svi)
+            elif exact := stage.problem.exact(state):
+                with jax.enable_x64(self.in_64_bits):
+                    stage = replace(stage, result=stage.problem.result(dict(draws), run))
+                check = self._against(exact, stage, draws, bar)
+        except KeyboardInterrupt:
+            run = replace(run, interrupted=True)
+        interrupts.hold()
+        if stage.result:
+            stage.result.run = replace(run, audit=check)
+        return replace(stage, audit=check, variational=None), replace(run, audit=check)
+
+    def _against(self, exact: Problem, stage: _Stage, draws: Draws, bar: tqdm) -> Check | None:
+        assert stage.result
+        with jax.enable_x64(self.in_64_bits or exact.needs_64_bits):
+            schedule = audit.exact_schedule(exact.work(draws))
+            job = replace(self, schedule=schedule, checkpoint=None)
+            exact_draws, run = job._run(job._begin(exact, schedule, bar), schedule, bar)
+        if run.interrupted:
+            raise KeyboardInterrupt
+        with jax.enable_x64(self.in_64_bits):
+            traces = stage.result.audited(), exact.result(exact_draws, run).audited()
+        return audit.against_exact(*traces, stage.problem.declaration.advice_on_svi)
 
     def _lengthen(self, stage: _Stage, draws: Draws, run: Run, bar: tqdm) -> tuple[_Stage, Draws, Run]:
         """Go on until the chains have mixed. After Ctrl-C, return the last run that was finished."""
@@ -160,7 +201,7 @@ class Job:
             yield bar
 
     def _begin(self, problem: Problem, schedule: Schedule, bar: tqdm) -> _Stage:
-        (search_seed, chain_seed), optimum = np.random.SeedSequence(self.seed).spawn(2), None
+        (search_seed, chain_seed), optimum, variational = np.random.SeedSequence(self.seed).spawn(2), None, None
         if isinstance(problem.engine, SVI):
             variational = problem.variational_kernel()
             optimum = optimize(variational, search_seed.generate_state(2), problem.engine.num_steps, bar)
@@ -170,7 +211,8 @@ class Job:
         runner = Runner(sampler, chain_seed.spawn(schedule.num_chains), ProcessGroup(problem.engine.sharded).size > 1)
         # Draws from an interrupted optimisation are not an unbroken run's.
         checkpoint = None if optimum and optimum.interrupted else self.checkpoint
-        return _Stage(problem, runner, runner.restore(checkpoint), optimum, bool(jax.enable_x64.value), checkpoint)
+        progress, in_64_bits = runner.restore(checkpoint), bool(jax.enable_x64.value)
+        return _Stage(problem, runner, progress, optimum, in_64_bits, checkpoint, variational=variational)
 
     def _run(self, stage: _Stage, schedule: Schedule, bar: tqdm) -> tuple[Draws, Run]:
         optimum = stage.optimum
@@ -189,6 +231,7 @@ class Job:
             converged=optimum.converged if optimum else None,
             steps=optimum.steps if optimum else [],
             elbos=optimum.elbos if optimum else [],
+            audit=stage.audit,
         )
 
     def _result(self, stage: _Stage, draws: Draws, run: Run) -> Fit:

@@ -17,6 +17,7 @@ from npbayes.inference.variational import Iterate, Search, VariationalKernel
 
 ALGORITHM = "Natural-gradient variational inference with a full-rank normal"
 _MIN_RATE = 1e-3
+_NUM_RATIOS = 100
 
 
 class Normal(NamedTuple):
@@ -82,6 +83,16 @@ class FullRankNormal(VariationalKernel[State]):
 
     def draws(self, state: State, schedule: Schedule) -> MarkovKernel:
         return self.sampler(state.normal)
+
+    def log_ratios(self, state: State, rng: np.random.Generator) -> Floats:
+        """Each draw takes the local parameters of the nearest point, and improves them once."""
+        (mean, root), (points, _, local) = state.normal, state.quadrature
+        noise = rng.normal(size=(_NUM_RATIOS, len(mean)))
+        nearest = np.square(noise[:, None] - points).sum(2).argmin(1)
+        found, _, better = self.assess(positions := mean + noise @ root.T, None if local is None else local[nearest])
+        if better is not None:
+            found = np.maximum(found, self.assess(positions, better).log_densities)
+        return np.asarray(found + np.square(noise).sum(1) / 2)
 
     def _at(self, normal: Normal, quadrature: Quadrature, rate: float) -> Iterate[State]:
         (mean, root), (points, weights, local) = normal, quadrature

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.inference import arviz_bridge, display, serialization, storage
+from npbayes.inference import arviz_bridge, audit, display, serialization, storage
 from npbayes.inference.diagnostics import (
     Check,
     Mixing,
@@ -40,7 +40,7 @@ _KEYS_IN_FILES = {"converged": "settled", "elbos": "bounds"}
 
 @dataclass(frozen=True)
 class Run:
-    """How a fit was made. `converged`, `steps` and `elbos` belong to SVI."""
+    """How a fit was made. `converged`, `steps`, `elbos` and `audit` belong to SVI."""
 
     method: str
     algorithm: str
@@ -54,13 +54,17 @@ class Run:
     converged: bool | None
     steps: list[int]
     elbos: list[float]
+    audit: Check | None = None
 
     def as_header(self) -> dict[str, object]:
         return {_KEYS_IN_FILES.get(name, name): value for name, value in asdict(self).items()}
 
     @classmethod
     def from_header(cls, header: JsonObject) -> "Run":
-        return cls(**{field.name: header[_KEYS_IN_FILES.get(field.name, field.name)] for field in fields(cls)})
+        names = {key: name for name, key in _KEYS_IN_FILES.items()}
+        found = {names.get(key, key): value for key, value in header.items()}
+        found["audit"] = found.get("audit") and Check(**found["audit"])
+        return cls(**found)
 
 
 @dataclass(frozen=True)
@@ -240,7 +244,7 @@ class Fit(ABC):
         else:
             yield Check("ELBO", "failure", f"not converged after {run.steps[-1]:,} steps. Raise SVI(num_steps=).")
         if self.method == "svi":
-            yield Check("approximation", "notice", "variational intervals tend to be too narrow.")
+            yield run.audit or audit.UNCHECKED
         if "diverging" in self.stored.get("sample_stats", ()):
             yield check_divergences(self.stored["sample_stats"], self.method)
 
@@ -262,6 +266,10 @@ class Fit(ABC):
         """Return the label-free traces whose mixing decides the report."""
         traces = {str(name): draws.values for name, draws in self._label_free().items()}
         return traces | {"log-likelihood": self.stored["sample_stats"]["total_log_likelihood"].values}
+
+    def audited(self) -> dict[str, np.ndarray]:
+        # The label-free traces whose variational intervals are held to Gibbs, in a family that `audits_by_gibbs`.
+        raise NotImplementedError
 
     def _label_free(self) -> Mapping[Hashable, xr.DataArray]:
         return self.posterior

@@ -16,6 +16,16 @@ BUDGET = 2e11
 _ENOUGH_ESS, _ENOUGH_R_HAT = 2 * MIN_ESS, 1.008
 _MAX_GROWTH = 8  # a short run's ESS is too rough to plan further by
 _HOPELESS = 3.0
+_MIN_STEPS = 50
+
+
+def affordable(schedule: Schedule, work: float) -> Schedule:
+    """Shorten a first run to a quarter of the budget, as far as its draws can still give intervals."""
+    share = min(BUDGET / 4 / work / schedule.num_chains / schedule.num_steps, 1)
+    warmup, draws = (
+        min(size, max(int(share * size), _MIN_STEPS)) for size in (schedule.num_warmup, schedule.num_draws)
+    )
+    return replace(schedule, num_warmup=warmup, num_draws=draws)
 
 
 def longer(schedule: Schedule, found: Mixing, work: float, *, can_thin: bool, is_first: bool) -> Schedule | None:
@@ -28,10 +38,8 @@ def longer(schedule: Schedule, found: Mixing, work: float, *, can_thin: bool, is
         return None
     is_warm = found.r_hat < MAX_R_HAT_WHEN_WARM
     num_warmup = schedule.num_warmup if is_warm and can_thin else schedule.num_steps
-    affordable = int((BUDGET / schedule.num_chains / work - num_warmup) / (schedule.num_draws * schedule.thinning))
-    if affordable < 1 + is_warm or (not is_first and (found.has_modes or MIN_ESS / found.ess > _HOPELESS * affordable)):
+    most = int((BUDGET / schedule.num_chains / work - num_warmup) / (schedule.num_draws * schedule.thinning))
+    if most < 1 + is_warm or (not is_first and (found.has_modes or MIN_ESS / found.ess > _HOPELESS * most)):
         return None
     wanted = math.ceil(min(GOAL_ESS, 0.8 * total) / found.ess)
-    return replace(
-        schedule, num_warmup=num_warmup, thinning=schedule.thinning * min(max(wanted, 2), _MAX_GROWTH, affordable)
-    )
+    return replace(schedule, num_warmup=num_warmup, thinning=schedule.thinning * min(max(wanted, 2), _MAX_GROWTH, most))

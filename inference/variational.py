@@ -8,7 +8,7 @@ from typing import Generic
 import numpy as np
 from tqdm import tqdm
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
 from npbayes.inference.kernels import MarkovKernel, State
 from npbayes.inference.options import Schedule
 
@@ -73,6 +73,10 @@ class VariationalKernel(ABC, Generic[State]):
     @abstractmethod
     def draws(self, state: State, schedule: Schedule) -> MarkovKernel:
         """Return a kernel of draws from the approximation."""
+
+    def log_ratios(self, state: State, rng: np.random.Generator) -> Floats | None:
+        """Return log(posterior / approximation), up to a constant, at draws of the latter, if that can be found."""
+        return None
 
     def tolerance(self, current: Iterate[State]) -> float:
         """Return the gain in the ELBO that is too small to count."""

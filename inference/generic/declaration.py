@@ -100,6 +100,7 @@ def declare(
         options=("svi.guide",) if has_kernel else ("svi.guide", "gibbs.target_accept_prob"),
         check=partial(_check, has_kernel),
         variant=with_sweeps,
+        advice_on_svi="Leave out method=, or give a richer guide, as in SVI(guide=AutoMultivariateNormal).",
     )
     return declared
 

@@ -30,6 +30,7 @@ _STAGE_STEPS = 500
 _FIRST_RATE = 0.05
 _RATE_FACTOR = 3.0
 _NUM_PARTICLES = 100
+_ROUNDS_OF_RATIOS = 10
 _MIN_GAIN = 0.02
 _NUM_STALLS = 3
 _MAX_SKIPPED = 0.02
@@ -37,9 +38,10 @@ _MAX_SKIPPED = 0.02
 
 @dataclass(frozen=True)
 class _Stage:
-    """An optimiser's state, its parameters averaged over the last stage, and estimates of their ELBO."""
+    """An optimiser's state, one at its `params` averaged over the last stage, and estimates of their ELBO."""
 
     state: SVIState
+    averaged: SVIState
     params: Values
     estimates: Floats
 
@@ -143,9 +145,17 @@ class Adam(VariationalKernel[_State]):
         program = Program(record, EXAMPLE_KEY, state.best.params)
         return IndependentDraws(algorithm, lambda key: (), lambda key, _: program(key, state.best.params))
 
+    def log_ratios(self, state: _State, rng: np.random.Generator) -> Floats | None:
+        """A subsample's ratios are mostly noise, and a guide that is fitted as a point has only one."""
+        if any(site.subsampled for site in self._target.written.structure.sites.values()):
+            return None
+        rounds = [self._stage(key, state.best.averaged, 0, 0.0)[-1] for key in new_key(rng, _ROUNDS_OF_RATIOS)]
+        ratios = np.concatenate(rounds, dtype=float)
+        return None if self._target.continuous and not np.ptp(ratios) else ratios
+
     def _advance(self, search: Search[_State], key: Key, state: SVIState, length: int, rate: float) -> _Stage:
-        state, params, estimates = self._stage(key, state, search.take(length), rate)
-        return _Stage(state, params, np.asarray(estimates, float))
+        state, averaged, params, estimates = self._stage(key, state, search.take(length), rate)
+        return _Stage(state, averaged, params, np.asarray(estimates, float))
 
     def _svi(
         self, key: Array, start: Values, units: Mapping[str, Tensor], rate: Array | float
@@ -158,7 +168,9 @@ class Adam(VariationalKernel[_State]):
         """NumPyro's SVI works only after its `init` has run. What that computes here is unused, and never compiled."""
         return self._svi(key, {}, self._units, rate)[0]
 
-    def _run_stage(self, key: Array, state: SVIState, length: Array, rate: Array) -> tuple[SVIState, Values, Array]:
+    def _run_stage(
+        self, key: Array, state: SVIState, length: Array, rate: Array
+    ) -> tuple[SVIState, SVIState, Values, Array]:
         svi = self._ready(key, rate)
 
         def step(number: Array, carry: tuple[SVIState, Values, Array]) -> tuple[SVIState, Values, Array]:
@@ -172,8 +184,9 @@ class Adam(VariationalKernel[_State]):
         assert svi.constrain_fn
         params, keys = svi.constrain_fn(mean), jax.random.split(key, _NUM_PARTICLES)
         estimates = jax.lax.map(lambda key: -svi.loss.loss(key, params, svi.model, svi.guide), keys)
+        averaged = state._replace(optim_state=svi.optim.init(mean))
         # An optimiser that cannot move would look converged.
-        return state, params, jnp.where(skipped > _MAX_SKIPPED, jnp.nan, estimates)
+        return state, averaged, params, jnp.where(skipped > _MAX_SKIPPED, jnp.nan, estimates)
 
     def _draw(self, key: Array, params: Values) -> dict[str, Array]:
         drawn = self._family.draw(key, self._ready(key).guide, params)
@@ -201,4 +214,4 @@ class Adam(VariationalKernel[_State]):
             point = jax.lax.scan(sweep, unconstrain_fn(model, (), {}, values), keys)[0]
             return dict(constrain_fn(model, (), {}, point))
 
-        return Program(reordered, EXAMPLE_KEY, self._stage.shapes[1], seldom_run=True)
+        return Program(reordered, EXAMPLE_KEY, self._stage.shapes[2], seldom_run=True)

@@ -92,6 +92,9 @@ class LowRankFit(MatrixFit):
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> Floats:
         return rng.normal(size=(num_rows, self.pooled("right").shape[1]))
 
+    def audited(self) -> dict[str, np.ndarray]:
+        return super().audited() | {"the rank": self.posterior["rank"].values}
+
     def _model_checks(self) -> Iterator[Check]:
         weakest, left_out = (self.stored["sample_stats"][name].values for name in ("weakest", "left_out"))
         automatic = self.truncation_mode == "automatic"

@@ -1,6 +1,6 @@
 """Mean-field variational inference for both models, by coordinate ascent (Blei, Kucukelbir and McAuliffe 2017).
 
-Every score and standardised loading has its own normal. The scales, λ, the noise and the hyperparameters are points.
+Every score and standardised loading has its own normal. The scales, λ and the hyperparameters are points.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from npbayes.arrays import Key
+from npbayes.arrays import Floats, Key
+from npbayes.inference import univariate
 from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.inference.options import Schedule
 from npbayes.inference.variational import Iterate, Search, VariationalKernel
@@ -26,6 +27,7 @@ from npbayes.models.factors.target import FactorTarget, SVDTarget, Target, with_
 from npbayes.models.matrix.cells import Cells, Product, column_totals, floats, log_likelihood, row_weights
 from npbayes.models.matrix.data import MatrixData
 from npbayes.models.matrix.keeping import stateless_draws
+from npbayes.models.matrix.noise import drawn_noise
 from npbayes.priors.compiling import jit
 
 _STEPS_AT_ONCE = 10
@@ -88,10 +90,24 @@ class MeanField(VariationalKernel[Approximation]):
 
     def draws(self, state: Approximation, schedule: Schedule) -> MarkovKernel:
         def draw(key: Key) -> Record:
-            drawn = (_condensed_draw if self.condensed else _draw)(self.target, state, key)
+            drawn = jax.device_get((_condensed_draw if self.condensed else _draw)(self.target, state, key))
+            drawn |= self._noise(np.random.default_rng(key), drawn)
             return completed(self.starts.model, self.data.matrix, drawn, keeps_left=not self.condensed)
 
         return self.keeping(stateless_draws("Mean-field coordinate ascent", draw), schedule)
+
+    def _noise(self, rng: np.random.Generator, drawn: dict[str, Floats]) -> dict[str, Floats]:
+        if isinstance(self.target, FactorTarget):
+            return {"noise": drawn["noise"] * np.sqrt(self._noise_shapes / rng.standard_gamma(self._noise_shapes))}
+        given, mode = self.starts.model.hyperparameters, float(drawn["noise_scale"])
+        if "noise_scale" in given.fixed:
+            return {}
+        value = drawn_noise(rng, univariate.prior_of(given.priors["noise_scale"]), mode, len(self.data.matrix.values))
+        return {name: drawn[name] * (value / mode) for name in ("noise", "noise_scale")}
+
+    @cached_property
+    def _noise_shapes(self) -> Floats:
+        return NOISE_SHAPE + np.bincount(self.data.matrix.cell_columns, minlength=self.data.matrix.shape[1]) / 2
 
     @cached_property
     def _min_gain(self) -> float:

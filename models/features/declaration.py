@@ -117,7 +117,8 @@ def _svi(problem: FeatureProblem, options: SVI) -> RestartedSearch:
     target = target_of(problem)
 
     def sampler(q: variational.Approximation, schedule: Schedule) -> MarkovKernel:
-        return _budget(problem).keeping(variational.draws(target, q, with_left=not _is_tall(problem.data)), schedule)
+        draws = variational.draws(target, priors_of(problem.model), q, with_left=not _is_tall(problem.data))
+        return _budget(problem).keeping(draws, schedule)
 
     return RestartedSearch(*_search_settings(problem, target), problem.data.log_jacobian, sampler)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import entr, logsumexp, softmax
 
 from npbayes.arrays import Floats, Ints
+from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.intervals import Interval, labelled, spread_evenly
 from npbayes.inference.result import Findings
@@ -128,6 +129,10 @@ class FeatureFit(MatrixFit):
         probabilities = self.pooled("probabilities")[draw]
         held = rng.random((num_rows, len(probabilities))) < probabilities
         return np.asarray(held * (rng.normal(size=held.shape) if self.model.weighted else 1.0))
+
+    def audited(self) -> dict[str, np.ndarray]:
+        shares = audit.sizeable(self.raw["probabilities"].values, self._matrix.shape[0])
+        return super().audited() | {"the features' shares": shares}
 
     def _model_checks(self) -> Iterator[Check]:
         counts, left_out = self.posterior["num_features"].values, self.stored["sample_stats"]["left_out"].values

@@ -78,7 +78,7 @@ class FeatureSearch(VariationalKernel[Trials]):
         return failures >= self.thoroughness * min(100 + 6 * q.num_features**2, affordable)
 
     def draws(self, state: Trials, schedule: Schedule) -> MarkovKernel:
-        return variational.draws(self.target, state.q, with_left=True)
+        return variational.draws(self.target, self.priors, state.q, with_left=True)
 
     @one_blas_thread()
     def from_sample(self, rng: np.random.Generator, max_trials: int = _MAX_TRIALS) -> tuple[Approximation, int]:

@@ -24,6 +24,7 @@ from npbayes.models.features.algebra import (
 )
 from npbayes.models.features.target import (
     CONCENTRATION,
+    NOISE,
     Factors,
     Priors,
     State,
@@ -36,6 +37,7 @@ from npbayes.models.features.target import (
     scales,
 )
 from npbayes.models.matrix.keeping import stateless_draws
+from npbayes.models.matrix.noise import drawn_noise
 
 _ALGORITHM = "Mean-field coordinate ascent, with a search from several starts"
 _MIN_COUNT = 0.5
@@ -164,12 +166,19 @@ def drawn_state(rng: np.random.Generator, target: Target, q: Approximation) -> S
     return State(left[used], draw_from(rng, q.features)[used], logits, q.values, q.x)
 
 
-def draws(target: Target, q: Approximation, *, with_left: bool) -> MarkovKernel:
+def draws(target: Target, priors: Priors, q: Approximation, *, with_left: bool) -> MarkovKernel:
     """Return a kernel of draws. Without the rows' coefficients, it concludes with their distribution."""
+
+    def values(rng: np.random.Generator) -> Floats:
+        drawn = q.values.copy()
+        drawn[NOISE] = drawn_noise(rng, priors[NOISE], drawn[NOISE], target.num_observed)
+        return drawn
+
+    def whole_draw(key: Key) -> Record:
+        return describe(target, *drawn_state(rng := np.random.default_rng(key), target, q)[:3], values(rng))
+
     if with_left:
-        return stateless_draws(
-            _ALGORITHM, lambda key: describe(target, *drawn_state(np.random.default_rng(key), target, q)[:4])
-        )
+        return stateless_draws(_ALGORITHM, whole_draw)
     counts, gram, errors = q.rows.counts, q.rows.gram, _errors(q)
     slopes = gram @ q.features.mean - q.rows.means @ q.x
 
@@ -177,7 +186,9 @@ def draws(target: Target, q: Approximation, *, with_left: bool) -> MarkovKernel:
         """Draw the features and their probabilities. The log-likelihood is averaged over the rows' coefficients."""
         right = draw_from(rng := np.random.default_rng(key), q.features)
         shift, logits = right - q.features.mean, _drawn_odds(rng, target, q.values, counts)
-        return describe_features(target, right, logits, q.values, errors + np.sum(shift * (2 * slopes + gram @ shift)))
+        return describe_features(
+            target, right, logits, values(rng), errors + np.sum(shift * (2 * slopes + gram @ shift))
+        )
 
     shared = {"chances": q.rows.chances}
     if target.weighted:

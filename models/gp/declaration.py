@@ -94,6 +94,7 @@ def declare(given: ProcessDefinition, x: object, y: object) -> Declaration[Proce
         ),
         in_64_bits=("nuts", "svi"),  # a smooth kernel's matrix is too close to singular for float32
         check=_check,
+        advice_on_svi="Use method='nuts'.",
     )
 
 

@@ -1,5 +1,6 @@
 """The hidden Markov model's sweep as a kernel for the runner."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,12 +23,16 @@ _PILOT_SWEEPS = 150
 
 @dataclass(frozen=True)
 class PathGibbs(MarkovKernel[tuple[State, Draw]]):
-    """A step draws `num_paths` paths. They are stored at the `tracked` steps."""
+    """A step draws `num_paths` paths. They are stored at the `tracked` steps.
+
+    Duplicate states of a long series take thousands of sweeps to merge. So it starts from a chain on an `excerpt`.
+    """
 
     rows: LoopRows | JaxRows
     target: Target
     tracked: Ints
     num_paths: int = 1
+    excerpt: Callable[[np.random.Generator], "PathGibbs"] | None = None
 
     @classmethod
     def of(
@@ -50,6 +55,14 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
 
     def init(self, key: Key) -> tuple[State, Draw]:
         rng = np.random.default_rng(key)
+        if self.excerpt and not self.target.truncation:
+            short = self.excerpt(rng)
+            state, draw = short.run(key[::-1], _PILOT_SWEEPS)
+            atoms: Any = draw.atoms
+            path = FiniteHMM(draw.rows, short.rows.named(atoms)).draw_posterior_path(
+                rng, self.rows, self.target.starts
+            )[0]
+            return self.swept(rng, self.state_at(by_size(path), state.values.tolist()))
         path = scattered_start(rng, self.target.features, min(int(rng.integers(4, 12)), self.target.truncation or 12))
         values = [univariate.start(rng, prior) for prior in self.target.priors]
         return self.swept(rng, self.state_at(path, values))
@@ -66,12 +79,15 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
         compiles = isinstance(self.rows, LoopRows) and all(isinstance(prior, tuple) for prior in self.target.priors)
         return (compiled_sweep if compiles else sweep)(rng, self.target, state, self.num_paths)
 
+    def run(self, key: Key, num_sweeps: int) -> tuple[State, Draw]:
+        rng, current = np.random.default_rng(key), self.init(key)
+        for _ in range(num_sweeps):
+            current = self.swept(rng, current[0])
+        return current
+
     def pilot(self, key: Key) -> State:
         """Return a state within the truncation, with the states in order of size, from a short run without one."""
-        rng, free = np.random.default_rng(key), replace(self, target=self.target._replace(truncation=0))
-        state = free.init(key)[0]
-        for _ in range(_PILOT_SWEEPS):
-            state = free.swept(rng, state)[0]
+        state = replace(self, target=self.target._replace(truncation=0)).run(key, _PILOT_SWEEPS)[0]
         path = np.minimum(by_size(state.path), self.target.truncation - 1)
         return self.state_at(path, state.values.tolist())._replace(x=state.x)
 
@@ -82,7 +98,7 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
         size, (num_steps, width) = float(draws["num_atoms"].mean()), self.rows.x.shape
         in_python = 0.0 if isinstance(self.rows, LoopRows) else 5e6
         for_a_state: float = num_steps * (15 + size / 4 + width**2 / 4) + 150 * size
-        return 1e5 + in_python + self.num_paths * size * for_a_state
+        return float(1e5 + in_python + 30 * num_steps * min(num_steps // 2000, 6) + self.num_paths * size * for_a_state)
 
     def described(self, state: State, draw: Draw) -> Record:
         atoms: Any = draw.atoms

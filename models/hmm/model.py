@@ -22,7 +22,7 @@ from npbayes.models.hmm.groups import engine_groups
 from npbayes.models.hmm.nuts import forward_nuts
 from npbayes.models.hmm.report import is_too_small, sufficient_truncation
 from npbayes.models.hmm.result import HMMFit
-from npbayes.models.hmm.sequences import Series
+from npbayes.models.hmm.sequences import Series, windows
 from npbayes.models.hmm.variational import StructuredMeanField
 from npbayes.models.mixture.loops.rows import rows_of
 from npbayes.models.mixture.summaries.redrawing import without_large_atoms
@@ -33,6 +33,7 @@ MAX_STEPS = 5_000_000
 MAX_STEPS_FOR_GIBBS = 100_000
 _CAPS = {"gibbs": 500, "nuts": 40, "svi": 500}
 _USUAL_STATES = 16
+_NUM_WINDOWS, _WINDOW = 30, 100
 _BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
 
 
@@ -101,6 +102,7 @@ class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
             ),
             in_64_bits=tuple(_CAPS),
             check=_check,
+            audits_by_gibbs=True,
         )
 
 
@@ -178,7 +180,13 @@ def _tracked(data: Data, schedule: Schedule) -> Ints:
 
 
 def _sampler(problem: HMMProblem) -> PathGibbs:
+    data, hyperparameters = problem.data, problem.model.hyperparameters
 
-    data = problem.data
+    def excerpt(rng: np.random.Generator) -> PathGibbs:
+        steps, starts = windows(data.starts, _NUM_WINDOWS, _WINDOW, rng.random())
+        family, x, _ = data.units.encode(data.table.values[steps], fitted=True)
+        return PathGibbs.of(rows_of(data.units, family, x), starts, hyperparameters, None, data.tracked(0))
+
     rows = rows_of(data.units, data.encoded.family, data.encoded.x)
-    return PathGibbs.of(rows, data.starts, problem.model.hyperparameters, problem.truncation, data.tracked(0))
+    whole = PathGibbs.of(rows, data.starts, hyperparameters, problem.truncation, data.tracked(0))
+    return replace(whole, excerpt=excerpt) if len(data.starts) > 2 * _NUM_WINDOWS * _WINDOW else whole

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.sequences import continued, read_sequences
 from npbayes.datasets.tables import Table
+from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
@@ -23,7 +24,7 @@ from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.groups import prior_groups, series_of
-from npbayes.models.hmm.sequences import Series
+from npbayes.models.hmm.sequences import Series, windows
 from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.summaries import groups
 from npbayes.models.mixture.summaries.clustering import Clustering
@@ -284,6 +285,16 @@ class HMMFit(Fit):
         variables, coords = parameter_variables(self._aligned, self._table.columns, shape, "state")
         variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
         return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords).assign_attrs(MATCHED)
+
+    def audited(self) -> dict[str, np.ndarray]:
+        shape, (paths, _), num_steps = self.raw["num_states"].shape, self._tracked, len(self._series.starts)
+        shares = np.array([np.bincount(path, minlength=paths.max() + 1) for path in paths]) / paths.shape[1]
+        steps, starts = windows(self._series.starts, 10, audit.NUM_PROBES // 10)
+        densities = self._draws.log_conditionals(self._table.values[steps], starts)[:, self._table.filled[steps]]
+        return {
+            "the states' shares": audit.sizeable(shares.reshape(*shape, -1), num_steps),
+            "the density": densities.reshape(*shape, -1),
+        }
 
     def _label_free(self) -> Mapping[Hashable, xr.DataArray]:
         return self.raw[list(self._scalars)]

@@ -44,3 +44,10 @@ class Series:
     def times(self, part: slice) -> pd.Index:
         rows = self.table.rows[part]
         return numpy_index(rows if self.names is None else rows.droplevel(0))
+
+
+def windows(starts: Bools, number: int, length: int, phase: float = 0.0) -> tuple[Ints, Bools]:
+    """Return the steps of evenly spread stretches, and their `starts` as sequences. `phase` is between 0 and 1."""
+    firsts = ((np.arange(number) + phase) * max(len(starts) - length, 0) / number).astype(int)
+    steps = np.unique(firsts[:, None] + np.arange(min(length, len(starts))))
+    return steps, starts[steps] | (np.diff(steps, prepend=-2) > 1)

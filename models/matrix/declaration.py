@@ -35,6 +35,7 @@ def declare_shared(
         choose_method=lambda: _choose_method(data, is_tall),
         lengths={"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)},
         in_64_bits=_in_64_bits(data),
+        audits_by_gibbs=True,
     )
 
 

@@ -55,7 +55,7 @@ class Reconstruction:
         rng, noise = np.random.default_rng(self.seed), self.columns.noise
 
         def draws_of(block: slice) -> Floats:
-            signal = self._signal(rows[block], columns[block], averaged=interval is None)
+            signal = self.signal(rows[block], columns[block], averaged=interval is None)
             if not (noisy and interval):
                 return signal
             # Opposite pairs of errors leave the mean as it is without them.
@@ -105,7 +105,7 @@ class Reconstruction:
         for rows in blocks(matrix.shape[0], 10 * len(noise) * -(-len(matrix.values) // matrix.shape[0])):
             block = slice(*np.searchsorted(matrix.cell_rows, np.array([rows.start, rows.stop], np.int32)))
             columns = matrix.cell_columns[block]
-            means = self.units.restore(self._signal(matrix.cell_rows[block], columns), columns)
+            means = self.units.restore(self.signal(matrix.cell_rows[block], columns), columns)
             yield block, means, self.units.scale[columns] * noise[:, columns]
 
     @property
@@ -117,7 +117,7 @@ class Reconstruction:
             return self.left[..., rows]
         return self.left.draw(np.random.default_rng([self.seed, *rows[:1]]), rows)
 
-    def _signal(self, rows: Ints, columns: Ints, averaged: bool = False) -> Floats:
+    def signal(self, rows: Ints, columns: Ints, averaged: bool = False) -> Floats:
         """Return standardised draws of these cells. If `averaged`, empty rows and columns borrow a mean vector."""
         (rows, by_row), (columns, by_column) = (np.unique(side, return_inverse=True) for side in (rows, columns))
         right, offset, empty = self.columns.right[..., columns], self.columns.offset[:, columns], self.empty

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.matrices import Matrix
 from npbayes.datasets.tables import read_like, with_dtypes
+from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups
 from npbayes.inference.intervals import Interval, labelled
@@ -155,6 +156,12 @@ class MatrixFit(Fit):
         rows, columns = _places(cells, matrix.shape)
         sides = matrix.rows[rows].to_flat_index(), matrix.columns[columns].to_flat_index()
         return labelled(arrays, pd.MultiIndex.from_arrays(sides, names=["row", "column"]))
+
+    def audited(self) -> dict[str, np.ndarray]:
+        cells = np.sort(np.random.default_rng(0).integers(len(self._matrix.values), size=audit.NUM_PROBES))
+        signal = self._cells.signal(self._matrix.cell_rows[cells], self._matrix.cell_columns[cells])
+        noise = self._columns.noise[None, :, : 1 if isinstance(self.model, OneScaleModel) else None]
+        return {"the reconstruction": signal[None], "the noise": noise}
 
     def _model_checks(self) -> Iterator[Check]:
         right, noise, _ = self._columns

@@ -63,6 +63,7 @@ def declare(
         options=("gibbs.collapsed", "svi.batch_size"),
         in_64_bits=ENGINES if data.units.family.needs_64_bits or data.has_latent_cells else (),
         check=partial(_check_with_memory, advice_on_memory),
+        audits_by_gibbs=True,
     )
 
 

@@ -27,7 +27,7 @@ from npbayes.models.mixture.tables import reading
 from npbayes.models.mixture.tables.stream import Stream
 from npbayes.models.mixture.target import MAX_ROWS_FOR_GIBBS, Target
 from npbayes.models.mixture.variational.proposals import Sample
-from npbayes.models.mixture.variational.search_in_passes import SearchInPasses
+from npbayes.models.mixture.variational.search_in_passes import Point, SearchInPasses
 
 SAMPLE_ROWS = 65_536
 _STICKS_FOR_THE_SEARCH = 256
@@ -79,6 +79,8 @@ def declare_in_passes(
         options=("gibbs.sharded", "svi.sharded"),
         in_64_bits=ENGINES,
         check=lambda problem: check(problem.model, data, engine, problem.truncation),
+        audits_by_gibbs=True,
+        advice_on_svi=f"{'Load the rows, or a sample of them, and use' if stream else 'Use'} method='gibbs'.",
     )
 
 
@@ -118,8 +120,10 @@ def target_of(problem: ProblemInPasses, num_slots: int | None) -> Target:
 
 def _gibbs(problem: ProblemInPasses, options: Gibbs, schedule: Schedule) -> BlockedGibbsInPasses:
     target, source = target_of(problem, problem.truncation if problem.model.has_ordered_sticks else None), problem.data
-    start = _svi(problem, SVI()).start
-    return BlockedGibbsInPasses(target, source.rows, source.held.table.values, start, options.sweeps_per_draw or 1)
+    search, table, optimum = _svi(problem, SVI()), source.held.table, problem.optimum
+    start = partial(search.start, optimum if isinstance(optimum, Point) else None)
+    num_rows = source.stream.num_rows if source.stream else len(table.values)
+    return BlockedGibbsInPasses(target, source.rows, table.values, num_rows, start, options.sweeps_per_draw or 1)
 
 
 def _svi(problem: ProblemInPasses, options: SVI) -> SearchInPasses:

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
-from npbayes.inference.kernels import Draws
-from npbayes.inference.loops import generator
 from npbayes.models.mixture.gibbs import sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
 from npbayes.models.mixture.gibbs.split_merge import can_split
@@ -26,7 +24,7 @@ class BlockedGibbs(MixtureGibbs):
         super().__init__(target, units, x, num_tracked)
         self._pilot, self._num_sweeps = pilot, num_sweeps
         parts = ["table counts"] * bool(self.target.num_groups) + ["split-merge moves"] * can_split(self.target)
-        self.algorithm = f"Blocked Gibbs with {' and '.join(parts)}"
+        self.algorithm = self._named("Blocked Gibbs", *parts)
 
     def init(self, key: Key) -> State:
         """Give each row that the pilot left out its likeliest cluster."""
@@ -38,9 +36,8 @@ class BlockedGibbs(MixtureGibbs):
             labels = np.append(labels, (family.log_likelihoods(atoms, x) + np.log(sizes)).argmax(1)[len(labels) :])
         return self.state_at(by_size(labels), self.first_values(rng))
 
-    def work(self, draws: Draws) -> float:
-        return self._work(draws, self._num_sweeps, 0.6)
+    def swept(self, rng: np.random.Generator, state: State) -> State:
+        return (sweep.compiled_sweep if self.compiles else sweep.sweep)(rng, self.target, state, self._num_sweeps)
 
-    def step(self, key: Key, state: State) -> State:
-        move = sweep.compiled_sweep if self.compiles else sweep.sweep
-        return move(generator(key), self.target, state, self._num_sweeps)
+    def _work_of_sweeps(self, num_clusters: float) -> float:
+        return self._work(num_clusters, self._num_sweeps, 0.6)

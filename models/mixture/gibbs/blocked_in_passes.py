@@ -3,8 +3,9 @@
 Each process keeps its rows' labels. All keep the same statistics and the same `rng`, and so make the same decisions.
 """
 
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from npbayes.models.mixture.rows import passes
 from npbayes.models.mixture.rows.anchors import about_anchors, choose_anchors
 from npbayes.models.mixture.rows.blocks import Rows
 from npbayes.models.mixture.rows.passes import STAYING, merge
-from npbayes.models.mixture.rows.scorers import Clusters
+from npbayes.models.mixture.rows.scorers import Clusters, cost_of_a_row
 from npbayes.models.mixture.slots import joined, padded, picked, replaced
 from npbayes.models.mixture.starts import neighbours
 from npbayes.models.mixture.target import Target
@@ -93,7 +94,11 @@ SWEEP: tuple[Move, ...] = (split_or_merge, redraw_all)
 
 
 class BlockedGibbsInPasses(MarkovKernel[State]):
-    """`target` has no rows of its own. `start` gives a chain's first clusters, which are in use, and a position."""
+    """`target` has no rows of its own. `start` gives a chain's first clusters, which are in use, and a position.
+
+    `values` are this process's `num_rows`. Of batches they are a sample, and the records' labels are then not theirs:
+    such a chain only audits SVI, which reads the parameters alone.
+    """
 
     algorithm = "Blocked Gibbs in passes over blocks of rows, with split-merge moves"
 
@@ -102,18 +107,35 @@ class BlockedGibbsInPasses(MarkovKernel[State]):
         target: Target,
         rows: Rows,
         values: Floats,
+        num_rows: int,
         start: Callable[[Key], tuple[Clusters, Bools, Floats]],
         sweeps_per_draw: int,
     ) -> None:
-        self._target, self._rows, self._values, self._start = target, rows, values, start
-        self._moves, self._process_group = SWEEP * sweeps_per_draw, rows.layout.process_group
-        order = np.random.default_rng(0).permutation(len(values))
+        self._target, self._rows, self._values, self._num_rows, self._start = target, rows, values, num_rows, start
+        moves = SWEEP if len(values) == num_rows else (redraw_all,)  # a split picks rows, which must be held
+        self._moves, self._process_group = moves * sweeps_per_draw, rows.layout.process_group
+
+    @cached_property
+    def _anchors(self) -> Ints:
+        order = np.random.default_rng(0).permutation(len(self._values))
         labels = self.init(np.zeros(2, np.uint32)).labels[order]
-        self._anchors = np.sort(order[choose_anchors(labels, self._process_group)])
+        return np.sort(order[choose_anchors(labels, self._process_group)])
+
+    @contextmanager
+    def running(self) -> Iterator[object]:
+        """The anchors are found before any thread needs them."""
+        yield self._anchors
+
+    def work(self, draws: Draws) -> float:
+        size, cost = (
+            _columns_for(int(draws["num_clusters"].mean())),
+            cost_of_a_row(self._target.family, self._values.shape[1]),
+        )
+        return float(len(self._moves) / 2 * (2.5e7 + self._rows.total * (100 + size * (4 + cost / 15))))
 
     def init(self, key: Key) -> State:
         current, occupied, position = self._start(key)
-        everywhere = np.zeros(len(self._values), np.int16)
+        everywhere = np.zeros(self._num_rows, np.int16)
         labels, statistics, log_likelihood = passes.draw(key, self._rows, current, occupied, everywhere)
         return self._with_room(State(labels, picked(statistics, occupied), position, 0, log_likelihood))
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
-from npbayes.inference.kernels import Draws
-from npbayes.inference.loops import generator, jitable, njit
+from npbayes.inference.loops import jitable, njit
 from npbayes.models.mixture.gibbs import restaurant, sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
 from npbayes.models.mixture.gibbs.state import LoopTarget, State, complete_rows
@@ -24,13 +23,11 @@ _SWEEPS_IN_A_ROUND = 2  # a round ends with a draw of the missing cells, which c
 class CollapsedGibbs(MixtureGibbs):
     """A step makes the moves of `plan`, at least `num_sweeps` times."""
 
-    algorithm = "Collapsed Gibbs with split-merge moves"
-
     def __init__(
         self, target: Target, units: Units, x: Floats, plan: list[int], num_tracked: int, num_sweeps: int = 1
     ) -> None:
         super().__init__(target, units, x, num_tracked)
-        self._weights = target.weights
+        self._weights, self.algorithm = target.weights, self._named("Collapsed Gibbs", "split-merge moves")
         self._num_rounds = -(-num_sweeps // _SWEEPS_IN_A_ROUND) if target.family.has_missing else 1
         self._plan = np.array(plan * -(-num_sweeps // self._num_rounds), np.int64)
         self._learns = bool(target.hyperparameters.priors)
@@ -45,11 +42,11 @@ class CollapsedGibbs(MixtureGibbs):
             state = self._move(rng, state, np.array(plan, np.int64), 1)
         return state
 
-    def step(self, key: Key, state: State) -> State:
-        return self._move(generator(key), state, self._plan, self._num_rounds)
+    def swept(self, rng: np.random.Generator, state: State) -> State:
+        return self._move(rng, state, self._plan, self._num_rounds)
 
-    def work(self, draws: Draws) -> float:
-        return self._work(draws, self._num_rounds * len(self._plan) // len(SWEEP), 1.0)
+    def _work_of_sweeps(self, num_clusters: float) -> float:
+        return self._work(num_clusters, self._num_rounds * len(self._plan) // len(SWEEP), 1.0)
 
     def _move(self, rng: np.random.Generator, state: State, plan: Ints, num_rounds: int) -> State:
         """Make the moves of `plan` and redraw any missing cells, in each round, and then update the hyperparameters.

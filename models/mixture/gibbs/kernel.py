@@ -1,5 +1,7 @@
 """What the collapsed and the blocked sampler share as kernels for the runner: their target, states and records."""
 
+from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,10 +9,11 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference import univariate
+from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.loops import generator
 from npbayes.models.mixture.draws import ATOM_PREFIX
-from npbayes.models.mixture.gibbs import sweep
+from npbayes.models.mixture.gibbs import hamiltonian, sweep
 from npbayes.models.mixture.gibbs.restaurant import CONCENTRATION, DISCOUNT, Restaurant
 from npbayes.models.mixture.gibbs.state import LoopTarget, State
 from npbayes.models.mixture.loops.rows import LoopRows, rows_of
@@ -19,6 +22,8 @@ from npbayes.models.mixture.weights.finite import Dirichlet
 from npbayes.models.mixture.weights.hierarchical import Hierarchical
 from npbayes.priors.components.units import Units
 
+_MAX_ROWS_WITHOUT_TRAJECTORIES = 1000
+_TRAJECTORY_SHARE, _TRAJECTORY_SHARE_WITH_GROUPS = 0.4, 2.0  # their work, beside that of the sweeps
 _NAMES = ("concentration", "discount", None)
 _NAMES_WITH_GROUPS = ("top_concentration", None, "concentration")
 
@@ -47,6 +52,33 @@ class MixtureGibbs(MarkovKernel[State]):
             priors,
         )
         self.compiles = isinstance(self.rows, LoopRows) and all(isinstance(prior, tuple) for prior in priors)
+        pays = len(x) > _MAX_ROWS_WITHOUT_TRAJECTORIES and hamiltonian.applies(self.target)
+        self._hamiltonian = hamiltonian.Hamiltonian(self.target) if pays else None
+        self._share = pays * (_TRAJECTORY_SHARE_WITH_GROUPS if self.target.num_groups else _TRAJECTORY_SHARE)
+
+    def step(self, key: Key, state: State) -> State:
+        """Trajectories keep the count of clusters, so their number may depend on it."""
+        state = self.swept(rng := generator(key), state)
+        if move := self._hamiltonian:
+            size = len(state.top)
+            for _ in range(int(self._share * self._work_of_sweeps(size) / move.work(size) + rng.random())):
+                state = move(rng, state)
+        return state
+
+    def work(self, draws: Draws) -> float:
+        return (1 + self._share) * self._work_of_sweeps(float(draws["num_clusters"].mean()))
+
+    def running(self) -> AbstractContextManager[object]:
+        return one_blas_thread() if self._hamiltonian else nullcontext()
+
+    @abstractmethod
+    def swept(self, rng: np.random.Generator, state: State) -> State: ...
+
+    @abstractmethod
+    def _work_of_sweeps(self, num_clusters: float) -> float: ...
+
+    def _named(self, sampler: str, *moves: str) -> str:
+        return f"{sampler} with {' and '.join([*moves, *['Hamiltonian moves'] * bool(self._hamiltonian)])}"
 
     def first_values(self, rng: np.random.Generator) -> list[float]:
         return [univariate.start(rng, prior) for prior in self.target.priors]
@@ -77,9 +109,9 @@ class MixtureGibbs(MarkovKernel[State]):
             **({"num_components": np.int32(draw.num_components)} if draw.num_components else {}),
         }
 
-    def _work(self, draws: Draws, num_sweeps: int, share: float) -> float:
+    def _work(self, num_clusters: float, num_sweeps: int, share: float) -> float:
         """A row costs this `share` of what it does in a collapsed sweep, and any latent cells cost more."""
-        prior, size = self.target.family.prior, 1 + float(draws["num_clusters"].mean())
+        prior, size = self.target.family.prior, 1 + num_clusters
         by_cluster = 20 + prior.dimension * (4 + prior.root_width / 3) + 2 * (self.rows.x.shape[1] - prior.dimension)
         for_a_row = (size + 3) * by_cluster * (share + self._has_missing) + 300
         return float(1e5 + num_sweeps * (len(self.rows.x) * for_a_row + (2e4 if self.compiles else 3e6)))

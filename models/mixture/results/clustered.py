@@ -10,6 +10,7 @@ import xarray as xr
 
 from npbayes.arrays import Ints
 from npbayes.datasets.tables import Table
+from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
@@ -233,6 +234,12 @@ class ClusteredFit(Fit):
         return self._draws.labelled(
             predictive.rows(rng, which, None if group is None else np.full(n, group)), drawn=True
         )
+
+    def audited(self) -> dict[str, np.ndarray]:
+        draws, weights = self._draws, audit.sizeable(self.raw["weight"].values, self._draws.num_rows)
+        rows = np.random.default_rng(0).choice(np.flatnonzero(draws.fitted), audit.NUM_PROBES)
+        densities = np.hstack(list(draws.predictive.log_densities(*draws.rows(rows))))
+        return {"the clusters' weights": weights, "the density": densities.reshape(*draws.shape, -1)}
 
     def _label_free(self) -> xr.Dataset:
         return self.raw[self._draws.scalars]

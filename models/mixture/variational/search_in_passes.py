@@ -162,9 +162,9 @@ class SearchInPasses(VariationalKernel[Point]):
         inner = VariationalDraws(target, State(*own), cumulative, others, _AnchoredDraws.algorithm)
         return _AnchoredDraws(inner, layout, places[chosen], values[chosen])
 
-    def start(self, key: Key) -> tuple[Clusters, Bools, Floats]:
-        """Return the `clusters` and the position at an optimum, for a chain to start from."""
-        point = optimize(self, key).state
+    def start(self, point: Point | None, key: Key) -> tuple[Clusters, Bools, Floats]:
+        """Return the `clusters` and the position at an optimum, for a chain to start from. Search if given none."""
+        point = point or optimize(self, key).state
         return *self.clusters(point), point.position
 
     def clusters(self, point: Point) -> tuple[Clusters, Bools]:

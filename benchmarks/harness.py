@@ -30,6 +30,7 @@ class NotAvailable(Exception):
 class Inputs(NamedTuple):
     folder: Path
     referee: Path | None
+    release: Path | None
 
     def path(self, name: str) -> Path:
         if not (self.folder / name).exists():

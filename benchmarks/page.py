@@ -13,10 +13,10 @@ BLOCK = re.compile(r"<!-- (\S+) on (.*?) -->\n\n((?:\|.*\n)+)")
 HEAD = """# Benchmarks
 
 ```console
-python -m benchmarks DATA --referee REFEREE
+python -m benchmarks DATA --referee REFEREE --release RELEASE
 ```
 
-That command measures everything here and writes this page, in about four hours. `DATA` is the folder of the files that
+That command measures everything here and writes this page, in about five hours. `DATA` is the folder of the files that
 the sections name. Names after it choose sections or parts, which `--help` lists. A part whose peer or file is absent is
 skipped.
 

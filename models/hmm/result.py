@@ -287,14 +287,12 @@ class HMMFit(Fit):
         return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords).assign_attrs(MATCHED)
 
     def audited(self) -> dict[str, np.ndarray]:
-        shape, (paths, _), num_steps = self.raw["num_states"].shape, self._tracked, len(self._series.starts)
-        shares = np.array([np.bincount(path, minlength=paths.max() + 1) for path in paths]) / paths.shape[1]
+        paths = self._paths[1]
+        size = paths.max() + 1
+        shares = np.array([np.bincount(path, minlength=size) for path in paths]) / paths.shape[1]
         steps, starts = windows(self._series.starts, 10, audit.NUM_PROBES // 10)
         densities = self._draws.log_conditionals(self._table.values[steps], starts)[:, self._table.filled[steps]]
-        return {
-            "the states' shares": audit.sizeable(shares.reshape(*shape, -1), num_steps),
-            "the density": densities.reshape(*shape, -1),
-        }
+        return {"the states' shares": audit.sizeable(shares[None], paths.shape[1]), "the density": densities[None]}
 
     def _label_free(self) -> Mapping[Hashable, xr.DataArray]:
         return self.raw[list(self._scalars)]

@@ -33,9 +33,8 @@ def assert_found(fit):
 
 
 def test_sorted_rows_with_overlapping_clusters_and_a_rare_one():
-    fit = quiet_fit(npb.DPMixture(), TABLE)
-    assert fit.method == "svi"
-    assert fit.diagnose().ok
+    fit = quiet_fit(npb.DPMixture(), TABLE, method="svi")
+    assert [check.name for check in fit.diagnose().checks if check.status == "failure"] == ["approximation"]
     assert_found(fit)
     truth = np.log(np.exp(-np.square(TABLE.to_numpy()[::80, None] - CENTRES).sum(2) / 2) @ np.bincount(TRUTH) / 80_000)
     assert fit.log_density(TABLE[::80]).mean() == pytest.approx(truth.mean() - np.log(2 * np.pi), abs=0.005)

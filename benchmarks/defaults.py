@@ -97,24 +97,24 @@ def traps(_: Inputs) -> Iterator[Figure]:
     """Data built to hold a chain in a wrong mode. A fit *solves* one if its adjusted Rand index is above 0.95, and it
     has the true count of clusters or states with three rows or more."""
     rng, score = np.random.default_rng(0), peer("sklearn.metrics").adjusted_rand_score
-    grid, pair, rare = rng.integers(49, size=1000), rng.integers(2, size=200), np.arange(2000) < 6
-    cycle = np.cumsum(rng.random(20_000) < 0.05) % 3
+    grid, pair, rare = rng.integers(49, size=1000), rng.integers(2, size=1000), np.arange(2000) < 6
+    cycle = np.cumsum(rng.random(10_000) < 0.05) % 3
     stretch = np.linalg.qr(rng.normal(size=(20, 20)))[0] * np.geomspace(1, 30, 20)
     beside = rng.normal(np.outer(pair, 12 * np.eye(20)[0])) @ stretch.T
-    within = rng.normal(0, np.where(pair, 1, 20)[:, None], (200, 4))
+    within = rng.normal(0, np.where(pair, 1, 20)[:, None], (1000, 4))
     for name, model, truth, x in [
         ("49 clusters on a grid", npb.DPMixture(), grid, rng.normal(10 * np.column_stack(divmod(grid, 7)))),
         ("Two long clusters side by side, in 20 columns", npb.DPMixture(), pair, beside),
         ("Six rows apart from 1,994", npb.DPMixture(), rare, rng.normal(8.0 * rare[:, None], size=(2000, 3))),
         ("A tight cluster within a wide one", npb.DPMixture(), pair, within),
-        ("Three states in 20,000 steps", npb.HDPHMM(), cycle, rng.normal(4.0 * cycle)),
+        ("Three states in 10,000 steps", npb.HDPHMM(), cycle, rng.normal(4.0 * cycle)),
     ]:
-        fit, seconds, _ = timed_fit(model, x)
+        fit = timed_fit(model, x).value
         labels = fit.states() if isinstance(model, npb.HDPHMM) else fit.labels()
         index, count = score(truth, labels), np.sum(np.bincount(labels) >= 3)
         is_solved = index > 0.95 and count == len(set(truth))
         result = judged("solved" if is_solved else "not solved", "solved or not ok", is_solved or not fit.diagnose().ok)
-        yield Figure(name, f"{index:.3f} with {count}, {verdict(fit)}, {seconds:.0f} s", "", result)
+        yield Figure(name, f"{index:.3f} with {count}, {verdict(fit)}", "", result)
 
 
 def sipu(inputs: Inputs) -> Iterator[Figure]:
@@ -122,10 +122,10 @@ def sipu(inputs: Inputs) -> Iterator[Figure]:
     and by Gagolewski. The peer is scikit-learn's `GaussianMixture`, told the true count, from the best of 10 starts."""
     score, rival = peer("sklearn.metrics").adjusted_rand_score, peer("sklearn.mixture").GaussianMixture
     for name, table in inputs.table("sipu.csv.gz").groupby("set", sort=False):
-        fit, seconds, _ = timed_fit(npb.DPMixture(), x := table[["x", "y"]])
+        fit = timed_fit(npb.DPMixture(), x := table[["x", "y"]]).value
         theirs = score(table["label"], rival(table["label"].nunique(), n_init=10, random_state=0).fit_predict(x))
         found = score(table["label"], fit.labels())
-        shown = f"{found:.3f}, {verdict(fit)}, {seconds:.0f} s"
+        shown = f"{found:.3f}, {verdict(fit)}"
         yield Figure(str(name), shown, f"{theirs:.3f}", at_least(found - theirs, -0.03, "{:+.3f}"))
 
 

@@ -7,6 +7,7 @@ are then fixed at their posterior geometric means, so that every engine fits one
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from npbayes.models.mixture import starts
 from npbayes.models.mixture.conjugate_draws import draw_roots, gaussian_statistics
 from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.loops import table
+from npbayes.models.mixture.loops.family import log_odds_of_split
 from npbayes.priors.components.gaussian import Gaussian, whitening
 from npbayes.priors.components.gaussian_defaults import scale_over_covariance
 from npbayes.priors.components.local_scale import completed_sample
@@ -161,9 +163,12 @@ def _posterior_centre(rng: np.random.Generator, hierarchy: Hierarchy, rows: Floa
     values, x = Values(first.mean_precision, first.degrees_of_freedom, np.ones(first.dimension)), first.whiten(rows)
     labels = starts.k_means(x, starts.scattered_start(rng, x, min(24, 1 + len(x) // 8)), x)
     labels = np.unique(labels, return_inverse=True)[1].astype(np.int64)
-    for plan in [[], [], *_FIRST_PLANS, *_KEPT_PLANS]:
+    for number, plan in enumerate([[], [], *_FIRST_PLANS, *_KEPT_PLANS]):
         values = hierarchy.update(rng, values, rows, labels)
-        _move_rows(rng, hierarchy.units(values), rows, labels, np.array(plan, np.int64))
+        _move_rows(rng, units := hierarchy.units(values), rows, labels, np.array(plan, np.int64))
+        if number == len(_FIRST_PLANS) and units.structure == "full":
+            x = units.whiten(rows)
+            labels = starts.with_hidden_cuts(x, labels, partial(log_odds_of_split, _prior(units, x), x))
         kept.append(values)
     means = [np.exp(np.log(own).mean(0)) for own in zip(*kept[-len(_KEPT_PLANS) :], strict=True)]
     return Values(float(means[0]), float(means[1]), means[2])
@@ -175,10 +180,11 @@ def _move_rows(rng: np.random.Generator, units: Whitening, rows: Floats, labels:
     if units.structure == "tied":
         statistics = gaussian_statistics(units, x, labels, int(labels.max()) + 1)[2:]
         x = x @ draw_roots(np.random.RandomState(rng.integers(2**32)), units, *statistics)[0]
-    prior = table.make_prior(
-        table.STRUCTURES[units.structure], units.mean_precision, units.degrees_of_freedom, *x.shape
-    )
-    loop.sweep(int(rng.integers(2**32)), prior, x, labels, np.ones(len(x) + 1), 0.0, plan)
+    loop.sweep(int(rng.integers(2**32)), _prior(units, x), x, labels, np.ones(len(x) + 1), 0.0, plan)
+
+
+def _prior(units: Whitening, x: Floats) -> table.Prior:
+    return table.make_prior(table.STRUCTURES[units.structure], units.mean_precision, units.degrees_of_freedom, *x.shape)
 
 
 def _log_normal(centre: float, sd: float) -> ClosedForm:

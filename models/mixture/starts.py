@@ -1,12 +1,15 @@
 """Rough partitions of points by their distances, from which chains and proposals start."""
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, gammaln
 
 from npbayes.arrays import Floats, Ints
 
 _ROUNDS = 4
 _ROWS_AT_ONCE = 8192
+_MIN_COLUMNS_TO_HIDE_A_CUT = 5
 _FLAT_KURTOSIS = 2.3  # a Gaussian's is 3, and a uniform's 1.8
 
 
@@ -43,6 +46,22 @@ def across_least_normal_axis(x: Floats) -> Ints:
     unexplained = np.maximum(1 - shares * (1 - shares) * squares, 1e-6)
     gains = -np.log(unexplained) / 2 - entr(shares) - entr(1 - shares)
     return np.asarray(sides[:, np.where(sides.any(0) & ~sides.all(0), gains, -np.inf).argmax()], int)
+
+
+def with_hidden_cuts(x: Floats, labels: Ints, log_odds: Callable[[Ints, Ints, int], float]) -> Ints:
+    """Cut clusters across their least normal axes, for as long as `log_odds` of (whole, split, cluster) favours that.
+
+    Among many columns, no split that grows from two rows finds the one direction in which long clusters lie apart.
+    """
+    queue = list(range(labels.max() + 1)) if x.shape[1] >= _MIN_COLUMNS_TO_HIDE_A_CUT else []
+    while queue:
+        members, split = np.flatnonzero(labels == (cluster := queue.pop())), labels.copy()
+        if len(members) > 4 * x.shape[1] and np.ptp(sides := across_least_normal_axis(x[members])):
+            split[members[sides == 1]] = new = labels.max() + 1
+            seating = gammaln(np.bincount(sides)).sum() - gammaln(len(sides))
+            if log_odds(labels, split, cluster) + seating > 0:
+                labels, queue = split, [*queue, cluster, new]
+    return labels
 
 
 def along_a_flat_axis(x: Floats, size: int) -> Ints:

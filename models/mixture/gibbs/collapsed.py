@@ -1,5 +1,7 @@
 """Collapsed Gibbs (Neal 2000, algorithm 3): weights and parameters are integrated out while rows move one by one."""
 
+from functools import partial
+
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
@@ -8,8 +10,8 @@ from npbayes.models.mixture.gibbs import restaurant, sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
 from npbayes.models.mixture.gibbs.state import LoopTarget, State, complete_rows
 from npbayes.models.mixture.loops import collapsed_loop as loop
-from npbayes.models.mixture.loops.family import table_rows
-from npbayes.models.mixture.starts import scattered_start
+from npbayes.models.mixture.loops.family import log_odds_of_split, table_rows
+from npbayes.models.mixture.starts import scattered_start, with_hidden_cuts
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.units import Units
 
@@ -33,14 +35,19 @@ class CollapsedGibbs(MixtureGibbs):
         self._learns = bool(target.hyperparameters.priors)
 
     def init(self, key: Key) -> State:
-        """Start from a random number of clusters, and rather too many, then join those that belong together."""
+        """Start from rather too many clusters, and then join and cut them where that raises the posterior."""
         rng, num_rows = np.random.default_rng(key), len(self.rows.x)
         limit = min(_MAX_FIRST_CLUSTERS, 1 + num_rows // 4, self._weights.max_clusters(num_rows))
         labels = scattered_start(rng, self.target.features, int(rng.integers(1 + limit // 3, limit + 1)))
         state = self.state_at(labels, self.first_values(rng))
         for plan in [[], *_BURN_IN]:
             state = self._move(rng, state, np.array(plan, np.int64), 1)
-        return state
+        prior, x = self.target.family.prior, complete_rows(self.target, state)
+        if prior.root_width == 1 or prior.is_tied:
+            return state
+        labels = with_hidden_cuts(x[:, : prior.dimension], state.labels, partial(log_odds_of_split, prior, x))
+        is_allowed = labels.max() < self._weights.max_clusters(num_rows)
+        return state._replace(labels=labels, top=np.ones(labels.max() + 1)) if is_allowed else state
 
     def swept(self, rng: np.random.Generator, state: State) -> State:
         return self._move(rng, state, self._plan, self._num_rounds)

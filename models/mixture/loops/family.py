@@ -56,7 +56,7 @@ class LoopFamily(NamedTuple):
 
     def log_split_odds(self, x: Floats, table_rows: Floats, whole: Ints, split: Ints, first: int) -> float:
         """Return the marginal likelihood's log ratio, where `split` divides the cluster `first` of `whole` in two."""
-        return _log_split_odds(self.prior, table_rows, whole, split, first)
+        return log_odds_of_split(self.prior, table_rows, whole, split, first)
 
 
 draw_atoms = method(LoopFamily.draw_atoms)
@@ -79,7 +79,7 @@ def _whitened(x: Floats, root: Floats) -> Floats:
 
 
 @njit()
-def _log_split_odds(prior: Prior, x: Floats, whole: Ints, split: Ints, first: int) -> float:
+def log_odds_of_split(prior: Prior, x: Floats, whole: Ints, split: Ints, first: int) -> float:
     table, work, total = empty_table(prior, 3), np.zeros(prior.dimension), 0.0
     for i in range(len(x)):
         for turn in range(2 if whole[i] == first else 0):

@@ -160,3 +160,11 @@ def test_counts_and_labels_under_every_engine(method):
     assert adjusted_rand_score(truth, fit.states()) > 0.9
     assert fit.forecast(2)["sky"].tolist() == ["wet", "wet"]
     fit.plot().canvas.draw()
+
+
+@pytest.mark.slow
+def test_a_long_series_keeps_no_copies_of_its_states():
+    rng = np.random.default_rng(0)
+    x = rng.normal(4.0 * (np.cumsum(rng.random(40_000) < 0.05) % 3))
+    paths = short_fit(npb.HDPHMM(), x, num_warmup=20, num_samples=10).raw["assignment"].values[:, -1]
+    assert [np.sum(np.bincount(path) > 2000) for path in paths] == [3, 3]

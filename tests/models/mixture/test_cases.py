@@ -227,3 +227,11 @@ def test_a_similar_size_compiles_nothing_and_its_padding_is_not_counted(method):
     if method != "svi":
         by_row = fit.add_groups("log_likelihood")["log_likelihood"]["x"]
         np.testing.assert_allclose(fit.idata["sample_stats"]["total_log_likelihood"], by_row.sum("row"), rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_long_clusters_side_by_side_among_many_columns():
+    rng = np.random.default_rng(1)
+    truth, stretch = rng.integers(2, size=1000), np.linalg.qr(rng.normal(size=(20, 20)))[0] * np.geomspace(1, 30, 20)
+    fit = short_fit(npb.DPMixture(), rng.normal(np.outer(truth, 12 * np.eye(20)[0])) @ stretch.T)
+    assert adjusted_rand_score(truth, fit.labels()) == 1

@@ -21,7 +21,7 @@ from benchmarks.figures import Figure, at_least, at_most, judged, verdict
 from benchmarks.harness import Inputs, NotAvailable, peer, timed_fit
 from npbayes.priors import Matern, Periodic, SquaredExponential
 
-HERE, LIMIT, SEEDS = Path(__file__).parents[1], 300, range(3)
+HERE, LIMIT, SEEDS = Path(__file__).parents[1], 200, range(3)
 SLOW_TO_MIX = "penguins-gaps", "exams", "geyser", "images", "bfi-factors"
 make = SimpleNamespace(**runpy.run_path(str(HERE / "tests/matrices.py")))
 
@@ -68,13 +68,16 @@ def panel(inputs: Inputs) -> Iterator[Figure]:
 
 
 def coverage(_: Inputs) -> Iterator[Figure]:
-    """The 90% intervals of fits whose reports are ok, on 50 data sets drawn from each model's default prior: for the
-    hyperparameters, and for a tenth of the cells, which are hidden. Standard errors are over the data sets."""
+    """The 90% intervals of fits whose reports are ok, on 50 data sets drawn from each model's prior: for the
+    hyperparameters, and for a tenth of the cells, which are hidden. Standard errors are over the data sets. The priors
+    are the defaults, but for two of the factor model's. Those often give almost no noise, and such a fit takes minutes.
+    """
     numbers = np.random.default_rng(0).normal(size=(100, 8))
+    narrower = {"relative_noise": dist.LogNormal(-0.7, 0.5), "first_shape": dist.Gamma(12.0, 4.0)}
     for model, size in [
         (npb.DPMixture(npb.Gaussian()).resolve(numbers[:, :2]), {"num_rows": 60}),
         (npb.HDPHMM(npb.Gaussian()).resolve(numbers[:, 0]), {"lengths": 100}),
-        (npb.InfiniteFactorAnalysis().resolve(numbers), {"shape": (40, 8)}),
+        (npb.InfiniteFactorAnalysis(**narrower).resolve(numbers), {"shape": (40, 8)}),
     ]:
         shares, given = [], model if "shape" in size else type(model)(model.component)
         for seed in range(50):

@@ -22,7 +22,6 @@ from benchmarks.harness import Inputs, NotAvailable, peer, timed_fit
 from npbayes.priors import Matern, Periodic, SquaredExponential
 
 HERE, LIMIT, SEEDS = Path(__file__).parents[1], 200, range(3)
-SLOW_TO_MIX = "penguins-gaps", "exams", "geyser", "images", "bfi-factors"
 make = SimpleNamespace(**runpy.run_path(str(HERE / "tests/matrices.py")))
 
 
@@ -37,6 +36,12 @@ def under(checkout: Path, inputs: Inputs, name: str, seed: int) -> cases.Outcome
     return found._replace(ended=found.ended - began)
 
 
+def release_of(inputs: Inputs) -> Path:
+    if not inputs.release:
+        raise NotAvailable("no --release was given")
+    return inputs.release
+
+
 def described(runs: list[cases.Outcome]) -> str:
     if all(run.ended == LIMIT for run in runs):
         return f"No answer in {LIMIT} s"
@@ -48,16 +53,12 @@ def described(runs: list[cases.Outcome]) -> str:
 def panel(inputs: Inputs) -> Iterator[Figure]:
     """The fits in `benchmarks/panel.py` on three seeds, beside release 0.1.0 on one, whose checkout `--release` names.
     Times are means, from the start of the process. A fit is *sound* if its report is ok, and ArviZ finds R-hat below
-    1.01 and bulk ESS above 400 for every scalar and the log-likelihood. Those shown are the worst of the seeds. A ratio
-    is of the worst quantity's effective draws for each CPU second."""
-    if not inputs.release:
-        raise NotAvailable("no --release was given")
-    ours, theirs = [], []
+    1.01 and bulk ESS above 400 for every scalar and the log-likelihood. Those shown are the worst of the seeds."""
+    release, ours, theirs = release_of(inputs), [], []
     for name in cases.CASES:
         ours.append(runs := [under(HERE, inputs, name, seed) for seed in SEEDS])
-        theirs.append(old := under(inputs.release, inputs, name, 0))
-        ratio = np.mean([run.ess / run.cpu_seconds for run in runs]) / (old.ess / old.cpu_seconds)
-        yield Figure(name, described(runs), described([old]), at_least(ratio, 10) if name in SLOW_TO_MIX else "")
+        theirs.append(old := under(release, inputs, name, 0))
+        yield Figure(name, described(runs), described([old]))
     counts = [sum(run.is_sound for run in runs) for runs in zip(*ours, strict=True)]
     result = judged("", "18 on each seed", min(counts) >= 18)
     yield Figure("Sound", ", ".join(map(str, counts)), str(sum(run.is_sound for run in theirs)), result)
@@ -65,6 +66,16 @@ def panel(inputs: Inputs) -> Iterator[Figure]:
     yield Figure("Ok where ArviZ disagrees", str(num_wrong), "", judged("", "none", not num_wrong))
     times = sum(run.ended for runs in ours for run in runs) / len(SEEDS), sum(run.ended for run in theirs)
     yield Figure("Time in all", *(f"{own:,.0f} s" for own in times), at_most(times[0] / times[1], 0.333))
+
+
+def mixing(inputs: Inputs) -> Iterator[Figure]:
+    """Effective draws for each CPU second of the process, beside release 0.1.0, on one seed. They are those of the
+    worst element of the posterior, or of the log-likelihood. An ESS of under 50 is itself rough."""
+    for name in cases.SLOW_TO_MIX:
+        runs = [under(checkout, inputs, name, 0) for checkout in (HERE, release_of(inputs))]
+        ours, theirs = (run.least_ess / run.cpu_seconds for run in runs)
+        shown = (f"{run.least_ess:,.0f} in {run.cpu_seconds:.0f} s" for run in runs)
+        yield Figure(name, *shown, at_least(ours / theirs, 10))
 
 
 def coverage(_: Inputs) -> Iterator[Figure]:
@@ -152,4 +163,4 @@ def forecasts(_: Inputs) -> Iterator[Figure]:
         yield Figure(name, ", ".join(map("{:.0%}".format, shares)))
 
 
-PARTS = [panel, coverage, traps, sipu, forecasts]
+PARTS = [panel, mixing, coverage, traps, sipu, forecasts]

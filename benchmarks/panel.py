@@ -60,16 +60,21 @@ CASES: dict[str, Callable[[Read], tuple]] = {
     "enzyme-tree": lambda read: (npb.PolyaTree(), read("enzyme").activity),
     "mcycle-curve": lambda read: (npb.GPRegression(), *crash(read)),
 }
+SLOW_TO_MIX = "penguins-gaps", "exams", "geyser", "images", "bfi-factors"
 
 
 class Outcome(NamedTuple):
-    """`ended` is by the wall clock. `r_hat` and `ess` are ArviZ's worst, but for topics, which have their own rule."""
+    """`ended` is by the wall clock. `r_hat` and `ess` are ArviZ's worst, but for topics, which have their own rule.
+
+    `least_ess` takes in the posterior's vectors too, and the log-likelihood of every draw.
+    """
 
     ended: float
     cpu_seconds: float = np.nan
     is_ok: bool = False
     r_hat: float = np.nan
     ess: float = np.nan
+    least_ess: float = np.nan
 
     @property
     def is_sound(self) -> bool:
@@ -84,12 +89,22 @@ def outcome(folder: Path, name: str, seed: int) -> Outcome:
         return found
     import arviz as az
 
-    traces = [draws.values for draws in fit.idata["posterior"].data_vars.values() if draws.ndim == 2]
-    for terms in fit.idata["log_likelihood"].data_vars.values() if hasattr(fit.idata, "log_likelihood") else ():
-        traces.append(terms.astype(float).sum(terms.dims[2:]).values)
-    traces = [trace.astype(float) for trace in traces if trace.min() < trace.max()]
-    r_hat = np.nan_to_num([az.rhat(trace) for trace in traces], nan=np.inf).max()
-    return found._replace(r_hat=float(r_hat), ess=float(min(az.ess(trace) for trace in traces)))
+    posterior = [draws.values for draws in fit.idata["posterior"].data_vars.values()]
+    stored = fit.idata["log_likelihood"].data_vars.values() if hasattr(fit.idata, "log_likelihood") else ()
+    summed = [terms.astype(float).sum(terms.dims[2:]).values for terms in stored]
+    traces = varying([draws for draws in posterior if draws.ndim == 2] + summed)
+    r_hat, ess = np.nan_to_num([az.rhat(trace) for trace in traces], nan=np.inf).max(), min(map(az.ess, traces))
+    found = found._replace(r_hat=float(r_hat), ess=float(ess))
+    if name not in SLOW_TO_MIX:
+        return found
+    # A matrix model stores pointwise terms for a few hundred draws, which would cap their ESS.
+    traces = varying([*posterior, fit.idata["sample_stats"]["total_log_likelihood"].values])
+    return found._replace(least_ess=float(min(map(az.ess, traces))))
+
+
+def varying(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    traces = (trace for array in arrays for trace in np.moveaxis(array.reshape(*array.shape[:2], -1), 2, 0))
+    return [trace.astype(float) for trace in traces if trace.min() < trace.max()]
 
 
 if __name__ == "__main__":

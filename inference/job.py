@@ -160,6 +160,8 @@ class Job:
         sampler, schedule, result = stage.runner.sampler, stage.lengthened or self.schedule, stage.result
         if result is None or (work := sampler.work(draws)) == np.inf:
             return None
+        if (is_rising := result.is_still_rising()) is not None:
+            return stopping.warmer(schedule, work) if is_rising else None
         found, can_thin = result.worst_mixing(), sampler.rescheduled(schedule) is sampler
         bar.set_postfix_str(f"{min(found.ess, 9999):,.0f} effective draws of {GOAL_ESS:,}", refresh=False)
         is_first = stage.lengthened is None and stage.problem.optimum is None  # so it may have started far away

@@ -258,6 +258,10 @@ class Fit(ABC):
     def worst_mixing(self) -> Mixing:
         return Mixing.worst(self._mixing.values() if "sample_stats" in self.stored else ())
 
+    def is_still_rising(self) -> bool | None:
+        # For a model that is judged by a level likelihood. It is None for one that is judged by its mixing.
+        return None
+
     def fails_for_good(self) -> bool:
         # Whether a check fails that more draws would not mend.
         return any(check.status == "failure" and check.name not in self._mixing for check in self.diagnose().checks)

@@ -28,6 +28,13 @@ def affordable(schedule: Schedule, work: float) -> Schedule:
     return replace(schedule, num_warmup=warmup, num_draws=draws)
 
 
+def warmer(schedule: Schedule, work: float) -> Schedule | None:
+    """Return a schedule of twice the steps, or as many as the budget allows, with all those so far in its warm-up."""
+    num_steps = min(2 * schedule.num_steps, int(BUDGET / schedule.num_chains / work))
+    num_warmup = num_steps - schedule.num_draws * schedule.thinning
+    return replace(schedule, num_warmup=num_warmup) if num_warmup >= schedule.num_steps else None
+
+
 def longer(schedule: Schedule, found: Mixing, work: float, *, can_thin: bool, is_first: bool) -> Schedule | None:
     """Return a schedule that goes on from this one and keeps as many draws, or None to stop.
 

@@ -1,14 +1,14 @@
 """A chain of a topic model as the runner sees it. The topics are summed as it goes, and no draw of them is stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from npbayes.arrays import Floats, Ints, Key
-from npbayes.inference.kernels import MarkovKernel, Record
+from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.options import Schedule
 from npbayes.models.topics.concentrations import ALPHA, ETA
 from npbayes.models.topics.estimate import Estimate
@@ -71,6 +71,7 @@ class Averaging(MarkovKernel[Averages]):
     tokens: Tokens
     top_level: TopLevel
     schedule: Schedule
+    work_of_a_step: float = np.inf
 
     @property
     def algorithm(self) -> str:  # type: ignore[override]
@@ -84,11 +85,19 @@ class Averaging(MarkovKernel[Averages]):
         inner = self.kernel.step(key, state.inner)
         described, draw = self._describe(key[::-1], inner)
         history = np.vstack([state.history, np.array([draw["token_log_likelihood"], draw["num_topics"]])])
-        sums = state.sums.add(described, self.tokens) if self.schedule.keeps(len(history)) else state.sums
+        is_first = len(history) == self.schedule.num_warmup + self.schedule.thinning
+        sums = RunningSums() if is_first else state.sums  # those so far may be a shorter run's
+        sums = sums.add(described, self.tokens) if self.schedule.keeps(len(history)) else sums
         return Averages(inner, draw, history, sums)
 
     def record(self, key: Key, state: Averages) -> Record:
         return state.draw
+
+    def work(self, draws: Draws) -> float:
+        return self.work_of_a_step
+
+    def rescheduled(self, schedule: Schedule) -> "Averaging":
+        return replace(self, schedule=schedule)
 
     def conclude(self, state: Averages) -> Record:
         history = {"past_likelihoods": state.history[:, 0], "past_counts": state.history[:, 1].astype(int)}

@@ -171,7 +171,8 @@ def _gibbs(problem: TopicProblem, options: Gibbs, schedule: Schedule) -> MarkovK
     num_sweeps = options.sweeps_per_draw or int(np.clip(600_000 // problem.data.num_tokens, 2, 10))
     merging_sweeps = num_sweeps * min(2 * schedule.num_warmup // 3, _MAX_MERGING_STEPS)
     kernel = replace(_sampler(problem), sweeps_per_step=num_sweeps, merging_sweeps=merging_sweeps)
-    return Averaging(kernel, lambda key, state: (state, {}), kernel.tokens, kernel.top_level, schedule)
+    work = num_sweeps * (1e6 + 50.0 * problem.data.num_tokens)
+    return Averaging(kernel, lambda key, state: (state, {}), kernel.tokens, kernel.top_level, schedule, work)
 
 
 def _nuts(problem: TopicProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:

@@ -195,8 +195,14 @@ class TopicFit(Fit):
     def _judged(self) -> Mapping[str, Floats]:
         return {"likelihood": self._history("past_likelihoods")}
 
+    def is_still_rising(self) -> bool:
+        return self._plateau().status == "failure" and bool(np.isfinite(self._judged()["likelihood"]).all())
+
+    def _plateau(self) -> Check:
+        return checks.check_plateau(self._judged()["likelihood"], self.run.num_draws * self.run.thinning)
+
     def _chain_checks(self) -> Iterator[Check]:
-        yield checks.check_plateau(self._judged()["likelihood"], self.run.num_draws * self.run.thinning)
+        yield self._plateau()
         yield checks.check_recurrence(self._estimate, self._estimates[1:])
 
     def _model_checks(self) -> Iterator[Check]:

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 import npbayes as npb
 from npbayes.inference import checkpoint, stopping
-from npbayes.inference.diagnostics import Mixing, advice_on_mixing
+from npbayes.inference.diagnostics import Check, Mixing, advice_on_mixing
 from npbayes.inference.options import Schedule
 
 X = npb.datasets.galaxies()
@@ -76,6 +76,28 @@ def test_a_checkpoint_changes_no_draw_wherever_the_run_broke(model, data, tmp_pa
     other = tmp_path / "taken further"
     fitted(checkpoint=other, num_samples=1300)
     xr.testing.assert_equal(fitted(checkpoint=other).stored["sample_stats"], unbroken.stored["sample_stats"])
+
+
+def test_topics_warm_up_until_their_likelihood_is_level(tmp_path, monkeypatch):
+    def level_after_300_steps(history, num_draws):
+        return Check("likelihood", "failure" if history.shape[1] < 300 else "ok", "")
+
+    def fitted(**options):
+        counts = np.random.default_rng(0).poisson(np.kron(np.eye(3), np.ones((5, 4))))
+        return quiet_fit(npb.HDPLDA(), counts, method=SLOW, num_chains=2, **options)
+
+    monkeypatch.setattr("npbayes.models.topics.checks.check_plateau", level_after_300_steps)
+    fixed = fitted(num_warmup=350, num_samples=50)
+    for options in ({}, {"checkpoint": tmp_path / "chains"}, {"checkpoint": tmp_path / "chains"}):
+        xr.testing.assert_equal(fitted(**options).raw, fixed.raw)
+    extended = fitted().extend(10, progress_bar=False)
+    xr.testing.assert_equal(extended.raw, fitted(num_warmup=350, num_samples=60).raw)
+
+
+def test_a_longer_warm_up_stays_within_the_budget():
+    first = Schedule(4, 150, 50, 1)
+    found = [stopping.warmer(first, stopping.BUDGET / 4 / (steps + 0.5)) for steps in (1000, 300, 240)]
+    assert found == [Schedule(4, 350, 50, 1), Schedule(4, 250, 50, 1), None]
 
 
 def test_ctrl_c_in_a_longer_run_returns_the_one_before(monkeypatch):

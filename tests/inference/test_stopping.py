@@ -12,6 +12,7 @@ import npbayes as npb
 from npbayes.inference import checkpoint, stopping
 from npbayes.inference.diagnostics import Check, Mixing, advice_on_mixing
 from npbayes.inference.options import Schedule
+from npbayes.models.topics.result import TopicFit
 
 X = npb.datasets.galaxies()
 SLOW = npb.Gibbs(sweeps_per_draw=1)
@@ -98,6 +99,16 @@ def test_a_longer_warm_up_stays_within_the_budget():
     first = Schedule(4, 150, 50, 1)
     found = [stopping.warmer(first, stopping.BUDGET / 4 / (steps + 0.5)) for steps in (1000, 300, 240)]
     assert found == [Schedule(4, 350, 50, 1), Schedule(4, 250, 50, 1), None]
+    assert stopping.warmer(first, stopping.BUDGET / 4 / 250.5) == Schedule(4, 200, 50, 1)
+    assert stopping.warmer(first, stopping.BUDGET / 4 / 249.5) is None
+
+
+def test_topics_whose_likelihood_is_not_finite_keep_their_first_length(monkeypatch):
+    monkeypatch.setattr(stopping, "BUDGET", 2e9)
+    monkeypatch.setattr(TopicFit, "_judged", lambda self: {"likelihood": np.full((2, 200), np.nan)})
+    fit = quiet_fit(npb.HDPLDA(), np.eye(3), method=SLOW, num_chains=2)
+    assert fit.run.num_warmup == 150
+    assert "not finite" in fit.diagnose().warning
 
 
 def test_ctrl_c_in_a_longer_run_returns_the_one_before(monkeypatch):

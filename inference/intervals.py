@@ -35,6 +35,14 @@ class Interval(NamedTuple, Generic[T]):
         return f'<div class="tex2jax_ignore mathjax_ignore">{self.to_frame()._repr_html_()}</div>'
 
 
+class Estimates(pd.DataFrame):  # type: ignore[misc]
+    """A table that has the ends of its intervals in the columns ``lower`` and ``upper``."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return it as a plain table, as `Interval.to_frame` does."""
+        return pd.DataFrame(self)
+
+
 def central_interval(interval: float) -> list[float]:
     """Return the quantiles that bound this probability."""
     if not 0 < interval < 1:
@@ -61,10 +69,12 @@ def summarised(
 
 
 def labelled(
-    arrays: list[Floats], rows: pd.Index, columns: pd.Index | None = None
+    arrays: list[Floats], rows: pd.Index, columns: pd.Index | None = None, name: str | None = None
 ) -> pd.Series | pd.DataFrame | Interval:
     """Return a mean as a table or a series, and a mean with its two ends as an `Interval` of those."""
-    tables = [pd.Series(array, rows) if columns is None else pd.DataFrame(array, rows, columns) for array in arrays]
+    tables = [
+        pd.Series(array, rows, name=name) if columns is None else pd.DataFrame(array, rows, columns) for array in arrays
+    ]
     return tables[0] if len(tables) == 1 else Interval(*tables)
 
 

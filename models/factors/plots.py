@@ -25,7 +25,9 @@ class Spectrum(NamedTuple):
     edge: Floats | None
 
 
-def plot(spectrum: Spectrum, loadings: Callable[[], pd.DataFrame], kind: str | None, ax: Axes | None) -> Figure:
+def plot(
+    spectrum: Spectrum, loadings: Callable[[], pd.DataFrame], rotation: str, kind: str | None, ax: Axes | None
+) -> Figure:
     kinds = chosen_kinds(kind, ("spectrum", "loadings"), ax)
     size = 5.5 * len(kinds), 4.8
     axes = [ax] if ax else plt.subplots(1, len(kinds), figsize=size, layout="constrained", squeeze=False)[1][0]
@@ -35,7 +37,7 @@ def plot(spectrum: Spectrum, loadings: Callable[[], pd.DataFrame], kind: str | N
         else:
             # An SVD has one scale for all columns, so its loadings are not correlations and may pass 1.
             what = "Standardised loadings" if spectrum.edge is None else "Loadings ÷ scale"
-            heat_map(panel, loadings(), f"{what}, after varimax", "factor", "column")
+            heat_map(panel, loadings(), f"{what}, after {rotation}", "factor", "column")
     return axes[0].figure  # type: ignore[return-value]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, get_args, overload
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,10 @@ from npbayes.inference.memory import check_request
 from npbayes.inference.result import Findings
 from npbayes.inference.serialization import registered
 from npbayes.models.factors import moments
-from npbayes.models.factors.alignment import rotations
+from npbayes.models.factors.alignment import Rotation, oblique_turns, rotations
 from npbayes.models.factors.definition import FactorDefinition, SVDDefinition
 from npbayes.models.factors.rank import check_truncation
-from npbayes.models.factors.scoring import ConditionalScores, conditionals, log_densities, mean_images
+from npbayes.models.factors.scoring import ConditionalScores, conditionals, drawn_scores, log_densities, mean_images
 from npbayes.models.matrix.empty import Empty
 from npbayes.models.matrix.groups import kept_group
 from npbayes.models.matrix.report import largest
@@ -40,11 +40,15 @@ class LowRankFit(MatrixFit):
         densities = log_densities(x, *self._columns.take(self._scoring_draws))
         return pd.Series(self._in_units(densities, x), rows, name="log_density")
 
-    def plot(self, kind: str | None = None, ax: "Axes | None" = None) -> "Figure":
-        """Draw the ``"spectrum"`` with its intervals against the noise, the ``"loadings"``, or by default both."""
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None, *, rotation: Rotation = "varimax") -> "Figure":
+        """Draw the ``"spectrum"`` with its intervals against the noise, the ``"loadings"``, or by default both.
+
+        `rotation` is that of the loadings: ``"varimax"``, ``"oblimin"`` or ``"promax"``.
+        """
         from npbayes.models.factors.plots import Spectrum, plot  # Matplotlib loads slowly
 
-        return plot(Spectrum(self._strengths, self._rank, self._edge), lambda: self._loadings(None, 1.0), kind, ax)
+        spectrum = Spectrum(self._strengths, self._rank, self._edge)
+        return plot(spectrum, lambda: self._loadings(None, 1.0, rotation), rotation, kind, ax)
 
     @property
     def _rank(self) -> int:
@@ -62,8 +66,24 @@ class LowRankFit(MatrixFit):
     def _rotations(self) -> Floats:
         return rotations(self.pooled("right"), self.pooled("noise"), self._rank)
 
-    def _loadings(self, interval: float | None, scale: Floats | float) -> pd.DataFrame | Interval[pd.DataFrame]:
-        right, turns = self._columns.right, self._rotations
+    @cached_property
+    def _oblique_turns(self) -> dict[str, Floats]:
+        return {}
+
+    def _further_turns(self, rotation: Rotation) -> Floats:
+        """Return for each draw the matrix that takes its varimax loadings to those of this rotation."""
+        if rotation not in get_args(Rotation):
+            raise ValueError(f"rotation must be one of {get_args(Rotation)}, not {rotation!r}")
+        if rotation == "varimax":
+            return np.broadcast_to(np.eye(self._rank), (len(self._rotations), self._rank, self._rank))
+        if rotation not in self._oblique_turns:
+            self._oblique_turns[rotation] = oblique_turns(self._rotations @ self._columns.right, rotation)
+        return self._oblique_turns[rotation]
+
+    def _loadings(
+        self, interval: float | None, scale: Floats | float, rotation: Rotation
+    ) -> pd.DataFrame | Interval[pd.DataFrame]:
+        right, turns = self._columns.right, self._further_turns(rotation) @ self._rotations
 
         def draws_of(block: slice) -> Floats:
             return (turns @ right[..., block]).swapaxes(1, 2)
@@ -139,17 +159,61 @@ class FactorFit(LowRankFit):
     model: FactorDefinition
 
     @overload
-    def loadings(self, interval: None = None, *, standardised: bool = False) -> pd.DataFrame: ...
-    @overload
-    def loadings(self, interval: float, *, standardised: bool = False) -> Interval[pd.DataFrame]: ...
     def loadings(
-        self, interval: float | None = None, *, standardised: bool = False
+        self, interval: None = None, *, standardised: bool = False, rotation: Rotation = "varimax"
+    ) -> pd.DataFrame: ...
+    @overload
+    def loadings(
+        self, interval: float, *, standardised: bool = False, rotation: Rotation = "varimax"
+    ) -> Interval[pd.DataFrame]: ...
+    def loadings(
+        self, interval: float | None = None, *, standardised: bool = False, rotation: Rotation = "varimax"
     ) -> pd.DataFrame | Interval[pd.DataFrame]:
         """Return the loadings of as many factors as the most probable rank, as (column, factor), largest first.
 
-        Each draw is rotated towards one varimax solution. `standardised` divides them by their columns' scales.
+        Parameters
+        ----------
+        interval
+            A probability such as 0.9, to get a credible interval for each loading too.
+        standardised
+            Whether to divide them by their columns' scales.
+        rotation
+            Under ``"varimax"`` the factors are uncorrelated, and each draw is turned towards one solution.
+            ``"oblimin"`` (direct quartimin) and ``"promax"`` (of power 4) let them correlate, and give the pattern.
+            Each rotation has its own order of the factors.
         """
-        return self._loadings(interval, 1.0 if standardised else self._units.scale)
+        return self._loadings(interval, 1.0 if standardised else self._units.scale, rotation)
+
+    @overload
+    def factor_correlations(self, interval: None = None, *, rotation: Rotation = "oblimin") -> pd.DataFrame: ...
+    @overload
+    def factor_correlations(self, interval: float, *, rotation: Rotation = "oblimin") -> Interval[pd.DataFrame]: ...
+    def factor_correlations(
+        self, interval: float | None = None, *, rotation: Rotation = "oblimin"
+    ) -> pd.DataFrame | Interval[pd.DataFrame]:
+        """Return the correlations among the factors of ``loadings(rotation=rotation)``."""
+        axes = np.linalg.inv(self._further_turns(rotation))
+        draws = np.where(np.eye(self._rank, dtype=bool), 1.0, axes.mT @ axes)
+        arrays = summarised(lambda block: draws[:, block], self._rank, len(draws) * self._rank, interval)
+        return labelled(arrays, self._factors, self._factors)
+
+    @overload
+    def communalities(self, interval: None = None) -> pd.Series: ...
+    @overload
+    def communalities(self, interval: float) -> Interval[pd.Series]: ...
+    def communalities(self, interval: float | None = None) -> pd.Series | Interval[pd.Series]:
+        """Return the share of each column's variance that the factors of `loadings` explain, under any rotation.
+
+        The rest is its uniqueness: the noise, and components too weak to count.
+        """
+        right, noise, _ = self._columns
+
+        def draws_of(block: slice) -> Floats:
+            total = np.sum(right[..., block] ** 2, 1) + noise[:, block] ** 2
+            return np.asarray(np.sum((self._rotations @ right[..., block]) ** 2, 1) / total)
+
+        arrays = summarised(draws_of, right.shape[2], right[..., 0].size, interval)
+        return labelled(arrays, self._matrix.columns, name="communality")
 
     @overload
     def covariance(self, interval: None = None, *, columns: object = None) -> pd.DataFrame: ...
@@ -175,14 +239,36 @@ class FactorFit(LowRankFit):
         """None counts as empty, since this model learns the columns' means and so needs no vector lent."""
         return Empty(*(np.zeros(size, bool) for size in self._matrix.shape))
 
-    def transform(self, x: object = None) -> pd.DataFrame:
-        """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones."""
+    @overload
+    def transform(self, x: object = None, interval: None = None, *, rotation: Rotation = "varimax") -> pd.DataFrame: ...
+    @overload
+    def transform(self, x: object, interval: float, *, rotation: Rotation = "varimax") -> Interval[pd.DataFrame]: ...
+    @overload
+    def transform(self, *, interval: float, rotation: Rotation = "varimax") -> Interval[pd.DataFrame]: ...
+    def transform(
+        self, x: object = None, interval: float | None = None, *, rotation: Rotation = "varimax"
+    ) -> pd.DataFrame | Interval[pd.DataFrame]:
+        """Return the mean scores on the factors of `loadings`, for new rows or by default for the fitted ones.
+
+        An `interval` holds the doubt about the loadings too. `rotation` is as for `loadings`.
+        """
+        # Scores turn against the loadings, so that their product stays as it is.
+        turns = np.linalg.inv(self._further_turns(rotation)).mT @ self._rotations
         if x is None and not self._is_tall:
-            scores = np.tensordot(self._rotations.astype(np.float32), self.pooled("left"), ((0, 2), (0, 1)))
-            return pd.DataFrame(scores.T / len(self._rotations), self._matrix.rows, self._factors, float)
+            left, rows = self.pooled("left"), self._matrix.rows
+            turns = turns.astype(left.dtype)
+            arrays = summarised(lambda block: (turns @ left[..., block]).mT, len(rows), left[..., 0].size, interval)
+            return labelled(arrays, rows, self._factors)
         values, rows = (self._table, self._matrix.rows) if x is None else self._read(x, "x")
-        turns = self._rotations[self._scoring_draws].swapaxes(1, 2)
-        return pd.DataFrame(mean_images(values, turns, *self._columns.take(self._scoring_draws)), rows, self._factors)
+        maps, columns = turns[self._scoring_draws].mT, self._columns.take(self._scoring_draws)
+        arrays, rng = [mean_images(values, maps, *columns)], np.random.default_rng(self.run.seed)
+
+        def draws_of(block: slice) -> Floats:
+            return np.asarray(np.array(list(drawn_scores(rng, values[block], *columns))) @ maps)
+
+        if interval is not None:
+            arrays += summarised(draws_of, len(rows), len(maps) * maps.shape[1], interval)[1:]
+        return labelled(arrays, rows, self._factors)
 
     def _second_moments(
         self, interval: float | None, columns: object, as_correlation: bool

@@ -1,17 +1,20 @@
 """The posterior of a matrix's cells, from draws of its two factors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.datasets.matrices import Matrix
 from npbayes.inference.intervals import blocks, summarised
+from npbayes.inference.pooling import draws_for_tables
 from npbayes.models.matrix.definition import Units
 from npbayes.models.matrix.empty import Empty, borrowed
+from npbayes.priors.components.readings import Reading
 
 _NUM_TALL_LENDERS = 200
 
@@ -71,13 +74,26 @@ class Reconstruction:
 
     def imputed(self, rows: Ints, columns: Ints, interval: float | None) -> list[Floats]:
         """Return the values of those cells that were observed, and a summary of the others."""
-        matrix = self.matrix
-        observed = matrix.cell_rows.astype(np.int64) * matrix.shape[1] + matrix.cell_columns
-        wanted = rows.astype(np.int64) * matrix.shape[1] + columns
-        nearest = np.minimum(np.searchsorted(observed, wanted), len(observed) - 1)
-        missing = observed[nearest] != wanted
+        values, missing = self._looked_up(rows, columns)
         summary = self.summary(rows[missing], columns[missing], interval, noisy=True)
-        return [_filled(matrix.values[nearest], missing, values) for values in summary]
+        return [_filled(values.copy(), missing, fills) for fills in summary]
+
+    def completed(
+        self, rng: np.random.Generator, rows: Ints, columns: Ints, num_tables: int, readings: list[Reading]
+    ) -> Floats:
+        """Return these cells as (table, cell). In a table, all that are missing come from one draw."""
+        (values, missing), noise = self._looked_up(rows, columns), self.columns.noise
+        tables, which = np.tile(values, (num_tables, 1)), draws_for_tables(rng, len(noise), num_tables)
+        cells = np.flatnonzero(missing)[np.argsort(rows[missing], kind="stable")]
+        reseeded, in_order = replace(self, seed=int(rng.integers(2**32))), rows[cells]
+        # The blocks end with rows, since a row's cells share a draw of its coefficients.
+        starts = np.searchsorted(in_order, [in_order[block][:1] for block in blocks(len(cells), 10 * len(noise))])
+        for own in filter(len, np.split(cells, starts.ravel())):
+            drawn = rng.normal(reseeded.signal(rows[own], columns[own])[which], noise[which][:, columns[own]])
+            tables[:, own] = self.units.restore(drawn, columns[own])
+        for column, places in pd.Series(cells).groupby(columns[cells]):
+            tables[:, places] = readings[column].recorded(tables[:, places])
+        return tables
 
     def whole_imputed(self, interval: float | None) -> list[Floats]:
         """Do so for all cells, without a position for each observed one."""
@@ -107,6 +123,14 @@ class Reconstruction:
             columns = matrix.cell_columns[block]
             means = self.units.restore(self.signal(matrix.cell_rows[block], columns), columns)
             yield block, means, self.units.scale[columns] * noise[:, columns]
+
+    def _looked_up(self, rows: Ints, columns: Ints) -> tuple[Floats, Bools]:
+        """Return these cells' values, and which of them are missing and so have another's."""
+        matrix = self.matrix
+        observed = matrix.cell_rows.astype(np.int64) * matrix.shape[1] + matrix.cell_columns
+        wanted = rows.astype(np.int64) * matrix.shape[1] + columns
+        nearest = np.minimum(np.searchsorted(observed, wanted), len(observed) - 1)
+        return matrix.values[nearest], observed[nearest] != wanted
 
     @property
     def _is_tall(self) -> bool:

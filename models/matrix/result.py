@@ -17,7 +17,9 @@ from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups
 from npbayes.inference.intervals import Interval, labelled
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Fit, SeparableData
+from npbayes.inference.pooling import check_tables, draws_for_tables
+from npbayes.inference.predictive_check import TableFit
+from npbayes.inference.result import SeparableData
 from npbayes.models.matrix import report
 from npbayes.models.matrix.definition import MatrixModel, OneScaleModel, Units
 from npbayes.models.matrix.empty import Empty
@@ -30,7 +32,7 @@ from npbayes.priors.components.readings import Reading, recorded
 Positions = Sequence[ArrayLike]
 
 
-class MatrixFit(Fit):
+class MatrixFit(TableFit):
     """A fitted model of a matrix. Methods that take an `interval` then return the triple (mean, lower, upper)."""
 
     model: MatrixModel
@@ -68,14 +70,36 @@ class MatrixFit(Fit):
     def impute(self, interval: float, *, cells: None = None) -> Interval[pd.DataFrame]: ...
     @overload
     def impute(self, interval: float, *, cells: Positions) -> Interval[pd.Series]: ...
+    @overload
+    def impute(self, *, cells: None = None, num_tables: int, seed: int = 0) -> list[pd.DataFrame]: ...
+    @overload
+    def impute(self, *, cells: Positions, num_tables: int, seed: int = 0) -> list[pd.Series]: ...
     def impute(
-        self, interval: float | None = None, *, cells: Positions | None = None
-    ) -> pd.DataFrame | pd.Series | Interval:
+        self,
+        interval: float | None = None,
+        *,
+        cells: Positions | None = None,
+        num_tables: int | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame | pd.Series | Interval | list[pd.DataFrame | pd.Series]:
         """Return the data with each missing cell filled by its posterior mean. Observed cells stay as they are.
 
-        The arguments are those of `reconstruct`. The interval is for the missing value itself, noise included.
-        Neither passes a floor or a ceiling that its column shows.
+        Parameters
+        ----------
+        interval, cells
+            As for `reconstruct`. The interval is for the missing value itself, noise included. Neither passes a floor
+            or a ceiling that its column shows.
+        num_tables
+            Return a list of this many tables instead, each completed by one draw, for `npbayes.pool`.
+        seed
+            For those draws.
         """
+        if num_tables is not None:
+            rows, columns = _places(cells, self._matrix.shape)
+            check_tables(num_tables, interval, 8.0 * len(rows))
+            drawn = self._cells.completed(np.random.default_rng(seed), rows, columns, num_tables, self._readings)
+            completed = [self._shaped([values], cells) for values in drawn]
+            return [with_dtypes(table) for table in completed] if cells is None else completed
         if cells is None and self._is_tall:
             tables = [array.reshape(self._matrix.shape) for array in self._cells.whole_imputed(interval)]
             return self._shaped([self._possible(table, slice(None)) for table in tables], None)
@@ -88,20 +112,31 @@ class MatrixFit(Fit):
         """Draw `n` independent new rows from the posterior predictive."""
         check_count("n", n, 0)
         check_request(f"{n:,} rows", 16.0 * n * self._matrix.shape[1], "ask for fewer at a time")
-        rng, (right, noise, offset) = np.random.default_rng(seed), self._columns
-        which, rows = rng.integers(len(right), size=n), rng.normal(size=(n, right.shape[-1]))
+        rng = np.random.default_rng(seed)
+        return with_dtypes(self._new_rows(rng, rng.integers(len(self._columns.right), size=n)))
+
+    def separable_data(self) -> SeparableData:
+        return SeparableData((self._observed_table(),))
+
+    def _observed_table(self) -> pd.DataFrame:
+        matrix = self._matrix
+        check_request("the whole matrix", 32.0 * matrix.shape[0] * matrix.shape[1], "hold out cells and use impute()")
+        return pd.DataFrame(matrix.dense(), matrix.rows, matrix.columns)
+
+    def _replicated_tables(self, rng: np.random.Generator, number: int) -> pd.DataFrame:
+        check_request("the drawn tables", 32.0 * number * np.prod(self._matrix.shape, dtype=float), "use sample(n)")
+        which = draws_for_tables(rng, len(self._columns.right), number)
+        return self._new_rows(rng, np.repeat(which, self._matrix.shape[0]))
+
+    def _new_rows(self, rng: np.random.Generator, which: Ints) -> pd.DataFrame:
+        """Draw a row from each of the draws that `which` lists."""
+        right, noise, offset = self._columns
+        rows = rng.normal(size=(len(which), right.shape[-1]))
         for draw in np.unique(which):
             chosen = which == draw
             signal = self._new_left(rng, draw, int(chosen.sum())) @ right[draw]
             rows[chosen] = offset[draw] + signal + noise[draw] * rows[chosen]
-        return with_dtypes(
-            pd.DataFrame(recorded(self._readings, self._units.restore(rows)), columns=self._matrix.columns)
-        )
-
-    def separable_data(self) -> SeparableData:
-        matrix = self._matrix
-        check_request("the whole matrix", 32.0 * matrix.shape[0] * matrix.shape[1], "hold out cells and use impute()")
-        return SeparableData((pd.DataFrame(matrix.dense(), matrix.rows, matrix.columns),))
+        return pd.DataFrame(recorded(self._readings, self._units.restore(rows)), columns=self._matrix.columns)
 
     @abstractmethod
     def _new_left(self, rng: np.random.Generator, draw: int, num_rows: int) -> Floats:

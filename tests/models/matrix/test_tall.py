@@ -118,6 +118,8 @@ def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_p
     truth = stats.multivariate_normal(cov=np.cov(signal.T) + np.eye(8))
     np.testing.assert_allclose(fit.log_density(x[:100]), truth.logpdf(x[:100]), atol=0.2)
     assert_calibrated(fit, x, signal, missing, tmp_path / "fit.nc")
+    first, second = (table.to_numpy()[missing] for table in fit.impute(num_tables=2))
+    assert np.std(first - second) == pytest.approx(np.std(first - x[missing]), rel=0.06)  # the truth is like a draw
     if kind is npb.ShrinkageSVD:
         np.testing.assert_allclose(fit.singular_values()[:2], np.linalg.svd(signal, compute_uv=False)[:2], rtol=0.01)
     else:

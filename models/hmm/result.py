@@ -16,9 +16,10 @@ from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
-from npbayes.inference.intervals import Interval, central_interval, labelled, spread_evenly, summarised
+from npbayes.inference.intervals import Estimates, Interval, central_interval, labelled, spread_evenly, summarised
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Findings, Fit, Run
+from npbayes.inference.pooling import check_tables, draws_for_tables
+from npbayes.inference.result import Findings, Run
 from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.definition import HMMDefinition
@@ -26,6 +27,7 @@ from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.hmm.groups import prior_groups, series_of
 from npbayes.models.hmm.sequences import Series, windows
 from npbayes.models.mixture.loops.shares import is_slow_to_score
+from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.summaries import groups
 from npbayes.models.mixture.summaries.clustering import Clustering
 from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
@@ -36,6 +38,7 @@ from npbayes.models.mixture.summaries.parameters import (
     parameter_variables,
     rematch,
 )
+from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.tables import reading
@@ -51,7 +54,7 @@ _STEPS_TO_SPEND = 2**25
 
 
 @registered("HMMFit")
-class HMMFit(Fit):
+class HMMFit(PartitionFit):
     """A fitted `HDPHMM`.
 
     ``idata.posterior`` holds ``num_states``, the learned hyperparameters, and the ``transition`` matrix and parameters
@@ -107,14 +110,14 @@ class HMMFit(Fit):
         arrays = summarised(lambda block: draws[:, block], draws.shape[1], draws[:, 0].size, interval)
         return labelled(arrays, self._states, self._states.rename("next_state"))
 
-    def dwell_times(self, interval: float = 0.9) -> pd.DataFrame:
+    def dwell_times(self, interval: float = 0.9) -> Estimates:
         """Return the posterior median of each state's expected stay, in steps, and its central interval.
 
         The posterior mean would be infinite for a state that is never seen to end.
         """
         leaving = np.maximum(1 - np.diagonal(self._transitions, axis1=1, axis2=2), 1e-15)
         found = np.quantile(1 / leaving, [0.5, *central_interval(interval)], 0).T
-        return pd.DataFrame(found, self._states, ["dwell", "lower", "upper"])
+        return Estimates(found, self._states, ["dwell", "lower", "upper"])
 
     def change_probability(self) -> pd.Series:
         """Return the probability that each step is in another state than the one before it. A first step has 0."""
@@ -154,20 +157,27 @@ class HMMFit(Fit):
         return self._summarised(simulation, rng, interval, continued(self._series.times(part), steps))
 
     @overload
-    def impute(self, interval: None = None, *, seed: int = 0) -> pd.DataFrame | pd.Series: ...
+    def impute(self, interval: None = None, *, num_tables: None = None, seed: int = 0) -> Rows: ...
     @overload
-    def impute(self, interval: float, *, seed: int = 0) -> Interval[pd.DataFrame | pd.Series]: ...
+    def impute(self, interval: float, *, num_tables: None = None, seed: int = 0) -> Interval[Rows]: ...
+    @overload
+    def impute(self, interval: None = None, *, num_tables: int, seed: int = 0) -> list[Rows]: ...
     def impute(
-        self, interval: float | None = None, *, seed: int = 0
-    ) -> pd.DataFrame | pd.Series | Interval[pd.DataFrame | pd.Series]:
+        self, interval: float | None = None, *, num_tables: int | None = None, seed: int = 0
+    ) -> Rows | Interval[Rows] | list[Rows]:
         """Return the data with each missing number filled by its posterior mean, and each label by its mode.
 
-        An `interval` such as 0.9 gives the triple (mean, lower, upper).
+        An `interval` such as 0.9 gives the triple (mean, lower, upper). `num_tables` gives a list of tables instead,
+        each completed by one draw, for `npbayes.pool`.
         """
-        (which, paths), values = self._paths, self._table.values
-        rows = np.flatnonzero(unknown_cells(self._draws.units, values).any(1))
-        missing = Imputation(self._draws.emissions.thinned(which), values, rows, paths[:, rows])
-        return self._summarised(missing, np.random.default_rng(seed), interval, self._table.rows)
+        (which, paths), table, rng = self._paths, self._table, np.random.default_rng(seed)
+        check_tables(num_tables, interval, table.values.nbytes)
+        few = draws_for_tables(rng, len(which), num_tables) if num_tables else slice(None)
+        rows = np.flatnonzero(unknown_cells(self._draws.units, table.values).any(1))
+        missing = Imputation(self._draws.emissions.thinned(which[few]), table.values, rows, paths[few][:, rows])
+        if not num_tables:
+            return self._summarised(missing, rng, interval, table.rows)
+        return [reading.labelled(own, self._component, table, table.rows, drawn=True) for own in missing.completed(rng)]
 
     def log_density(self, new: object, sequences: object = None) -> pd.Series:
         """Return the log posterior predictive density of each new sequence, which is given as for `fit`.
@@ -271,6 +281,24 @@ class HMMFit(Fit):
     @property
     def _scalars(self) -> dict[str, object]:
         return {name: self.raw[name].values for name in ["num_states", *sorted(self.model.hyperparameters.priors)]}
+
+    def _point_partition(self) -> Ints:
+        return self._aligned.labels
+
+    def _partitions(self) -> Partitions:
+        (which, paths), values, seen = self._paths, self._table.values, self._table.filled
+        few, table = affordable_draws(len(which), values), self._observed_table().set_axis(self._table.rows)
+        return Partitions.of(self._aligned, values, table, seen, which[few], paths[few][:, seen], self._series.starts)
+
+    def _arguments(self) -> tuple[object, ...]:
+        return reading.labelled(self._table.values, self._component, self._table), self._series.starts.cumsum()
+
+    def _observed_table(self) -> pd.DataFrame:
+        return pd.DataFrame(reading.labelled(self._table.values, self._component, self._table))
+
+    def _replicated_tables(self, rng: np.random.Generator, number: int) -> pd.DataFrame:
+        values = self._draws.sequences(rng, draws_for_tables(rng, len(self._draws), number), self._series.starts)
+        return pd.DataFrame(reading.labelled(np.vstack(list(values)), self._component, self._table))
 
     def _summarised(
         self, missing: Imputation, rng: np.random.Generator, interval: float | None, rows: pd.Index

@@ -9,13 +9,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from npbayes.arrays import Floats
-from npbayes.inference.intervals import spread_evenly
+from npbayes.inference.intervals import Interval, spread_evenly
 from npbayes.inference.style import COLOURS, column_name, finish
-from npbayes.models.mixture.plots import heat_maps
+from npbayes.models.mixture.plots import findings, heat_maps
 from npbayes.models.mixture.summaries.clustering import similarity
+from npbayes.models.mixture.summaries.importance import importance
+from npbayes.models.mixture.summaries.partitions import recurrence
 from npbayes.models.mixture.summaries.point_partition import spread_out
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.summaries.prior import prior_counts
+from npbayes.models.mixture.summaries.profiles import profiles
 from npbayes.models.mixture.tables.parts import censored_pairs, gaussian_places, interval_columns, readings_of
 from npbayes.priors.components.readings import Reading
 
@@ -32,28 +35,45 @@ def plot(draws: MixtureDraws, kind: str | None, columns: object, ax: Axes | None
         raise ValueError(f"kind must be one of {tuple(panels)}, not {kind!r}")
     if kind is None and ax is not None:
         raise ValueError(f"ax takes one picture, so kind must be one of {tuple(panels)}")
+    if kind == "profiles":
+        return findings.profiles(profiles(draws.partitions(), 0.9), columns, ax)
     shown = _choose_columns(draws, columns)
     if kind is None:
-        chosen = [name for name in panels if name != "density" or len(panels) <= 4][:4]
-        figure = plt.figure(figsize=(10.5, 7.5), layout="constrained")
+        figure, chosen = plt.figure(figsize=(10.5, 7.5), layout="constrained"), _most_telling(draws, list(panels))
         for name, one in figure.subplot_mosaic([[*chosen[:2]], [*(chosen[2:] * 2)[:2]]]).items():
             panels[str(name)](draws, shown, one)
         return figure
-    ax = ax or plt.subplots(figsize=(6, 4.2), layout="constrained")[1]
+    height = np.clip(1.1 + 0.2 * len(draws.table.columns), 2.8, 9) if kind == "importance" else 4.2
+    ax = ax or plt.subplots(figsize=(6, height), layout="constrained")[1]
     panels[kind](draws, shown, ax)
     return ax.figure  # type: ignore[return-value]
 
 
 def _panels(draws: MixtureDraws) -> dict[str, Panel]:
+    panels: dict[str, Panel] = {"clusters": _clusters, "density": _density} if gaussian_places(draws.units) else {}
+    panels |= {"profiles": _profiles} | ({"groups": heat_maps.groups} if draws.groups else {})
+    return panels | {"count": _count, "similarity": _similarity, "importance": _importance, "recurrence": _recurrence}
+
+
+def _most_telling(draws: MixtureDraws, kinds: list[str]) -> list[str]:
+    """The profiles come in for columns that the picture of the clusters cannot show."""
     num_gaussian = len(gaussian_places(draws.units))
-    panels: dict[str, Panel] = {"clusters": _clusters, "density": _density} if num_gaussian else {}
-    panels |= (
-        {"profiles": heat_maps.profiles}
-        if num_gaussian + len(censored_pairs(draws.units)) < len(draws.table.columns)
-        else {}
-    )
-    panels |= {"groups": heat_maps.groups} if draws.groups else {}
-    return panels | {"count": _count, "similarity": _similarity}
+    has_others = min(num_gaussian, 2) + len(censored_pairs(draws.units)) < len(draws.table.columns)
+    kinds = [kind for kind in kinds[:-2] if kind != "profiles" or has_others]
+    return [kind for kind in kinds if kind != "density" or len(kinds) <= 4][:4]
+
+
+def _profiles(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    findings.profiles(profiles(draws.partitions(), 0.9), None, ax)
+
+
+def _importance(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    findings.importance(Interval(*importance(draws.partitions(), 0.9)), ax)
+
+
+def _recurrence(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
+    partitions = draws.partitions()
+    findings.recurrence(recurrence(partitions), partitions.sizes, ax)
 
 
 def _choose_columns(draws: MixtureDraws, columns: object) -> list[int]:

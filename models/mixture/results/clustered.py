@@ -2,29 +2,32 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeAlias, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from npbayes.arrays import Ints
+from npbayes.arrays import Floats, Ints
 from npbayes.datasets.tables import Table
 from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
-from npbayes.inference.intervals import Interval
+from npbayes.inference.intervals import Interval, spread_evenly
 from npbayes.inference.memory import check_request
-from npbayes.inference.result import Findings, Fit, Run, SeparableData
+from npbayes.inference.pooling import check_tables, draws_for_tables
+from npbayes.inference.result import Findings, Run, SeparableData
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.loops.shares import is_slow_to_score
+from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.summaries import checks, groups, partition_spread, prior, report
 from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
 from npbayes.models.mixture.summaries.parameters import rematch
+from npbayes.models.mixture.summaries.partitions import Partitions
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables import reading
@@ -37,10 +40,8 @@ if TYPE_CHECKING:
 
     from npbayes.models.mixture.selection.maximum import Maximum
 
-Rows: TypeAlias = pd.DataFrame | pd.Series
 
-
-class ClusteredFit(Fit):
+class ClusteredFit(PartitionFit):
     _gibbs_mixes_better = True
 
     def __init__(self, model: Mixture, groups: Groups, run: Run) -> None:
@@ -135,15 +136,12 @@ class ClusteredFit(Fit):
         """
         if self.raw.attrs.get("streamed"):
             raise ValueError("a fit to batches does not hold their rows; to impute, fit them in memory")
-        check_count("num_tables", num_tables, 1, optional=True)
-        if num_tables and interval is not None:
-            raise ValueError("give an interval or num_tables, not both")
-        check_request("the tables", 2.0 * (num_tables or 3) * self._table.values.nbytes, "ask for fewer at a time")
+        check_tables(num_tables, interval, self._table.values.nbytes)
         rows = np.flatnonzero(unknown_cells(self._draws.units, self._table.values).any(1))
         rng = np.random.default_rng(seed)
         which = self._draws.summary_draws(len(rows))
         if num_tables:
-            which = np.resize(rng.permutation(self._draws.predictive.num_draws), num_tables)
+            which = draws_for_tables(rng, self._draws.predictive.num_draws, num_tables)
         found = Imputation(
             self._draws.predictive.thinned(which), self._table.values, rows, self._draws.assignments(rows, which)
         )
@@ -183,11 +181,12 @@ class ClusteredFit(Fit):
         Parameters
         ----------
         kind
-            ``"clusters"`` or ``"density"`` of Gaussian columns, the clusters' ``"profiles"`` in the other columns, the
-            prior and posterior ``"count"``, the ``"similarity"`` matrix, or for grouped data the clusters' weights in
-            the ``"groups"``. By default the four that say most.
+            ``"clusters"`` or ``"density"`` of Gaussian columns, the clusters' ``"profiles"`` and
+            ``"recurrence"``, the columns' ``"importance"``, the prior and posterior ``"count"``, the ``"similarity"``
+            matrix, or for grouped data the clusters' weights in the ``"groups"``. By default the four that say most.
         columns
-            The Gaussian column or pair of columns to show. By default those that best tell the clusters apart.
+            The Gaussian column or pair of columns to show, or any for the profiles. By default those that best tell
+            the clusters apart.
         ax
             Matplotlib axes to draw one kind on.
         """
@@ -221,6 +220,28 @@ class ClusteredFit(Fit):
         if self._draws.groups:
             raise ValueError("the evidence and the sweep are for mixtures without groups; use npbayes.compare")
         return EncodedTable.of(self._component, self._whole_table())
+
+    def _point_partition(self) -> Ints:
+        return self._draws.clustering.labels
+
+    def _partitions(self) -> Partitions:
+        return self._draws.partitions()
+
+    def _arguments(self) -> tuple[object, ...]:
+        return (self._draws.labelled(self._table.values, self._table.rows),)
+
+    def _observed_table(self) -> pd.DataFrame:
+        return pd.DataFrame(self._draws.labelled(self._table.values))
+
+    def _replicated_tables(self, rng: np.random.Generator, number: int) -> pd.DataFrame:
+        which = np.resize(spread_evenly(self._draws.predictive.num_draws, number), number)
+        return pd.DataFrame(self._draws.labelled(self._replicates(rng, which)))
+
+    def _replicates(self, rng: np.random.Generator, which: Ints) -> Floats:
+        """Draw the whole table again from each of these draws, end to end."""
+        which = np.repeat(which, len(self._table.rows))
+        codes = np.resize(self._draws.groups.codes, len(which)) if self._draws.groups else None
+        return self._draws.predictive.rows(rng, which, codes)
 
     def _some_assignments(self) -> Ints:
         num_rows = len(self._table.rows)
@@ -274,7 +295,5 @@ class ClusteredFit(Fit):
             arguments = {"groups": draws.groups.codes} if draws.groups else {"num_rows": len(table.rows)}
             return prior.prior_groups(self.model, table, seed, **arguments)
         check_request("the posterior predictive", float(np.prod(shape) * table.values.nbytes), "use sample(n)")
-        which = np.repeat(np.arange(draws.predictive.num_draws), len(table.rows))
-        codes = np.resize(draws.groups.codes, len(which)) if draws.groups else None
-        rows = draws.predictive.rows(np.random.default_rng(seed), which, codes)
+        rows = self._replicates(np.random.default_rng(seed), np.arange(draws.predictive.num_draws))
         return {name: groups.replicates_group(rows.reshape(*shape, *table.values.shape), table)}

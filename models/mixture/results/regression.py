@@ -133,6 +133,10 @@ class RegressionFit(ClusteredFit):
         (table,) = super().separable_data().arguments
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
 
+    def _arguments(self) -> tuple[object, ...]:
+        table = pd.DataFrame(*super()._arguments())
+        return table.iloc[:, :-1], table.iloc[:, -1]
+
     def _inputs(self, x: object, y: object = None) -> NewRows:
         columns = self._table.columns
         frame = read_frame(aligned(x, pd.Index(columns[:-1].tolist()), "x"), "x")[0]

@@ -17,6 +17,7 @@ from npbayes.models.mixture.slots import picked
 from npbayes.models.mixture.summaries.clustering import Clustering, without_doubtful_singletons
 from npbayes.models.mixture.summaries.groups import Variable, table_of
 from npbayes.models.mixture.summaries.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables
+from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
 from npbayes.models.mixture.summaries.point_partition import by_size_among, point_partition
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
@@ -135,6 +136,14 @@ class MixtureDraws:
             rng = np.random.default_rng(self.seed)
             values[:, untracked] = self.predictive.thinned(which).assignments(rng, *self.rows(places[untracked]))
         return values
+
+    def partitions(self) -> Partitions:
+        which, values = affordable_draws(self.predictive.num_draws, self.table.values), self.table.values
+        table, assignments = (
+            self.labelled(values, self.table.rows),
+            self.assignments(np.flatnonzero(self.fitted), which),
+        )
+        return Partitions.of(self.clustering, values, table, self.fitted, which, assignments)
 
     def labelled(
         self, values: Floats, rows: pd.Index | None = None, *, drawn: bool = False

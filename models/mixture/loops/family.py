@@ -10,8 +10,11 @@ from jax import Array
 
 from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference.loops import method, njit
-from npbayes.models.mixture.loops import atoms as loops
-from npbayes.models.mixture.loops.atoms import Atoms, Missing
+from npbayes.models.mixture.loops import atoms as conjugate
+from npbayes.models.mixture.loops import likelihoods
+from npbayes.models.mixture.loops import missing as cells
+from npbayes.models.mixture.loops.atoms import Atoms
+from npbayes.models.mixture.loops.missing import Missing
 from npbayes.models.mixture.loops.table import KNOWN, Prior, empty_table, log_predictive, update
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.family import Family
@@ -28,31 +31,31 @@ class LoopFamily(NamedTuple):
     missing: Missing
 
     def draw_atoms(self, rng: np.random.Generator, x: Floats, labels: Ints, size: int) -> Atoms:
-        return loops.draw_atoms(rng, self.prior, x, labels, size)
+        return conjugate.draw_atoms(rng, self.prior, x, labels, size)
 
     def draw_with_new_cluster(
         self, rng: np.random.Generator, x: Floats, labels: Ints, size: int, fresh: Floats
     ) -> tuple[Atoms, Floats]:
         """Return `size` atoms and one more, and the rows' log densities under those and in a new cluster."""
-        atoms = loops.draw_atoms(rng, self.prior, x, labels, size + 1)
-        loops.with_new_cluster(self.prior, atoms, size)
-        found = loops.log_likelihoods(self.prior, self.missing, atoms, x)
+        atoms = conjugate.draw_atoms(rng, self.prior, x, labels, size + 1)
+        likelihoods.with_new_cluster(self.prior, atoms, size)
+        found = likelihoods.log_likelihoods(self.prior, self.missing, atoms, x)
         for i in range(len(x)):
             found[i, size] = fresh[i] + (found[i, size] if self.prior.structure == KNOWN else 0.0)
         return atoms, found
 
     def log_likelihoods(self, atoms: Atoms, x: Floats) -> Floats:
         """Return (row, atom), with the missing cells integrated out."""
-        return loops.log_likelihoods(self.prior, self.missing, atoms, x)
+        return likelihoods.log_likelihoods(self.prior, self.missing, atoms, x)
 
     def filled(self, rng: np.random.Generator, atoms: Atoms, x: Floats, labels: Ints) -> Floats:
-        return loops.filled(rng, self.missing, atoms, x, labels)
+        return cells.filled(rng, self.missing, atoms, x, labels)
 
     def table_rows(self, rng: np.random.Generator, x: Floats, labels: Ints, size: int) -> Floats:
         """Return the rows as a table of `prior` takes them. A tied covariance is drawn, and they are whitened by it."""
         if not self.prior.is_tied:
             return x
-        return _whitened(x, loops.draw_atoms(rng, self.prior, x, labels, size).root)
+        return _whitened(x, conjugate.draw_atoms(rng, self.prior, x, labels, size).root)
 
     def log_split_odds(self, x: Floats, table_rows: Floats, whole: Ints, split: Ints, first: int) -> float:
         """Return the marginal likelihood's log ratio, where `split` divides the cluster `first` of `whole` in two."""

@@ -13,8 +13,9 @@ import numpy as np
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import blocks
 from npbayes.models.mixture.loops import boxes, table
-from npbayes.models.mixture.loops.atoms import Atoms, Missing
+from npbayes.models.mixture.loops.atoms import Atoms
 from npbayes.models.mixture.loops.family import JaxFamily, LoopFamily, Named
+from npbayes.models.mixture.loops.missing import Missing
 from npbayes.models.mixture.tables.parts import can_collapse, parts_of
 from npbayes.models.mixture.target import features_of
 from npbayes.priors.components.additive import AdditiveFamily

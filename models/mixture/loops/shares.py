@@ -6,8 +6,8 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints
 from npbayes.models.mixture.draws import atoms_of
-from npbayes.models.mixture.loops.atoms import with_new_cluster
 from npbayes.models.mixture.loops.boxes import cost_of_a_box
+from npbayes.models.mixture.loops.likelihoods import with_new_cluster
 from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.models.mixture.loops.table import KNOWN
 from npbayes.models.mixture.tables.parts import gaussian_parts, interval_columns

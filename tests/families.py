@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 from scipy import stats
-from scipy.special import betaln, gammaln
+from scipy.special import betaln, gammaln, multigammaln
 
 import npbayes as npb
 
@@ -70,6 +70,49 @@ FAMILIES = {
     "Categorical": (npb.Categorical(0.6), {"ward": categorical, "sex": lambda x: categorical(x, 2)}),
     "Multinomial": (npb.Multinomial(0.8), {("red", "green", "blue"): multinomial}),
 }
+
+
+def linear(x, y, component):
+    """Return the marginal likelihood of a set of rows under the g-prior, whose centre comes from all complete ones.
+
+    Given the covariance, the responses are matrix normal. A row that is not complete has one fixed normal.
+    """
+    x, y = np.column_stack([np.ones(len(x)), x]).astype(float), np.reshape(y, (len(x), -1)).astype(float)
+    whole, freedom = ~np.isnan(np.hstack([x, y])).any(1), component.degrees_of_freedom
+    residuals = y - x @ np.linalg.lstsq(x[whole], y[whole])[0]
+    among_rows = x @ np.linalg.inv(component.precision * x[whole].T @ x[whole] / whole.sum()) @ x.T + np.eye(len(x))
+    mean, covariance = y[whole].mean(0), np.atleast_2d(np.cov(y[whole].T, ddof=0))
+    scale, seen = np.atleast_2d(component.scale), ~np.isnan(y)
+
+    def of_rows(rows):
+        fixed = sum(
+            stats.multivariate_normal(mean[seen[i]], covariance[np.ix_(seen[i], seen[i])]).logpdf(y[i, seen[i]])
+            for i in rows
+            if seen[i].any() and not whole[i]
+        )
+        rows = [i for i in rows if whole[i]]
+        own, (n, p) = among_rows[np.ix_(rows, rows)], y[rows].shape
+        updated = scale + residuals[rows].T @ np.linalg.solve(own, residuals[rows])
+        log_dets = [np.linalg.slogdet(matrix)[1] for matrix in (own, scale, updated)]
+        gammas = multigammaln((freedom + n) / 2, p) - multigammaln(freedom / 2, p)
+        return fixed + gammas - n * p / 2 * np.log(np.pi) + np.dot([-p, freedom, -freedom - n], log_dets) / 2
+
+    return of_rows
+
+
+def lags(y, starts, order):
+    steps = pd.DataFrame(y).groupby(np.cumsum(starts))
+    return np.hstack([steps.shift(lag).to_numpy() for lag in range(1, order + 1)])
+
+
+LINES = pd.DataFrame(
+    {
+        "dose": [-1.5, -0.4, 0.3, 0.9, GAP, 2.0, 1.2],
+        "arm": ["a", "b", "a", "b", "a", "a", "b"],
+        "effect": [-2.0, 1.1, 0.5, -0.9, 0.7, 2.6, 2.2],
+    }
+)
+REGRESSION = npb.Regression("effect", ["dose", "arm"], precision=0.6, degrees_of_freedom=4.0, scale=1.5)
 
 
 def names_of(key):

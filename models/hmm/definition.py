@@ -17,7 +17,8 @@ from npbayes.datasets.leftovers import refuse_totals
 from npbayes.datasets.sequences import read_sequences
 from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, Values, checked_hyperparameter
 from npbayes.inference.zoo import Definition
-from npbayes.models.hmm.sequences import Series
+from npbayes.models.hmm.sequences import Series, with_lags
+from npbayes.models.hmm.switching import SwitchingAutoregression, lagged_parts
 from npbayes.models.mixture.learning import learned
 from npbayes.models.mixture.tables import reading
 from npbayes.priors.components.component import Component
@@ -49,7 +50,8 @@ def process(
     log_top = stick_breaking("weights", values["top_concentration"], truncation)
     log_rows = sticky_transitions("transitions", values["concentration"], log_top, values["stickiness"])
     emissions = draw_emissions()
-    numpyro.sample("x", HiddenMarkovModel(log_top, log_rows, emissions, lengths), obs=steps)
+    chain = SwitchingAutoregression if lagged_parts(emissions) else HiddenMarkovModel
+    numpyro.sample("x", chain(log_top, log_rows, emissions, lengths), obs=steps)
     return Drawn(values, log_top, log_rows, emissions)
 
 
@@ -74,9 +76,10 @@ class HMMDefinition(Definition):
         if lengths is None:
             raise TypeError("give the data, or lengths to draw from the prior")
         component, size = model.resolved
+        units = with_lags(component.make_units(), tuple(np.atleast_1d(lengths).tolist()))
 
         def draw_emissions() -> dist.Distribution:
-            emissions = component.base_measure("component", size)[jnp.arange(size)]
+            emissions = units.base_measure("component", size)[jnp.arange(size)]
             if (
                 isinstance(emissions, dist.MultivariateNormal)
                 and isinstance(steps, np.ndarray)
@@ -107,7 +110,7 @@ class HMMDefinition(Definition):
         found = read_sequences(data, sequences)
         if len(later := np.flatnonzero(found.starts)[1:]):  # each sequence may end in its own totals
             refuse_totals(pd.DataFrame(found.steps.iloc[: later[0]]), "data")
-        component, table = reading.read(found.steps, self.component, learned)
+        component, table = reading.read(found.steps, self.component, learned, starts=found.starts)
         size = _FIRST_TRUNCATION if self.truncation == "auto" else self.truncation
         return replace(self, component=component, truncation=size), Series(table, found.starts, found.names)
 

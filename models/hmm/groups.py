@@ -11,9 +11,14 @@ from npbayes.inference.indexes import decode_index, encode_index
 from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_request
 from npbayes.models.hmm.definition import HMMDefinition
+from npbayes.models.hmm.draws import emitted
+from npbayes.models.hmm.dynamics import Dynamics, autoregressions
 from npbayes.models.hmm.finite import Markov
 from npbayes.models.hmm.sequences import Series
+from npbayes.models.mixture.draws import ATOM_PREFIX
 from npbayes.models.mixture.summaries.groups import atom_variables, common_groups, replicates_group, table_of
+from npbayes.models.mixture.summaries.prior import prior_atoms
+from npbayes.models.mixture.tables.parts import linear_parts
 
 _NUMBERS = ("num_states", "num_atoms", "num_tables", "concentration", "top_concentration", "stickiness")
 _ARRAYS = {"weight": ("atom",), "log_transition": ("atom", "next_atom"), "assignment": ("tracked_row",)}
@@ -47,5 +52,11 @@ def prior_groups(model: HMMDefinition, series: Series, seed: int) -> Groups:
     draws = jax.device_get(forwards(jax.random.key(seed), lengths=series.lengths))
     chains = map(Markov, np.hstack([draws["transitions"], draws["weights"][:, None]], dtype=float))
     prior = {name: draws[name][None] for name in sorted(model.hyperparameters.priors)}
-    prior["num_states"] = np.array([[len(np.unique(chain.walk(rng, starts))) for chain in chains]])
+    paths = np.array([chain.walk(rng, starts) for chain in chains])
+    prior["num_states"] = np.array([[len(np.unique(path)) for path in paths]])
+    if linear_parts(units := model.resolved[0].make_units()):  # at the data's inputs, and as `Dynamics` has it
+        atoms = prior_atoms(units, size := model.resolved[1], len(paths), seed)
+        unfitted = np.zeros((len(paths), size), int)
+        dynamics = [Dynamics(own, atoms.draws[f"{ATOM_PREFIX}{own.name}"], unfitted) for own in autoregressions(units)]
+        draws["x"] = emitted(rng, atoms, dynamics, np.arange(len(paths)), paths, starts, table.values)
     return {"prior": draws_dataset(prior), "prior_predictive": replicates_group(draws["x"][None], table)}

@@ -22,7 +22,7 @@ from npbayes.models.hmm.groups import engine_groups
 from npbayes.models.hmm.nuts import forward_nuts
 from npbayes.models.hmm.report import is_too_small, sufficient_truncation
 from npbayes.models.hmm.result import HMMFit
-from npbayes.models.hmm.sequences import Series, windows
+from npbayes.models.hmm.sequences import Series, encoded_steps, lengths_of, windows, with_lags
 from npbayes.models.hmm.variational import StructuredMeanField
 from npbayes.models.mixture.loops.rows import rows_of
 from npbayes.models.mixture.summaries.redrawing import without_large_atoms
@@ -54,7 +54,8 @@ class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
     Parameters
     ----------
     component
-        As for `DPMixture`, but it must be conjugate.
+        As for `DPMixture`, but it must be conjugate. `Autoregressive` gives each state its own dynamics, and
+        `Regression` its own line.
     stickiness
         The extra weight on staying in a state, in transitions. A number, which may be 0, or a prior to learn it under.
         By default LogNormal(2, 2.5), which allows both none and stays of thousands of steps.
@@ -117,7 +118,7 @@ class Data:
 
     @cached_property
     def encoded(self) -> Encoded:
-        return Encoded(*self.units.encode(self.table.values, fitted=True))
+        return encoded_steps(self.units, self.table.values, self.starts)
 
     @property
     def log_jacobian(self) -> float:
@@ -172,7 +173,8 @@ def _result(problem: HMMProblem, draws: Draws, run: Run) -> HMMFit:
     data, series = problem.data, problem.data.series
     tracked = GivenRows(series.table.rows, series.fitted).places(data.tracked(draws["assignment"].shape[-1]))
     groups = engine_groups(draws, series, tracked, problem.truncation_mode, data.log_jacobian)
-    return HMMFit(problem.model, without_large_atoms(groups, data.units, series.table.values, run.seed), run)
+    units = with_lags(data.units, lengths_of(series.starts))
+    return HMMFit(problem.model, without_large_atoms(groups, units, series.table.values, run.seed), run)
 
 
 def _tracked(data: Data, schedule: Schedule) -> Ints:
@@ -184,7 +186,7 @@ def _sampler(problem: HMMProblem) -> PathGibbs:
 
     def excerpt(rng: np.random.Generator) -> PathGibbs:
         steps, starts = windows(data.starts, _NUM_WINDOWS, _WINDOW, rng.random())
-        family, x, _ = data.units.encode(data.table.values[steps], fitted=True)
+        family, x, _ = encoded_steps(data.units, data.table.values[steps], starts)
         return PathGibbs.of(rows_of(data.units, family, x), starts, hyperparameters, None, data.tracked(0))
 
     rows = rows_of(data.units, data.encoded.family, data.encoded.x)

@@ -20,6 +20,7 @@ from npbayes.models.hmm import transitions
 from npbayes.models.hmm.definition import Drawn, process
 from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.gibbs import PathGibbs, mass_left_out
+from npbayes.models.hmm.sequences import lengths_of
 from npbayes.models.hmm.target import GAMMA, NAMES
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.models.mixture.gibbs.restaurant import MIN_WEIGHT
@@ -82,7 +83,7 @@ def forward_nuts(
         draw["num_tables"] = transitions.expected_tables(transitions.count(path, starts, size), top, values).sum()
         return {**draw, "left_out": mass_left_out(top[-1], values[GAMMA]), **hmm.as_draw(path, gibbs.tracked)}
 
-    lengths = tuple(np.diff(np.flatnonzero(np.append(starts, True))).tolist())
+    lengths = lengths_of(starts)
     model = Partial(Observed.model, Observed(steps.family, steps.x, hyperparameters, size, lengths))
     return NUTSKernel("NUTS with the path summed out", model, Partial(_describe), start, options, num_warmup, with_path)
 

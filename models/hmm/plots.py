@@ -49,7 +49,7 @@ def plot(found: Regimes, columns: object, part: slice) -> Figure:
     figure, axes = plt.subplot_mosaic(
         layout, figsize=(10.5, sum(heights) + 0.8), height_ratios=heights, layout="constrained"
     )
-    times, name = _times(found, part)
+    times, name = _times(found.series, part)
     for i, place in enumerate(places):
         _series(found, part, times, place, ax := axes[f"series {i}"])
         finish(ax, "" if i else "States", "", column_name(found.series.table.columns[place]))
@@ -62,9 +62,54 @@ def plot(found: Regimes, columns: object, part: slice) -> Figure:
     return figure
 
 
-def _times(found: Regimes, part: slice) -> tuple[Times, Hashable]:
-    index = found.series.times(part)
-    if found.series.starts[part].sum() > 1:
+def moments(
+    series: Series,
+    means: Mapping[int, Sequence[Floats]],
+    sds: Mapping[int, Sequence[Floats]],
+    columns: object,
+    part: slice,
+) -> Figure:
+    """`means` and `sds` have each step's posterior mean and the ends of its interval, by the column's place."""
+    names = series.table.columns
+    places = list(means)[:_USUAL_COLUMNS] if columns is None else positions_of(columns, names).tolist()
+    if absent := [place for place in places if place not in means]:
+        raise ValueError(f"column {names[absent[0]]!r} has no mean; columns may hold {names[list(means)].tolist()}")
+    heights = [2.6, 1.3] if len(places) == 1 else [1.9, 1.1] * len(places)
+    figure, axes = plt.subplots(
+        len(heights), sharex=True, figsize=(10.5, sum(heights) + 0.8), height_ratios=heights, layout="constrained"
+    )
+    times, name = _times(series, part)
+    shown = spread_evenly(len(times), _MAX_POINTS)
+    for place, (above, below) in zip(places, axes.reshape(-1, 2), strict=True):
+        values = series.table.values[part, place][shown]
+        above.scatter(times[shown], values, np.clip(4000 / len(shown), 2, 14), "0.55", linewidths=0, label="observed")
+        for ax, found, colour in ((above, means[place], COLOURS[0]), (below, sds[place], COLOURS[4])):
+            mean, lower, upper = (own[part][shown] for own in found)
+            ax.fill_between(times[shown], lower, upper, color=colour, alpha=0.25, linewidth=0, label="90% interval")
+            ax.plot(times[shown], mean, color=colour, linewidth=np.clip(500 / len(shown), 0.6, 1.5), label="mean")
+            _mark_starts(series, part, times, ax)
+        below.set_ylim(bottom=0)
+        finish(above, "Mean of each step" if above is axes[0] else "", "", column_name(names[place]))
+        finish(below, "Spread about it" if above is axes[0] else "", name if below is axes[-1] else "", "sd")
+    axes[0].legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, borderaxespad=0)
+    _format_dates(times, axes[-1])
+    return figure
+
+
+def _mark_starts(series: Series, part: slice, times: Times, ax: Axes) -> None:
+    for start in times[series.starts[part]][1:_MAX_LABELS]:
+        ax.axvline(start, color="0.4", linewidth=0.8, linestyle=":")
+
+
+def _format_dates(times: Times, ax: Axes) -> None:
+    if times.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := AutoDateLocator())
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def _times(series: Series, part: slice) -> tuple[Times, Hashable]:
+    index = series.times(part)
+    if series.starts[part].sum() > 1:
         return np.arange(len(index)), "step, with the sequences end to end"
     if not is_time(index) or isinstance(index, pd.TimedeltaIndex):
         return np.arange(len(index)), "step"
@@ -85,8 +130,7 @@ def _series(found: Regimes, part: slice, times: Times, place: int, ax: Axes) -> 
         ax.set_ylim(-0.5, len(labels) - 0.5)
     colours = np.array([*COLOURS, _OTHERS])[np.minimum(states, len(COLOURS))]
     ax.scatter(times[shown], values, np.clip(6000 / len(shown), 2, 22), colours, linewidths=0, zorder=2)
-    for start in times[found.series.starts[part]][1:_MAX_LABELS]:
-        ax.axvline(start, color="0.4", linewidth=0.8, linestyle=":")
+    _mark_starts(found.series, part, times, ax)
 
 
 def _legend(num_states: int, ax: Axes) -> None:
@@ -110,9 +154,7 @@ def _changes(found: Regimes, part: slice, times: Times, name: Hashable, ax: Axes
     highest = np.maximum.reduceat(found.changes[part], firsts)
     ax.vlines(times[firsts], 0, highest, color="0.25", linewidth=np.clip(400 / len(firsts), 0.6, 3))
     ax.set_ylim(0, 1.02)
-    if times.dtype.kind == "M":
-        ax.xaxis.set_major_locator(locator := AutoDateLocator())
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    _format_dates(times, ax)
     finish(ax, "Change of state", name, "probability")
 
 

@@ -16,7 +16,7 @@ from npbayes.inference.kernels import Draws
 from npbayes.inference.result import Findings
 from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
-from npbayes.models.hmm.sequences import Series
+from npbayes.models.hmm.sequences import Series, lengths_of, with_lags
 from npbayes.models.mixture import truncation as sticks
 from npbayes.models.mixture.summaries.checks import check_ties, check_truncation
 from npbayes.models.mixture.summaries.report import (
@@ -26,6 +26,7 @@ from npbayes.models.mixture.summaries.report import (
     typical_num_large,
     unusual_count,
 )
+from npbayes.models.mixture.summaries.responses import check_set_aside
 from npbayes.models.mixture.tables.account import account
 
 _MAX_SEQUENCES_CHECKED = 200
@@ -48,6 +49,9 @@ def checks(groups: Groups, series: Series, fitted: HMMDraws, truncation: int, nu
     mode, visits = groups["raw"].attrs["truncation"], draws["num_tables"].mean()
     yield check_truncation(mode, truncation, left_out, visits, partial(sufficient_truncation, draws), "visits")
     yield from check_ties(series.table, fitted.units, groups["raw"], "steps", "states")
+    yield from check_set_aside(
+        with_lags(fitted.units, lengths_of(series.starts)), series.table.values, series.table.columns, "step"
+    )
     share = max(_REGIME_SHARE, _MIN_REGIME_STEPS / draws["assignment"].shape[1])
     has_lost_one = typical_num_large(draws["assignment"], share) > num_states
     if unusual := unusual_count(draws["num_states"], num_states, "states", is_suspect=has_lost_one):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.sequences import continued, read_sequences
-from npbayes.datasets.tables import Table
+from npbayes.datasets.tables import Table, read_frame
 from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
@@ -24,15 +24,19 @@ from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
+from npbayes.models.hmm.dynamics import autoregressions
 from npbayes.models.hmm.groups import prior_groups, series_of
-from npbayes.models.hmm.sequences import Series, windows
+from npbayes.models.hmm.moments import Moment, StepMoments
+from npbayes.models.hmm.sequences import Series, lengths_of, windows, with_lags
+from npbayes.models.mixture.draws import atoms_of
 from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.summaries import groups
 from npbayes.models.mixture.summaries.clustering import Clustering
-from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
+from npbayes.models.mixture.summaries.imputation import Imputation
 from npbayes.models.mixture.summaries.parameters import (
     MATCHED,
+    coefficient_table,
     parameter_labels,
     parameter_means,
     parameter_variables,
@@ -41,10 +45,12 @@ from npbayes.models.mixture.summaries.parameters import (
 from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
+from npbayes.models.mixture.summaries.responses import resampled_inputs, without_ties
 from npbayes.models.mixture.tables import reading
-from npbayes.models.mixture.tables.parts import measure_of
+from npbayes.models.mixture.tables.parts import input_places, measure_of, scored_cells
 from npbayes.priors.checks import check_count
 from npbayes.priors.components.component import Component
+from npbayes.priors.components.units import Units
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -91,11 +97,36 @@ class HMMFit(PartitionFit):
     def emissions(self) -> pd.DataFrame:
         """Return a row for each state in `states`: its number of steps, and its posterior mean parameters.
 
-        Empty rows at the end of a sequence are not counted.
+        Empty rows at the end of a sequence are not counted. Coefficients come with the ends of their 90% intervals.
         """
         means = parameter_means(self.posterior, parameter_labels(self._draws.units, self._table.columns))
         steps = np.bincount(self._aligned.labels[self._series.fitted], minlength=len(self._states))
         return pd.DataFrame({"steps": steps} | means, self._states)
+
+    def coefficients(self, interval: float = 0.9) -> Estimates:
+        """Return a row for each state, response and term of a linear component: its mean, sd and central interval."""
+        return coefficient_table(self.posterior, self._draws.units, self._table.columns, "state", interval)
+
+    @overload
+    def step_mean(self, interval: None = None) -> Rows: ...
+    @overload
+    def step_mean(self, interval: float) -> Interval[Rows]: ...
+    def step_mean(self, interval: float | None = None) -> Rows | Interval[Rows]:
+        """Return the mean of each step's distribution, allowing for doubt about its state and that state's parameters.
+
+        An `interval` such as 0.9 gives the triple (mean, lower, upper), which bounds that mean and not the values. A
+        linear component's mean is that at the step's inputs or lags, and is NaN without them. Columns of labels,
+        multinomial counts and families of your own are left out.
+        """
+        return self._moment("mean", interval)
+
+    @overload
+    def step_sd(self, interval: None = None) -> Rows: ...
+    @overload
+    def step_sd(self, interval: float) -> Interval[Rows]: ...
+    def step_sd(self, interval: float | None = None) -> Rows | Interval[Rows]:
+        """Return the standard deviation of each step about its mean, as `step_mean` does that mean."""
+        return self._moment("sd", interval)
 
     @overload
     def transitions(self, interval: None = None) -> pd.DataFrame: ...
@@ -127,14 +158,20 @@ class HMMFit(PartitionFit):
 
     @overload
     def forecast(
-        self, steps: int, interval: None = None, *, sequence: object = None, seed: int = 0
+        self, steps: int, interval: None = None, *, inputs: object = None, sequence: object = None, seed: int = 0
     ) -> pd.DataFrame | pd.Series: ...
     @overload
     def forecast(
-        self, steps: int, interval: float, *, sequence: object = None, seed: int = 0
+        self, steps: int, interval: float, *, inputs: object = None, sequence: object = None, seed: int = 0
     ) -> Interval[pd.DataFrame | pd.Series]: ...
     def forecast(
-        self, steps: int, interval: float | None = None, *, sequence: object = None, seed: int = 0
+        self,
+        steps: int,
+        interval: float | None = None,
+        *,
+        inputs: object = None,
+        sequence: object = None,
+        seed: int = 0,
     ) -> pd.DataFrame | pd.Series | Interval[pd.DataFrame | pd.Series]:
         """Return the predictive mean of the next `steps`, or for labels their mode, from 4,000 simulations.
 
@@ -144,16 +181,19 @@ class HMMFit(PartitionFit):
             How far ahead. An evenly spaced index is continued.
         interval
             A probability such as 0.9, to get the triple (mean, lower, upper). A label has no interval.
+        inputs
+            A `Regression`'s inputs at those steps: a table, or the values of a lone input.
         sequence
             Which one to continue, by its name or its place in the fitted list. By default the last.
         seed
             For the simulations.
         """
         check_count("steps", steps, 1)
-        check_request("the forecasts", 4.0 * steps * _NUM_FORECASTS, "ask for fewer steps")
+        check_request("the forecasts", 4.0 * steps * _NUM_FORECASTS * (1 + 3 * self._num_lagged), "ask for fewer steps")
         (which, paths), rng, part = self._paths, np.random.default_rng(seed), self._series.part(sequence)
-        last = np.resize(paths[:, part.stop - 1], _NUM_FORECASTS)
-        simulation = self._draws.simulation(rng, np.resize(which, _NUM_FORECASTS), np.zeros(steps, bool), last)
+        ahead, turns = self._ahead(steps, inputs), np.resize(np.arange(len(which)), _NUM_FORECASTS)
+        recent = slice(self._draws.first_needed(self._table.values[part]) + part.start, part.stop)
+        simulation = self._draws.simulation(rng, which[turns], paths[turns, recent], self._table.values[recent], ahead)
         return self._summarised(simulation, rng, interval, continued(self._series.times(part), steps))
 
     @overload
@@ -172,9 +212,10 @@ class HMMFit(PartitionFit):
         """
         (which, paths), table, rng = self._paths, self._table, np.random.default_rng(seed)
         check_tables(num_tables, interval, table.values.nbytes)
-        few = draws_for_tables(rng, len(which), num_tables) if num_tables else slice(None)
-        rows = np.flatnonzero(unknown_cells(self._draws.units, table.values).any(1))
-        missing = Imputation(self._draws.emissions.thinned(which[few]), table.values, rows, paths[few][:, rows])
+        cost = 8 * self._num_lagged**2 * int(np.isnan(table.values).any(1).sum())  # of an autoregression's gaps
+        few: Ints = spread_evenly(len(which), max(_STEPS_TO_SPEND // max(cost, 1), 100))
+        few = draws_for_tables(rng, len(which), num_tables) if num_tables else few
+        missing = self._draws.imputation(rng, which[few], paths[few], table.values, self._series.starts)
         if not num_tables:
             return self._summarised(missing, rng, interval, table.rows)
         return [reading.labelled(own, self._component, table, table.rows, drawn=True) for own in missing.completed(rng)]
@@ -193,14 +234,17 @@ class HMMFit(PartitionFit):
         return pd.Series(logsumexp(found, 0) - np.log(len(found)), names, name="log_density")
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame | pd.Series:
-        """Draw one new sequence of `n` steps from the posterior predictive."""
+        """Draw one new sequence of `n` steps from the posterior predictive. Inputs are resampled from the data."""
         check_count("n", n, 1)
         check_request(f"{n:,} steps", 16.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
         rng = np.random.default_rng(seed)
-        values = self._draws.sequences(rng, rng.integers(len(self._draws), size=1), np.arange(n) == 0)[0]
+        inputs = resampled_inputs(rng, self._draws.units, self._table.values, n)
+        values = self._draws.sequences(rng, rng.integers(len(self._draws), size=1), np.arange(n) == 0, inputs)[0]
         return reading.labelled(values, self._component, self._table, drawn=True)
 
-    def plot(self, columns: object = None, sequence: object = None) -> "Figure":
+    def plot(
+        self, columns: object = None, sequence: object = None, *, kind: Literal["states", "moments"] = "states"
+    ) -> "Figure":
         """Draw the series coloured by state, the probability of a change, the transitions and the count of states.
 
         Parameters
@@ -209,10 +253,18 @@ class HMMFit(PartitionFit):
             Those to show. By default the first three.
         sequence
             One to show alone, by its name or its place in the fitted list. By default all are shown, end to end.
+        kind
+            ``"moments"`` draws `step_mean` among the values, and `step_sd` below it, with 90% bands.
         """
-        from npbayes.models.hmm.plots import Regimes, plot  # Matplotlib loads slowly
+        from npbayes.models.hmm import plots  # Matplotlib loads slowly
 
-        found = Regimes(
+        part = slice(0, len(self._series.starts)) if sequence is None else self._series.part(sequence)
+        if kind == "moments":
+            means, sds = (self._step_moments.summaries(moment, 0.9) for moment in ("mean", "sd"))
+            return plots.moments(self._series, means, sds, columns, part)
+        if kind != "states":
+            raise ValueError(f"kind must be 'states' or 'moments', not {kind!r}")
+        found = plots.Regimes(
             self._series,
             self._component.column_categories(self._table.columns),
             self._aligned.labels,
@@ -220,9 +272,7 @@ class HMMFit(PartitionFit):
             self.transitions().to_numpy(),
             self._draws.arrays["num_states"],
         )
-        return plot(
-            found, columns, slice(0, len(self._series.starts)) if sequence is None else self._series.part(sequence)
-        )
+        return plots.plot(found, columns, part)
 
     @cached_property
     def _series(self) -> Series:
@@ -240,7 +290,52 @@ class HMMFit(PartitionFit):
     def _draws(self) -> HMMDraws:
         arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self.raw.items() if "draw" in a.dims}
         units = self._component.make_units()
-        return HMMDraws(units, arrays | missing_atoms(self.raw, units, self._table.values, self.run.seed))
+        values, lagged = self._table.values, autoregressions(self._lagged_units)
+        counts = np.all([np.ones(len(values), bool), *(own.units.counts(values[:, own.places]) for own in lagged)], 0)
+        arrays |= missing_atoms(self.raw, self._lagged_units, values, self.run.seed)
+        return HMMDraws(units, arrays, counts[self.raw["tracked_row"].values])
+
+    @cached_property
+    def _lagged_units(self) -> Units:
+        return with_lags(self._component.make_units(), lengths_of(self._series.starts))
+
+    @property
+    def _num_lagged(self) -> int:
+        """The number of columns that depend on their past."""
+        return sum(len(part.places) for part in autoregressions(self._lagged_units))
+
+    @property
+    def _step_moments(self) -> StepMoments:
+        return StepMoments.of(self._lagged_units, atoms_of(self._draws.arrays), *self._paths, self._table.values)
+
+    def _moment(self, moment: Moment, interval: float | None) -> Rows | Interval[Rows]:
+        found, table = self._step_moments.summaries(moment, interval), self._table
+        frames = [
+            pd.DataFrame(np.transpose(own), table.rows, table.columns[list(found)])
+            for own in zip(*found.values(), strict=True)
+        ]
+        frames = [frame.iloc[:, 0] if table.flat else frame for frame in frames]
+        return frames[0] if interval is None else Interval(*frames)
+
+    def _ahead(self, steps: int, inputs: object) -> Floats:
+        """Return the rows to forecast, which are missing but for the inputs that nothing models."""
+        columns = self._table.columns
+        names = columns[input_places(self._draws.units)]
+        if inputs is None and names.empty:
+            return np.full((steps, len(columns)), np.nan)
+        if names.empty:
+            raise ValueError("inputs has no use, since this fit takes no column as given")
+        frame, is_flat = (pd.DataFrame(), False) if inputs is None else read_frame(inputs, "inputs")
+        frame = frame.set_axis(names, axis=1) if is_flat and len(names) == 1 else frame
+        if not names.isin(frame.columns).all():
+            raise ValueError(f"a Regression's forecast needs inputs=, with the columns {names.tolist()} at each step")
+        if len(frame) != steps:
+            raise ValueError(f"inputs has {len(frame):,} rows, and steps is {steps:,}")
+        values = reading.read_aligned(frame[names].reindex(columns=columns), self._component, "inputs").values
+        if (is_unknown := np.isnan(values[:, columns.get_indexer(names)]).any(1)).any():
+            row = frame.index[is_unknown].tolist()[0]
+            raise ValueError(f"row {row!r} of inputs has a missing value, or a label that the fit has not seen")
+        return values
 
     def _affordable(self, num_steps: int) -> Ints:
         return spread_evenly(len(self._draws), max(_STEPS_TO_SPEND // num_steps, 100))
@@ -297,7 +392,8 @@ class HMMFit(PartitionFit):
         return pd.DataFrame(reading.labelled(self._table.values, self._component, self._table))
 
     def _replicated_tables(self, rng: np.random.Generator, number: int) -> pd.DataFrame:
-        values = self._draws.sequences(rng, draws_for_tables(rng, len(self._draws), number), self._series.starts)
+        which = draws_for_tables(rng, len(self._draws), number)
+        values = self._draws.sequences(rng, which, self._series.starts, self._table.values)
         return pd.DataFrame(reading.labelled(np.vstack(list(values)), self._component, self._table))
 
     def _summarised(
@@ -334,10 +430,13 @@ class HMMFit(PartitionFit):
         return report.findings(self.model, self.raw, self._series, states)
 
     def loo_unit(self, log_likelihood: xr.Dataset) -> str:
-        return "observation given the others"
+        return "observation given its lags" if self._num_lagged else "observation given the others"
+
+    def scored_values(self, in_folds: bool = False) -> Floats:
+        return np.asarray(self._table.values[scored_cells(self._draws.units, self._table.values)])
 
     def scored_measure(self, in_folds: bool = False) -> Ints:
-        return measure_of(self._draws.units, self._table.values)[~np.isnan(self._table.values)]
+        return measure_of(self._draws.units, self._table.values)[scored_cells(self._draws.units, self._table.values)]
 
     def _log_likelihood_is_slow(self) -> bool:
         return is_slow_to_score(self._draws.units, self._table.values, self.raw["weight"].size)
@@ -349,11 +448,14 @@ class HMMFit(PartitionFit):
         shape, table = self.raw["num_states"].shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out data with log_density()")
-            seen = table.filled
+            seen = scored_cells(self._draws.units, table.values).any(1)
             values = self._draws.log_conditionals(table.values, self._series.starts)[:, seen].reshape(*shape, -1)
+            values = without_ties(self._draws.units, values)
             return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
         if name == "prior":
             return prior_groups(self.model, self._series, seed)
         check_request("the posterior predictive", float(len(self._draws) * table.values.nbytes), "use sample(n)")
-        values = self._draws.sequences(np.random.default_rng(seed), np.arange(len(self._draws)), self._series.starts)
+        values = self._draws.sequences(
+            np.random.default_rng(seed), np.arange(len(self._draws)), self._series.starts, table.values
+        )
         return {name: groups.replicates_group(values.reshape(*shape, *table.values.shape), table)}

@@ -1,15 +1,19 @@
 """The sequences of a fit, end to end in one table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from npbayes.arrays import Bools, Ints
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.datasets.frames import numpy_index
 from npbayes.datasets.sequences import until_last_observation
 from npbayes.datasets.tables import Table
+from npbayes.priors.components.designs import Lags
+from npbayes.priors.components.linear_units import LinearUnits
+from npbayes.priors.components.product import Product
+from npbayes.priors.components.units import Encoded, Units
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,25 @@ class Series:
     def times(self, part: slice) -> pd.Index:
         rows = self.table.rows[part]
         return numpy_index(rows if self.names is None else rows.droplevel(0))
+
+
+def lengths_of(starts: Bools) -> tuple[int, ...]:
+    return tuple(np.diff(np.flatnonzero(np.append(starts, True))).tolist())
+
+
+def with_lags(units: Units, lengths: tuple[int, ...]) -> Units:
+    """Return the units for sequences of these lengths, which an autoregression must know to find each step's past."""
+
+    def told(part: Units) -> Units:
+        if isinstance(part, LinearUnits) and isinstance(part.design, Lags):
+            return replace(part, design=replace(part.design, lengths=lengths))
+        return part
+
+    return Product(tuple((places, told(part)) for places, part in units.parts)) if isinstance(units, Product) else units
+
+
+def encoded_steps(units: Units, values: Floats, starts: Bools) -> Encoded:
+    return with_lags(units, lengths_of(starts)).encode(values, fitted=True)
 
 
 def windows(starts: Bools, number: int, length: int, phase: float = 0.0) -> tuple[Ints, Bools]:

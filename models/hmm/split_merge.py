@@ -94,7 +94,7 @@ def allocate(
         if whole[step] == pair[0]:
             path[step], queue[length] = _UNDECIDED, step
             length += step != anchors[0] and step != anchors[1]
-    table, work, width = empty_table(prior, 2), np.zeros(prior.dimension), min(max(len(path) // 32, 64), 4096)
+    table, work, width = empty_table(prior, 2), np.zeros(x.shape[1]), min(max(len(path) // 32, 64), 4096)
     odds, batch, done, log_chance = np.zeros((width, 2)), np.array(anchors), 0, 0.0
     for side in range(2):
         _assign(anchors[side], pair[side], path, starts, counts)

@@ -7,6 +7,7 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints
 from npbayes.priors.components.additive import Kind
+from npbayes.priors.components.linear import LinearFamily
 from npbayes.priors.components.whitening import Whitening
 
 
@@ -39,9 +40,17 @@ def gaussian_statistics(prior: Whitening, x: Floats, labels: Ints, size: int) ->
 
 def draw_roots(rng: np.random.RandomState, prior: Whitening, counts: Ints, scatters: Floats) -> Floats:
     if scatters.ndim == 3:
-        return _wishart_roots(rng, prior.degrees_of_freedom + counts, scatters)
+        return _wishart_roots(rng, prior.degrees_of_freedom + counts, scatters, scatters.shape[1])
     squares = rng.chisquare(prior.degrees_of_freedom + counts[:, None], scatters.shape)
     return np.asarray(np.maximum(np.sqrt(squares / (1 + scatters)), 1e-15))
+
+
+def draw_frames(rng: np.random.RandomState, family: LinearFamily, x: Floats, labels: Ints, size: int) -> Floats:
+    """Draw linear models' atoms from their matrix normal-Wishart posteriors. All rows of `x` must count."""
+    counts, scatters = np.bincount(labels, minlength=size), np.zeros((size, family.width, family.width))
+    for atom in np.flatnonzero(counts):
+        scatters[atom] = (rows := x[labels == atom]).T @ rows
+    return _wishart_roots(rng, family.degrees_of_freedom + counts, scatters, family.num_responses)
 
 
 def draw_parameters(rng: np.random.RandomState, kind: Kind, arguments: Floats) -> Floats:
@@ -60,14 +69,14 @@ def _log_gammas(rng: np.random.RandomState, shapes: Floats) -> Floats:
     return np.asarray(np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes)
 
 
-def _wishart_roots(rng: np.random.RandomState, degrees_of_freedom: Floats, scatters: Floats) -> Floats:
-    """Bartlett's decomposition, for the inverse scales I + `scatters`."""
+def _wishart_roots(rng: np.random.RandomState, degrees_of_freedom: Floats, scatters: Floats, width: int) -> Floats:
+    """Bartlett's decomposition, for the inverse scales I + `scatters`. Return the first `width` columns."""
     dimension = scatters.shape[1]
-    identity, below = np.eye(dimension), np.tril_indices(dimension, -1)
+    identity, below = np.eye(dimension), np.tril_indices(dimension, -1, width)
     # A ridge at the size of rounding error keeps a very elongated scatter positive definite.
     scales = (identity + scatters) * (1 + 8 * np.finfo(float).eps * identity)
-    squares = rng.chisquare(degrees_of_freedom[:, None] - np.arange(dimension))
-    bartlett = np.maximum(np.sqrt(squares), 1e-15)[..., None] * identity
+    squares = rng.chisquare(degrees_of_freedom[:, None] - np.arange(width))
+    bartlett = np.maximum(np.sqrt(squares), 1e-15)[:, None] * identity[:, :width]
     bartlett[:, *below] = rng.standard_normal((len(scales), len(below[0])))
     # Factored in reverse order, a scale's inverse has a lower triangular root.
     return np.tril(np.linalg.solve(np.linalg.cholesky(scales[:, ::-1, ::-1])[:, ::-1, ::-1].mT, bartlett))

@@ -24,7 +24,7 @@ from npbayes.models.mixture.coded import CodedAtoms, ComponentFunction
 from npbayes.models.mixture.tables import reading
 from npbayes.models.mixture.tables.membership import RowGroups, read_groups
 from npbayes.models.mixture.tables.outcome import classes_of, with_outcome
-from npbayes.models.mixture.tables.parts import gaussian_parts
+from npbayes.models.mixture.tables.parts import gaussian_parts, linear_parts
 from npbayes.models.mixture.weights.finite import Dirichlet, first_weights
 from npbayes.models.mixture.weights.hierarchical import Hierarchical
 from npbayes.models.mixture.weights.protocol import LogWeights, Weights
@@ -197,6 +197,8 @@ class RegressionDefinition(DPDefinition):
         if callable(self.component):
             raise TypeError("DPRegression needs a conjugate component, such as Gaussian() or Columns({...})")
         model, table = super().read(data, counters=counters)
+        if linear_parts(model.conjugate.make_units()):
+            raise ValueError("DPRegression models x and y together; give a Regression component to DPMixture")
         last, name = len(table.columns) - 1, table.columns[-1]
         parts = [part.units for part in gaussian_parts(model.conjugate.make_units()) if last in part.places]
         if [(own.structure, own.is_gaussian) for own in parts] != [("full", True)] and not classes_of(

@@ -95,7 +95,7 @@ class EncodedTable:
         if truncation and model.has_ordered_sticks:
             return "is for the infinite process, so it needs truncation='auto'"
         if not can_collapse(self.units):
-            return "takes one Gaussian, and families whose posterior is a gamma, a beta or a Dirichlet"
+            return "takes one Gaussian, one Regression, and families whose posterior is a gamma, a beta or a Dirichlet"
         return None
 
 

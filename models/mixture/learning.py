@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import gammaln
@@ -19,12 +19,15 @@ from npbayes.inference.blas import one_blas_thread
 from npbayes.inference.univariate import ClosedForm
 from npbayes.models.mixture import starts
 from npbayes.models.mixture.conjugate_draws import draw_roots, gaussian_statistics
+from npbayes.models.mixture.learning_lines import learned_lines
 from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.loops import table
 from npbayes.models.mixture.loops.family import log_odds_of_split
+from npbayes.priors.components.component import Component
 from npbayes.priors.components.gaussian import Gaussian, whitening
 from npbayes.priors.components.gaussian_defaults import scale_over_covariance
 from npbayes.priors.components.local_scale import completed_sample
+from npbayes.priors.components.regression import Linear
 from npbayes.priors.components.whitening import Whitening
 from npbayes.priors.robust import without_wild
 
@@ -125,8 +128,16 @@ class Hierarchy:
         return np.asarray(factors * values.stretches)
 
 
-def learned(given: Gaussian, resolved: G, latent_rows: Callable[[], Floats]) -> G:
-    """Return `resolved`, with the hyperparameters learned that were left out of `given`."""
+def learned(given: Any, resolved: Any, rows: Callable[[], Floats]) -> Component:
+    """Return a `resolved` Gaussian or linear component, with the hyperparameters learned that `given` left out."""
+    return (
+        learned_lines(given, resolved, rows())
+        if isinstance(given, Linear)
+        else _learned_gaussian(given, resolved, rows)
+    )
+
+
+def _learned_gaussian(given: Gaussian, resolved: G, latent_rows: Callable[[], Floats]) -> G:
     first, has_scale = whitening(resolved), given.scale is not None or given.degrees_of_freedom is not None
     hierarchy = Hierarchy(first, given.mean_precision is None, not has_scale)
     if first.dimension < MIN_COLUMNS or first.structure == "known" or (has_scale and not hierarchy.learns_precision):

@@ -76,17 +76,27 @@ class Totals(NamedTuple):
     totals: Array
 
 
-@pytree
-@dataclass(frozen=True)
-class AdditiveFamily(FamilyOf[Totals]):
-    """A missing cell is NaN, and adds nothing to the totals."""
-
-    conjugate: ConjugatePair = field(metadata={"static": True})
-    num_columns: int = field(metadata={"static": True})
+class SummedFamily(FamilyOf[Totals]):
+    """Its statistics are raw sums, whose differences need 64 bits."""
 
     @property
     def needs_64_bits(self) -> bool:
         return True
+
+    def merge(self, first: Totals, second: Totals) -> Totals:
+        return Totals(first.count + second.count, first.totals + second.totals)
+
+    def reweight(self, statistics: Totals, factor: Array | float) -> Totals:
+        return Totals(*(scaled(factor, each) for each in statistics))
+
+
+@pytree
+@dataclass(frozen=True)
+class AdditiveFamily(SummedFamily):
+    """A missing cell is NaN, and adds nothing to the totals."""
+
+    conjugate: ConjugatePair = field(metadata={"static": True})
+    num_columns: int = field(metadata={"static": True})
 
     def arguments(self, x: Floats) -> Arguments:
         """For a posterior that is a gamma, a beta or a Dirichlet. Our own families need no XLA for it."""
@@ -120,12 +130,6 @@ class AdditiveFamily(FamilyOf[Totals]):
 
     def summarise_weighted(self, x: Array, weights: Array) -> Totals:
         return Totals(weights.sum(-1), jnp.tensordot(weights, self.row_statistics(x), 1))
-
-    def merge(self, first: Totals, second: Totals) -> Totals:
-        return Totals(first.count + second.count, first.totals + second.totals)
-
-    def reweight(self, statistics: Totals, factor: Array | float) -> Totals:
-        return Totals(*(scaled(factor, each) for each in statistics))
 
     def log_marginal_terms(self, statistics: Totals) -> Array:
         return self._log_evidence(statistics.totals)

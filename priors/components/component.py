@@ -37,6 +37,23 @@ class Component(ABC):
         """Return the pairs of columns that bound a censored value."""
         return []
 
+    @property
+    def given_columns(self) -> tuple[Hashable, ...]:
+        """The columns that it depends on, and does not model.
+
+        :meta private:
+        """
+        return ()
+
+    def own_columns(self, named: list[Hashable], columns: pd.Index) -> list[Hashable]:
+        """Return the columns that it takes, given those that `Columns` has `named` for it.
+
+        :meta private:
+        """
+        if absent := [name for name in named if name not in columns]:
+            raise ValueError(f"Columns names {absent[0]!r}, and the data's columns are {columns.tolist()}")
+        return named
+
     def column_families(self, columns: pd.Index) -> list[tuple["Component", list[Hashable]]]:
         return [(self, list(columns))]
 

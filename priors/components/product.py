@@ -157,6 +157,7 @@ class Product:
         """Return a part's atoms, with the chances of any point masses in its columns."""
         own, places = atoms_of_part(atoms, number), self.parts[number][0]
         sharing = (other for other in range(number + 1, len(self.parts)) if self.parts[other][0][0] in places)
+        sharing = (other for other in sharing if f"{other}_probability" in atoms)
         return own | {f"spike_{i}": atoms[f"{other}_probability"] for i, other in enumerate(sharing)}
 
     def parameters(self, atoms: dict[str, Floats]) -> dict[str, Floats]:

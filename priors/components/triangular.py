@@ -14,8 +14,16 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from npbayes.arrays import Floats
+
 FEW_COLUMNS = 6
 """Up to this many, arithmetic written out element by element fuses into one loop and beats library calls."""
+
+
+def lower_root(wide: Floats) -> Floats:
+    """Return the Cholesky factor of wide·wideᵀ, without the loss of digits in forming that."""
+    root = np.asarray(np.linalg.qr(wide.T, "r")).T
+    return np.asarray(root * np.where(np.diag(root) < 0, -1, 1))
 
 
 def inverse_root(matrix: Array) -> Array:

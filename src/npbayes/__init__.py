@@ -34,6 +34,7 @@ from npbayes.priors.components.conjugate import Conjugate
 from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomial, Poisson
 from npbayes.priors.components.gaussian import Gaussian
 from npbayes.priors.components.numeric import Censored, Numeric
+from npbayes.priors.components.regression import Autoregressive, Regression
 from npbayes.priors.components.student import StudentT
 
 __version__ = "0.1.0"
@@ -44,6 +45,7 @@ __all__ = [
     "LDA",
     "NUTS",
     "SVI",
+    "Autoregressive",
     "Bernoulli",
     "Categorical",
     "Censored",
@@ -70,6 +72,7 @@ __all__ = [
     "PitmanYorSpecies",
     "Poisson",
     "PolyaTree",
+    "Regression",
     "ShrinkageSVD",
     "StudentT",
     "compare",

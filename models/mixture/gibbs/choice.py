@@ -13,7 +13,7 @@ from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
 from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs
 from npbayes.models.mixture.starts import scattered_start
 from npbayes.models.mixture.summaries.point_partition import by_size
-from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts
+from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts, linear_parts
 from npbayes.models.mixture.target import Target
 from npbayes.priors.logspace import new_key
 
@@ -74,6 +74,7 @@ def _collapsed(
 
 def _affordable_sweeps(data: EncodedTable, max_sweeps: int) -> int:
     full = [part.units.dimension for part in gaussian_parts(data.units) if part.units.structure == "full"]
-    num_others = data.units.dimension - sum(full) + bool(data.groups)
+    full += [part.units.dimension for part in linear_parts(data.units)]
+    num_others = max(data.units.dimension - sum(full), 0) + bool(data.groups)
     row_cost = 1 + sum(size**2 for size in full) / 40 + num_others / 20
     return int(np.clip(10_000 / (data.num_rows * row_cost), 1, max_sweeps))

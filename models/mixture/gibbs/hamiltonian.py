@@ -33,7 +33,11 @@ def applies(target: LoopTarget) -> bool:
         return False
     prior, missing = target.family
     is_full = prior.structure == FULL or (prior.structure == SPHERICAL and prior.dimension == 1)
-    return is_full and 0 < prior.dimension <= _MAX_COLUMNS and not (len(prior.kinds) or len(missing.mask))
+    return (
+        is_full
+        and 0 < prior.dimension <= _MAX_COLUMNS
+        and not (len(prior.kinds) or prior.linear_width or len(missing.mask))
+    )
 
 
 class Hamiltonian:
@@ -89,7 +93,7 @@ class Hamiltonian:
         return np.full(len(state.top), state.values[CONCENTRATION] if is_finite else -state.values[DISCOUNT])
 
     def _drawn_frames(self, rng: np.random.Generator, state: State) -> Floats:
-        mean, root, _ = loops.draw_atoms(rng, self._target.family.prior, self._target.x, state.labels, len(state.top))
+        mean, root, *_ = loops.draw_atoms(rng, self._target.family.prior, self._target.x, state.labels, len(state.top))
         frames = np.zeros((len(state.top), len(mean) + 1, len(mean) + 1))
         frames[:, :-1, :-1], frames[:, -1, -1] = root.transpose(2, 0, 1), 1
         frames[:, -1, :-1] = -np.einsum("ek,edk->kd", mean, root)

@@ -113,6 +113,7 @@ class MixtureGibbs(MarkovKernel[State]):
         """A row costs this `share` of what it does in a collapsed sweep, and any latent cells cost more."""
         prior, size = self.target.family.prior, 1 + num_clusters
         by_cluster = 20 + prior.dimension * (4 + prior.root_width / 3) + 2 * (self.rows.x.shape[1] - prior.dimension)
+        by_cluster += prior.linear_width * (20 + prior.linear_width / 3)
         for_a_row = (size + 3) * by_cluster * (share + self._has_missing) + 300
         return float(1e5 + num_sweeps * (len(self.rows.x) * for_a_row + (2e4 if self.compiles else 3e6)))
 

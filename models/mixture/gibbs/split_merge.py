@@ -23,7 +23,8 @@ from npbayes.models.mixture.loops.labels import (
     sizes_of,
     without_empty,
 )
-from npbayes.models.mixture.loops.table import BARE, SIZE, Prior, empty_table, log_predictive, update
+from npbayes.models.mixture.loops.linear import BARE
+from npbayes.models.mixture.loops.table import SIZE, Prior, empty_table, log_predictive, update
 
 
 @jitable()
@@ -123,7 +124,7 @@ def allocate(
     """
     prior, x, groups, num_groups, borrowed, whole, pair, anchors = given
     labels, queue, length, log_chance = whole.copy(), whole.copy(), 2, 0.0
-    table, work, seated = empty_table(prior, 2), np.zeros(prior.dimension), np.zeros((num_groups, 2))
+    table, work, seated = empty_table(prior, 2), np.zeros(x.shape[1]), np.zeros((num_groups, 2))
     queue[0], queue[1] = anchors
     for i in range(len(whole)):
         if whole[i] == pair[0] and i != anchors[0] and i != anchors[1]:

@@ -20,11 +20,13 @@ class Atoms(NamedTuple):
     """(x − mean)·root is standard normal. `root` is lower triangular, or is one column that holds its diagonal.
 
     `parameters` has a chance for each share and a rate for each shape among the gamma functions' arguments.
+    `frame` is a regression's, as `LinearFamily` has it.
     """
 
     mean: Floats
     root: Floats
     parameters: Floats
+    frame: Floats
 
 
 @jitable()
@@ -52,7 +54,12 @@ def draw_dirichlet(rng: np.random.Generator, shapes: Floats) -> None:
 def draw_atoms(rng: np.random.Generator, prior: Prior, x: Floats, labels: Ints, size: int) -> Atoms:
     """Draw `size` clusters from their normal-Wishart or normal-gamma, gamma and Dirichlet posteriors."""
     dimension, width = prior.dimension, prior.root_width
-    atoms = Atoms(np.zeros((dimension, size)), np.zeros((dimension, width, size)), np.zeros((len(prior.kinds), size)))
+    mean, root, frame = (
+        np.zeros((dimension, size)),
+        np.zeros((dimension, width, size)),
+        _draw_frames(rng, prior, x, labels, size),
+    )
+    atoms = Atoms(mean, root, np.zeros((len(prior.kinds), size)), frame)
     counts, sums, scatters = _statistics(prior, x, labels, size, width)
     for k in range(size):
         if prior.is_tied and k:
@@ -69,8 +76,27 @@ def draw_atoms(rng: np.random.Generator, prior: Prior, x: Floats, labels: Ints, 
             atoms.mean[d, k] = noise / atoms.root[d, min(d, width - 1), k]
         for d in range(dimension):
             atoms.mean[d, k] += sums[k, d] / precision
-        _draw_parameters(rng, prior, sums[k, dimension:], k, atoms.parameters)
+        _draw_parameters(rng, prior, sums[k, dimension + prior.linear_width :], k, atoms.parameters)
     return atoms
+
+
+@jitable()
+def _draw_frames(rng: np.random.Generator, prior: Prior, x: Floats, labels: Ints, size: int) -> Floats:
+    """A matrix normal-Wishart draw is the responses' columns of a Wishart root for responses and inputs together."""
+    first, width = prior.dimension, prior.linear_width
+    frames, counts, scatters = (
+        np.zeros((width, prior.num_responses, size)),
+        np.zeros(size),
+        np.zeros((size, width, width)),
+    )
+    for i in range(len(x) if width else 0):
+        counts[labels[i]] += x[i, first + prior.num_responses] != 0
+        for d in range(width):
+            for e in range(d + 1):
+                scatters[labels[i], d, e] += x[i, first + d] * x[i, first + e]
+    for k in range(size if width else 0):
+        _draw_wishart_root(rng, prior.linear_freedom + counts[k], scatters[k], k, frames)
+    return frames
 
 
 @jitable()
@@ -120,7 +146,7 @@ def _draw_chi(rng: np.random.Generator, freedom: float) -> float:
 
 @jitable()
 def _draw_wishart_root(rng: np.random.Generator, freedom: float, scale: Floats, k: int, root: Floats) -> None:
-    """Bartlett's decomposition. I + `scale` is factored in place as LᵀL, with L lower triangular."""
+    """Bartlett's decomposition, for as many columns as `root` has. I + `scale` is factored in place as LᵀL."""
     dimension = len(scale)
     for d in range(dimension - 1, -1, -1):
         for e in range(d, -1, -1):
@@ -129,7 +155,7 @@ def _draw_wishart_root(rng: np.random.Generator, freedom: float, scale: Floats, 
                 rest -= scale[below, d] * scale[below, e]
             scale[d, e] = math.sqrt(max(rest, 1.0)) if e == d else rest / scale[d, d]
     for d in range(dimension):
-        for e in range(d + 1):
+        for e in range(min(d + 1, root.shape[1])):
             rest = _draw_chi(rng, freedom - d) if e == d else rng.standard_normal()
             for above in range(e, d):
                 rest -= scale[d, above] * root[above, e, k]

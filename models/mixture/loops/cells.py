@@ -10,8 +10,10 @@ from npbayes.models.mixture.loops.rows import loop_rows
 from npbayes.models.mixture.loops.table import KNOWN
 from npbayes.models.mixture.tables.parts import parts_of
 from npbayes.priors.components.conjugate import AdditiveUnits
+from npbayes.priors.components.linear_units import LinearUnits
 from npbayes.priors.components.product import Product, atoms_of_part
 from npbayes.priors.components.units import Units
+from npbayes.priors.components.whitening import Whitening
 
 
 def draw_rows(rng: np.random.Generator, units: Units, atoms: Named, is_new: Bools) -> Floats:
@@ -42,10 +44,12 @@ def filled(
         own, parts = labels[:, start : start + size], []
         places = np.resize(np.arange(start, start + own.shape[1]), own.size)
         for part, named in _by_part(units, atoms):
-            if isinstance(part, AdditiveUnits):
+            if isinstance(part, Whitening):
+                parts.append(rows.drawn_cells(rng, unnamed, places, own.ravel()))
+            elif isinstance(part, LinearUnits):
+                parts.append(np.zeros((own.size, part.dimension)))
+            else:
                 parts.append(_draw_part(rng, part, {name: array[own.ravel()] for name, array in named.items()}))
-                continue
-            parts.append(rows.drawn_cells(rng, unnamed, places, own.ravel()))
         yield np.hstack(parts).reshape(*own.shape, -1)
 
 
@@ -61,6 +65,8 @@ def _by_part(units: Units, atoms: Named) -> Iterator[tuple[Units, Named]]:
 def _draw_part(rng: np.random.Generator, part: Units, atoms: Named) -> Floats:
     if isinstance(part, AdditiveUnits):
         return part.draw_cells(rng, *_copied(atoms).values())
+    if isinstance(part, LinearUnits):  # responses are drawn when their inputs are known
+        return np.zeros((len(atoms["frame"]), part.dimension))
     root, noise = atoms["root"], rng.standard_normal(atoms["mean"].shape)
     if root.ndim == 2:
         return np.asarray(atoms["mean"] + noise / root)

@@ -7,7 +7,8 @@ import numpy as np
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import jitable, njit
 from npbayes.models.mixture.loops.labels import chance_to_try, log_anchor_odds, member, num_attempts
-from npbayes.models.mixture.loops.table import BARE, SIZE, Prior, copy, log_predictive, update
+from npbayes.models.mixture.loops.linear import BARE
+from npbayes.models.mixture.loops.table import SIZE, Prior, copy, log_predictive, update
 
 REASSIGN, SPLIT_OR_MERGE, MERGE_UPHILL = range(3)
 EMPTY, FIRST, SECOND, JOINED, NUM_SCRATCH = range(5)  # the table's first rows are not clusters of the partition

@@ -25,7 +25,7 @@ Named = Mapping[str, Floats]
 
 
 class LoopFamily(NamedTuple):
-    """One block of Gaussian columns, and any whose posterior is a gamma, a beta or a Dirichlet."""
+    """Gaussian columns, one regression, and any columns whose posterior is a gamma, a beta or a Dirichlet."""
 
     prior: Prior
     missing: Missing
@@ -83,7 +83,7 @@ def _whitened(x: Floats, root: Floats) -> Floats:
 
 @njit()
 def log_odds_of_split(prior: Prior, x: Floats, whole: Ints, split: Ints, first: int) -> float:
-    table, work, total = empty_table(prior, 3), np.zeros(prior.dimension), 0.0
+    table, work, total = empty_table(prior, 3), np.zeros(x.shape[1]), 0.0
     for i in range(len(x)):
         for turn in range(2 if whole[i] == first else 0):
             k = 2 if turn else int(split[i] != first)

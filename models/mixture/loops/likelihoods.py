@@ -29,6 +29,8 @@ def log_likelihoods(prior: Prior, missing: Missing, atoms: Atoms, x: Floats) -> 
             by_column[d, k] = math.log(atoms.root[d, min(d, width - 1), k]) - LOG_2PI / 2
             constants[k] += by_column[d, k]
     _gaussian_terms(missing, atoms, x, constants, found)
+    if prior.linear_width:
+        _add_linear_terms(atoms.frame, x, dimension, found)
     for i in range(len(x) if len(missing.mask) or len(slopes) else 0):
         row, is_whole = found[i], is_complete(missing, i)
         for d in range(0 if is_whole or width > 1 else dimension):
@@ -42,7 +44,7 @@ def log_likelihoods(prior: Prior, missing: Missing, atoms: Atoms, x: Floats) -> 
         for k in range(0 if is_whole or width == 1 else size):
             row[k] = constants[k] + condition(missing, atoms, k, x, i, work)
         for s in range(len(slopes)):
-            added = x[i, dimension + s]
+            added = x[i, dimension + prior.linear_width + s]
             if added != 0 and prior.kinds[s] != TOTAL:
                 for k in range(size):
                     row[k] += added * slopes[s, k]
@@ -83,6 +85,26 @@ def _gaussian_terms(missing: Missing, atoms: Atoms, x: Floats, constants: Floats
                 found[start + j, k] = constants[k] - squares[j] / 2
 
 
+@jitable(fastmath={"contract"})
+def _add_linear_terms(frame: Floats, x: Floats, first: int, found: Floats) -> None:
+    """The regression's block starts at column `first`. A frame of zeros adds nothing."""
+    width, num_responses, size = frame.shape
+    constants, standard = np.zeros(size), np.zeros(size)
+    for e in range(num_responses):
+        for k in range(size):
+            constants[k] += math.log(frame[e, e, k]) - LOG_2PI / 2 if frame[e, e, k] else 0.0
+    for i in range(len(x)):
+        for e in range(num_responses if x[i, first + num_responses] else 0):
+            for k in range(size):
+                standard[k] = 0.0
+            for d in range(e, width):
+                value = x[i, first + d]
+                for k in range(size):
+                    standard[k] += value * frame[d, e, k]
+            for k in range(size):
+                found[i, k] += constants[k] * (e == 0) - standard[k] * standard[k] / 2
+
+
 @jitable()
 def _natural_parameters(prior: Prior, parameters: Floats) -> Floats:
     """Return the log-likelihood's slope in each argument, less that at the prior's mean."""
@@ -100,7 +122,13 @@ def _natural_parameters(prior: Prior, parameters: Floats) -> Floats:
 
 @njit()
 def with_new_cluster(prior: Prior, atoms: Atoms, k: int) -> None:
-    """Make atom k the Gaussian columns' distribution in a new cluster, if its root is that which all clusters share."""
+    """Make atom k the Gaussian columns' distribution in a new cluster, if its root is that which all clusters share.
+
+    The other columns then add nothing to its likelihood.
+    """
+    for d in range(prior.linear_width):
+        for e in range(prior.num_responses):
+            atoms.frame[d, e, k] = 0.0
     given, total = prior.empty[len(prior.empty) - len(prior.kinds) :], 1.0
     for s in range(len(given) - 1, -1, -1):
         total = given[s] if prior.kinds[s] in (TOTAL, RATE) else total

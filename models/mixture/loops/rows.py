@@ -1,4 +1,4 @@
-"""A table as the loops take it: one block of Gaussian columns, then what a row adds to gamma functions.
+"""A table as the loops take it: Gaussian columns, then a regression's, then what a row adds to gamma functions.
 
 The marginal likelihood under a gamma, beta or Dirichlet prior is the ratio of two of its normalising constants. So any
 family with such a posterior fits the loops, a user's own included.
@@ -21,6 +21,7 @@ from npbayes.models.mixture.target import features_of
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.family import Family
 from npbayes.priors.components.intervals import SCANS_FOR_A_DRAW
+from npbayes.priors.components.linear import LinearFamily
 from npbayes.priors.components.product import Product, ProductFamily
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
@@ -41,6 +42,7 @@ class LoopRows:
     """`x` has the loops' rows, of which the first columns are the `gaussian` ones of the encoded rows.
 
     The Gaussian atoms' names begin with `prefix`. `log_evidence` is that of each row's other columns alone.
+    Any regression's atoms have the name `frame`.
     """
 
     family: LoopFamily
@@ -50,13 +52,15 @@ class LoopRows:
     prefix: str
     parameters: list[_Parameter]
     log_evidence: Floats
+    frame: str | None
 
     @property
     def features(self) -> Floats:
         """Points whose distances say roughly how alike the rows are."""
         prior = self.family.prior
-        added = self.x[:, prior.dimension :][:, prior.kinds != table.TOTAL]
-        return np.hstack([self.x[:, : prior.dimension], np.sign(added) * np.sqrt(np.abs(added))])
+        gaussian, linear, added = np.split(self.x, np.cumsum([prior.dimension, prior.linear_width]), 1)
+        added, linear = added[:, prior.kinds != table.TOTAL], LinearFamily.points(linear, prior.num_responses)
+        return np.hstack([gaussian, linear, np.sign(added) * np.sqrt(np.abs(added))])
 
     @property
     def tied_root(self) -> str | None:
@@ -108,8 +112,8 @@ class LoopRows:
             (rows, *bounds), found = self._intervals(block), np.empty((len(x), atoms.mean.shape[1]))
             found[~rows] = LoopFamily(prior, own.of_rows(np.flatnonzero(~rows))).log_likelihoods(atoms, x[~rows])
             found[rows] = of_boxes(*bounds)
-            if len(prior.kinds):
-                others = Atoms(atoms.mean[:0], atoms.root[:0], atoms.parameters)
+            if x.shape[1] > prior.dimension:
+                others = atoms._replace(mean=atoms.mean[:0], root=atoms.root[:0])
                 added = np.ascontiguousarray(x[rows, prior.dimension :])
                 found[rows] += LoopFamily(prior, own.of_rows(slice(0))).log_likelihoods(others, added)
             return found
@@ -137,6 +141,8 @@ class LoopRows:
         named = {name: np.moveaxis(atoms.parameters[places], -1, 0) for name, places, _ in self.parameters}
         for name in (parameter.name for parameter in self.parameters if parameter.is_beta):
             named[name] = np.minimum(named[name], 1 - np.finfo(float).eps)
+        if self.frame:
+            named[self.frame] = atoms.frame.transpose(2, 0, 1)
         if not self.units.dimension:
             return named
         structure, root = self.units.structure, atoms.root.transpose(2, 0, 1)
@@ -156,7 +162,10 @@ class LoopRows:
             mean[:], given = named[f"{self.prefix}mean"].T, np.moveaxis(named[f"{self.prefix}root"], 0, -1)
             spread = np.eye(dimension)[..., None] if prior.root_width > 1 else 1
             root[:] = given if given.ndim == 3 else given[:, None] * spread
-        return Atoms(mean, root, np.maximum(parameters, np.finfo(float).tiny))
+        frame = (
+            np.ascontiguousarray(named[self.frame].transpose(1, 2, 0), float) if self.frame else np.zeros((0, 0, size))
+        )
+        return Atoms(mean, root, np.maximum(parameters, np.finfo(float).tiny), frame)
 
 
 @dataclass(frozen=True)
@@ -203,12 +212,18 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
     own, gaussian, prefix, mask = _NO_GAUSSIAN, slice(0, 0), "", np.zeros((0, 0), bool)
     kinds, empty, added, parameters = list[int](), list[Floats](), list[Floats](), []
     log_evidence, bounds = np.zeros(len(x)), list[Floats]([np.zeros((0, 0))] * 2)
+    frame, regression = None, (0, 0, 0.0)
     for number, (part, start, end) in enumerate(zip(parts_of(units), [0, *ends], ends, strict=False)):
         if isinstance(part, Whitening):
             own, gaussian = part, slice(start, start + part.dimension)
             prefix = f"{number}_" if isinstance(units, Product) else ""
             _, *further = np.split(x[:, start:end], (end - start) // part.dimension, 1)
             mask, bounds = further[0] > 0 if further else mask, further[1:] or bounds
+            continue
+        if isinstance(linear := part.family, LinearFamily):
+            frame, regression = f"{number}_frame", (part.dimension, linear.num_responses, linear.degrees_of_freedom)
+            added.insert(0, linear.counted(x[:, start:end]))
+            log_evidence += linear.log_prior_predictive(added[0])
             continue
         assert isinstance(part.family, AdditiveFamily)
         kind, given, by_row = arguments = part.family.arguments(x[:, start:end])
@@ -224,9 +239,11 @@ def loop_rows(units: Units, family: Family, x: Floats) -> LoopRows:
         added.append(by_row.reshape(len(x), -1))
     settings = table.STRUCTURES[own.structure], own.mean_precision, own.degrees_of_freedom, len(x), own.dimension, kinds
     is_matrix = own.structure == "known" and bool(len(mask))  # its missing cells need not point along the axes
-    prior = table.make_prior(*settings, np.hstack([[], *empty]), is_tied=own.structure == "tied", is_matrix=is_matrix)
+    prior = table.make_prior(
+        *settings, np.hstack([[], *empty]), is_tied=own.structure == "tied", is_matrix=is_matrix, regression=regression
+    )
     directions, coordinates = (own.directions[0], own.coordinates) if len(mask) else (mask, mask)
     arrays = (np.ascontiguousarray(each, float) for each in (directions, *bounds, coordinates))
     missing = Missing(np.ascontiguousarray(mask), *arrays)
     rows = np.ascontiguousarray(np.hstack([x[:, gaussian], *added]), float)
-    return LoopRows(LoopFamily(prior, missing), rows, own, gaussian, prefix, parameters, log_evidence)
+    return LoopRows(LoopFamily(prior, missing), rows, own, gaussian, prefix, parameters, log_evidence, frame)

@@ -2,11 +2,12 @@
 
 Rows are whitened: the prior mean is 0 and the prior scale is the identity. A cluster is one row of a `table`, holding
 its size, half its scale's log determinant, its posterior mean, and its posterior scale (for a full covariance, the
-Cholesky factor by columns). Rows and clusters both end with the arguments of any other columns' gamma functions.
+Cholesky factor by columns). A regression's block comes next, as `linear` has it. Rows and clusters both end with the
+arguments of any other columns' gamma functions.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,8 @@ from scipy.special import gammaln
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import jitable
+from npbayes.models.mixture.loops import linear
+from npbayes.models.mixture.loops.linear import BARE
 
 FULL, DIAGONAL, SPHERICAL, KNOWN = range(4)
 STRUCTURES = {"full": FULL, "diagonal": DIAGONAL, "spherical": SPHERICAL, "tied": KNOWN, "known": KNOWN}
@@ -22,10 +25,11 @@ SHARE, TOTAL, SHAPE, RATE = range(4)  # a Dirichlet's parameters and their sum, 
 
 
 class Prior(NamedTuple):
-    """`by_size[n]` holds the constant and the exponent of the predictive density of a cluster with n rows.
+    """`by_size[n]` holds the constant and the exponent of the Gaussian predictive density of a cluster with n rows.
 
     There are `dimension` Gaussian columns. The further arguments have `kinds`. `empty` is a cluster with no rows.
     Given a tied covariance, the rows are whitened again and its `structure` is as good as known.
+    A regression has `linear_width` columns, of which `num_responses` come first, and `linear_freedom`.
     """
 
     structure: int
@@ -37,6 +41,9 @@ class Prior(NamedTuple):
     degrees_of_freedom: float
     is_tied: bool
     root_width: int
+    linear_width: int
+    num_responses: int
+    linear_freedom: float
 
 
 def make_prior(
@@ -50,6 +57,7 @@ def make_prior(
     *,
     is_tied: bool = False,
     is_matrix: bool = False,
+    regression: tuple[int, int, float] = (0, 0, 0.0),
 ) -> Prior:
     if dimension == 1 and structure != KNOWN:  # the three are then one, and this is the quickest
         structure = SPHERICAL
@@ -63,16 +71,22 @@ def make_prior(
     else:
         constant += gammaln(power) - gammaln(power - dimension / 2)
     scale = (np.eye(dimension).ravel(), np.ones(dimension), np.ones(1), np.ones(0))[structure]
-    row = np.concatenate([np.zeros(MEAN + dimension), scale, empty])
+    row = np.concatenate([np.zeros(MEAN + dimension), scale, linear.empty(regression[0]), empty])
     by_size, width = np.column_stack([constant, power]), dimension if is_matrix or is_tied or structure == FULL else 1
+    by_size = np.column_stack([by_size, *linear.constants(*regression[1:], size)]) if regression[0] else by_size
     kinds = np.array(kinds, np.int64)
     return Prior(
-        structure, float(mean_precision), by_size, dimension, kinds, row, float(freedom), is_tied, max(width, 1)
+        structure,
+        float(mean_precision),
+        by_size,
+        dimension,
+        kinds,
+        row,
+        float(freedom),
+        is_tied,
+        max(width, 1),
+        *regression,
     )
-
-
-# Without reference counts, passing an array to a helper is free. That doubles the speed, and forbids allocating.
-BARE: dict[str, Any] = {"_nrt": False, "fastmath": {"contract", "reassoc", "arcp"}}
 
 
 @jitable(**BARE)
@@ -106,6 +120,9 @@ def log_predictive(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign:
     constant, power = prior.by_size[others, 0] - table[k, HALF_LOG_DET], prior.by_size[others, 1] + min(sign, 0.0) / 2
     if len(prior.kinds):
         constant += _log_gamma_ratios(prior.kinds, table, k, x, i, sign)
+    if prior.linear_width:
+        block = dimension, table.shape[1] - len(prior.kinds), prior.linear_width, prior.num_responses
+        constant += linear.log_predictive(block, prior.by_size, table, k, x, i, sign, work)
     distance = 0.0
     if prior.structure == DIAGONAL:
         ratio = 1.0
@@ -139,6 +156,9 @@ def update(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign: float, 
     dimension = prior.dimension
     for s in range(1, len(prior.kinds) + 1):
         table[k, table.shape[1] - s] += sign * x[i, x.shape[1] - s]
+    if prior.linear_width:
+        block = dimension, table.shape[1] - len(prior.kinds), prior.linear_width, prior.num_responses
+        linear.update(block, table, k, x, i, sign, work)
     scale = MEAN + dimension
     precision = prior.mean_precision + table[k, SIZE]
     gain = sign * precision / (precision + sign)

@@ -15,11 +15,13 @@ from jax import Array
 from npbayes.arrays import Floats, Ints
 from npbayes.models.mixture.encoded import ONLY_EXACT_CELLS, EncodedTable
 from npbayes.models.mixture.starts import scattered_start
-from npbayes.models.mixture.tables.parts import gaussian_parts, parts_of
+from npbayes.models.mixture.tables.parts import gaussian_parts, linear_parts, parts_of
 from npbayes.models.mixture.target import features_of
 from npbayes.priors.compiling import jit
-from npbayes.priors.components.additive import AdditiveFamily
+from npbayes.priors.components.additive import AdditiveFamily, Totals
 from npbayes.priors.components.family import Family, Statistics
+from npbayes.priors.components.linear import LinearFamily
+from npbayes.priors.components.linear_units import LinearUnits
 from npbayes.priors.components.local_scale import resolutions
 from npbayes.priors.components.normal import Moments, NormalFamily
 from npbayes.priors.components.product import Joined, ProductFamily
@@ -86,6 +88,8 @@ def run_em(data: EncodedTable, count: int, labels: Ints, floors: Floats, max_ste
             name = data.table.columns[part.places[own.argmin()]]
             raise ValueError(f"column {name!r} is constant, so the likelihood has no maximum; drop it")
         ridges[part.number] = np.linalg.solve(part.units.factor, np.diag(np.sqrt(own)))
+    for places, units, number in linear_parts(data.units):
+        ridges[number] = np.eye(units.dimension, 1) * np.sqrt(floors[places[0]]) / units.factor
     weights = (labels == np.arange(count + -count % 8)[:, None]).astype(float)  # spare slots save compiling again
     with jax.enable_x64(True):
         total, sizes = map(np.asarray, _em_steps(data.encoded.family, data.x, ridges, weights, max_steps))
@@ -119,6 +123,9 @@ def _floored(family: Family, statistics: Statistics, ridges: dict[int | None, Ar
     if isinstance(family, NormalFamily) and isinstance(statistics, Moments):
         ridge = family.weighted_squares(ridges[None], jnp.ones(family.dimension))
         return statistics._replace(scatter=statistics.scatter + jnp.tensordot(statistics.count, ridge, 0))
+    if isinstance(family, LinearFamily) and isinstance(statistics, Totals):
+        ridge = ridges[None] @ ridges[None].T
+        return statistics._replace(totals=statistics.totals + jnp.tensordot(family.num_counted(statistics), ridge, 0))
     assert isinstance(family, ProductFamily)
     assert isinstance(statistics, Joined)
     parts = list(statistics.parts)
@@ -132,6 +139,8 @@ def _num_parameters(units: Units, count: int) -> int:
         size, matrix = units.dimension, units.dimension * (units.dimension + 1) // 2
         spreads = {"full": count * matrix, "tied": matrix, "diagonal": count * size, "spherical": count, "known": 0}
         return count * size + spreads[units.structure]
+    if isinstance(units, LinearUnits):
+        return count * units.dimension  # one response's coefficients, and its noise
     assert isinstance(units.family, AdditiveFamily)
     prior = jax.eval_shape(units.family.prior)
     sums_to_one = np.prod(prior.batch_shape) if isinstance(prior, dist.Dirichlet) else 0

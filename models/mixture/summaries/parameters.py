@@ -7,11 +7,12 @@ import pandas as pd
 import xarray as xr
 
 from npbayes.arrays import Floats, Numbers
-from npbayes.inference.groups import Groups
+from npbayes.inference.groups import Groups, pooled
 from npbayes.inference.indexes import coordinate
+from npbayes.inference.intervals import Estimates, central_interval
 from npbayes.models.mixture.summaries.clustering import Clustering
 from npbayes.models.mixture.summaries.groups import Variable
-from npbayes.models.mixture.tables.parts import gaussian_parts, gaussian_places
+from npbayes.models.mixture.tables.parts import gaussian_parts, gaussian_places, linear_parts
 from npbayes.priors.components.units import Units
 
 MATCHED = {"summaries": "matched"}
@@ -60,6 +61,29 @@ def _rounded(draws: Floats) -> Floats:
 
 
 def parameter_means(posterior: xr.Dataset, labels: dict[str, list[Hashable]]) -> dict[str, Floats]:
-    """Return a table's column for each entry of each parameter."""
-    means = {name: posterior[name].values.mean((0, 1)).T for name in labels}
-    return {f"{name}[{label}]": mean for name in labels for label, mean in zip(labels[name], means[name], strict=True)}
+    """Return a table's column for each entry of each parameter. Coefficients come with their 90% intervals."""
+    table: dict[str, Floats] = {}
+    for name, entries in labels.items():
+        draws = pooled(posterior[name].values)
+        summaries = {name: draws.mean(0)}
+        if name == "coefficient":
+            summaries |= zip(("lower", "upper"), np.quantile(draws, [0.05, 0.95], 0), strict=True)
+        for kind, values in summaries.items():
+            table |= {f"{kind}[{entry}]": column for entry, column in zip(entries, values.T, strict=True)}
+    return table
+
+
+def coefficient_table(
+    posterior: xr.Dataset, units: Units, columns: pd.Index, dimension: str, interval: float
+) -> Estimates:
+    """Return a row for each coefficient of each cluster or state, which is the `dimension`."""
+    if not (parts := linear_parts(units)):
+        raise ValueError("this fit has no Regression or Autoregressive component, and so no coefficients")
+    pairs = [pair for part in parts for pair in part.units.pairs(columns[part.places].tolist())]
+    draws, ends = pooled(posterior["coefficient"].values), central_interval(interval)
+    rows = pd.MultiIndex.from_tuples(
+        [(k, *pair) for k in range(draws.shape[1]) for pair in pairs], names=[dimension, "response", "term"]
+    )
+    draws = draws.reshape(len(draws), -1)
+    found = np.vstack([draws.mean(0), draws.std(0), np.quantile(draws, ends, 0)])
+    return Estimates(found.T, rows, ["mean", "sd", "lower", "upper"])

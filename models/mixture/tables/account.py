@@ -8,6 +8,7 @@ from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import Categorical
 from npbayes.priors.components.numeric import Numeric
 from npbayes.priors.components.readings import Reading
+from npbayes.priors.components.regression import Autoregressive, Regression
 
 _MAX_NAMES_SHOWN = 8
 _OVERRULING = (
@@ -33,9 +34,19 @@ def account(component: Component, columns: pd.Index) -> str:
         elif isinstance(family, Categorical):
             listed = ", ".join(f"{name} ({_listed(categories[name] or ())})" for name in names)
             sentences.append(f"Categorical: {listed}.")
+        elif isinstance(family, Regression):
+            sentences.append(f"Regression: {family.response} on {_few(_inputs(family))}.")
+        elif isinstance(family, Autoregressive):
+            sentences.append(f"Autoregressive of order {family.order}: {_few(names)}.")
         else:
             sentences.append(f"{type(family).__name__}: {_few(names)}.")
     return " ".join(sentences + [_OVERRULING] * has_readings)
+
+
+def _inputs(family: Regression) -> list[Hashable]:
+    """An input of labels comes with its baseline."""
+    triples = zip(family.inputs, family.design.categories, family.design.levels, strict=True)
+    return [f"{name} (against {labels[levels[0]]})" if labels and levels else name for name, labels, levels in triples]
 
 
 def _described(reading: Reading) -> str:

@@ -12,6 +12,7 @@ from npbayes.priors.components.columns import Columns
 from npbayes.priors.components.component import Component
 from npbayes.priors.components.discrete import MAX_CATEGORIES, Bernoulli, Categorical
 from npbayes.priors.components.numeric import CENSORED, Censored, Numeric
+from npbayes.priors.components.regression import Autoregressive, Regression
 
 Labels = dict[Hashable, pd.Categorical]
 
@@ -21,6 +22,10 @@ _MIN_ROWS_TO_TELL = 50
 
 def with_defaults(frame: pd.DataFrame, component: Component | None, counters: bool) -> tuple[Component, Labels]:
     """Return a component for all the columns, and the labels that were read in choosing it."""
+    if isinstance(component, Regression):
+        component = Columns({component.response: component})
+    elif isinstance(component, Autoregressive) and not component.is_resolved:
+        component = _on_the_numbers(component, frame, counters)
     numeric, is_alone = Numeric(), not isinstance(component, Columns | Censored)
     if isinstance(component, Numeric) and not component.is_resolved:
         numeric, component = component, None
@@ -47,7 +52,36 @@ def with_defaults(frame: pd.DataFrame, component: Component | None, counters: bo
         return _with_levels(next(iter(chosen)), frame), labels
     whole = Columns(families | {tuple(names): family for family, names in chosen.items()})
     completed = [_with_levels(family, frame[names]) for family, names in whole.column_families(frame.columns)]
-    return Columns(dict(zip(whole.families, completed, strict=True))), labels
+    return Columns(dict(zip(whole.families, completed, strict=True))), labels | _labelled_inputs(whole, frame)
+
+
+def _on_the_numbers(component: Autoregressive, frame: pd.DataFrame, counters: bool) -> Component:
+    """Booleans and labels are left to their defaults."""
+    names = [
+        name
+        for name, column in frame.items()
+        if pd.api.types.infer_dtype(column) != "boolean" and labels_if_any(column, f"column {name!r} of data") is None
+    ]
+    if not names:
+        raise ValueError("Autoregressive takes columns of numbers, and the data have none")
+    if not counters and frame.shape[1] > 1:
+        refuse_counters(frame[names], "or insist by naming its family in Columns")
+    return component if len(names) == frame.shape[1] else Columns({tuple(names): component})
+
+
+def _labelled_inputs(component: Columns, frame: pd.DataFrame) -> Labels:
+    """Find the inputs of new regressions that hold labels. One that has a family of its own is read as that says."""
+    groups, labels = component.column_families(frame.columns), {}
+    modelled = {name for family, names in groups for name in names if name not in family.given_columns}
+    for family, _ in groups:
+        if not isinstance(family, Regression) or family.is_resolved:
+            continue
+        if labels_if_any(frame[family.response], f"column {family.response!r} of data") is not None:
+            raise ValueError(f"the response {family.response!r} holds labels; for classes, use DPRegression")
+        for name in family.inputs:
+            if name not in modelled and (found := labels_if_any(frame[name], f"column {name!r} of data")) is not None:
+                labels[name] = found
+    return labels
 
 
 def _default_families(frame: pd.DataFrame, numeric: Numeric) -> tuple[dict[Component, list[Hashable]], Labels]:

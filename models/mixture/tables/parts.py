@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from npbayes.arrays import Floats, Ints
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.datasets.tables import Table
 from npbayes.inference.result import DENSITY, INTERVAL, PROBABILITY
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.conjugate import AdditiveUnits
+from npbayes.priors.components.linear_units import LinearUnits
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.readings import Bounds, Reading
 from npbayes.priors.components.units import Units
@@ -49,6 +50,46 @@ def gaussian_parts(units: Units) -> list[GaussianPart]:
     return [GaussianPart(list(places), part, i, units) for i, (places, part) in numbered if isinstance(part, Whitening)]
 
 
+class LinearPart(NamedTuple):
+    """Its `places` begin with the responses'. `number` is its place in the product of families."""
+
+    places: list[int]
+    units: LinearUnits
+    number: int
+
+    @property
+    def name(self) -> str:
+        """That of its atoms."""
+        return f"{self.number}_frame"
+
+    @property
+    def responses(self) -> list[int]:
+        return self.places[: self.units.num_responses]
+
+
+def linear_parts(units: Units) -> list[LinearPart]:
+    numbered = enumerate(units.parts if isinstance(units, Product) else ())
+    return [LinearPart(list(places), own, i) for i, (places, own) in numbered if isinstance(own, LinearUnits)]
+
+
+def response_places(units: Units) -> list[int]:
+    return [place for part in linear_parts(units) for place in part.responses]
+
+
+def input_places(units: Units) -> list[int]:
+    """Return those of the columns that no family models."""
+    parts = units.parts if isinstance(units, Product) else ()
+    modelled = {place for places, own in parts if not isinstance(own, LinearUnits) for place in places}
+    return sorted({place for places, _ in parts for place in places} - modelled - set(response_places(units)))
+
+
+def scored_cells(units: Units, values: Floats) -> Bools:
+    """Mark the cells that have a density or a probability."""
+    scored = ~np.isnan(values)
+    scored[:, input_places(units)] = False
+    return scored
+
+
 def gaussian_places(units: Units) -> list[int]:
     """Return them in the order of the Gaussian parameters."""
     return [place for part in gaussian_parts(units) for place in part.places[: part.units.dimension]]
@@ -70,6 +111,7 @@ def spike_chances(part: GaussianPart, column: int, atoms: dict[str, Floats]) -> 
 def exact_cells(units: Units, values: Floats) -> Floats:
     """Return the table with NaN in all but the cells that have a Gaussian density."""
     found = np.full(values.shape, np.nan)
+    found[:, response_places(units)] = values[:, response_places(units)]
     for part in gaussian_parts(units):
         places = part.places[: part.units.dimension]
         found[:, places] = np.where(part.bounds(values).is_exact, values[:, places], np.nan)
@@ -79,6 +121,7 @@ def exact_cells(units: Units, values: Floats) -> Floats:
 def measure_of(units: Units, values: Floats) -> Ints:
     """Return how each cell is scored, as `Fit.scored_measure` has it."""
     found = np.full(values.shape, PROBABILITY, np.int8)
+    found[:, response_places(units)] = DENSITY
     for part in gaussian_parts(units):
         found[:, part.places[: part.units.dimension]] = np.where(part.bounds(values).is_exact, DENSITY, INTERVAL)
     for places, own in units.parts if isinstance(units, Product) else ():
@@ -121,7 +164,7 @@ def can_collapse(units: Units) -> bool:
     """Whether the collapsed sampler's loop takes the component."""
     others = [part.family for part in parts_of(units) if isinstance(part.family, AdditiveFamily)]
     gaussians = [part.units.is_gaussian for part in gaussian_parts(units)]
-    return gaussians in ([], [True]) and all(map(has_standard_posterior, others))
+    return gaussians in ([], [True]) and len(linear_parts(units)) <= 1 and all(map(has_standard_posterior, others))
 
 
 def can_draw_on_host(units: Units) -> bool:

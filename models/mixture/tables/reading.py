@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from npbayes.priors.components.discrete import Bernoulli, Categorical, Multinomi
 from npbayes.priors.components.gaussian import Gaussian
 from npbayes.priors.components.numeric import Censored, Numeric
 from npbayes.priors.components.readings import Reading
+from npbayes.priors.components.regression import Autoregressive, Linear, Regression
 from npbayes.priors.components.student import StudentT
 
 registered("Gaussian")(Gaussian)
@@ -42,10 +43,12 @@ registered("Numeric")(Numeric)
 registered("Reading")(Reading)
 registered("Censored")(Censored)
 registered("StudentT")(StudentT)
+registered("Regression")(Regression)
+registered("Autoregressive")(Autoregressive)
 
 Model = TypeVar("Model")
-Learner = Callable[[Gaussian, Gaussian, Callable[[], Floats]], Gaussian]
-"""From a Gaussian as it was given, its first defaults and its latent rows, to better defaults."""
+Learner = Callable[[Any, Any, Callable[[], Floats]], Component]
+"""From a Gaussian or a linear component as it was given, its first defaults and their rows, to better defaults."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,17 @@ class NewRows(Table):
 
 
 def read(
-    data: object, component: Component | None, learn: Learner | None = None, *, counters: bool = False
+    data: object,
+    component: Component | None,
+    learn: Learner | None = None,
+    *,
+    counters: bool = False,
+    starts: Bools | None = None,
 ) -> tuple[Component, Table]:
-    """Return the resolved component and the table. `counters` allows columns that number the rows."""
+    """Return the resolved component and the table. `counters` allows columns that number the rows.
+
+    If the rows are steps, `starts` marks each sequence's first.
+    """
     frame, flat = read_observations(data)
     filled = filled_rows(frame)
     given = GivenRows(frame.index, filled if filled.any() else ~filled)
@@ -82,7 +93,7 @@ def read(
     for name, declared in component.column_categories(frame.columns).items():
         if declared is None and name not in labels:
             refuse_case_variants(frame[name], clean[name].array, f"column {name!r} of data")
-    component = _resolved(component, clean, learn)
+    component = _resolved(component, clean, learn, None if starts is None else _runs(starts, given.kept))
     values, unseen = _coded(clean, component)
     if unseen:
         raise ValueError(f"{unseen[0]}, which is not among the categories given to Categorical")
@@ -123,16 +134,20 @@ def labelled(
     """Return values in the form of the table, with labels in place of positions. `drawn` ones get their dtypes."""
     frame = pd.DataFrame(values, rows, table.columns)
     frame = with_dtypes(frame, table.values, table.booleans) if drawn else frame
-    for family, names in component.column_families(table.columns):
-        for name, categories in family.column_categories(pd.Index(names, tupleize_cols=False)).items():
-            codes, labels = frame[name].astype(float).fillna(-1).to_numpy(int), pd.Series(categories)
-            is_rating = isinstance(family, Numeric)
-            frame[name] = pd.Categorical.from_codes(codes, labels, True) if is_rating else labels.reindex(codes).array
+    ratings = {
+        name for own, names in component.column_families(table.columns) if isinstance(own, Numeric) for name in names
+    }
+    for name, categories in component.column_categories(table.columns).items():
+        codes, labels = frame[name].astype(float).fillna(-1).to_numpy(int), pd.Series(categories)
+        frame[name] = pd.Categorical.from_codes(codes, labels, True) if name in ratings else labels.reindex(codes).array
     return frame.iloc[:, 0] if table.flat else frame
 
 
 def labelled_places(component: Component, columns: pd.Index) -> list[int]:
-    return [columns.get_loc(name) for name in component.column_categories(columns)]
+    """Return those of the modelled columns that hold labels."""
+    groups = component.column_families(columns)
+    modelled = {name for family, names in groups for name in names if name not in family.given_columns}
+    return [columns.get_loc(name) for name in component.column_categories(columns) if name in modelled]
 
 
 def as_fitted(model: Model, table: Table) -> Model:
@@ -143,15 +158,30 @@ def as_fitted(model: Model, table: Table) -> Model:
     return replace(model, component=resolved)  # type: ignore[type-var]
 
 
-def _resolved(component: Component, clean: pd.DataFrame, learn: Learner | None) -> Component:
-    resolved, families = component.resolve(clean), []
-    pairs = zip(component.column_families(clean.columns), resolved.column_families(clean.columns), strict=True)
-    for (given, names), (family, _) in pairs:
+def _runs(starts: Bools, kept: Bools) -> list[int]:
+    """Return the lengths of the stretches of `kept` steps that no start and no other step interrupts."""
+    firsts = (starts | ~np.roll(kept, 1))[kept]
+    return [int(length) for length in np.diff(np.flatnonzero(np.append(firsts, True)))]
+
+
+def _resolved(component: Component, clean: pd.DataFrame, learn: Learner | None, runs: list[int] | None) -> Component:
+    groups, families = component.column_families(clean.columns), []
+    if runs is None and any(isinstance(family, Autoregressive) for family, _ in groups):
+        raise ValueError("a mixture's rows have no order, so Autoregressive is for HDPHMM; or give Regression the lags")
+    lagged = [own.resolve(clean[names], runs) if isinstance(own, Autoregressive) else own for own, names in groups]
+    resolved = _with_families(component, lagged).resolve(clean)
+    for (given, names), (family, _) in zip(groups, resolved.column_families(clean.columns), strict=True):
         if learn and isinstance(given, Gaussian) and isinstance(family, Gaussian):
             family = learn(given, family, partial(family.latent_rows, clean[names]))
+        elif learn and isinstance(given, Linear) and isinstance(family, Linear) and not given.is_resolved:
+            family = learn(given, family, partial(family.complete_rows, clean[names], runs))
         families.append(family)
-    if isinstance(resolved, Columns):
-        return replace(resolved, families=dict(zip(resolved.families, families, strict=True)))
+    return _with_families(resolved, families)
+
+
+def _with_families(component: Component, families: list[Component]) -> Component:
+    if isinstance(component, Columns):
+        return replace(component, families=dict(zip(component.families, families, strict=True)))
     return families[0]
 
 

@@ -13,9 +13,12 @@ import pytest
 from fitting import assert_means
 
 import npbayes as npb
+from npbayes.models.hmm.dynamics import autoregressions
+from npbayes.models.hmm.sequences import with_lags
 from npbayes.models.mixture.tables.reading import read
 from npbayes.priors.compiling import jit
 from npbayes.priors.components.rows import Row
+from npbayes.priors.components.units import Encoded
 
 NUM_DRAWS = 20_000
 MATRIX = np.array([[1.5, 0.5, -0.3], [0.5, 0.8, 0.2], [-0.3, 0.2, 1.1]])
@@ -40,16 +43,40 @@ CASES["Columns"] = (
     npb.Columns({"visits": npb.Poisson(), ("z", "x", "y"): gaussian("full")}),
     ["x", "ward", "y", "visits", "z"],
 )
+CASES["Regression"] = (
+    npb.Regression("effect", ["dose", "arm"], precision=8.0, degrees_of_freedom=9.0, scale=14.0),
+    list(families.LINES),
+)
+CASES["Autoregressive"] = (
+    npb.Autoregressive(precision=8.0, degrees_of_freedom=14.0, scale=12 * MATRIX[:2, :2]),
+    ["p", "q"],
+)
+SERIES = pd.DataFrame(np.random.default_rng(1).normal(size=(9, 2)), columns=["p", "q"])
+
+
+def table_of(columns):
+    """Every one ends in an empty row."""
+    own = next(table for table in (TABLE, families.LINES, SERIES) if columns[0] in table)[columns]
+    return own.reindex(range(len(own) + own.iloc[-1].notna().any()))
+
+
+def held_rows(units, values):
+    """Return some complete rows. An autoregression must encode them in their places."""
+    if not autoregressions(units):
+        return units.encode(values[[0, 3, 5]])
+    family, x, log_jacobian = units.encode(values)
+    return Encoded(family, x[[1, 3, 5]], log_jacobian[[1, 3, 5]])
 
 
 @pytest.fixture(scope="module", params=list(CASES))
 def case(request):
     """Return the family's name, its units, the rows, and the statistics of a cluster that holds some complete ones."""
     component, columns = CASES[request.param]
-    component, table = read(TABLE[columns], component)
-    units = component.make_units()
+    given = table_of(columns)
+    component, table = read(given, component, starts=given.index == 0)
+    units = with_lags(component.make_units(), (len(given),))
     with jax.enable_x64(True):
-        held = units.encode(table.values[[0, 3, 5]])
+        held = held_rows(units, table.values)
         statistics = jax.device_get(jit(lambda: held.family.summarise(held.x, jnp.zeros(3, int), 1))())
     return request.param, units, table.values, statistics
 
@@ -70,7 +97,7 @@ def test_the_posterior_is_prior_times_likelihood_over_the_marginal(case):
     """A mean under the posterior is one under the prior, weighted by likelihood over marginal likelihood."""
     name, units, values, statistics = case
     family, x, _ = encoded(units, values)
-    held, empty = units.encode(values[[0, 3, 5]]), jax.tree.map(np.zeros_like, statistics)
+    held, empty = held_rows(units, values), jax.tree.map(np.zeros_like, statistics)
 
     def draw(key):
         prior, posterior = family.draw(key, empty), family.draw(key, statistics)
@@ -96,8 +123,11 @@ def test_the_posterior_is_prior_times_likelihood_over_the_marginal(case):
 @slow
 def test_drawn_and_filled_rows_follow_the_densities(case):
     """For rows from a density p, the mean of q / p is 1 for any other density q."""
-    _, units, values, statistics = case
+    name, units, values, statistics = case
     (family, x, _), whole = encoded(units, values), units.family
+    if name in ("Regression", "Autoregressive"):  # a response can be drawn only where the inputs are known
+        with jax.enable_x64(True):
+            x = x[1:4].at[:, : family.parts[0].num_responses].set(np.nan)
 
     def draw(key):
         first, second = (whole.draw(jax.random.key(seed), whole.reweight(statistics, 30.0)) for seed in range(2))

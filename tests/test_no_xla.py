@@ -25,6 +25,8 @@ cases = {
     "groups": (npb.HDPMixture(), penguins.drop(columns="island"), penguins["island"]),
     "regression": (npb.DPRegression(), penguins[["bill_depth_mm", "sex"]], penguins["body_mass_g"]),
     "sequence": (npb.HDPHMM(), penguins[["body_mass_g", "bill_depth_mm", "sex"]]),
+    "lines": (npb.DPMixture(npb.Regression("body_mass_g", ["bill_depth_mm", "sex"])), penguins),
+    "dynamics": (npb.HDPHMM(npb.Autoregressive(2)), penguins[["body_mass_g", "bill_depth_mm", "sex"]]),
     "topics": (npb.HDPLDA(), words),
     "features": (npb.IBPFeatures(), np.where(words > 2, np.nan, words)),
     "weighted features": (npb.IBPFactorAnalysis(truncation=4), words),
@@ -34,7 +36,7 @@ cases = {
     "tree": (npb.PolyaTree(), npb.datasets.galaxies()),
     "tree within bounds": (npb.PolyaTree(bounds=(0, 50_000)), npb.datasets.galaxies()),
 }
-results = ("labels", "clusters", "states", "emissions", "summary", "impute", "top_words")
+results = ("labels", "clusters", "states", "emissions", "summary", "impute", "top_words", "step_mean")
 for name, (model, *data) in cases.items():
     events.clear()
     fit = npb.fit(model, *data, num_chains=2, num_warmup=20, num_samples=50, progress_bar=False)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from npbayes.arrays import Floats
 from npbayes.inference.intervals import Interval, spread_evenly
 from npbayes.inference.style import COLOURS, column_name, finish
-from npbayes.models.mixture.plots import findings, heat_maps
+from npbayes.models.mixture.plots import findings, heat_maps, lines
 from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.importance import importance
 from npbayes.models.mixture.summaries.partitions import recurrence
@@ -19,7 +19,13 @@ from npbayes.models.mixture.summaries.point_partition import spread_out
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.summaries.prior import prior_counts
 from npbayes.models.mixture.summaries.profiles import profiles
-from npbayes.models.mixture.tables.parts import censored_pairs, gaussian_places, interval_columns, readings_of
+from npbayes.models.mixture.tables.parts import (
+    censored_pairs,
+    gaussian_places,
+    interval_columns,
+    linear_parts,
+    readings_of,
+)
 from npbayes.priors.components.readings import Reading
 
 Panel = Callable[[MixtureDraws, list[int], Axes], None]
@@ -37,7 +43,8 @@ def plot(draws: MixtureDraws, kind: str | None, columns: object, ax: Axes | None
         raise ValueError(f"ax takes one picture, so kind must be one of {tuple(panels)}")
     if kind == "profiles":
         return findings.profiles(profiles(draws.partitions(), 0.9), columns, ax)
-    shown = _choose_columns(draws, columns)
+    is_of_lines = kind == "lines" or (kind is None and "lines" in panels and "clusters" not in panels)
+    shown = lines.chosen_input(draws, columns) if is_of_lines else _choose_columns(draws, columns)
     if kind is None:
         figure, chosen = plt.figure(figsize=(10.5, 7.5), layout="constrained"), _most_telling(draws, list(panels))
         for name, one in figure.subplot_mosaic([[*chosen[:2]], [*(chosen[2:] * 2)[:2]]]).items():
@@ -51,6 +58,8 @@ def plot(draws: MixtureDraws, kind: str | None, columns: object, ax: Axes | None
 
 def _panels(draws: MixtureDraws) -> dict[str, Panel]:
     panels: dict[str, Panel] = {"clusters": _clusters, "density": _density} if gaussian_places(draws.units) else {}
+    if linear_parts(draws.units):
+        panels = {"lines": lines.lines, "coefficients": lines.coefficients} | panels
     panels |= {"profiles": _profiles} | ({"groups": heat_maps.groups} if draws.groups else {})
     return panels | {"count": _count, "similarity": _similarity, "importance": _importance, "recurrence": _recurrence}
 

@@ -14,7 +14,7 @@ from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
-from npbayes.inference.intervals import Interval, spread_evenly
+from npbayes.inference.intervals import Estimates, Interval, spread_evenly
 from npbayes.inference.memory import check_request
 from npbayes.inference.pooling import check_tables, draws_for_tables
 from npbayes.inference.result import Findings, Run, SeparableData
@@ -23,15 +23,15 @@ from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.selection.estimate import Evidence
-from npbayes.models.mixture.summaries import checks, groups, partition_spread, prior, report
+from npbayes.models.mixture.summaries import checks, groups, partition_spread, prior, report, responses
 from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
-from npbayes.models.mixture.summaries.parameters import rematch
+from npbayes.models.mixture.summaries.parameters import coefficient_table, rematch
 from npbayes.models.mixture.summaries.partitions import Partitions
 from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables import reading
-from npbayes.models.mixture.tables.parts import gaussian_places, measure_of
+from npbayes.models.mixture.tables.parts import gaussian_places, measure_of, scored_cells
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -102,9 +102,13 @@ class ClusteredFit(PartitionFit):
     def clusters(self) -> pd.DataFrame:
         """Return a row for each cluster in `labels`: its size, and its posterior mean weight and parameters.
 
-        The size leaves out empty rows.
+        The size leaves out empty rows. A `Regression`'s coefficients come with the ends of their 90% intervals.
         """
         return self._draws.clusters()
+
+    def coefficients(self, interval: float = 0.9) -> Estimates:
+        """Return a row for each cluster, response and term of a `Regression`: its mean, sd and central interval."""
+        return coefficient_table(self.posterior, self._draws.units, self._table.columns, "cluster", interval)
 
     def covariances(self) -> xr.DataArray:
         """Return each cluster's mean covariance of the Gaussian columns, as (cluster, column, other_column)."""
@@ -183,10 +187,11 @@ class ClusteredFit(PartitionFit):
         kind
             ``"clusters"`` or ``"density"`` of Gaussian columns, the clusters' ``"profiles"`` and
             ``"recurrence"``, the columns' ``"importance"``, the prior and posterior ``"count"``, the ``"similarity"``
-            matrix, or for grouped data the clusters' weights in the ``"groups"``. By default the four that say most.
+            matrix, or for grouped data the clusters' weights in the ``"groups"``. A `Regression` has its ``"lines"``
+            and ``"coefficients"``. By default the four that say most.
         columns
-            The Gaussian column or pair of columns to show, or any for the profiles. By default those that best tell
-            the clusters apart.
+            The Gaussian column or pair of columns to show, any for the profiles, or the input for the lines. By
+            default those that best tell the clusters apart.
         ax
             Matplotlib axes to draw one kind on.
         """
@@ -198,8 +203,11 @@ class ClusteredFit(PartitionFit):
     def posterior(self) -> xr.Dataset:
         return self._draws.posterior
 
+    def scored_values(self, in_folds: bool = False) -> np.ndarray:
+        return np.asarray(self._table.values[scored_cells(self._draws.units, self._table.values)])
+
     def scored_measure(self, in_folds: bool = False) -> Ints:
-        return measure_of(self._draws.units, self._table.values)[~np.isnan(self._table.values)]
+        return measure_of(self._draws.units, self._table.values)[scored_cells(self._draws.units, self._table.values)]
 
     def separable_data(self) -> SeparableData:
         table = self._whole_table()
@@ -241,7 +249,7 @@ class ClusteredFit(PartitionFit):
         """Draw the whole table again from each of these draws, end to end."""
         which = np.repeat(which, len(self._table.rows))
         codes = np.resize(self._draws.groups.codes, len(which)) if self._draws.groups else None
-        return self._draws.predictive.rows(rng, which, codes)
+        return self._draws.predictive.rows(rng, which, codes, self._table.values)
 
     def _some_assignments(self) -> Ints:
         num_rows = len(self._table.rows)
@@ -252,8 +260,9 @@ class ClusteredFit(PartitionFit):
         check_request(f"{n:,} rows", 8.0 * n * (1 + len(self._table.columns)), "ask for fewer at a time")
         rng, predictive = np.random.default_rng(seed), self._draws.predictive
         which = rng.integers(predictive.num_draws, size=n)
+        inputs = responses.resampled_inputs(rng, self._draws.units, self._table.values, n)
         return self._draws.labelled(
-            predictive.rows(rng, which, None if group is None else np.full(n, group)), drawn=True
+            predictive.rows(rng, which, None if group is None else np.full(n, group), inputs), drawn=True
         )
 
     def audited(self) -> dict[str, np.ndarray]:
@@ -274,6 +283,7 @@ class ClusteredFit(PartitionFit):
                 self.truncation_mode, int(self.model.truncation), left_out, num_rows, sufficient
             )
         yield from checks.check_ties(self._table, self._draws.units, self.raw)
+        yield from responses.check_set_aside(self._draws.units, self._table.values, self._table.columns)
 
     def _findings(self) -> Findings:
         return report.findings(self._draws, self.clusters())
@@ -288,8 +298,9 @@ class ClusteredFit(PartitionFit):
         draws, shape, table = self._draws, self._draws.shape, self._table
         if name == "log_likelihood":
             check_request("the log-likelihood", self._log_likelihood_bytes(), "score held-out rows with log_density()")
-            seen = draws.fitted  # an empty row or a copy has no likelihood to leave out
+            seen = draws.fitted & scored_cells(draws.units, table.values).any(1)  # the rest have no likelihood
             values = np.concatenate(list(draws.predictive.log_densities(*draws.rows(seen))), 1).reshape(*shape, -1)
+            values = responses.without_ties(draws.units, values)
             return {name: draws_dataset({"x": (("row",), values)}, row=coordinate(table.rows)[seen])}
         if name == "prior":
             arguments = {"groups": draws.groups.codes} if draws.groups else {"num_rows": len(table.rows)}

@@ -9,7 +9,7 @@ import pandas as pd
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.intervals import Interval
 from npbayes.inference.serialization import registered
-from npbayes.models.mixture.results.clustered import ClusteredFit
+from npbayes.models.mixture.results.lines import LinesFit
 from npbayes.models.mixture.tables.reading import NewRows, read_new
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @registered("MixtureFit")
-class MixtureFit(ClusteredFit):
+class MixtureFit(LinesFit):
     """A fitted mixture.
 
     ``idata.posterior`` holds ``num_clusters``, the learned hyperparameters, and the ``weight`` and parameters of each

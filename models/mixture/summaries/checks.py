@@ -10,7 +10,7 @@ from npbayes.arrays import Floats
 from npbayes.datasets.tables import Table
 from npbayes.inference.diagnostics import Check
 from npbayes.models.mixture import truncation as sticks
-from npbayes.models.mixture.tables.parts import exact_cells, gaussian_places
+from npbayes.models.mixture.tables.parts import exact_cells, gaussian_places, response_places
 from npbayes.priors.components.units import Units
 
 _MIN_TIED_ROWS = 10
@@ -38,7 +38,7 @@ def check_ties(
     table: Table, units: Units, raw: xr.Dataset, unit: str = "rows", kind: str = "clusters"
 ) -> Iterator[Check]:
     """Find Gaussian columns whose repeated values have become clusters of their own in the chains' last draws."""
-    if not (places := gaussian_places(units)):
+    if not (places := gaussian_places(units) + response_places(units)):
         return
     rows = pd.DataFrame(exact_cells(units, table.values[raw["tracked_row"].values])[:, places])
     shares = []

@@ -8,13 +8,15 @@ import numpy as np
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import central_interval
 from npbayes.models.mixture.summaries.predictive import Predictive
-from npbayes.models.mixture.tables.parts import censored_pairs
+from npbayes.models.mixture.summaries.responses import with_responses
+from npbayes.models.mixture.tables.parts import censored_pairs, input_places
 from npbayes.priors.components.units import Units
 
 
 def unknown_cells(units: Units, values: Floats) -> Bools:
     """Mark the missing cells, and both bounds of each censored value that is not exact."""
     unknown = np.isnan(values)
+    unknown[:, input_places(units)] = False  # nothing models them
     for lower, upper in censored_pairs(units):
         unknown[:, lower] = unknown[:, upper] = values[:, lower] != values[:, upper]
     return unknown
@@ -59,4 +61,6 @@ class Imputation:
                 draws[..., lower] = draws[..., upper] = np.fmin(
                     np.fmax(draws[..., lower], given[:, lower]), given[:, upper]
                 )
-            yield rows, np.where(unknown_cells(self.predictive.units, given), draws, given)
+            units, draws = self.predictive.units, np.where(unknown_cells(self.predictive.units, given), draws, given)
+            which, chosen = np.arange(len(draws))[:, None], self.assignments[:, start - len(rows) : start]
+            yield rows, with_responses(rng, units, self.predictive.draws, which, chosen, draws)

@@ -8,6 +8,7 @@ from scipy import sparse
 from npbayes.arrays import Floats
 from npbayes.inference.intervals import blocks
 from npbayes.models.mixture.slots import picked
+from npbayes.priors.components.linear_units import LinearUnits
 from npbayes.priors.components.product import Product
 from npbayes.priors.components.units import Units
 from npbayes.priors.components.whitening import Whitening
@@ -53,6 +54,9 @@ class Pools:
         pooled = {name: average @ values for name, values in own.items()}
         if isinstance(units, Whitening):
             pooled["sd"] = np.sqrt(average @ (own["sd"] ** 2 + (own["mean"] - pooled["mean"][pool]) ** 2))
+        if isinstance(units, LinearUnits):
+            between = units.mean_squares(own["coefficient"] - pooled["coefficient"][pool])
+            pooled["residual_sd"] = np.sqrt(average @ (own["residual_sd"] ** 2 + between))
         return {name: values.reshape(shape) for name, values in pooled.items()}
 
     def covariances(self, parts: list[tuple[Whitening, dict[str, Floats]]]) -> Floats:

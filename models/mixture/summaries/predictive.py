@@ -17,10 +17,12 @@ from npbayes.inference.intervals import blocks, central_interval
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of, log_shares
 from npbayes.models.mixture.loops import cells
 from npbayes.models.mixture.loops.shares import log_shares_on_host
+from npbayes.models.mixture.summaries.responses import with_responses
 from npbayes.models.mixture.tables.parts import (
     can_collapse,
     can_draw_on_host,
     gaussian_parts,
+    input_places,
     interval_columns,
     spike_chances,
 )
@@ -130,7 +132,9 @@ class Predictive:
             drawn = np.concatenate(parts)[: self.num_draws, : len(rows.log_jacobian)]
             yield self.units.decode(drawn.reshape(-1, drawn.shape[2])).reshape(*drawn.shape[:2], -1)
 
-    def rows(self, rng: np.random.Generator, which: Ints, groups: Ints | None = None) -> Floats:
+    def rows(
+        self, rng: np.random.Generator, which: Ints, groups: Ints | None = None, inputs: Floats | None = None
+    ) -> Floats:
         """Draw one new row from each of the draws that `which` lists, and from each of any `groups`."""
         chances = np.column_stack([self.draws["weight"], self.draws["rest"]])[..., None]
         if groups is not None:
@@ -139,10 +143,13 @@ class Predictive:
         for block in blocks(len(which), chances.shape[1]):
             cumulative = np.cumsum(chances[which[block], :, groups[block]], 1, dtype=float)
             chosen[block] = (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
-        return self.rows_from(rng, which, np.where(chosen == chances.shape[1] - 1, -1, chosen))
+        return self.rows_from(rng, which, np.where(chosen == chances.shape[1] - 1, -1, chosen), inputs)
 
-    def rows_from(self, rng: np.random.Generator, which: Ints, chosen: Ints) -> Floats:
-        """Draw a row from the `chosen` atom of each listed draw, or for −1 from a new cluster."""
+    def rows_from(self, rng: np.random.Generator, which: Ints, chosen: Ints, inputs: Floats | None = None) -> Floats:
+        """Draw a row from the `chosen` atom of each listed draw, or for −1 from a new cluster.
+
+        Columns that are not modelled come from the rows of `inputs`, in turn.
+        """
         atoms, family = atoms_of(self.draws), self.units.family
         width = max(2**20 // sum(values[0, 0].size for values in atoms.values()) // 16, 1)
         rows, on_host = np.empty((len(which), self.units.dimension)), can_draw_on_host(self.units)
@@ -156,7 +163,9 @@ class Predictive:
                 with self._precision(family):
                     drawn = np.asarray(_draw_rows(new_key(rng), family, picked, atom < 0))
             rows[start : start + size] = self.units.decode(drawn[:size])
-        return rows
+        for place in input_places(self.units) if inputs is not None else ():
+            rows[:, place] = np.resize(np.asarray(inputs)[:, place], len(rows))
+        return with_responses(rng, self.units, self.draws, which, chosen, rows)
 
     def marginal(self, column: int) -> "Predictive":
         """Return the predictive of one Gaussian column without its point masses, in a new group if there are groups."""

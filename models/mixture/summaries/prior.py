@@ -2,14 +2,19 @@
 
 import jax
 import numpy as np
-from numpyro.infer import Predictive
+from numpyro import handlers, infer
 
-from npbayes.arrays import Ints
+from npbayes.arrays import Floats, Ints
 from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.memory import check_request
 from npbayes.models.mixture.definition import Mixture
+from npbayes.models.mixture.draws import ATOM_PREFIX
 from npbayes.models.mixture.summaries.groups import replicates_group
+from npbayes.models.mixture.summaries.predictive import Predictive
+from npbayes.models.mixture.summaries.responses import regressions
+from npbayes.priors.components.family import Atoms
+from npbayes.priors.components.units import Units
 
 _NUM_DRAWS = 500
 
@@ -18,13 +23,33 @@ def prior_groups(model: Mixture, table: Table, seed: int, **arguments: object) -
     """Run the resolved NumPyro model forwards on `arguments`, for the ``prior`` and ``prior_predictive`` groups."""
     check_request("the prior predictive", float(_NUM_DRAWS * table.values.nbytes), "use numpyro.infer.Predictive")
     learned = sorted(model.hyperparameters.priors)
-    forwards = Predictive(model, num_samples=_NUM_DRAWS, return_sites=[*learned, "z", "x"])
+    forwards = infer.Predictive(model, num_samples=_NUM_DRAWS, return_sites=[*learned, "z", "x"])
     draws = {name: np.asarray(v)[None] for name, v in forwards(jax.random.key(seed), **arguments).items()}
+    if regressions(units := model.conjugate.make_units()):
+        draws["x"] = prior_rows(units, int(model.truncation), draws["z"][0], table.values, seed)[None]
     num_clusters = 1 + np.count_nonzero(np.diff(np.sort(draws["z"])), axis=-1)
     return {
         "prior": draws_dataset({"num_clusters": num_clusters} | {name: draws[name] for name in learned}),
         "prior_predictive": replicates_group(draws["x"], table),
     }
+
+
+def prior_atoms(units: Units, size: int, num_draws: int, seed: int) -> Predictive:
+    """Return draws of `size` atoms, which have no weights."""
+
+    def draw(key: jax.Array) -> Atoms:
+        with handlers.seed(rng_seed=key):
+            return units.family.sample_atoms("component", size)
+
+    with jax.enable_x64(True):
+        atoms = jax.device_get(jax.vmap(draw)(jax.random.split(jax.random.key(seed), num_draws)))
+    return Predictive(units, {f"{ATOM_PREFIX}{name}": values for name, values in atoms.items()})
+
+
+def prior_rows(units: Units, size: int, labels: Ints, inputs: Floats, seed: int) -> Floats:
+    """Draw tables at the given `inputs`, which a NumPyro model that is run forwards does not have."""
+    atoms, which = prior_atoms(units, size, len(labels), seed), np.repeat(np.arange(len(labels)), labels.shape[1])
+    return atoms.rows_from(np.random.default_rng(seed), which, labels.ravel(), inputs).reshape(*labels.shape, -1)
 
 
 def prior_counts(model: Mixture, sizes: Ints, max_count: int, *, infinite: bool, num_draws: int = 40_000) -> Ints:

@@ -13,10 +13,16 @@ from scipy import sparse
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.groups import Groups, pooled
-from npbayes.models.mixture.conjugate_draws import draw_gaussians, draw_parameters
+from npbayes.models.mixture.conjugate_draws import draw_frames, draw_gaussians, draw_parameters
 from npbayes.models.mixture.draws import ATOM_PREFIX, atoms_of
 from npbayes.models.mixture.loops.rows import loop_rows
-from npbayes.models.mixture.tables.parts import GaussianPart, gaussian_parts, has_standard_posterior
+from npbayes.models.mixture.tables.parts import (
+    GaussianPart,
+    LinearPart,
+    gaussian_parts,
+    has_standard_posterior,
+    linear_parts,
+)
 from npbayes.priors.components.additive import AdditiveFamily
 from npbayes.priors.components.conjugate import AdditiveUnits
 from npbayes.priors.components.product import Product
@@ -47,6 +53,10 @@ def without_large_atoms(groups: Groups, units: Units, values: Floats, seed: int)
     for name, _, own_units in _additive_parts(units):
         if in_use * raw[name].nbytes > _MAX_BYTES_KEPT and has_standard_posterior(own_units.family):
             raw = raw.drop_vars(name)
+    for linear in linear_parts(units):
+        name = f"{ATOM_PREFIX}{linear.name}"
+        if linear.units.num_responses >= _MIN_COLUMNS and in_use * raw[name].nbytes > _MAX_BYTES_KEPT:
+            raw = raw.drop_vars(name)
     return groups | {"raw": raw}
 
 
@@ -60,6 +70,9 @@ def missing_atoms(raw: xr.Dataset, units: Units, values: Floats, seed: int) -> d
     for name, places, own in _additive_parts(units):
         if name not in raw:
             found[name] = _parameters(raw, own.family, own.encode(rows[:, places]).x, [seed, places[0]])
+    for linear in linear_parts(units):
+        if (name := f"{ATOM_PREFIX}{linear.name}") not in raw:
+            found[name] = _frames(raw, linear, values[:, linear.places], seed)
     return found
 
 
@@ -91,6 +104,18 @@ def _gaussians(raw: xr.Dataset, part: GaussianPart, rows: Floats, seed: int) -> 
             size = 1 + int(np.flatnonzero(weights[chain, draw]).max(initial=labels.max()))
             means[chain, draw, :size], roots[chain, draw, :size] = draw_gaussians(rng, prior, x, labels, size)
     return pooled(means), pooled(roots)
+
+
+def _frames(raw: xr.Dataset, part: LinearPart, values: Floats, seed: int) -> Floats:
+    x, weights, family = part.units.encode(values).x[raw["tracked_row"].values], raw["weight"].values, part.units.family
+    x = x[counts := ~np.isnan(x).any(1)]
+    frames = np.zeros((*weights.shape, family.width, family.num_responses))
+    for chain, partitions in enumerate(raw["assignment"].values):
+        rng = _stream(seed, part.places[0], chain)
+        for draw, labels in enumerate(partitions):
+            size = 1 + int(np.flatnonzero(weights[chain, draw]).max(initial=labels.max()))
+            frames[chain, draw, :size] = draw_frames(rng, family, x, labels[counts], size)
+    return pooled(frames)
 
 
 def _parameters(raw: xr.Dataset, family: AdditiveFamily, rows: Floats, key: list[int]) -> Floats:

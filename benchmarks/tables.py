@@ -13,7 +13,7 @@ import npbayes as npb
 from benchmarks.figures import Figure, at_most, compared_scores, verdict
 from benchmarks.gvhd import cells
 from benchmarks.harness import Inputs, peer, r_peer, timed, timed_fit
-from npbayes.models.mixture.summaries.point_partition import distances, point_partition
+from npbayes.inference.partitions.point import distances, point_partition
 
 
 def imputation(_: Inputs) -> Iterator[Figure]:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
+from npbayes.inference.partitions.point import Loss, by_size_among, point_partition
 from npbayes.models.hmm.draws import HMMDraws
 from npbayes.models.mixture.summaries.clustering import Clustering
-from npbayes.models.mixture.summaries.point_partition import Loss, by_size_among, point_partition
 
 
 def find_states(

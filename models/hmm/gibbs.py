@@ -11,12 +11,12 @@ from npbayes.inference import univariate
 from npbayes.inference.hyperparameters import Hyperparameters
 from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.loops import generator
+from npbayes.inference.partitions.point import by_size
 from npbayes.models.hmm.finite import FiniteHMM
 from npbayes.models.hmm.sweep import Draw, compiled_sweep, sweep
 from npbayes.models.hmm.target import GAMMA, NAMES, State, Target
 from npbayes.models.mixture.loops.rows import JaxRows, LoopRows
 from npbayes.models.mixture.starts import scattered_start
-from npbayes.models.mixture.summaries.point_partition import by_size
 
 _PILOT_SWEEPS = 150
 

@@ -18,6 +18,7 @@ from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import Estimates, Interval, central_interval, labelled, spread_evenly, summarised
 from npbayes.inference.memory import check_request
+from npbayes.inference.partitions.point import Loss
 from npbayes.inference.pooling import check_tables, draws_for_tables
 from npbayes.inference.result import Findings, Run
 from npbayes.inference.serialization import registered
@@ -43,7 +44,6 @@ from npbayes.models.mixture.summaries.parameters import (
     rematch,
 )
 from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
-from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.summaries.responses import resampled_inputs, without_ties
 from npbayes.models.mixture.tables import reading

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from npbayes.arrays import Floats, Ints, Key
+from npbayes.inference.partitions.point import by_size
 from npbayes.models.mixture.gibbs import sweep
 from npbayes.models.mixture.gibbs.kernel import MixtureGibbs
 from npbayes.models.mixture.gibbs.split_merge import can_split
 from npbayes.models.mixture.gibbs.state import State
-from npbayes.models.mixture.summaries.point_partition import by_size
 from npbayes.models.mixture.target import Target
 from npbayes.priors.components.units import Units
 

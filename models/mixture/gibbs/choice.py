@@ -7,12 +7,12 @@ import numpy as np
 from npbayes.arrays import Floats, Ints, Key
 from npbayes.inference.kernels import MarkovKernel
 from npbayes.inference.options import Gibbs
+from npbayes.inference.partitions.point import by_size
 from npbayes.models.mixture.definition import DPDefinition, Mixture
 from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.gibbs.blocked import BlockedGibbs
 from npbayes.models.mixture.gibbs.collapsed import SWEEP, CollapsedGibbs
 from npbayes.models.mixture.starts import scattered_start
-from npbayes.models.mixture.summaries.point_partition import by_size
 from npbayes.models.mixture.tables.parts import can_collapse, gaussian_parts, linear_parts
 from npbayes.models.mixture.target import Target
 from npbayes.priors.logspace import new_key

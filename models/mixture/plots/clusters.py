@@ -10,12 +10,12 @@ from matplotlib.ticker import MaxNLocator
 
 from npbayes.arrays import Floats
 from npbayes.inference.intervals import Interval, spread_evenly
+from npbayes.inference.partitions.point import spread_out
+from npbayes.inference.partitions.spread import similarity
 from npbayes.inference.style import COLOURS, column_name, finish
 from npbayes.models.mixture.plots import findings, heat_maps, lines
-from npbayes.models.mixture.summaries.clustering import similarity
 from npbayes.models.mixture.summaries.importance import importance
 from npbayes.models.mixture.summaries.partitions import recurrence
-from npbayes.models.mixture.summaries.point_partition import spread_out
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.summaries.prior import prior_counts
 from npbayes.models.mixture.summaries.profiles import profiles

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 
 from npbayes.inference.groups import pooled
 from npbayes.inference.intervals import spread_evenly
+from npbayes.inference.partitions.point import spread_out
 from npbayes.inference.style import COLOURS, column_name, finish
-from npbayes.models.mixture.summaries.point_partition import spread_out
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables.parts import linear_parts
 

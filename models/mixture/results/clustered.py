@@ -16,6 +16,9 @@ from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
 from npbayes.inference.intervals import Estimates, Interval, spread_evenly
 from npbayes.inference.memory import check_request
+from npbayes.inference.partitions import spread
+from npbayes.inference.partitions.point import Loss
+from npbayes.inference.partitions.spread import similarity
 from npbayes.inference.pooling import check_tables, draws_for_tables
 from npbayes.inference.result import Findings, Run, SeparableData
 from npbayes.models.mixture.definition import Mixture
@@ -23,12 +26,10 @@ from npbayes.models.mixture.encoded import EncodedTable
 from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.selection.estimate import Evidence
-from npbayes.models.mixture.summaries import checks, groups, partition_spread, prior, report, responses
-from npbayes.models.mixture.summaries.clustering import similarity
+from npbayes.models.mixture.summaries import checks, groups, prior, report, responses
 from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
 from npbayes.models.mixture.summaries.parameters import coefficient_table, rematch
 from npbayes.models.mixture.summaries.partitions import Partitions
-from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
 from npbayes.models.mixture.tables import reading
 from npbayes.models.mixture.tables.parts import gaussian_places, measure_of, scored_cells
@@ -67,13 +68,13 @@ class ClusteredFit(PartitionFit):
 
     def uncertainty(self) -> pd.Series:
         """Return the share of draws in which each row is alone, or mostly among rows of another cluster in `labels`."""
-        found = partition_spread.uncertainty(self._some_assignments(), self._draws.clustering.labels)
+        found = spread.uncertainty(self._some_assignments(), self._draws.clustering.labels)
         return pd.Series(found, self._table.rows, name="uncertainty")
 
-    def credible_ball(self, probability: float = 0.95, loss: Loss = "vi") -> partition_spread.CredibleBall:
+    def credible_ball(self, probability: float = 0.95, loss: Loss = "vi") -> spread.CredibleBall:
         """Return the smallest ball of partitions around ``labels(loss)`` that holds this share of the posterior."""
         labels = self.labels(loss).to_numpy()
-        return partition_spread.credible_ball(self._some_assignments(), labels, self._table.rows, probability, loss)
+        return spread.credible_ball(self._some_assignments(), labels, self._table.rows, probability, loss)
 
     def assignments(self) -> xr.DataArray:
         """Return every draw's partition, with dimensions (chain, draw, row).

@@ -11,9 +11,9 @@ from npbayes.arrays import Ints
 from npbayes.inference.generic.result import GenericFit
 from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.inference.memory import check_request
+from npbayes.inference.partitions.point import point_partition
+from npbayes.inference.partitions.spread import similarity
 from npbayes.inference.serialization import registered
-from npbayes.models.mixture.summaries.clustering import similarity
-from npbayes.models.mixture.summaries.point_partition import point_partition
 
 
 @registered("CodedMixtureFit")

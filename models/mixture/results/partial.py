@@ -5,11 +5,11 @@ import pandas as pd
 
 from npbayes.datasets.tables import Table
 from npbayes.inference.groups import Groups
+from npbayes.inference.partitions.point import Loss
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import registered
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.results.mixture import MixtureFit
-from npbayes.models.mixture.summaries.point_partition import Loss
 from npbayes.models.mixture.tables.stream import Stream
 
 _ONLY_A_PART = "this fit holds only a part of its rows; score held-out rows with log_density()"

@@ -7,16 +7,17 @@ import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import blocks, spread_evenly
-from npbayes.models.mixture.draws import atoms_of
-from npbayes.models.mixture.slots import picked
-from npbayes.models.mixture.summaries.matching import Pools, matched_shares
-from npbayes.models.mixture.summaries.point_partition import (
+from npbayes.inference.partitions.matching import matched_shares
+from npbayes.inference.partitions.point import (
     by_size,
     by_size_among,
     overlaps,
     point_partition,
     spread_out,
 )
+from npbayes.models.mixture.draws import atoms_of
+from npbayes.models.mixture.slots import picked
+from npbayes.models.mixture.summaries.matching import Pools
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.tables.parts import gaussian_parts, gaussian_places
 
@@ -139,16 +140,3 @@ def without_doubtful_singletons(assignments: Ints, labels: Ints, in_need: Bools 
         if company.any(1).mean() > 0.5:
             labels[row] = np.bincount(labels, (company / np.maximum(company.sum(1, keepdims=True), 1)).sum(0)).argmax()
     return by_size(labels)
-
-
-def similarity(assignments: Ints) -> Floats:
-    """Return the share of draws in which each pair of rows is together, for draws of shape (draws, rows)."""
-    num_draws, num_rows = assignments.shape
-    atoms = np.arange(assignments.max() + 1)[:, None]
-    step = max(2**24 // (len(atoms) * num_rows), 1)
-    together = np.zeros((num_rows, num_rows), np.float32)
-    for start in range(0, num_draws, step):
-        members = (assignments[start : start + step, None] == atoms).reshape(-1, num_rows)
-        members = members[members.any(1)].astype(np.float32)
-        together += members.T @ members
-    return np.asarray(np.divide(together, num_draws, dtype=float))

@@ -10,6 +10,7 @@ from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.groups import Groups, draws_dataset, pooled
 from npbayes.inference.indexes import coordinate, decode_index
 from npbayes.inference.intervals import spread_evenly
+from npbayes.inference.partitions.point import by_size_among, point_partition
 from npbayes.models.mixture.definition import Mixture
 from npbayes.models.mixture.draws import is_by_cluster
 from npbayes.models.mixture.loops.boxes import cost_of_a_box
@@ -18,7 +19,6 @@ from npbayes.models.mixture.summaries.clustering import Clustering, without_doub
 from npbayes.models.mixture.summaries.groups import Variable, table_of
 from npbayes.models.mixture.summaries.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables
 from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
-from npbayes.models.mixture.summaries.point_partition import by_size_among, point_partition
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.tables import reading

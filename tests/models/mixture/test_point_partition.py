@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from npbayes.models.mixture.summaries.point_partition import _Search, distances
+from npbayes.inference.partitions.point import _Search, distances
 
 LOSSES = pytest.mark.parametrize("loss", ["vi", "binder"])
 

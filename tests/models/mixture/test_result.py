@@ -13,9 +13,9 @@ from scipy import stats
 from scipy.special import xlogy
 
 import npbayes as npb
+from npbayes.inference.partitions.spread import uncertainty
 from npbayes.models.mixture import declaration
 from npbayes.models.mixture.summaries.clustering import Clustering
-from npbayes.models.mixture.summaries.partition_spread import uncertainty
 from npbayes.models.mixture.summaries.prior import prior_counts
 
 from . import exact

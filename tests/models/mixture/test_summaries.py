@@ -7,7 +7,8 @@ from fitting import short_fit
 
 import npbayes as npb
 from npbayes import sklearn
-from npbayes.models.mixture.summaries.matching import Pools, matched_shares
+from npbayes.inference.partitions.matching import matched_shares
+from npbayes.models.mixture.summaries.matching import Pools
 from npbayes.models.mixture.summaries.report import unusual_count
 
 slow = pytest.mark.slow

@@ -13,7 +13,7 @@ from scipy.special import xlogy
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import spread_evenly
-from npbayes.models.mixture.loops import partition_search
+from npbayes.inference.partitions.search import MIN_GAIN, move_rows, shared_by_pairs, tabulate
 
 Loss = Literal["vi", "binder"]
 
@@ -96,9 +96,7 @@ class _Search:
                 np.diff(self._f),
             )
             # Rows of one cluster read the same part of the table, so they go together.
-            while partition_search.move_rows(
-                self._cells, labels, sizes, labels.argsort(kind="stable"), table, steps, self._is_square
-            ):
+            while move_rows(self._cells, labels, sizes, labels.argsort(kind="stable"), table, steps, self._is_square):
                 if sizes.all():
                     break
             else:
@@ -108,15 +106,15 @@ class _Search:
 
     def _scored(self, labels: Ints, width: int) -> tuple[float, Ints]:
         table = np.zeros((self._num_cells, width), np.int32)
-        return partition_search.tabulate(self._cells, labels, self._f, table), table
+        return tabulate(self._cells, labels, self._f, table), table
 
     def _merges(self, sizes: Ints, table: Ints) -> Ints:
         """Return each cluster's new label. The loss adds over clusters, so separate pairs go together."""
         changes = self._f[sizes + sizes[:, None]] - self._f[sizes] - self._f[sizes[:, None]]
-        changes = np.tril(changes - 2 * partition_search.shared_by_pairs(table, self._f) / len(self.draws), -1)
+        changes = np.tril(changes - 2 * shared_by_pairs(table, self._f) / len(self.draws), -1)
         homes, is_paired = np.arange(len(sizes)), np.zeros(len(sizes), bool)
         for cluster in np.argsort(changes.min(1), kind="stable"):
             pair = [cluster, changes[cluster].argmin()]
-            if changes[*pair] < -partition_search.MIN_GAIN and not is_paired[pair].any():
+            if changes[*pair] < -MIN_GAIN and not is_paired[pair].any():
                 homes[cluster], is_paired[pair] = pair[1], True
         return homes

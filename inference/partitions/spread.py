@@ -1,4 +1,4 @@
-"""How far the draws lie from a point partition: row by row, and as a credible ball (Wade and Ghahramani 2018)."""
+"""How far the draws lie from a point partition: by row, by pair, and as a credible ball (Wade and Ghahramani 2018)."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import pandas as pd
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.display import some
 from npbayes.inference.intervals import central_interval
-from npbayes.models.mixture.summaries.point_partition import by_size, distances, overlaps
+from npbayes.inference.partitions.point import by_size, distances, overlaps
 
 
 class CredibleBall(NamedTuple):
@@ -54,3 +54,16 @@ def uncertainty(assignments: Ints, labels: Ints) -> Floats:
         own = company[rows, labels]
         total += np.where(alone, company.any(1), (own == 0) | (own < company.max(1)))
     return total / len(assignments)
+
+
+def similarity(assignments: Ints) -> Floats:
+    """Return the share of draws in which each pair of rows is together, for draws of shape (draws, rows)."""
+    num_draws, num_rows = assignments.shape
+    atoms = np.arange(assignments.max() + 1)[:, None]
+    step = max(2**24 // (len(atoms) * num_rows), 1)
+    together = np.zeros((num_rows, num_rows), np.float32)
+    for start in range(0, num_draws, step):
+        members = (assignments[start : start + step, None] == atoms).reshape(-1, num_rows)
+        members = members[members.any(1)].astype(np.float32)
+        together += members.T @ members
+    return np.asarray(np.divide(together, num_draws, dtype=float))

@@ -40,13 +40,13 @@ class RunningSums(NamedTuple):
             self.num_draws + 1,
         )
 
-    def estimate(self, num_words: int) -> Estimate:
+    def estimate(self, num_words: int, num_seeded: int) -> Estimate:
         """Keep the topics that hold tokens in at least half of the draws."""
         kept = np.flatnonzero(self.lifetimes >= min(self.num_draws / 2, self.lifetimes.max()))
         counts = sparse.diags_array(1 / self.lifetimes[kept]) @ self._matrix(len(self.lifetimes), num_words)[kept]
         prior = self.priors[kept] / self.num_draws
         rest = max(self.alpha / self.num_draws - prior.sum(), 0.0)
-        return Estimate.sorted(counts.tocsr(), self.eta / self.num_draws, prior, rest)
+        return Estimate.sorted(counts.tocsr(), self.eta / self.num_draws, prior, rest, num_seeded)
 
     def _matrix(self, size: int, num_words: int) -> sparse.csr_array:
         data, words, starts = self.counts
@@ -101,7 +101,7 @@ class Averaging(MarkovKernel[Averages]):
 
     def conclude(self, state: Averages) -> Record:
         history = {"past_likelihoods": state.history[:, 0], "past_counts": state.history[:, 1].astype(int)}
-        return {**state.sums.estimate(self.tokens.num_words).packed(), **history}
+        return {**state.sums.estimate(self.tokens.num_words, self.tokens.num_seeded).packed(), **history}
 
     def _describe(self, key: Key, inner: object) -> tuple[State, Record]:
         state, statistics = self.describe(key, inner)

@@ -16,8 +16,9 @@ from npbayes.inference.hyperparameters import Hyperparameter, Hyperparameters, V
 from npbayes.inference.zoo import Definition
 from npbayes.models.topics import truncation as sizes
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, NAMES
+from npbayes.models.topics.seeds import Seeds, check_vocabulary, checked_seeds, homes_of
 from npbayes.models.topics.tokens import Cells
-from npbayes.models.topics.top_level import Flat, Infinite, TopLevel, Truncated
+from npbayes.models.topics.top_level import Flat, Infinite, Seeded, TopLevel, Truncated
 from npbayes.priors.checks import check_count
 from npbayes.priors.dependent import hdp_weights
 from npbayes.priors.sticks import stick_breaking
@@ -31,10 +32,13 @@ class Parameters(NamedTuple):
 
     def cell_logits(self, cells: Cells) -> Array:
         """Return log p(topic, word) for each nonzero count. No array has an axis for both documents and words."""
-        return self.log_shares[cells.documents] + self.log_topics.T[cells.words]
+        logits, homes = self.log_shares[cells.documents] + self.log_topics.T[cells.words], cells.homes[:, None]
+        return jnp.where((homes < 0) | (homes == np.arange(logits.shape[1])), logits, -jnp.inf)
 
 
 class TopicDefinition(Definition):
+    seeds: Seeds | None = None
+
     def __call__(
         self,
         corpus: object = None,
@@ -45,8 +49,9 @@ class TopicDefinition(Definition):
     ) -> None:
         """Run the generative process: observe `corpus`, or draw counts for documents of these `lengths`."""
         if corpus is not None:
-            counts = read_corpus(corpus, vocabulary).counts()
-            self.sized(int(counts.sum())).observe(counts.shape, Cells.of(counts))
+            counts = (read := read_corpus(corpus, vocabulary)).counts()
+            check_vocabulary(self.seeds, read)
+            self.sized(read.num_tokens).observe(counts.shape, Cells.of(counts, homes_of(self.seeds, read)))
         elif lengths is not None and num_words is not None:
             drawn = self.sized(int(np.sum(lengths))).sample_parameters(len(lengths), num_words)
             chances = jnp.exp(drawn.log_shares) @ jnp.exp(drawn.log_topics)
@@ -97,17 +102,24 @@ class HDPDefinition(TopicDefinition):
     top_concentration: Hyperparameter = field(default_factory=lambda: dist.Gamma(1.0, 0.1))
     word_concentration: Hyperparameter = field(default_factory=lambda: dist.Gamma(1.0, 1.0))
     truncation: int | Literal["auto"] = "auto"
+    seeds: Seeds | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_truncation()
+        self._set(seeds=checked_seeds(self.seeds))
+        if self.seeds and self.truncation != "auto" and self.truncation <= len(self.seeds):
+            raise ValueError(f"truncation must be above the {len(self.seeds)} seeded topics, not {self.truncation}")
 
     @property
     def top_level(self) -> TopLevel:
-        return Infinite() if self.truncation == "auto" else Truncated(self.truncation)
+        num_seeded = len(self.seeds or ())
+        others = Infinite() if self.truncation == "auto" else Truncated(self.truncation - num_seeded)
+        return Seeded(num_seeded, others) if num_seeded else others
 
     def sized(self, num_tokens: int) -> Self:
-        return replace(self, truncation=sizes.first(num_tokens)) if self.truncation == "auto" else self
+        size = sizes.first(num_tokens) + len(self.seeds or ())
+        return replace(self, truncation=size) if self.truncation == "auto" else self
 
     def _sample_log_weights(self, values: Values) -> Array:
         return stick_breaking("weights", values[GAMMA], int(self.truncation))

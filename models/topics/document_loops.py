@@ -33,6 +33,48 @@ def expected_shares(starts: Ints, words: Ints, counts: Floats, table: Floats, pr
 
 
 @njit(fastmath=True)
+def reassign(
+    starts: Ints,
+    words: Ints,
+    table: Floats,
+    prior: Floats,
+    members: Ints,
+    tilts: Floats,
+    labels: Ints,
+    uniforms: Floats,
+) -> Floats:
+    """Draw each token's topic given the others, in place, and return the tokens by document and set of topics.
+
+    `members` has each topic's set. A document's prior is multiplied by its `tilts` of the sets, and keeps its sum.
+    """
+    counts, odds = np.zeros(tilts.shape), np.empty(len(prior), table.dtype)
+    priors, held = np.empty(len(prior), table.dtype), np.empty(len(prior), table.dtype)
+    for document in range(len(tilts)):
+        whole = 0.0
+        for k in range(len(prior)):
+            whole += prior[k] * tilts[document, members[k]]
+        scale = prior.sum() / whole
+        for k in range(len(prior)):
+            priors[k], held[k] = scale * prior[k] * tilts[document, members[k]], 0
+        for i in range(starts[document], starts[document + 1]):
+            held[labels[i]] += 1
+        for i in range(starts[document], starts[document + 1]):
+            held[labels[i]] -= 1
+            likelihoods, total = table[words[i]], table.dtype.type(0)
+            for k in range(len(prior)):
+                odds[k] = (held[k] + priors[k]) * likelihoods[k]
+                total += odds[k]
+            left = uniforms[i] * total
+            for k in range(len(prior)):
+                if (left := left - odds[k]) < 0:
+                    labels[i] = k
+                    break
+            held[labels[i]] += 1
+            counts[document, members[labels[i]]] += 1
+    return counts
+
+
+@njit(fastmath=True)
 def filtered(particles: Floats, table: Floats, words: Ints, uniforms: Floats) -> tuple[Floats, float]:
     """Return the particles after these tokens, and the tokens' log probability.
 

@@ -23,7 +23,10 @@ ARRAYS = {
 
 
 class Estimate(NamedTuple):
-    """The mean tokens by topic and word, η, and α·β for each topic, largest first, and for all others together."""
+    """The mean tokens by topic and word, η, and α·β for each topic and for all others together.
+
+    Seeded topics come first, and then the rest from the largest.
+    """
 
     counts: sparse.csr_array
     smoothing: float
@@ -31,8 +34,10 @@ class Estimate(NamedTuple):
     rest: float
 
     @classmethod
-    def sorted(cls, counts: sparse.csr_array, smoothing: float, prior: Floats, rest: float) -> "Estimate":
-        order = np.argsort(-prior, kind="stable")
+    def sorted(
+        cls, counts: sparse.csr_array, smoothing: float, prior: Floats, rest: float, num_seeded: int = 0
+    ) -> "Estimate":
+        order = largest_first(prior, num_seeded)
         return cls(counts[order], smoothing, prior[order], rest)
 
     @classmethod
@@ -57,11 +62,10 @@ class Estimate(NamedTuple):
         """The chance of one more word, never seen, in the topic that gives it least. Every known word has more."""
         return float(self.smoothing / (self.counts.sum(1).max() + self.smoothing * (self.counts.shape[1] + 1)))
 
-    def probabilities(self, topics: slice | list[int] = slice(None)) -> Floats:
-        counts = self.counts[topics]
+    def probabilities(self, topics: slice | list[int] = slice(None), words: slice | Ints = slice(None)) -> Floats:
+        counts, totals = self.counts[topics][:, words], self.counts[topics].sum(1)[:, None]
         check_request("the topics", 8.0 * counts.shape[0] * counts.shape[1], "use top_words(), or a smaller vocabulary")
-        table = counts.toarray() + self.smoothing
-        return np.asarray(table / table.sum(1, keepdims=True))
+        return np.asarray((counts.toarray() + self.smoothing) / (totals + self.smoothing * self.counts.shape[1]))
 
     def top_words(self, frequencies: Ints, n: int, relevance: float, topics: Iterable[int]) -> Ints:
         """Return the ids of each topic's first words, by their relevance (Sievert and Shirley 2014)."""
@@ -71,3 +75,8 @@ class Estimate(NamedTuple):
         discounts = np.where(frequencies > 0, np.maximum(frequencies, 1.0) ** (relevance - 1), 0)
         scores = (self.probabilities([k])[0] * discounts for k in topics)
         return np.array([np.argsort(-score, kind="stable")[:n] for score in scores])
+
+
+def largest_first(sizes: Floats | Ints, num_seeded: int) -> Ints:
+    """Return an order of the topics in which the seeded ones keep their places."""
+    return np.append(np.arange(num_seeded), num_seeded + np.argsort(-sizes[num_seeded:], kind="stable"))

@@ -53,11 +53,18 @@ class TopicGibbs(MarkovKernel[State]):
     def init(self, key: Key) -> State:
         """Scatter the tokens over many topics, since topics die far more easily than they are born."""
         rng, num_tokens, size = np.random.default_rng(key), len(self.tokens.words), self.top_level.size
-        num_topics = max(round(rng.uniform(0.4, 0.6) * np.sqrt(num_tokens)), 2)
-        num_topics = self.top_level.size if isinstance(self.top_level, Flat) else min(num_topics, size or 1000)
+        num_topics = max(round(rng.uniform(0.4, 0.6) * np.sqrt(num_tokens)), 2) + self.tokens.num_seeded
+        num_topics = (
+            self.top_level.size
+            if isinstance(self.top_level, Flat)
+            else min(num_topics, size or 1000 + self.tokens.num_seeded)
+        )
         weights = (np.arange(size or num_topics) < num_topics) / num_topics
         values = self.concentrations.near({ALPHA: _FIRST_ALPHA, GAMMA: 1 + num_topics / 10, ETA: _FIRST_ETA})
-        state = state_at(rng.integers(num_topics, size=num_tokens), weights, 0.0, values)
+        labels = rng.integers(self.tokens.num_seeded, num_topics, num_tokens)
+        if self.tokens.homes is not None:  # given random tokens too, a seeded topic might grow into another subject
+            labels = np.where(self.tokens.is_seed[self.tokens.words], self.tokens.homes[self.tokens.words], labels)
+        state = state_at(labels, weights, 0.0, values)
         for _ in range(_HELD_SWEEPS):  # random labels would teach the concentrations that there are no topics
             state = self._sweep(rng, state)._replace(values=values)
         return state._replace(num_sweeps=0)

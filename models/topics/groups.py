@@ -1,6 +1,7 @@
 """A topic model's draws and corpus as ArviZ groups, and the way back."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -44,20 +45,21 @@ def corpus_of(groups: Groups) -> Corpus:
         cells = stored["cell_count"].values.astype(np.int64), stored["cell_word"].values, starts
         held = sparse.csr_array(cells, (len(documents), len(vocabulary)))
 
-    def batches() -> Iterator[sparse.csr_array]:
-        if held is None:
-            raise ValueError("the corpus was streamed, so this fit does not hold it; pass the documents")
-        return iter([held])
-
     totals = stored["length"].values, stored["frequency"].values
     ignored = stored["ignored"].values if "ignored" in stored else np.zeros(len(documents), np.int64)
     num_ignored, from_text = int(stored.attrs["num_ignored"]), bool(stored.attrs.get("from_text"))
-    return Corpus(batches, held, documents, vocabulary, *totals, num_ignored, ignored, from_text)
+    return Corpus(partial(_batches, held), held, documents, vocabulary, *totals, num_ignored, ignored, from_text)
 
 
 def checked_documents(num_documents: int) -> Ints:
     """Return the places of the documents that the predictive groups imitate."""
     return np.unique(np.linspace(0, num_documents - 1, _NUM_CHECKED).astype(int))
+
+
+def _batches(held: sparse.csr_array | None) -> Iterator[sparse.csr_array]:
+    if held is None:
+        raise ValueError("the corpus was streamed, so this fit does not hold it; pass the documents")
+    return iter([held])
 
 
 def _corpus_groups(corpus: Corpus) -> Groups:

@@ -65,11 +65,13 @@ def pairs_to_merge(tokens: Tokens, labels: NDArray[np.int32], priors: Floats, et
         return np.zeros((0, 2), int)
     partners = [np.column_stack([used, used[nearest(counts[used])]]) for counts in (by_word, by_document)]
     pairs = np.unique(np.sort(np.concatenate(partners)), axis=0)
+    pairs = pairs[pairs[:, 1] >= tokens.num_seeded]  # the second of a pair gives up its slot
     gains = word_gains(by_word, pairs, eta) + document_gains(by_document, pairs, priors)
     members = np.split(np.argsort(labels, kind="stable"), totals.cumsum())
     for number in np.flatnonzero(gains > 0):
         pair = pairs[number]
         places = np.concatenate([members[k] for k in pair])
+        places = places[~tokens.is_seed[tokens.words[places]]]
         own = labels[places] == pair[:, None]
         documents = np.searchsorted(tokens.document_starts, places, "right") - 1
         odds = by_document[pair].toarray()[:, documents] - own + priors[pair, None]

@@ -23,6 +23,7 @@ from npbayes.models.topics.gibbs import TopicGibbs
 from npbayes.models.topics.groups import engine_groups
 from npbayes.models.topics.nuts import marginal_nuts
 from npbayes.models.topics.result import TopicFit
+from npbayes.models.topics.seeds import check_vocabulary, homes_of
 from npbayes.models.topics.tokens import Tokens
 from npbayes.models.topics.variational import StochasticMeanField
 
@@ -44,6 +45,7 @@ class _TopicModel(TopicDefinition, ZooModel[TopicFit]):
         self._refuse_surplus("one corpus, with vocabulary= if it has ids", extra, unknown)
         if not (read := read_corpus(corpus, vocabulary)).num_tokens:
             raise ValueError("the corpus has no words" + (" that are in the vocabulary" if read.num_ignored else ""))
+        check_vocabulary(self.seeds, read)
         return Declaration[TopicDefinition, Corpus](
             model=self,
             data=read,
@@ -54,7 +56,7 @@ class _TopicModel(TopicDefinition, ZooModel[TopicFit]):
             identity=lambda problem: (encode(problem.model), read.digest()),
             choose_method=gibbs_up_to(read.num_tokens, MAX_TOKENS_FOR_AUTO_GIBBS, "tokens"),
             lengths={"gibbs": (150, 50), "nuts": (300, 200), "svi": (0, 10)},
-            truncation=None if self.top_level.size else _truncation(read),
+            truncation=None if self.top_level.size else _truncation(read, len(self.seeds or ())),
             options=("gibbs.collapsed", "svi.batch_size", "svi.sharded"),
             check=_check,
         )
@@ -87,6 +89,9 @@ class HDPLDA(HDPDefinition, _TopicModel):
     truncation
         ``"auto"`` is the infinite process. Gibbs targets that exactly, and NUTS and SVI pick a number of topics and
         raise it as needed. An integer is the process cut to that many sticks, the last taking the rest.
+    seeds
+        A dict from a topic's name to its seed words. These topics take the first sticks, and others are still found.
+        Every token of a seed is taken to come from its topic, so choose words with one meaning.
 
     References
     ----------
@@ -114,12 +119,12 @@ class LDA(LDADefinition, _TopicModel):
     """
 
 
-def _truncation(corpus: Corpus) -> Truncation:
+def _truncation(corpus: Corpus, num_seeded: int) -> Truncation:
     def sufficient(size: int | None, draws: Draws) -> int:
         return max(sizes.sufficient(corpus.num_tokens, draws["num_topics"], draws[GAMMA]), 2 * (size or 0))
 
     return Truncation(
-        size=sizes.first(0),
+        size=sizes.first(0) + num_seeded,
         automatic=True,
         caps={"gibbs": sizes.MAX_TOPICS, "nuts": _cap(corpus, "nuts"), "svi": sizes.MAX_TOPICS},
         infinite=("gibbs", "svi"),
@@ -152,7 +157,9 @@ def _check(problem: TopicProblem) -> None:
         raise ValueError(
             f"method={engine.name!r} takes {limit:,} tokens, and the corpus has {corpus.num_tokens:,}; {instead}"
         )
-    if (wanted := size or sizes.first(0)) > _affordable_topics(corpus, engine.name):
+    if (wanted := size or sizes.first(0) + len(problem.declaration.model.seeds or ())) > _affordable_topics(
+        corpus, engine.name
+    ):
         what, limit = "topics × words", MAX_SVI_PARAMETERS
         if isinstance(engine, NUTS):
             what, limit = "topics × (documents + words)", MAX_NUTS_PARAMETERS
@@ -163,8 +170,8 @@ def _check(problem: TopicProblem) -> None:
 
 
 def _sampler(problem: TopicProblem) -> TopicGibbs:
-    model = problem.model
-    return TopicGibbs(Tokens.of(problem.data.counts()), model.top_level, Concentrations(model.hyperparameters))
+    model, tokens = problem.model, Tokens.of(problem.data.counts(), homes_of(problem.model.seeds, problem.data))
+    return TopicGibbs(tokens, model.top_level, Concentrations(model.hyperparameters))
 
 
 def _gibbs(problem: TopicProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
@@ -184,8 +191,11 @@ def _nuts(problem: TopicProblem, options: NUTS, schedule: Schedule) -> MarkovKer
 def _svi(problem: TopicProblem, options: SVI) -> StochasticMeanField:
     corpus, model = problem.data, problem.model
     _check_parts_agree(corpus, process_group := ProcessGroup(options.sharded))
+    homes = np.max(process_group.gather(homes_of(model.seeds, corpus)), 0)
     max_topics, concentrations = model.top_level.size or _cap(corpus, "svi"), Concentrations(model.hyperparameters)
-    return StochasticMeanField(corpus, model.top_level, concentrations, max_topics, options.batch_size, process_group)
+    return StochasticMeanField(
+        corpus, homes, model.top_level, concentrations, max_topics, options.batch_size, process_group
+    )
 
 
 def _result(problem: TopicProblem, draws: Draws, run: Run) -> TopicFit:

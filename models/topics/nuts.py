@@ -45,7 +45,8 @@ def marginal_nuts(
         described = state_at(labels, np.exp(draw["log_weights"].astype(float)), 0.0, values)
         return described._replace(log_likelihood=float(draw["likelihood"])), {name: draw[name] for name in STATISTICS}
 
-    cells = Cells.of(counts)
+    assert pilot.tokens.homes is not None
+    cells = Cells.of(counts, pilot.tokens.homes)
     observed, describe = Partial(_definition(model, counts.shape), cells), Partial(_describe, cells)
     kernel = NUTSKernel("NUTS with the assignments summed out", observed, describe, start, options, num_warmup)
     return kernel, with_topics

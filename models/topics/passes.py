@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.special import digamma, entr, xlogy
 from scipy import sparse, special
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.process_group import ProcessGroup
 from npbayes.models.topics.merging import Pairs, document_gains, log_rising_sums
 from npbayes.models.topics.shares import MIN_ODDS, Chunk, chunks, padded
@@ -41,7 +41,7 @@ class Pass:
     """`counts` (word, topic) moves with each step. `seen` adds up the expected counts of every batch.
 
     While it `is_warm`, tokens are shared out by the topics' means and not their geometric means. Under a small η the
-    latter all but forbid a word to enter a new topic. The ELBO holds either way.
+    latter all but forbid a word to enter a new topic. The ELBO holds either way. `homes` has the topics of seed words.
     """
 
     def __init__(
@@ -52,15 +52,17 @@ class Pass:
         eta: float,
         is_warm: bool,
         process_group: ProcessGroup,
+        homes: Ints | None = None,
     ) -> None:
         self._prior, self._alpha, self._eta, self._is_warm = prior, alpha, eta, is_warm
         self._process_group = process_group
+        self._homes = jax.device_put(np.full(counts.shape[1], -1, np.int32) if homes is None else homes)
         self.counts, self.seen = padded(counts.toarray().T), padded(np.zeros(counts.shape[::-1]))
         self._padded_prior = padded(np.maximum(prior, MIN_ODDS))
 
     def step(self, batch: sparse.csr_array, pairs: Pairs, scale: float, rate: float) -> Sums:
         """Move by `rate` towards the counts of a corpus that is all processes' batches `scale` times over."""
-        table, nothing = _likelihoods(self.counts, self._padded_prior, self._eta, self._is_warm)
+        table, nothing = _likelihoods(self.counts, self._padded_prior, self._eta, self._is_warm, self._homes)
         fixed_pairs, parts = np.pad(pairs, ((0, NUM_PAIRS - len(pairs)), (0, 0))).astype(np.int32), []
         devices = list(self._process_group.mesh.devices)
         given = [jax.device_put((table, self._padded_prior, fixed_pairs), device) for device in devices]
@@ -96,13 +98,14 @@ def expected_tables(counts: sparse.csr_array, priors: Floats) -> Floats:
 
 
 @jit
-def _likelihoods(counts: Array, prior: Array, eta: Array, is_warm: Array) -> tuple[Array, Array]:
+def _likelihoods(counts: Array, prior: Array, eta: Array, is_warm: Array, homes: Array) -> tuple[Array, Array]:
     """Return each word's odds by topic, and zeros in which to add up a batch."""
     parameters, totals = counts + eta, counts.sum(0) + len(counts) * eta
     logs = jax.lax.cond(is_warm, lambda: jnp.log(parameters / totals), lambda: digamma(parameters) - digamma(totals))
-    logs = jnp.where(prior > 0, logs, -jnp.inf)
+    allowed = (prior > 0) & ((homes[:, None] < 0) | (homes[:, None] == jnp.arange(len(prior))))
+    logs = jnp.where(allowed, logs, -jnp.inf)
     odds = jnp.maximum(jnp.exp(logs - logs.max(1, keepdims=True)), MIN_ODDS)
-    return jnp.where(prior > 0, odds, 0), jnp.zeros_like(counts)
+    return jnp.where(allowed, odds, 0), jnp.zeros_like(counts)
 
 
 @partial(jit, donate_argnums=0)

@@ -1,6 +1,7 @@
 """What a fitted topic model offers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,21 +9,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from npbayes.arrays import Floats, Ints
-from npbayes.datasets.corpus import Corpus, read_corpus
+from npbayes.arrays import Floats
+from npbayes.datasets.corpus import Corpus
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import number
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.memory import check_request
 from npbayes.inference.result import Findings, Fit, SeparableData
-from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import registered
-from npbayes.models.topics import checks, scoring, simulation
+from npbayes.models.topics import checks, scoring, simulation, themes
 from npbayes.models.topics import truncation as sizes
 from npbayes.models.topics.concentrations import GAMMA
 from npbayes.models.topics.definition import HDPDefinition, TopicDefinition
 from npbayes.models.topics.estimate import Estimate
+from npbayes.models.topics.grouping import Effects, Grouping
 from npbayes.models.topics.groups import checked_documents, corpus_of, estimates_of
+from npbayes.models.topics.theme_table import Themes
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NUM_PRIOR_DRAWS = 50
-_MAX_SHARE_IGNORED = 0.5
+_NUM_SHOWN = 12
 
 
 @registered("TopicFit")
@@ -38,8 +40,8 @@ class TopicFit(Fit):
     """A fitted topic model.
 
     Chains end with different topics, so the results are those of one: the chain with the highest likelihood, averaged
-    over its draws. Only topics in use are kept, numbered from the largest weight. In place of ``az.loo``, use
-    `perplexity` on held-out documents.
+    over its draws. Only topics in use are kept, numbered from the largest weight, after any seeded ones, which go by
+    their names. Real text has hundreds, so read its `themes`. In place of ``az.loo``, use `perplexity`.
 
     Methods take documents in any form that `fit` does, and by default use the fitted ones. Words are matched by name.
     Those outside the vocabulary score below all others, and are otherwise left out.
@@ -66,17 +68,65 @@ class TopicFit(Fit):
             At 1, words go by their probability. Towards 0, they go by its ratio to their frequency in the corpus,
             which favours those that set the topic apart. Sievert and Shirley (2014) suggest 0.6.
         """
-        ids = self._top_ids(n, relevance)
-        words = self._corpus.vocabulary.to_numpy()[ids]
-        return pd.DataFrame(words, self._index, pd.RangeIndex(ids.shape[1], name="rank"))
+        return self._topics.top_words(n, relevance)
+
+    def themes(self, n: int | None = None) -> Themes:
+        """Group the topics into a few themes to read. The topics, and so the predictions, stay as they are.
+
+        Topics join if they turn up in similar documents. The themes are numbered by how much they set documents
+        apart, so those of general words come late, however large. A seeded topic is a theme by itself.
+
+        Parameters
+        ----------
+        n
+            How many. By default 30, or as many as there are topics with 0.5% of the tokens, if that is fewer.
+
+        Returns
+        -------
+        Themes
+            A table of them, with ``shares``, ``top_words``, ``top_documents``, ``effects``, ``members`` and ``plot``.
+        """
+        return Themes.of(self._grouped(n), self._index)
+
+    def top_documents(self, n: int = 3, docs: object = None) -> pd.DataFrame:
+        """Return the `n` documents with the largest shares of each topic, and their text if `docs` have it."""
+        return self._topics.top_documents(n, docs)
+
+    def effects(
+        self, covariates: object, interval: float = 0.9, *, groups: object = None, docs: object = None, seed: int = 0
+    ) -> Effects:
+        """Regress the documents' shares of each topic on their `covariates`, all together and linearly.
+
+        The intervals hold the doubt about each token's topic, and the scatter among documents. They take the topics'
+        words as known.
+
+        Parameters
+        ----------
+        covariates
+            A table or a series with a row for each document. Dates count in years. A document that lacks a value, or
+            has no words, is left out.
+        interval
+            The intervals' probability.
+        groups
+            A label for each document, such as the speech that a paragraph is from, if those that share one are not
+            independent. Without it, the intervals would then be too narrow.
+        docs
+            The documents, if they are not the fitted ones.
+        seed
+            For the draws of the tokens' topics.
+
+        Returns
+        -------
+        Effects
+            A table with a ``plot()``, and a row for each topic and term: the ``effect`` on its share of a document's
+            tokens, between ``lower`` and ``upper``. That is for one unit of a number, or for a label against the first.
+            The ``"(baseline)"`` is the share at the numbers' means and the first labels.
+        """
+        return self._topics.effects(covariates, interval, groups, docs, seed)
 
     def transform(self, docs: object = None) -> pd.DataFrame:
         """Return each document's topic shares. They are smoothed by the prior, which is all that an empty one gets."""
-        corpus, estimate = self._read(docs), self._estimate
-        check_request("the shares", 8.0 * len(corpus.documents) * len(self._index), "pass fewer documents at a time")
-        topics = estimate.probabilities()
-        shares = np.concatenate([scoring.mean_shares(batch, topics, estimate.prior) for batch in corpus.batches()])
-        return pd.DataFrame(shares, corpus.documents, self._index, copy=False)
+        return self._topics.shares(docs)
 
     def log_density(self, new: object) -> pd.Series:
         """Return the log probability of each document's words, as a sequence, given its length and the topics.
@@ -84,20 +134,19 @@ class TopicFit(Fit):
         This is an estimate by a particle filter, which errs a little on the low side. A word outside the vocabulary
         scores below every word in it.
         """
-        corpus = self._read(new)
+        corpus = self._topics.read(new)
         return pd.Series(scoring.log_densities(corpus, self._estimate), corpus.documents, name="log_density")
 
     def perplexity(self, docs: object) -> float:
         """Return exp(−`log_density` for each token). Lower is better, and only held-out documents give a fair score."""
-        if not (corpus := self._read(docs)).num_tokens:
+        if not (corpus := self._topics.read(docs)).num_tokens:
             raise ValueError("docs have no words that are in the vocabulary")
         total = scoring.log_densities(corpus, self._estimate).sum()
         return float(np.exp(-total / (corpus.num_tokens + corpus.num_ignored)))
 
     def coherence(self, docs: object = None, n: int = 10) -> pd.Series:
         """Return each topic's NPMI: from −1 if its first `n` words never share a document, to 1 if they always do."""
-        check_count("n", n, 2)
-        return pd.Series(scoring.coherence(self._read(docs), self._top_ids(n, 1.0)), self._index, name="coherence")
+        return self._topics.coherence(docs, n)
 
     def recurrence(self) -> pd.Series:
         """Return for each topic the share of the other chains that found one like it, with a cosine of 0.7 or more."""
@@ -107,7 +156,7 @@ class TopicFit(Fit):
 
     def ldavis_data(self, docs: object = None) -> dict[str, Any]:
         """Return the arrays for ``pyLDAvis.prepare(**fit.ldavis_data(), sort_topics=False, start_index=0)``."""
-        corpus = self._read(docs)
+        corpus = self._topics.read(docs)
         return {
             "topic_term_dists": self._estimate.probabilities(),
             "doc_topic_dists": self.transform(corpus).to_numpy(),
@@ -137,24 +186,21 @@ class TopicFit(Fit):
         Parameters
         ----------
         kind
-            ``"topics"`` for their words and weights, ``"count"`` for their number over the run, or ``"shares"``. By
-            default the first two, or the shares if `against` is given.
+            ``"themes"`` or ``"topics"`` for their words and shares, ``"count"`` for the number of topics over the run,
+            or ``"shares"``. By default the themes and the count, or the shares if `against` is given.
         topics
-            The numbers of the topics to show. By default the largest.
+            The numbers or names of topics to show in place of the themes.
         against
             A value for each fitted document, such as its year, against which to draw the mean shares.
         ax
             Where to draw one `kind`.
         """
-        from npbayes.models.topics.plots import Topics, plot  # Matplotlib loads slowly
+        from npbayes.models.topics.plots import History, Subjects, plot  # Matplotlib loads slowly
 
-        found = Topics(self._estimate, self._corpus, self._history("past_counts"), self.run.num_warmup, self.transform)
-        return plot(found, kind, topics, against, ax)
+        def subjects(as_themes: bool) -> Subjects:
+            return (self._grouped(None) if as_themes else self._topics).subjects()
 
-    def __getstate__(self) -> dict[str, object]:
-        state = super().__getstate__()
-        state.pop("_corpus", None)  # it holds a closure
-        return state
+        return plot(subjects, History(self._history("past_counts"), self.run.num_warmup), kind, topics, against, ax)
 
     @cached_property
     def _corpus(self) -> Corpus:
@@ -173,24 +219,35 @@ class TopicFit(Fit):
 
     @property
     def _index(self) -> pd.Index:
-        return pd.RangeIndex(len(self._estimate.prior), name="topic")
+        return self._labels(len(self._estimate.prior), "topic")
+
+    def _labels(self, size: int, name: str) -> pd.Index:
+        numbers, seeded = pd.RangeIndex(size, name=name), list(self.model.seeds or ())
+        return pd.Index([*seeded, *numbers[len(seeded) :]], object, name=name) if seeded else numbers
+
+    @property
+    def _topics(self) -> Grouping:
+        return Grouping(self._estimate, self._corpus, np.arange(len(self._index)), self._index)
+
+    @cached_property
+    def _inner_products(self) -> Floats:
+        return themes.inner_products(self._estimate, self._corpus)
+
+    def _grouped(self, n: int | None) -> Grouping:
+        topics, first = self._topics, len(self.model.seeds or ())
+        members, sizes = topics.members.copy(), self._estimate.counts.sum(1)[first:]
+        check_count("n", n, first + bool(len(sizes)), optional=True)
+        if n is not None and n > len(members):
+            raise ValueError(f"n must be at most the {len(members):,} topics in use, not {n:,}")
+        if len(sizes):
+            count = themes.usual_number(sizes) if n is None else n - first
+            members[first:] = first + themes.grouped(self._inner_products[first:, first:], sizes, count)
+        return replace(topics, members=members, index=self._labels(members.max() + 1, "theme"))
 
     def _history(self, name: str) -> Floats:
         """Return a trace with its warm-up, as far as all chains came."""
         raw = self.stored["raw"]
         return np.asarray(raw[name].values[:, raw["past_counts"].values.all(0)])
-
-    def _read(self, docs: object) -> Corpus:
-        if docs is None or isinstance(docs, Corpus):
-            return docs or self._corpus
-        corpus = read_corpus(docs, self._corpus.vocabulary, from_text=self._corpus.from_text)
-        if corpus.num_ignored > _MAX_SHARE_IGNORED * (total := corpus.num_ignored + corpus.num_tokens):
-            message = f"{corpus.num_ignored:,} of {total:,} tokens are not in the vocabulary"
-            warn(message)
-        return corpus
-
-    def _top_ids(self, n: int, relevance: float, num_topics: int | None = None) -> Ints:
-        return self._estimate.top_words(self._corpus.frequencies, n, relevance, self._index[:num_topics])
 
     def _judged(self) -> Mapping[str, Floats]:
         return {"likelihood": self._history("past_likelihoods")}
@@ -216,17 +273,22 @@ class TopicFit(Fit):
         yield from checks.check_corpus(self._corpus)
 
     def _findings(self) -> Findings:
-        corpus, weights, shown = self._corpus, self._estimate.weights, self._index[:10]
+        corpus, weights, shown = self._corpus, self._estimate.weights, self.themes()
         title = (
             f"{type(self.model).__name__} fitted to {len(corpus.documents):,} documents, with {corpus.num_tokens:,} "
             f"tokens of {len(corpus.vocabulary):,} words"
         )
-        largest = np.searchsorted(weights.cumsum(), 0.9) + 1
-        findings = {"Topics": f"{len(weights):,} in use, of which the largest {largest:,} have 90% of the weight."}
+        largest = np.searchsorted(np.sort(weights)[::-1].cumsum(), 0.9) + 1
+        findings = {
+            "Themes": f"{len(shown):,}"
+            + f", of which these {_NUM_SHOWN} come first" * (len(shown) > _NUM_SHOWN)
+            + ". See themes().",
+            "Topics": f"{len(weights):,} in use, of which the largest {largest:,} have 90% of the weight.",
+        }
         if learned := [f"{name} {number(self.posterior[name].values.mean())}" for name in self._learned]:
             findings["Learned"] = f"{', '.join(learned)}."
-        words = [" ".join(map(str, corpus.vocabulary[ids])) for ids in self._top_ids(8, 1.0, len(shown))]
-        return title, findings, pd.DataFrame({"weight": weights[shown], "words": words}, shown)
+        table = {"share": shown["share"].map("{:.1%}".format), "words": shown["words"]}
+        return title, findings, pd.DataFrame(table).head(_NUM_SHOWN)
 
     @property
     def _learned(self) -> list[str]:

@@ -18,10 +18,16 @@ _TOKENS_AT_ONCE = 512
 
 def mean_shares(counts: sparse.csr_array, topics: Floats, prior: Floats) -> Floats:
     """Return each document's shares: the prior plus its expected tokens, normalised."""
+    found = expected_tokens(counts, topics, prior, _TRANSFORM_ROUNDS) + np.maximum(prior, MIN_ODDS)
+    return np.asarray(found / found.sum(1, keepdims=True))
+
+
+def expected_tokens(counts: sparse.csr_array, topics: Floats, prior: Floats, num_rounds: int) -> Floats:
+    """Return them by document and topic."""
     table = np.ascontiguousarray(topics.T / topics.max(0)[:, None], np.float32)
     cells = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data.astype(np.float32)
-    found = expected_shares(*cells, table, np.maximum(prior, MIN_ODDS).astype(np.float32), _TRANSFORM_ROUNDS)
-    return np.asarray(found / found.sum(1, float, keepdims=True))
+    prior = np.maximum(prior, MIN_ODDS).astype(np.float32)
+    return np.asarray(expected_shares(*cells, table, prior, num_rounds) - prior, float)
 
 
 def log_densities(corpus: Corpus, estimate: Estimate) -> Floats:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npbayes.arrays import Floats, Ints
+from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.loops import njit
 from npbayes.models.topics.tokens import Tokens
 from npbayes.models.topics.word_lists import BLOCK, Holders, Index, count_sizes, listed, place_for, prefetch
@@ -36,7 +36,7 @@ def sweep(
     """Update `labels` in place. New topics are broken off the weight `rest`, and are numbered after the others."""
     holders, starts, ends, seats = listed(tokens.by_word, tokens.word_starts, labels, len(weights))
     given = tokens.words, tokens.document_starts, holders, starts, ends, seats, labels, weights, rest, alpha, gamma, eta
-    totals, tables, log_likelihood = _sweep(rng, *given)
+    totals, tables, log_likelihood = _sweep(rng, *given, tokens.is_seed)
     sizes = count_sizes(holders, starts, ends, np.diff(tokens.word_starts).max())
     return Swept(totals, tables, _num_word_tables(rng, eta, sizes), log_likelihood)
 
@@ -59,7 +59,7 @@ def _num_tables(rng: np.random.Generator, concentration: float, num_customers: i
 @njit()
 def _sweep(
     rng: np.random.Generator, words: Ints, document_starts: Ints, holders: Holders, starts: Ints, ends: Ints,
-    seats: Ints, labels: Ints, weights: Floats, rest: float, alpha: float, gamma: float, eta: float,
+    seats: Ints, labels: Ints, weights: Floats, rest: float, alpha: float, gamma: float, eta: float, is_seed: Bools,
 ) -> tuple[Ints, Ints, float]:  # fmt: skip
     num_topics, num_words = len(weights), len(starts)
     room = num_topics + len(words)  # every token could open a topic, and untouched memory costs nothing
@@ -96,7 +96,8 @@ def _sweep(
         first, last = np.uint64(document_starts[d]), np.uint64(document_starts[d + 1])
         num_present, document_sum = 0, 0.0
         for i in range(first, last):
-            own, uniforms[i - first] = np.uint32(labels[i]), rng.random()
+            # A negative number leaves a seed in its topic.
+            own, uniforms[i - first] = np.uint32(labels[i]), rng.random() - is_seed[np.uint32(words[i])]
             if listed_in[own] != d:
                 listed_in[own], present[num_present] = d, own
                 num_present += 1

@@ -54,7 +54,7 @@ class Truncated:
 
     def evidence(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Evidence:
         """Draw only the breaks that tables have reached. Given all of them, γ would hardly move."""
-        reached = min(np.flatnonzero(tables)[-1] + 1, self.size - 1)
+        reached = min(int(np.flatnonzero(tables).max(initial=-1)) + 1, self.size - 1)
         return Evidence(reached, -_breaks(rng, tables, gamma)[1][:reached].sum())
 
     def weights(self, rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, float]:
@@ -84,7 +84,38 @@ class Flat:
         return 0.0
 
 
-TopLevel = Infinite | Truncated | Flat
+@dataclass(frozen=True)
+class Seeded:
+    """The seeded topics take the first sticks, used or not. What they leave goes to a process of the `others`."""
+
+    num_seeded: int
+    others: Infinite | Truncated
+
+    @property
+    def size(self) -> int | None:
+        return self.others.size and self.others.size + self.num_seeded
+
+    def order(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Ints:
+        first = self.num_seeded
+        return np.append(np.arange(first), first + self.others.order(rng, tables[first:], gamma))
+
+    def evidence(self, rng: np.random.Generator, tables: Ints, gamma: float) -> Evidence:
+        power, rate = self.others.evidence(rng, tables[self.num_seeded :], gamma)
+        return Evidence(power + self.num_seeded, rate - _breaks(rng, self._lumped(tables), gamma)[1].sum())
+
+    def weights(self, rng: np.random.Generator, tables: Ints, gamma: float) -> tuple[Floats, float]:
+        first = Truncated(self.num_seeded + 1).weights(rng, self._lumped(tables), gamma)[0]
+        others, rest = self.others.weights(rng, tables[self.num_seeded :], gamma)
+        return np.append(np.maximum(first[:-1], 1e-300), first[-1] * others), float(first[-1] * rest)
+
+    def left_out(self, weights: Floats) -> float:
+        return self.others.left_out(weights)
+
+    def _lumped(self, tables: Ints) -> Ints:
+        return np.append(tables[: self.num_seeded], tables[self.num_seeded :].sum())
+
+
+TopLevel = Infinite | Truncated | Flat | Seeded
 
 
 def _from_each(tables: Ints) -> Ints:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.datasets.corpus import Corpus
 from npbayes.inference.kernels import IndependentDraws, MarkovKernel
 from npbayes.inference.options import Schedule
@@ -17,7 +17,7 @@ from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.variational import Iterate, Search, VariationalKernel
 from npbayes.models.topics import truncation as sizes
 from npbayes.models.topics.concentrations import ALPHA, ETA, GAMMA, Concentrations, Evidence, expected_rate
-from npbayes.models.topics.estimate import Estimate
+from npbayes.models.topics.estimate import Estimate, largest_first
 from npbayes.models.topics.gibbs import TopicGibbs
 from npbayes.models.topics.merging import Pairs, best_disjoint, log_marginals, overlap, word_gains
 from npbayes.models.topics.passes import NUM_PAIRS, Pass, Sums, expected_tables, without_dust
@@ -76,6 +76,7 @@ class StochasticMeanField(VariationalKernel[State]):
     """`corpus` is this process's part. A step takes a batch from every process."""
 
     corpus: Corpus
+    homes: Ints
     top_level: TopLevel
     concentrations: Concentrations
     max_topics: int
@@ -118,19 +119,25 @@ class StochasticMeanField(VariationalKernel[State]):
         q, eta = state.approximation, state.approximation.values[ETA]
         counts = np.asarray(state.epoch.work.counts).T if state.epoch else q.counts.toarray()
         counts = without_dust(counts[: len(q.weights)], eta / 100)
-        estimate = Estimate.sorted(counts, eta, q.prior, max(q.values[ALPHA] - q.prior.sum(), 0))
+        estimate = Estimate.sorted(counts, eta, q.prior, max(q.values[ALPHA] - q.prior.sum(), 0), self._num_seeded)
         draw = q.values | {"num_topics": len(q.weights), "left_out": q.left_out}
         conclusion = {**estimate.packed(), "past_counts": q.past_counts}
         algorithm = "Natural-gradient SVI with prunes and merges"
         return IndependentDraws(algorithm, lambda key: 0, lambda key, _: draw, conclusion)
 
     def _begin(self, rng: np.random.Generator, q: Approximation, number: int) -> Epoch:
-        work = Pass(q.counts, q.prior, q.values[ALPHA], q.values[ETA], number < _WARM_PASSES, self.process_group)
+        is_warm = number < _WARM_PASSES
+        work = Pass(q.counts, q.prior, q.values[ALPHA], q.values[ETA], is_warm, self.process_group, self.homes)
         merges = number >= _UNREVISED_PASSES and not isinstance(self.top_level, Flat)
         pairs, batches = _likely_pairs(q) if merges else np.zeros((0, 2), int), self._pass(rng)
+        pairs = pairs[pairs[:, 1] >= self._num_seeded]  # the second of a pair gives up its slot
         word_terms = 0.0 if number else log_marginals(q.counts, q.values[ETA]).sum()
         sums = Sums(0.0, np.zeros(len(q.weights)), np.zeros(len(pairs)))
         return Epoch(work, pairs, word_terms, sums, 0, next(batches), batches)
+
+    @property
+    def _num_seeded(self) -> int:
+        return int(self.homes.max()) + 1
 
     @property
     def _batch_size(self) -> int:
@@ -181,11 +188,13 @@ class StochasticMeanField(VariationalKernel[State]):
         """Take the topics of a short Gibbs run on a sample, and of a larger one while too much mass has no topic."""
         total = self._num_tokens
         for size in _PILOT_SIZES:
-            tokens = Tokens.of(self._sample(rng, size))
+            tokens = Tokens.of(self._sample(rng, size), self.homes)
             sampler = TopicGibbs(tokens, self.top_level, self.concentrations)
             pilot = sampler.run(rng.integers(2**32, size=2), int(np.clip(1e7 / len(tokens.words), 100, 500)))
             counts = tokens.word_counts(pilot.labels, len(pilot.weights))
-            kept = np.argsort(-counts.sum(1), kind="stable")[: min(np.count_nonzero(counts.sum(1)), self.max_topics)]
+            first = self._num_seeded  # a seeded topic stays, even if the sample has none of its seeds
+            num_kept = min(first + np.count_nonzero(counts.sum(1)[first:]), self.max_topics)
+            kept = largest_first(counts.sum(1), first)[:num_kept]
             unseen = pilot.rest if len(tokens.words) < total else 0.0  # the whole corpus shows all its topics
             if len(kept) == self.max_topics or not sizes.is_too_small(total, np.array(unseen)):
                 break
@@ -210,7 +219,8 @@ class StochasticMeanField(VariationalKernel[State]):
         slots[gone] = kept
         joining = sparse.csr_array((np.ones(len(slots)), (slots, np.arange(len(slots)))), (len(slots), len(slots)))
         totals = joining @ state.counts.sum(1)
-        joining = joining[np.flatnonzero(totals >= min(_MIN_TOKENS, totals.max()))]
+        is_seeded = np.arange(len(slots)) < self._num_seeded
+        joining = joining[np.flatnonzero((totals >= min(_MIN_TOKENS, totals.max())) | is_seeded)]
         counts, tables = joining @ state.counts, joining @ sums.tables
 
         num_topics, num_words = counts.shape
@@ -224,7 +234,8 @@ class StochasticMeanField(VariationalKernel[State]):
             GAMMA: improved(GAMMA, gamma, Evidence(num_topics, expected_rate(gamma, tables.sum(keepdims=True)))),
             ETA: improved(ETA, eta, Evidence(word_tables, num_words * expected_rate(num_words * eta, counts.sum(1)))),
         }
-        each, whole = (1, self.top_level.size) if isinstance(self.top_level, Flat) else (0, values[GAMMA])
+        each = isinstance(self.top_level, Flat) | is_seeded[:num_topics]
+        whole = self.top_level.size if isinstance(self.top_level, Flat) else values[GAMMA] + self._num_seeded
         return state._replace(counts=counts, weights=(tables + each) / (tables.sum() + whole), values=values)
 
 

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from fitting import STANDARD_ERRORS, assert_means, worst_score
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.special import beta, poch
 from tqdm import tqdm
 
@@ -87,11 +88,15 @@ class Labelling(MarkovKernel):
 
 @cache
 def drawn(target, method):
+    return events(labels_under(MODELS[target], method))
+
+
+def labels_under(model, method):
     engine = npb.Gibbs(sweeps_per_draw=1) if method == "gibbs" else npb.NUTS(target_accept_prob=0.9)
     schedule = Schedule(2, 300, 5000 if method == "gibbs" else 2500, 1)
-    sampler = MODELS[target].declare(COUNTS).under(engine).markov_kernel(schedule)
+    sampler = model.declare(COUNTS).under(engine).markov_kernel(schedule)
     runner = Runner(Labelling(sampler.kernel, sampler.describe), np.random.SeedSequence(0).spawn(2))
-    return events(runner.run(schedule, runner.restore(None), tqdm(disable=True), None)["labels"])
+    return runner.run(schedule, runner.restore(None), tqdm(disable=True), None)["labels"]
 
 
 @pytest.mark.parametrize(
@@ -112,6 +117,63 @@ def test_nuts_with_64_bits():
 def test_the_comparison_tells_apart_nearby_targets(wrong):
     nearby = npb.HDPLDA(**VALUES | {"top_concentration": 1.5} | wrong)
     assert worst_score(drawn("infinite", "gibbs"), exact(nearby)) > STANDARD_ERRORS
+
+
+SEEDS = {"first": [1], "second": [2]}
+HOMES = (None, None, 0, None, 1, 1)
+
+
+def seeded_events(labels):
+    """The tokens that are not seeds: whether each is in a seeded topic, or with the one before it."""
+    free = labels[..., [0, 1, 3]]
+    return np.concatenate([free == 0, free == 1, free == np.roll(free, 1, -1)], -1)
+
+
+def seeded_exact(model, homes=HOMES):
+    """The seeded topics are the first two sticks. A learned γ or η is summed over the quantiles of its prior."""
+    gamma, eta = (
+        value if isinstance(value, float) else stats.gamma.ppf((np.arange(500) + 0.5) / 500, 2, 0, 1 / value.rate)
+        for value in (model.top_concentration, model.word_concentration)
+    )
+
+    def top_level(tables):
+        sticks = tables[:2] if model.truncation == "auto" else tables[:-1]
+        chance = math.prod(gamma * beta(1 + m, gamma + sum(tables[k + 1 :])) for k, m in enumerate(sticks))
+        if model.truncation == "auto":
+            chance *= math.prod(gamma * math.factorial(m - 1) for m in tables[2:]) / poch(gamma, sum(tables[2:]))
+        return np.mean(chance)
+
+    def chance(z):
+        seated, prior, size = Counter(zip(DOCUMENTS, z, strict=True)), 0, model.top_level.size or max(z) + 1
+        for tables in itertools.product(*(range(1, n + 1) for n in seated.values())):
+            ways = math.prod(map(stirling, seated.values(), tables)) * model.concentration ** sum(tables)
+            prior += ways * top_level(np.bincount([k for _, k in seated], tables, size).astype(int))
+        words = math.prod(poch(eta, n) for n in Counter(zip(z, WORDS, strict=True)).values())
+        return prior * np.mean(words / math.prod(poch(COUNTS.shape[1] * eta, n) for n in Counter(z).values()))
+
+    listed = [()]
+    for home in homes:
+        listed = [(*z, k) for z in listed for k in range(model.top_level.size or max((*z, 1)) + 2) if home in (k, None)]
+    return np.average(seeded_events(np.array(listed)), 0, list(map(chance, listed)))
+
+
+@pytest.mark.parametrize(
+    ("options", "method"),
+    [
+        ({"truncation": 4}, "gibbs"),
+        ({"top_concentration": dist.Gamma(2.0, 0.5), "word_concentration": dist.Gamma(2.0, 1.0)}, "gibbs"),
+        pytest.param({"truncation": 3}, "nuts", marks=pytest.mark.slow),
+    ],
+    ids=["truncated", "infinite and learned", "nuts"],
+)
+def test_seeded_topics_match_enumeration(options, method):
+    model = npb.HDPLDA(seeds=SEEDS, **VALUES | {"top_concentration": 1.5} | options)
+    labels = labels_under(model, method)
+    assert (labels[..., [2, 4, 5]] == [0, 1, 1]).all()
+    assert_means(seeded_events(labels), seeded_exact(model))
+    if model.truncation == "auto":  # nearby targets are told apart
+        for wrong in (seeded_exact(model, (*HOMES[:5], None)), seeded_exact(replace(model, top_concentration=1.5))):
+            assert worst_score(seeded_events(labels), wrong) > STANDARD_ERRORS
 
 
 def test_each_token_follows_its_conditional_when_many_topics_hold_its_word():

@@ -34,7 +34,7 @@ from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.summaries import groups
 from npbayes.models.mixture.summaries.clustering import Clustering
-from npbayes.models.mixture.summaries.imputation import Imputation
+from npbayes.models.mixture.summaries.imputation import Imputation, informed_draws
 from npbayes.models.mixture.summaries.parameters import (
     MATCHED,
     coefficient_table,
@@ -214,7 +214,7 @@ class HMMFit(PartitionFit):
         check_tables(num_tables, interval, table.values.nbytes)
         cost = 8 * self._num_lagged**2 * int(np.isnan(table.values).any(1).sum())  # of an autoregression's gaps
         few: Ints = spread_evenly(len(which), max(_STEPS_TO_SPEND // max(cost, 1), 100))
-        few = draws_for_tables(rng, len(which), num_tables) if num_tables else few
+        few = informed_draws(rng, self._draws.units, table.values, paths, num_tables) if num_tables else few
         missing = self._draws.imputation(rng, which[few], paths[few], table.values, self._series.starts)
         if not num_tables:
             return self._summarised(missing, rng, interval, table.rows)

@@ -27,7 +27,7 @@ from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.selection.estimate import Evidence
 from npbayes.models.mixture.summaries import checks, groups, prior, report, responses
-from npbayes.models.mixture.summaries.imputation import Imputation, unknown_cells
+from npbayes.models.mixture.summaries.imputation import Imputation, uninformed_atoms, unknown_cells
 from npbayes.models.mixture.summaries.parameters import coefficient_table, rematch
 from npbayes.models.mixture.summaries.partitions import Partitions
 from npbayes.models.mixture.summaries.posterior import MixtureDraws
@@ -135,7 +135,8 @@ class ClusteredFit(PartitionFit):
         interval
             A probability such as 0.9, to get the triple (mean, lower, upper). A missing label has no interval.
         num_tables
-            Return a list of this many tables instead, each completed by one draw, for multiple imputation.
+            Return a list of this many tables instead, each completed by one draw, for `npbayes.pool`. The rows of a
+            small cluster that would take a number from the prior alone are assigned to other clusters.
         seed
             For the draws of the missing cells.
         """
@@ -150,6 +151,10 @@ class ClusteredFit(PartitionFit):
         found = Imputation(
             self._draws.predictive.thinned(which), self._table.values, rows, self._draws.assignments(rows, which)
         )
+        if num_tables:
+            tracked, size = self._table.values[self.raw["tracked_row"].values], self.raw.sizes["atom"]
+            uninformed = uninformed_atoms(self._draws.units, tracked, self.pooled("assignment")[which], size)
+            found = found.avoiding(rng, uninformed, self._draws.rows(rows)[1])
         arrays = (
             found.completed(rng)
             if num_tables

@@ -1,16 +1,20 @@
 """A mixture's missing cells: draws of them, given each draw's assignment of their rows, and summaries of those."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import central_interval
+from npbayes.inference.pooling import draws_for_tables
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.summaries.responses import with_responses
-from npbayes.models.mixture.tables.parts import censored_pairs, input_places
+from npbayes.models.mixture.tables.parts import censored_pairs, gaussian_places, input_places
 from npbayes.priors.components.units import Units
+
+_SMALL_SHARE = 0.1
+_MIN_SHARE_OF_DRAWS = 0.25
 
 
 def unknown_cells(units: Units, values: Floats) -> Bools:
@@ -20,6 +24,27 @@ def unknown_cells(units: Units, values: Floats) -> Bools:
     for lower, upper in censored_pairs(units):
         unknown[:, lower] = unknown[:, upper] = values[:, lower] != values[:, upper]
     return unknown
+
+
+def uninformed_atoms(units: Units, values: Floats, assignments: Ints, num_atoms: int) -> Bools:
+    """Mark the small clusters that have no observed cell in some Gaussian column, as (draw, atom).
+
+    They would fill that column from the base measure, which is made to be far wider than the data. In a completed
+    table, one such value ruins a regression. `assignments` has the atoms of the rows of `values`, as (draw, row).
+    """
+    missing, found = np.isnan(values[:, gaussian_places(units)]), np.zeros((len(assignments), num_atoms), bool)
+    for marks, atoms in zip(found, assignments, strict=True):
+        sizes = np.bincount(atoms)
+        for atom in np.flatnonzero((sizes > 0) & (sizes < _SMALL_SHARE * len(atoms))):
+            marks[atom] = missing[atoms == atom].all(0).any()
+    return found
+
+
+def informed_draws(rng: np.random.Generator, units: Units, values: Floats, paths: Ints, num_tables: int) -> Ints:
+    """Return a path for each completed table, among those with no uninformed state, or the quarter with the fewest."""
+    counts = uninformed_atoms(units, values, paths, int(paths.max()) + 1).sum(1)
+    allowed = np.flatnonzero(counts <= np.quantile(counts, _MIN_SHARE_OF_DRAWS, method="higher"))
+    return allowed[draws_for_tables(rng, len(allowed), num_tables)]
 
 
 @dataclass(frozen=True)
@@ -37,6 +62,17 @@ class Imputation:
         for rows, draws in self._blocks(rng):
             tables[:, rows] = draws
         return tables
+
+    def avoiding(self, rng: np.random.Generator, atoms: Bools, groups: Ints | None) -> "Imputation":
+        """Assign the rows of the marked `atoms` again, among each draw's others. `groups` are those of the `rows`."""
+        draws = dict(self.predictive.draws)
+        atoms = atoms & (draws["weight"] * ~atoms).any(1, keepdims=True)
+        if not (is_moved := np.take_along_axis(atoms, self.assignments, 1)).any():
+            return self
+        for name in {"weight", "group_weight"} & set(draws):
+            draws[name] = np.where(np.expand_dims(atoms, (*range(2, draws[name].ndim),)), 0, draws[name])
+        others = replace(self.predictive, draws=draws).assignments(rng, self.values[self.rows], groups)
+        return replace(self, assignments=np.where(is_moved, others, self.assignments))
 
     def summaries(self, rng: np.random.Generator, interval: float | None, labelled: list[int]) -> Floats:
         """Return the table of means, then those of any interval's ends. A column of labels gets its mode, and NaN."""

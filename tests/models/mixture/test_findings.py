@@ -1,6 +1,7 @@
 """What sets clusters and states apart, how surely they are there, and what survives other priors."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
 from npbayes.models.mixture.summaries.importance import importance
+from npbayes.models.mixture.summaries.imputation import informed_draws
 from npbayes.models.mixture.summaries.partitions import Partitions, adjusted_rand_index, recurrence
 from npbayes.models.mixture.summaries.profiles import profiles
 
@@ -235,3 +237,40 @@ def test_states_get_the_same_findings():
     assert fit.dwell_times(0.9).to_frame().columns.tolist() == ["dwell", "lower", "upper"]
     drawn = np.array([table["wild"].droplevel(0)[[5, 70]] for table in fit.impute(num_tables=200)])
     np.testing.assert_allclose(drawn.std(0), [1, 10], rtol=0.25)
+
+
+def test_completed_sequences_pass_over_paths_that_would_fill_a_cell_from_the_prior():
+    values, units = np.ones((100, 2)), npb.Gaussian(mean=[0, 0]).resolve(TABLE.iloc[:, :2]).make_units()
+    values[:10, 0] = np.nan
+    draws = np.zeros((6, 100), int)
+    draws[1, 0] = draws[2, 50] = draws[3, :10] = 1  # alone and incomplete, alone and complete, and not small
+    draws[4, :2] = 1, 2
+    assert set(informed_draws(RNG, units, values, draws, 20)) == {0, 2, 3, 5}
+    assert set(informed_draws(RNG, units, values, draws[[1, 1, 4]], 20)) == {0, 1}
+
+
+def test_clusters_and_states_that_differ_only_in_a_slope_are_explained():
+    rng, signs = np.random.default_rng(0), np.resize(np.repeat([1, -1], 50), 400)
+    table = pd.DataFrame(
+        {"x": (x := rng.normal(size=400)), "y": rng.normal(signs * x, 0.2), "noise": rng.normal(size=400)}
+    )
+    lines = short_fit(npb.DPMixture(npb.Columns({("x", "y"): npb.Regression("y", ["x"])})), table, num_samples=40)
+    assert lines.importance()["noise"] < 0.05 < 0.3 < lines.importance()["y"]
+    steps = np.fromiter(accumulate(signs, lambda last, sign: rng.normal(0.9 * sign * last)), float)
+    regimes = short_fit(npb.HDPHMM(npb.Autoregressive()), steps, num_samples=40)
+    assert regimes.importance().item() > 0.25
+    for fit in (lines, regimes):
+        assert fit.sensitivity().loc["component × 4", "agreement"] > 0.7
+        assert fit.profiles()["difference"].abs().max() < 0.5
+        fit.plot_predictive().draw_without_rendering()
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_row_that_is_alone_is_not_completed_from_the_prior(grouped):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(np.vstack([rng.normal(size=(80, 2)), [np.nan, 12]]), columns=["x", "y"])
+    model, groups = (npb.HDPMixture, [np.arange(81) % 2]) if grouped else (npb.DPMixture, [])
+    fit = short_fit(model(npb.Gaussian("diagonal")), table, *groups)
+    _, lower, upper = fit.impute(0.9)
+    assert upper.loc[80, "x"] - lower.loc[80, "x"] > 10  # the posterior itself is that wide
+    assert np.std([own.loc[80, "x"] for own in fit.impute(num_tables=100)]) == pytest.approx(1, abs=0.4)

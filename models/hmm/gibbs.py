@@ -13,6 +13,7 @@ from npbayes.inference.kernels import Draws, MarkovKernel, Record
 from npbayes.inference.loops import generator
 from npbayes.inference.partitions.point import by_size
 from npbayes.models.hmm.finite import FiniteHMM
+from npbayes.models.hmm.starts import joined_stretches
 from npbayes.models.hmm.sweep import Draw, compiled_sweep, sweep
 from npbayes.models.hmm.target import GAMMA, NAMES, State, Target
 from npbayes.models.mixture.loops.rows import JaxRows, LoopRows
@@ -63,7 +64,13 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
                 rng, self.rows, self.target.starts
             )[0]
             return self.swept(rng, self.state_at(by_size(path), state.values.tolist()))
-        path = scattered_start(rng, self.target.features, min(int(rng.integers(4, 12)), self.target.truncation or 12))
+        prior, size = self.target.family.prior, int(rng.integers(4, 12))
+        if prior.linear_width:
+            path = joined_stretches(
+                rng, prior, self.rows.x, self.target.starts, min(2 * size, self.target.truncation or 24)
+            )
+        else:
+            path = scattered_start(rng, self.target.features, min(size, self.target.truncation or 12))
         values = [univariate.start(rng, prior) for prior in self.target.priors]
         return self.swept(rng, self.state_at(path, values))
 

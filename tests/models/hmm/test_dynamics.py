@@ -11,6 +11,7 @@ from numpyro import handlers
 import npbayes as npb
 from npbayes.models.hmm.sequences import with_lags
 from npbayes.models.mixture.summaries import redrawing
+from npbayes.models.mixture.summaries.partitions import adjusted_rand_index
 from npbayes.priors.components.designs import Lags
 
 from ..mixture import exact
@@ -110,6 +111,16 @@ def test_regimes_that_differ_in_their_dynamics(fit):
 @slow
 def test_svi_finds_them_too():
     assert_finds_the_dynamics(short_fit(MODEL, SERIES, method="svi"))
+
+
+def test_chains_start_from_stretches_that_share_their_dynamics():
+    """The values alone are spread alike in all regimes."""
+    rng, states, steps = np.random.default_rng(0), np.arange(900) // 50 % 3, np.zeros((900, 6))
+    rotations = 0.9 * np.linalg.qr(rng.normal(size=(3, 6, 6)))[0]
+    for t in range(1, 900):
+        steps[t] = rotations[states[t]] @ steps[t - 1] + rng.normal(size=6)
+    fit = quiet_fit(npb.HDPHMM(npb.Autoregressive()), steps, num_warmup=0, num_samples=1)
+    assert min(adjusted_rand_index(states, path[0]) for path in fit.raw["assignment"].values) > 0.9
 
 
 def joint_normal(lines, centre, past, length):

@@ -26,13 +26,14 @@ from npbayes.models.hmm.sequences import Series, encoded_steps, lengths_of, wind
 from npbayes.models.hmm.variational import StructuredMeanField
 from npbayes.models.mixture.loops.rows import rows_of
 from npbayes.models.mixture.summaries.redrawing import without_large_atoms
-from npbayes.models.mixture.tables.parts import refuse_far_rows
+from npbayes.models.mixture.tables.parts import linear_parts, refuse_far_rows
 from npbayes.priors.components.units import Encoded, Units
 
 MAX_STEPS = 5_000_000
 MAX_STEPS_FOR_GIBBS = 100_000
 _CAPS = {"gibbs": 500, "nuts": 40, "svi": 500}
 _USUAL_STATES = 16
+_MAX_SMALL_ATOM = 200  # numbers; tens of larger states would fill gigabytes in the usual number of draws
 _NUM_WINDOWS, _WINDOW = 30, 100
 _BYTES_FOR_A_STEP_AND_STATE = 56  # the seven arrays of a smoothing pass
 
@@ -76,6 +77,7 @@ class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
         model, series = self.read(data, sequences)
         component, size = model.resolved
         fitted = Data(series, series.table.only(series.fitted), series.starts[series.fitted], component.make_units())
+        is_large = any(own.dimension * own.num_responses > _MAX_SMALL_ATOM for _, own, _ in linear_parts(fitted.units))
         return Declaration[HMMDefinition, Data](
             model=model,
             data=fitted,
@@ -91,7 +93,7 @@ class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
                 "version 2",
             ),
             choose_method=gibbs_up_to(len(fitted.starts), MAX_STEPS_FOR_GIBBS, "steps"),
-            lengths={"gibbs": (300, 1000), "nuts": (300, 500), "svi": (5, 250)},
+            lengths={"gibbs": (300, 250 if is_large else 1000), "nuts": (300, 500), "svi": (5, 250)},
             truncation=Truncation(
                 size=size,
                 automatic=self.truncation == "auto",

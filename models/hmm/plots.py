@@ -88,7 +88,7 @@ def moments(
             ax.fill_between(times[shown], lower, upper, color=colour, alpha=0.25, linewidth=0, label="90% interval")
             ax.plot(times[shown], mean, color=colour, linewidth=np.clip(500 / len(shown), 0.6, 1.5), label="mean")
             _mark_starts(series, part, times, ax)
-        below.set_ylim(bottom=0)
+        below.set_ylim(0, 1.1 * below.get_ylim()[1])
         finish(above, "Mean of each step" if above is axes[0] else "", "", column_name(names[place]))
         finish(below, "Spread about it" if above is axes[0] else "", name if below is axes[-1] else "", "sd")
     axes[0].legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 1), fontsize="small", frameon=False, borderaxespad=0)

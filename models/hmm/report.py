@@ -26,7 +26,7 @@ from npbayes.models.mixture.summaries.report import (
     typical_num_large,
     unusual_count,
 )
-from npbayes.models.mixture.summaries.responses import check_set_aside
+from npbayes.models.mixture.summaries.responses import check_lines
 from npbayes.models.mixture.tables.account import account
 
 _MAX_SEQUENCES_CHECKED = 200
@@ -49,7 +49,7 @@ def checks(groups: Groups, series: Series, fitted: HMMDraws, truncation: int, nu
     mode, visits = groups["raw"].attrs["truncation"], draws["num_tables"].mean()
     yield check_truncation(mode, truncation, left_out, visits, partial(sufficient_truncation, draws), "visits")
     yield from check_ties(series.table, fitted.units, groups["raw"], "steps", "states")
-    yield from check_set_aside(
+    yield from check_lines(
         with_lags(fitted.units, lengths_of(series.starts)), series.table.values, series.table.columns, "step"
     )
     share = max(_REGIME_SHARE, _MIN_REGIME_STEPS / draws["assignment"].shape[1])

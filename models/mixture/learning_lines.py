@@ -13,6 +13,7 @@ from npbayes.inference.blas import one_blas_thread
 from npbayes.models.mixture import starts
 from npbayes.models.mixture.loops import collapsed_loop as loop
 from npbayes.models.mixture.loops import table
+from npbayes.priors.components.choosing import is_piled
 from npbayes.priors.components.gaussian_defaults import scale_over_covariance
 from npbayes.priors.components.linear import LinearFamily
 from npbayes.priors.components.linear_defaults import floored, wide_precision
@@ -36,6 +37,9 @@ def learned_lines(given: Linear, resolved: Linear, rows: Floats) -> Linear:
     size, weight = units.num_terms, scale_over_covariance(units.degrees_of_freedom, units.num_responses)
     residual = units.spread[size:, size:]
     floor = floored(_MIN_NOISE * residual @ residual.T, rows[:, size:])
+    # A cluster on one repeated value has no noise, and would drag the scale towards 0.
+    is_free = ~np.any([is_piled(column) for column in rows[:, size:].T], 0)
+    rows = rows[is_free] if is_free.sum() > units.dimension else rows
     rows = rows[rng.permutation(len(rows))[:_MAX_ROWS]]
     x = units.whiten(rows[:, size:], rows[:, :size] - units.centre[:size])
     num_clusters = min(_MAX_FIRST_CLUSTERS, 1 + len(x) // (4 * units.dimension))

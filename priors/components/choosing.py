@@ -45,6 +45,12 @@ def possible_values(x: Floats) -> Reading:
     return replace(reading, floor=low if is_floor else None, ceiling=high if is_ceiling else None)
 
 
+def is_piled(x: Floats) -> Bools:
+    """Mark the cells, none of them missing, whose value is far commoner than its neighbours."""
+    _, places, counts = np.unique(x, return_inverse=True, return_counts=True)
+    return np.asarray(_piles(counts)[places])
+
+
 def rating(low: float, high: float, step: float = 1.0) -> Reading:
     return Reading(step, low, True, low, high)
 

@@ -56,10 +56,11 @@ def lines(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
 
 
 def coefficients(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
-    """The first regression's slopes on one scale: for a number, the change that goes with one sd of it."""
+    """The first regression's slopes on one scale: for a number not just 0 or 1, the change with one sd of it."""
     part, table = linear_parts(draws.units)[0], draws.table
     size, names = min(part.units.num_terms, _MAX_TERMS), table.columns[part.places].tolist()
-    terms, numbers = part.units.design.terms(names)[:size], set(map(str, names))
+    is_binary = np.isin(np.nan_to_num(table.values[:, part.places]), (0, 1)).all(0)
+    terms, numbers = part.units.design.terms(names)[:size], set(map(str, table.columns[part.places][~is_binary]))
     steps = np.where([term in numbers for term in terms], np.linalg.norm(part.units.spread[:size], axis=1), 1)
     slopes = pooled(draws.posterior["coefficient"].values)[..., 1 : size + 1] * steps
     sizes = np.bincount(draws.clustering.labels)[: len(COLOURS)]
@@ -73,4 +74,4 @@ def coefficients(draws: MixtureDraws, columns: list[int], ax: Axes) -> None:
     ax.set_yticks(range(size), ticks, parse_math=False, fontsize="small")
     ax.set_ylim(size - 0.5, -0.5)
     ax.legend(title="cluster", frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
-    finish(ax, "Effects, with 90% intervals", f"change in {column_name(names[0])}", "")
+    finish(ax, "Coefficients, with 90% intervals", f"change in {column_name(names[0])}", "")

@@ -289,7 +289,7 @@ class ClusteredFit(PartitionFit):
                 self.truncation_mode, int(self.model.truncation), left_out, num_rows, sufficient
             )
         yield from checks.check_ties(self._table, self._draws.units, self.raw)
-        yield from responses.check_set_aside(self._draws.units, self._table.values, self._table.columns)
+        yield from responses.check_lines(self._draws.units, self._table.values, self._table.columns)
 
     def _findings(self) -> Findings:
         return report.findings(self._draws, self.clusters())

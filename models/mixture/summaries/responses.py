@@ -11,11 +11,13 @@ from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.display import some
 from npbayes.models.mixture.draws import ATOM_PREFIX
-from npbayes.models.mixture.tables.parts import LinearPart, input_places, linear_parts
+from npbayes.models.mixture.tables.parts import LinearPart, input_places, linear_parts, response_places
+from npbayes.priors.components.choosing import is_piled
 from npbayes.priors.components.designs import Inputs
 from npbayes.priors.components.units import Units
 
 _LAST_DIGITS = 1e-9
+_NOTABLE_PILE = 0.02
 
 
 def regressions(units: Units) -> list[LinearPart]:
@@ -90,7 +92,17 @@ def without_ties(units: Units, log_likelihoods: Floats) -> Floats:
     return log_likelihoods
 
 
-def check_set_aside(units: Units, values: Floats, columns: pd.Index, unit: str = "row") -> Iterator[Check]:
+def check_lines(units: Units, values: Floats, columns: pd.Index, unit: str = "row") -> Iterator[Check]:
+    yield from _check_set_aside(units, values, columns, unit)
+    for place in response_places(units):
+        seen = values[~np.isnan(values[:, place]), place]
+        if (piled := is_piled(seen)).mean() >= _NOTABLE_PILE:
+            places = ", ".join(f"{at:g}" for at in np.unique(seen[piled])[:3])
+            found = f"{piled.mean():.0%} of column {columns[place]!r} is piled at {places}"
+            yield Check("piles", "notice", f"{found}, so those {unit}s may get flat lines of their own.")
+
+
+def _check_set_aside(units: Units, values: Floats, columns: pd.Index, unit: str) -> Iterator[Check]:
     """Give notice of observed responses that the lines are not fitted to. The first steps of sequences are expected."""
     for part in linear_parts(units):
         own, design = values[:, part.places], part.units.design

@@ -108,6 +108,16 @@ def test_the_loops_and_jax_have_the_closed_form():
     assert float(found) + log_jacobian.sum() == pytest.approx(EVIDENCE(range(7)))
 
 
+@slow
+def test_the_evidence_and_the_greatest_likelihood_have_their_closed_forms():
+    found = short_fit(npb.DPMixture(families.REGRESSION, 1.5), LINES).log_evidence()
+    wanted = logsumexp(log_priors(exact.log_partition_prior, 1.5, 0.0) + log_likelihoods(EVIDENCE))
+    assert abs(found.value - wanted) < STANDARD_ERRORS * found.standard_error < 0.2
+    variance = np.polyfit(DATA["x"], DATA["y"], 1, full=True)[1].item() / len(DATA)
+    one_line = short_fit(npb.FiniteMixture(1, npb.Regression("y", "x")), DATA[["x", "y"]])
+    assert one_line.aic() == pytest.approx(2 * 3 + len(DATA) * (1 + np.log(2 * np.pi * variance)), abs=0.01)
+
+
 def test_the_coefficients_and_their_intervals_are_those_of_each_clusters_rows(fit):
     table, clusters = fit.coefficients(), fit.clusters()
     assert table.index.get_level_values("term")[:6].tolist() == ["intercept", "x", "arm=a"] * 2
@@ -151,6 +161,13 @@ def test_drawn_rows_lie_on_the_lines(fit):
 def test_drawn_responses_are_possible_values():
     rows = short_fit(MODEL, DATA.assign(y=(3 * DATA["y"] + 10).round().abs())).sample(2000)
     assert (rows["y"].dtype.kind, rows["y"].min()) == ("i", 0)
+
+
+def test_a_pile_of_one_value_sets_no_prior_and_is_reported(fit):
+    piled = short_fit(MODEL, DATA.assign(y=DATA["y"].mask(DATA.index % 7 == 0, 4.0)))
+    scales = [own.model.component.families["y"].scale.item() for own in (piled, fit)]
+    assert scales[0] == pytest.approx(scales[1], rel=0.5)
+    assert "15% of column 'y' is piled at 4" in repr(piled.diagnose())
 
 
 def test_missing_responses_are_drawn_and_missing_inputs_reported():

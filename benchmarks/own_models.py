@@ -1,92 +1,151 @@
-"""Your own models."""
+"""Your own models.
 
-import time
+They are in `benchmarks/user_models.py`. `posteriordb.json` has the data and the reference moments of three posteriors
+from the Stan developers' posteriordb. `avandia.csv` has 48 trials of rosiglitazone, as in NIMBLE's training material.
+"""
+
+import json
+import tempfile
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from jax import Array
-from numpyro.infer import NUTS, DiscreteHMCGibbs
 
-from benchmarks.figures import LINEAR, Figure, at_least, at_most
-from benchmarks.harness import Inputs
-from npbayes.inference.discrete import gibbs_kernel, inspect_model
-from npbayes.priors.sticks import stick_breaking
+from benchmarks import galaxies, user_models
+from benchmarks.figures import LINEAR, Figure, at_least, at_most, judged, verdict
+from benchmarks.harness import Inputs, peer, r_peer, timed_fit
 
-NUM_WARMUP = 150
+NUM_REFERENCE_DRAWS = 10_000
+POSTERIORS = {
+    "low_dim_gauss_mix": (user_models.two_normals, ["y"], ["gibbs", "nuts"]),
+    "hmm_example": (user_models.two_states, ["y"], ["gibbs", "nuts"]),
+    "gp_regr": (user_models.smooth_curve, ["x", "y"], ["gibbs", "nuts"]),
+}
+TRIALS = """
+import json, time, numpy, npbayes as npb
+from benchmarks import user_models
 
+def run():
+    fit = npb.fit(user_models.{model}, *numpy.loadtxt({path!r}, int).T, num_samples={length}, progress_bar=False)
+    return time.time(), [fit.draws(name).values.tolist() for name in ("effect", "baseline_num_clusters")]
 
-def robust_mixture(y: Array) -> None:
-    alpha = numpyro.sample("alpha", dist.Gamma(2.0, 2.0))
-    log_weights = stick_breaking("weights", alpha, truncation=20)
-    with numpyro.plate("component", 20):
-        loc = numpyro.sample("loc", dist.Normal(0.0, 5.0))
-        scale = numpyro.sample("scale", dist.LogNormal(0.0, 1.0))
-    with numpyro.plate("row", len(y)):
-        z = numpyro.sample("z", dist.Categorical(logits=log_weights))
-        numpyro.sample("y", dist.StudentT(4.0, loc[z], scale[z]), obs=y)
-
-
-class Timing(NamedTuple):
-    """Seconds to compile a step, the mean seconds and leapfrog steps that it takes, and the last state."""
-
-    compile_seconds: float
-    step_seconds: float
-    leapfrogs: float
-    state: Any
+(first, draws), (second, _) = run(), run()
+print(json.dumps([first, second - first, *draws]))
+"""
 
 
-def simulate(num_rows: int) -> Array:
-    rng = np.random.default_rng(0)
-    return jnp.asarray(rng.choice([-4.0, 0.0, 5.0], num_rows) + 0.7 * rng.standard_t(4, num_rows))
+def posteriordb(inputs: Inputs) -> Iterator[Figure]:
+    """Default fits. The worst mean's distance from the reference is in Monte Carlo errors, ours and the reference's
+    together. The worst standard deviation is as a ratio to the reference's."""
+    for name, posterior in json.loads(inputs.path("posteriordb.json").read_text()).items():
+        (model, columns, methods), reference = POSTERIORS[name], posterior["reference"]
+        for method in methods:
+            run = timed_fit(model, *(np.array(posterior["data"][key], float) for key in columns), method=method)
+            rows = [key.replace("[1]", "[0]").replace("[2]", "[1]") for key in reference]
+            found, (means, sds) = (
+                run.value.summary().loc[rows],
+                np.array([[*own.values()] for own in reference.values()]).T,
+            )
+            errors = np.abs(found["mean"] - means) / (sds * np.sqrt(1 / found["ess_bulk"] + 1 / NUM_REFERENCE_DRAWS))
+            ratio = max(found["sd"] / sds, key=lambda each: abs(each - 1))
+            result = judged(
+                f"{errors.max():.1f} errors, × {ratio:.2f}", "3 and a tenth", errors.max() < 3 and abs(ratio - 1) < 0.1
+            )
+            yield Figure(f"{name}, {method}", f"{run.seconds:.0f} s, {verdict(run.value)}", "", result)
 
 
-def nuts_state(state: Any) -> Any:
-    return state.hmc_state if hasattr(state, "hmc_state") else state.block_states[1]
+def trials(inputs: Inputs) -> Iterator[Figure]:
+    """The trials' baselines as draws from a DP ("points"), and from a DP mixture of normals with a learned
+    concentration. Times run from the start of a process. We take 250 draws in each of four chains on both cores. NIMBLE
+    takes its default samplers on one, and is charged for 1,000 iterations of burn-in and just enough more for 400
+    effective draws of both the effect and the count. Our time without compiling is that of a second fit."""
+    nimble, table, iterations = r_peer("nimble"), inputs.table("avandia.csv"), 21_000
+    arms = np.c_[
+        np.tile(np.arange(len(table)), 2),
+        np.repeat([1, 0], len(table)),
+        np.r_[table["treated"], table["control"]],
+        np.r_[table["treated_events"], table["control_events"]],
+    ]
+    for model in ("points", "mixture"):
+        with tempfile.TemporaryDirectory() as folder:
+            np.savetxt(path := str(Path(folder, "arms.txt")), arms, "%d")
+            first, again, *ours = galaxies.in_a_fresh_process(TRIALS.format(model=model, path=path, length=250))
+        ready, numbers = nimble([model, 1, iterations], arms)
+        theirs, sampling = numbers[1:].reshape(2, -1), numbers[0]
+        for name, own, other in zip(("effect", "count"), ours, theirs, strict=True):
+            means, errors = zip(
+                *((np.mean(each), np.std(each) / galaxies.ess(each) ** 0.5) for each in (own, other)), strict=True
+            )
+            gap = abs(means[0] - means[1]) / np.hypot(*errors)
+            shown = (f"{mean:.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True))
+            yield Figure(f"{model}: mean {name}", *shown, at_most(gap, 3, "{:.1f} errors") if name == "effect" else "")
+        reached, needed = min(map(galaxies.ess, ours)), 400 / min(map(galaxies.ess, theirs))
+        sampling *= (1000 + needed * theirs.shape[1]) / iterations
+        ratio = first / (ready + sampling)
+        result = judged(f"× {ratio:.2f}", "≤ 0.5", ratio <= 0.5 and reached >= 400)
+        yield Figure("400 effective draws", f"{first:.1f} s for {reached:,.0f}", f"{ready + sampling:.1f} s", result)
+        yield Figure("Without compiling", f"{again:.1f} s", f"{sampling:.1f} s", f"× {again / sampling:.2f}")
 
 
-def time_steps(kernel: Any, state: Any, y: Array, num_untimed: int, num_timed: int) -> Timing:
-    started = time.perf_counter()
-    step = jax.jit(lambda state, y: kernel.sample(state, (y,), {})).lower(state, y).compile()
-    compile_seconds = time.perf_counter() - started
-    for _ in range(num_untimed):
-        state = jax.block_until_ready(step(state, y))
-    leapfrogs, started = [], time.perf_counter()
-    for _ in range(num_timed):
-        state = step(state, y)
-        leapfrogs.append(int(nuts_state(state).num_steps))
-    jax.block_until_ready(state)
-    return Timing(compile_seconds, (time.perf_counter() - started) / num_timed, float(np.mean(leapfrogs)), state)
+def recovery(_: Inputs) -> Iterator[Figure]:
+    """Default fits to ten simulated tables. A chain has found the truth if its median count of clusters with 5% of the
+    rows is the true one, and its median adjusted Rand index is within 0.05 of that of the true parameters."""
+    index = peer("sklearn.metrics").adjusted_rand_score
+
+    def spheres(rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
+        truth, centres = np.arange(400) % 8, rng.normal(0, 4, (8, 10))
+        y = centres[truth] + rng.normal(size=(400, 10))
+        return (y,), truth, -np.square(y[:, None] - centres).sum(2) / 2
+
+    def lines(rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
+        truth, x = np.arange(300) % 3, rng.uniform(-2, 2, 300)
+        means = np.array([0, 4, -3]) + np.array([2, -3, 0]) * x[:, None]
+        y = means[np.arange(300), truth] + rng.normal(0, 0.5, 300)
+        return (x, y), truth, -2 * np.square(y[:, None] - means)
+
+    for name, simulate in (("Eight clusters in ten dimensions", spheres), ("Three regressions, prior sd 100", lines)):
+        found, runs = 0, []
+        for seed in range(10):
+            data, truth, logits = simulate(rng := np.random.default_rng(seed))
+            best = index(truth, (logits + rng.gumbel(size=logits.shape)).argmax(1))
+            runs.append(timed_fit(getattr(user_models, simulate.__name__), *data, seed=seed))
+            chains = runs[-1].value.draws("cluster_labels").values[:, ::50]
+            counts = [np.median([np.sum(np.bincount(z) > 0.05 * len(z)) for z in chain]) for chain in chains]
+            indexes = [np.median([index(truth, z) for z in chain]) for chain in chains]
+            found += set(counts) == {truth.max() + 1} and min(indexes) > best - 0.05
+        remark = f"{sum(run.value.diagnose().ok for run in runs)} reports ok, {np.median([run.seconds for run in runs]):.0f} s each"
+        yield Figure(name, remark, "", at_least(found, 10, "every chain in {}"))
 
 
-def time_ours(y: Array) -> Timing:
-    kernel = gibbs_kernel(robust_mixture, inspect_model(robust_mixture, (y,)), max_tree_depth=10)
-    state = jax.jit(lambda key, y: kernel.init(key, NUM_WARMUP, None, (y,), {}))(jax.random.key(0), y)
-    return time_steps(kernel, state, y, NUM_WARMUP, 30)
+def beside_the_zoo(_: Inputs) -> Iterator[Figure]:
+    """The galaxies with the same prior, by default fits after a first that compiles. The peer is our `DPMixture`."""
+    rates, means = [], []
+    for model, count in ((user_models.normals, "cluster_num_clusters"), (galaxies.MODEL, "num_clusters")):
+        runs = [timed_fit(model, galaxies.Y, seed=seed) for seed in (0, *galaxies.SEEDS)][1:]
+        counts = [run.value.posterior[count].values for run in runs]
+        rates.append(np.median([galaxies.ess(own) / run.seconds for own, run in zip(counts, runs, strict=True)]))
+        means.append(f"{np.mean(counts):.2f}")
+    yield Figure("Mean count", *means)
+    yield Figure(
+        "Effective draws a second",
+        *(f"{rate:,.0f}" for rate in rates),
+        at_most(rates[1] / rates[0], 10, "× {:.1f} fewer"),
+    )
 
 
-def time_numpyro(y: Array, warmed_up: Any) -> Timing:
-    adapted = nuts_state(warmed_up).adapt_state
-    nuts = NUTS(robust_mixture, step_size=float(adapted.step_size), inverse_mass_matrix=adapted.inverse_mass_matrix)
-    kernel = DiscreteHMCGibbs(nuts)
-    return time_steps(kernel, kernel.init(jax.random.key(0), 0, dict(warmed_up.z), (y,), {}), y, 0, 3)
+def rows(_: Inputs) -> Iterator[Figure]:
+    """A mixture of three normals, by two chains of 100 + 100 steps, after a first fit that compiles."""
+    seconds = []
+    for size in (5_000, 50_000):
+        y = np.random.default_rng(0).normal(np.array([12, 20, 26])[np.arange(size) % 3])
+        first, run = (timed_fit(user_models.normals, y, num_chains=2, num_warmup=100, num_samples=100) for _ in "12")
+        seconds.append(run.seconds)
+        sizes = run.value.clusters()["size"]
+        yield Figure(
+            f"{size:,} rows",
+            f"{run.seconds:.1f} s, or {first.seconds:.1f} with compiling; {sum(sizes > size / 100)} large clusters",
+        )
+    yield Figure("Ten times the rows", "", "", at_most(seconds[1] / seconds[0], LINEAR, "× {:.1f}"))
 
 
-def steps(_: Inputs) -> Iterator[Figure]:
-    """A Gibbs step on [the robust mixture](own-models.md): a sweep of the assignments, and one NUTS transition.
-    NumPyro's `DiscreteHMCGibbs` starts from our warmed-up draw, with our step size and mass matrix."""
-    timings = {num_rows: time_ours(simulate(num_rows)) for num_rows in (500, 5_000, 50_000)}
-    for num_rows, timing in timings.items():
-        found = f"{1e3 * timing.step_seconds:.1f} ms, {timing.leapfrogs:.0f} leapfrog steps"
-        yield Figure(f"{num_rows:,} rows", f"{found}, after {timing.compile_seconds:.0f} s of compiling")
-    small, large = (timings[num_rows].step_seconds / timings[num_rows].leapfrogs for num_rows in (5_000, 50_000))
-    yield Figure("A leapfrog step, from 5,000 to 50,000 rows", "", "", at_most(large / small, LINEAR, "× {:.1f}"))
-    ours, theirs = timings[5_000].step_seconds, time_numpyro(simulate(5_000), timings[5_000].state).step_seconds
-    yield Figure("A step on 5,000 rows", f"{1e3 * ours:.1f} ms", f"{1e3 * theirs:,.0f} ms", at_least(theirs / ours, 50))
-
-
-PARTS = [steps]
+PARTS = [posteriordb, trials, recovery, beside_the_zoo, rows]

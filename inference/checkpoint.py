@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -111,7 +111,9 @@ class Checkpoint:
 def _settings(identity: object, engine: Engine, schedule: Schedule, seed: int) -> object:
     """The number of draws is no part of a run's identity, since a call may ask for more."""
     options = {name: value for name, value in vars(engine).items() if name != "target_accept_prob" or value}
-    settings = [repr(value) for value in options.values() if not callable(value)]
+    init = options.pop("init")
+    settings: list[object] = [repr(value) for value in options.values() if not callable(value)]
+    settings += [] if init is None else [dict(init) if isinstance(init, Mapping) else np.asarray(init)]
     if isinstance(engine, SVI):  # it optimises again on resuming, and version 1 reached other optima
         settings.append("version 2")
     lengths = schedule.num_chains, schedule.num_warmup, schedule.thinning

@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.options import NUTS, SVI, Engine, Gibbs, Schedule, refuse_options
+from npbayes.inference.partitions.given import num_clusters
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.truncation import Truncation
 from npbayes.inference.variational import VariationalKernel
@@ -69,7 +70,7 @@ class Declaration(Generic[Model, Data]):
     def under(self, engine: Engine) -> "Problem[Model, Data]":
         """Return the problem that this engine will fit first, or refuse it."""
         declared = (self.variant and self.variant(engine)) or self
-        size = declared.truncation.start(engine.name) if declared.truncation else None
+        size = declared.truncation.start(engine.name, num_clusters(engine.init)) if declared.truncation else None
         problem = Problem(declared, declared.model, engine, None).at(size)
         if declared.check:
             declared.check(problem)

@@ -181,12 +181,12 @@ def summarise(posterior: xr.Dataset, *, with_mixing: bool) -> pd.DataFrame:
     if with_mixing and posterior.sizes["draw"] >= MIN_DRAWS:
         for title, statistic in (("r_hat", mixing.r_hat), ("ess_bulk", mixing.bulk_ess)):
             columns[title] = {name: statistic(draws.values) for name, draws in posterior.items()}
-    labels = [label for name in posterior for label in _element_labels(posterior[name].isel(chain=0, draw=0))]
+    labels = [label for name in posterior for label in element_labels(posterior[name].isel(chain=0, draw=0))]
     table = {title: np.concatenate([np.ravel(found[name]) for name in posterior]) for title, found in columns.items()}
     return pd.DataFrame(table, labels)
 
 
-def _element_labels(array: xr.DataArray) -> list[str]:
+def element_labels(array: xr.DataArray) -> list[str]:
     if not array.dims:
         return [str(array.name)]
     elements = pd.MultiIndex.from_product([array.get_index(dim) for dim in array.dims])

@@ -49,13 +49,14 @@ def k_fold(fit: Fit, fold_of_row: NDArray[np.int64]) -> Scores:
     held_out, converged = np.empty(data.size), True
     for fold in np.unique(fold_of_row):
         held = fold_of_row == fold
-        partial = refit(fit, fit.model_as_given(), *data.rows(~held))
-        held_out[held] = partial.log_density(*data.rows(held))
+        seen, unseen = data.only(~held), data.only(held)
+        partial = refit(fit, fit.model_as_given(), *seen.arguments, **seen.keywords)
+        held_out[held] = partial.log_density(*unseen.arguments, **unseen.keywords)
         converged &= partial.diagnose().ok
-    return Scores(held_out, float(scored(*data.arguments).sum()), 0, converged)
+    return Scores(held_out, float(scored(*data.arguments, **data.keywords).sum()), 0, converged)
 
 
-def refit(like: Fit, model: Model, *arguments: object) -> Any:
+def refit(like: Fit, model: Model, /, *arguments: object, **keywords: Any) -> Any:
     """Fit a model with the engine, length and seed of another fit. The caller reads the report."""
     run = like.run
     with warnings.catch_warnings():
@@ -70,4 +71,5 @@ def refit(like: Fit, model: Model, *arguments: object) -> Any:
             thinning=run.thinning,
             seed=run.seed,
             progress_bar=False,
+            **keywords,
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 from numpyro import handlers
 from numpyro.infer.hmc import HMCState, hmc
@@ -26,18 +27,22 @@ STATISTICS = ("diverging", "energy", "n_steps", "acceptance_rate", "step_size", 
 @pytree
 @dataclass(frozen=True)
 class Transition:
-    """NUTS on `model`, as pure functions. The model takes no arguments, and has only continuous latent sites."""
+    """NUTS on `model`, as pure functions. The model takes no arguments, and has only continuous latent sites.
+
+    One that `is_scale_free` does not shrink a diagonal metric towards a fixed scale.
+    """
 
     model: Partial
     options: NUTS = field(metadata={"static": True})
     num_warmup: int = field(metadata={"static": True})
+    is_scale_free: bool = field(default=False, metadata={"static": True})
 
     def potential(self, position: Mapping[str, Array]) -> Array:
         return jax.numpy.asarray(potential_energy(self.model, (), {}, dict(position)))
 
-    def init(self, key: Key, position: Mapping[str, Array]) -> HMCState:
-        """Start at an unconstrained position."""
-        return self._build(key, position)[0]
+    def init(self, key: Key, position: Mapping[str, Array], scales: Mapping[str, Array] | None = None) -> HMCState:
+        """Start at an unconstrained position, with a metric that suits steps of these sizes."""
+        return self._build(key, position, None if scales is None else ravel_pytree(scales)[0] ** 2)[0]
 
     def step(self, key: Key, state: HMCState) -> HMCState:
         # NumPyro's step exists only after its `init` has run. What that computes here is unused, and never compiled.
@@ -51,9 +56,14 @@ class Transition:
     def sites(self, state: HMCState) -> Sites:
         return dict(constrain_fn(self.model, (), {}, state.z))
 
-    def _build(self, key: Key, position: Mapping[str, Array]) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
+    def _build(
+        self, key: Key, position: Mapping[str, Array], variances: Array | None = None
+    ) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
         init, step = hmc(self.potential)
-        return init(position, self.num_warmup, trajectory_length=None, rng_key=key, **vars(self.options)), step
+        options = {name: value for name, value in vars(self.options).items() if name != "init"}
+        options |= {"regularize_mass_matrix": self.options.dense_mass or not self.is_scale_free}
+        options |= {"inverse_mass_matrix": variances}
+        return init(position, self.num_warmup, trajectory_length=None, rng_key=key, **options), step
 
 
 @dataclass(frozen=True)

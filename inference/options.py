@@ -1,10 +1,14 @@
 """The options of each engine, and the length of a run."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from numpy.typing import ArrayLike
+
 from npbayes.priors.checks import check_count
+
+Init = Mapping[str, ArrayLike] | ArrayLike | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,8 @@ class Gibbs:
     sharded
         Spread the rows over all of JAX's devices. After ``jax.distributed.initialize``, every process makes the same
         call, each with its own rows.
+    init
+        Where to start: a label for each row in a model of clusters or states, or a dict of your own sites' values.
     """
 
     name: ClassVar[str] = "gibbs"
@@ -30,6 +36,7 @@ class Gibbs:
     sweeps_per_draw: int | None = None
     target_accept_prob: float | None = None
     sharded: bool = False
+    init: Init = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.collapsed not in (None, True, False):
@@ -51,6 +58,8 @@ class NUTS:
         A draw takes at most 2 to this power gradients.
     dense_mass
         Whether to adapt a full mass matrix.
+    init
+        Where to start: a label for each row in a model of clusters or states, or a dict of your own sites' values.
     """
 
     name: ClassVar[str] = "nuts"
@@ -58,6 +67,7 @@ class NUTS:
     target_accept_prob: float = 0.8
     max_tree_depth: int = 10
     dense_mass: bool = False
+    init: Init = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         _check_accept_prob(self.target_accept_prob)
@@ -79,6 +89,8 @@ class SVI:
     sharded
         Spread the rows over all of JAX's devices. After ``jax.distributed.initialize``, every process makes the same
         call, each with its own rows.
+    init
+        Where to start: a label for each row in a model of clusters or states, or a dict of your own sites' values.
     """
 
     name: ClassVar[str] = "svi"
@@ -86,6 +98,7 @@ class SVI:
     batch_size: int | None = None
     guide: Callable[..., object] | None = None
     sharded: bool = False
+    init: Init = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check_count("num_steps", self.num_steps, 1, optional=True)
@@ -108,6 +121,7 @@ _REFUSALS = {
     "gibbs.target_accept_prob": "this model's Gibbs sampler has no NUTS step; leave out target_accept_prob",
     "gibbs.sharded": "this model cannot be sharded under this engine; leave out sharded=True",
     "svi.sharded": "this model cannot be sharded under this engine; leave out sharded=True",
+    **{f"{engine}.init": "{} finds its own starts under this engine; leave out init=" for engine in ENGINES},
     "svi.guide": "{} has its own variational family and takes no guide; use SVI() without one",
     "svi.batch_size": "{} takes no batch_size; leave it out",
 }
@@ -122,7 +136,8 @@ def refuse_options(engine: Engine, honoured: Collection[str], model_name: str) -
     ):
         raise ValueError(f"{model_name} takes neither a guide nor a batch_size; use SVI() without them")
     for name, value in vars(engine).items():
-        if value and (option := f"{engine.name}.{name}") in _REFUSALS and option not in honoured:
+        is_set = value is not None if name == "init" else value
+        if is_set and (option := f"{engine.name}.{name}") in _REFUSALS and option not in honoured:
             raise ValueError(_REFUSALS[option].format(model_name))
 
 

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
@@ -69,17 +69,29 @@ class Run:
 
 @dataclass(frozen=True)
 class SeparableData:
-    """The `arguments` that both `fit` and ``log_density`` take, each with a row for every `unit` to hold out."""
+    """The `arguments` and `keywords` that both `fit` and ``log_density`` take, with a row for every `unit` to hold out.
 
-    arguments: tuple[pd.DataFrame | pd.Series, ...]
+    Those whose length is not `num_rows`, if that is given, are passed whole.
+    """
+
+    arguments: tuple[Any, ...]
     unit: str = "row"
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    num_rows: int | None = None
 
     @property
     def size(self) -> int:
-        return int(self.arguments[0].shape[0])
+        return self.num_rows or int(self.arguments[0].shape[0])
 
-    def rows(self, chosen: np.ndarray) -> list[object]:
-        return [getattr(argument, "iloc", argument)[np.flatnonzero(chosen)] for argument in self.arguments]
+    def only(self, chosen: np.ndarray) -> "SeparableData":
+        def rows(given: Any) -> object:
+            if self.num_rows and np.shape(given)[:1] != (self.num_rows,):
+                return given
+            table = np.asarray(given) if isinstance(given, list | tuple) else getattr(given, "iloc", given)
+            return table[np.flatnonzero(chosen)]
+
+        keywords = {name: rows(given) for name, given in self.keywords.items()}
+        return SeparableData(tuple(map(rows, self.arguments)), self.unit, keywords)
 
 
 class Fit(ABC):

@@ -38,11 +38,12 @@ class Truncation:
     first: Mapping[str, int] = field(default_factory=dict)
     infinite: Collection[str] = ()
 
-    def start(self, engine: str) -> int | None:
-        """Return the size of the first run, or None if the engine needs none."""
+    def start(self, engine: str, num_given: int = 0) -> int | None:
+        """Return the size of the first run, which has room for the clusters given, or None if the engine needs none."""
         if not self.automatic:
             return self.size
-        return None if engine in self.infinite else min(self.first.get(engine, self.size), self.caps[engine])
+        size = max(self.first.get(engine, self.size), num_given + num_given // 4)
+        return None if engine in self.infinite else min(size, self.caps[engine])
 
     def raised(self, engine: str, size: int | None, draws: Draws) -> int | None:
         """Return the size of the next run, or None if this one stands."""

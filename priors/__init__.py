@@ -11,12 +11,13 @@ from npbayes.priors.counts import (
     truncation_for,
 )
 from npbayes.priors.dependent import dependent_sticks, hdp_weights
-from npbayes.priors.dirichlet_process import DirichletProcess
+from npbayes.priors.dirichlet_process import dirichlet_process
 from npbayes.priors.features import beta_bernoulli, ibp_sticks, log_odds
 from npbayes.priors.gaussian_process import gaussian_process
 from npbayes.priors.kernels import Linear, Matern, Periodic, SquaredExponential
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions
 from npbayes.priors.polya import polya_tree
+from npbayes.priors.random_measure import DirichletProcess
 from npbayes.priors.restaurant import ChineseRestaurantProcess
 from npbayes.priors.shrinkage import cumulative_shrinkage_loadings, multiplicative_gamma_scales
 from npbayes.priors.sticks import stick_breaking
@@ -35,6 +36,7 @@ __all__ = [
     "concentration_for_features",
     "cumulative_shrinkage_loadings",
     "dependent_sticks",
+    "dirichlet_process",
     "expected_num_clusters",
     "expected_num_features",
     "gaussian_process",

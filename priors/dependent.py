@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from npbayes.priors.checks import check_finite
 from npbayes.priors.latents import StandardisedGamma
-from npbayes.priors.roles import Role, marked
+from npbayes.priors.roles import Weights, publish
 from npbayes.priors.sticks import log_weights_from_breaks
 
 # A log weight is about −1 / (its Dirichlet parameter), which must fit in float32.
@@ -45,16 +45,26 @@ def hdp_weights(name: str, concentration: ArrayLike, log_weights: ArrayLike) -> 
     """
     check_finite(concentration=concentration, positive=True)
     check_log_weights(log_weights)
-    return draw_shares(name, concentration, log_weights, "shares")
-
-
-def draw_shares(name: str, concentration: ArrayLike, log_weights: ArrayLike, role: Role) -> Array:
     log_parameters = jnp.log(jnp.asarray(concentration))[..., None] + jnp.asarray(log_weights)
-    gammas = StandardisedGamma(jnp.maximum(log_parameters, _LOWEST_LOG_PARAMETER))
-    log_group_weights = jax.nn.log_softmax(gammas.log_gamma(numpyro.sample(f"{name}_gammas", gammas.to_event(1))))
-    with marked(role):
-        numpyro.deterministic(name, jnp.exp(log_group_weights))
-    return log_group_weights
+    log_shares = draw_shares(name, log_parameters)
+    return publish(name, "shares", Weights(log_shares, concentration, parent=log_weights))
+
+
+def draw_shares(name: str, log_parameters: Array) -> Array:
+    """Draw the logarithm of a Dirichlet vector."""
+    gammas = share_gammas(log_parameters)
+    return jax.nn.log_softmax(gammas.log_gamma(numpyro.sample(f"{name}_gammas", gammas.to_event(1))))
+
+
+def share_gammas(log_parameters: Array) -> StandardisedGamma:
+    return StandardisedGamma(jnp.maximum(log_parameters, _LOWEST_LOG_PARAMETER))
+
+
+def log_sticky_parameters(concentration: ArrayLike, log_weights: ArrayLike, stickiness: ArrayLike) -> Array:
+    """Return the Dirichlet parameters of the rows of a transition matrix."""
+    log_shared = jnp.log(concentration) + jnp.asarray(log_weights)
+    log_own = jnp.logaddexp(log_shared, jnp.log(jnp.maximum(stickiness, 1e-30)))
+    return jnp.where(jnp.eye(len(log_shared), dtype=bool), log_own, log_shared)
 
 
 def dependent_sticks(name: str, scores: ArrayLike, link: Literal["probit", "logit"] = "probit") -> Array:
@@ -85,9 +95,7 @@ def dependent_sticks(name: str, scores: ArrayLike, link: Literal["probit", "logi
     if scores.ndim == 0:
         raise ValueError("scores must have a last axis with one score for each break")
     log_weights = log_weights_from_breaks(_LOG_CDFS[link](scores), _LOG_CDFS[link](-scores))
-    with marked("weights"):
-        numpyro.deterministic(name, jnp.exp(log_weights))
-    return log_weights
+    return publish(name, "weights", Weights(log_weights))
 
 
 def check_log_weights(log_weights: ArrayLike, name: str = "log_weights") -> None:

@@ -1,162 +1,187 @@
-"""The Dirichlet process as an object: its random measures, its Pólya urn and its posterior."""
+"""Draws from a Dirichlet, Pitman-Yor or hierarchical process, as one line of a NumPyro model."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Categorical, Distribution
 
-from npbayes.priors.checks import check_count, check_finite, check_numbers
+from npbayes.priors.checks import check_count, check_numbers
 from npbayes.priors.counts import truncation_for
-from npbayes.priors.latents import draw_log_exponential
-from npbayes.priors.logspace import draw_log_dirichlet, log1m_exp_neg_exp
-from npbayes.priors.restaurant import ChineseRestaurantProcess
-from npbayes.priors.sticks import check_truncation, log_weights_from_breaks
-from npbayes.priors.supports import in_support
+from npbayes.priors.dependent import hdp_weights
+from npbayes.priors.roles import Process, part_of
+from npbayes.priors.sticks import check_pitman_yor, stick_breaking
 
-_MASS_LEFT_OUT = 1e-6
+Bases = Mapping[str, Distribution | Callable[[dict[str, Array]], Distribution]]
+Concentration = ArrayLike | tuple[ArrayLike, ArrayLike]
 
-Support = constraints.Constraint[Any] | None
-
-
-class DiscreteMeasure(Distribution):
-    """A distribution with `weights`, of shape (count,), on `atoms`, of shape (count, *event). Atoms may repeat."""
-
-    pytree_data_fields = ("atoms", "weights", "_support")
-
-    def __init__(self, atoms: Array, weights: Array, support: Support) -> None:
-        self.atoms, self.weights, self._support = atoms, weights, support
-        super().__init__(event_shape=atoms.shape[1:])
-
-    @constraints.dependent_property
-    def support(self) -> Support:
-        return self._support
-
-    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
-        assert key is not None
-        return self.atoms[jax.random.choice(key, len(self.weights), sample_shape, p=self.weights)]
-
-    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
-        event_axes = tuple(range(-self.event_dim, 0))
-        matches = jnp.all(jnp.expand_dims(value, -self.event_dim - 1) == self.atoms, event_axes)
-        return jnp.log(jnp.sum(matches * self.weights, -1))
+USUAL_TRUNCATION = 32
+_MAX_TRUNCATION = 1024
+_MASS_LEFT_OUT = 1e-3
 
 
-class PosteriorBase(Distribution):
-    """A mixture that gives `share` to the base before any data, and the rest to the observations. It has no density."""
+@dataclass(frozen=True)
+class Sizes:
+    """What an engine sets in a model's processes: their `truncation`, and each hierarchy's first `groups`."""
 
-    pytree_data_fields = ("prior", "share", "observed")
+    truncation: int = USUAL_TRUNCATION
+    groups: list[pd.Index] = field(default_factory=list)
 
-    def __init__(self, prior: Distribution, share: float, observed: DiscreteMeasure) -> None:
-        self.prior, self.share, self.observed = prior, share, observed
-        super().__init__(event_shape=prior.event_shape)
-
-    @constraints.dependent_property
-    def support(self) -> Support:
-        return self.prior.support
-
-    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
-        assert key is not None
-        which_key, prior_key, observed_key = jax.random.split(key, 3)
-        is_new = jax.random.bernoulli(which_key, self.share, (*sample_shape, *[1] * self.event_dim))
-        new, old = self.prior.sample(prior_key, sample_shape), self.observed.sample(observed_key, sample_shape)
-        return jnp.where(is_new, new, old)
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _in_force.set((self, iter(list(self.groups))))
+        try:
+            yield
+        finally:
+            _in_force.reset(token)
 
 
-@dataclass(frozen=True, eq=False)
-class DirichletProcess:
-    """A distribution over distributions G, centred on `base` (Ferguson 1973).
+_in_force: ContextVar[tuple[Sizes, Iterator[pd.Index]] | None] = ContextVar("sizes", default=None)
 
-    For any partition A_1 … A_m of the space, (G(A_1), …, G(A_m)) is Dirichlet with parameters concentration·base(A_j).
-    Every method works under `jax.jit` and `jax.vmap`. Inside a NumPyro model, use `stick_breaking` instead.
+
+@overload
+def dirichlet_process(
+    name: str,
+    concentration: Concentration,
+    base: Distribution,
+    *,
+    size: int,
+    discount: ArrayLike = 0.0,
+    groups: object = None,
+    truncation: int | None = None,
+) -> Array: ...
+@overload
+def dirichlet_process(
+    name: str,
+    concentration: Concentration,
+    base: Bases,
+    *,
+    size: int,
+    discount: ArrayLike = 0.0,
+    groups: object = None,
+    truncation: int | None = None,
+) -> dict[str, Array]: ...
+def dirichlet_process(
+    name: str,
+    concentration: Concentration,
+    base: Distribution | Bases,
+    *,
+    size: int,
+    discount: ArrayLike = 0.0,
+    groups: object = None,
+    truncation: int | None = None,
+) -> Array | dict[str, Array]:
+    """Draw `size` values from one random measure, inside a NumPyro model and outside any plate.
+
+    G ~ DP(concentration, base) (Ferguson 1973), or with a discount a Pitman-Yor process. G is discrete, so the values
+    fall into clusters of equal ones. With `groups`, group j draws from its own G_j ~ DP(concentration, G), and the
+    groups share clusters (Teh, Jordan, Beal and Blei 2006).
 
     Parameters
     ----------
-    concentration
-        A positive number. The larger it is, the closer G lies to `base`.
+    name
+        Name of the deterministic site that holds the values. ``{name}_labels`` has each value's component,
+        ``{name}_atoms`` the components' values and ``{name}_weights`` their weights. For each key of a dict of bases
+        there are ``{name}_{key}`` and ``{name}_{key}_atoms``.
+    concentration, discount
+        Numbers, or other sites. With `groups`, `concentration` may be a pair: that of G, and that of every G_j.
     base
-        A NumPyro distribution, continuous or discrete, with any event shape and no batch shape.
+        The distribution of one atom, of any shape, or a dict of them. An entry may instead be a function that takes a
+        dict of the entries before it and returns a distribution. Those entries have the components on a first axis.
+    size
+        The number of values.
+    groups
+        Each value's group, as numbers or labels.
+    truncation
+        The number of components. `npbayes.fit` finds it. In plain NumPyro it is 32, or more if `concentration` and
+        `discount` are Python numbers that would leave out over 0.1% of the mass, up to 1,024.
+
+    Returns
+    -------
+    Array of shape ``(size, *atom)``, or a dict of them
     """
-
-    concentration: float
-    base: Distribution
-
-    def __post_init__(self) -> None:
-        check_finite(concentration=self.concentration, positive=True)
-        check_numbers(concentration=self.concentration)
-        if not isinstance(self.base, Distribution):
-            raise TypeError(f"base must be a NumPyro distribution, not {self.base!r}")
-        if self.base.batch_shape:
-            raise ValueError(f"base must have no batch shape, not {self.base.batch_shape}: use base.to_event()")
-
-    def sample_measure(self, key: Array, truncation: int | None = None) -> DiscreteMeasure:
-        """Draw G by stick breaking, as a NumPyro distribution with `atoms` and `weights`.
-
-        `truncation` is the number of atoms drawn from the base, of which the last takes the rest of the stick. By
-        default that rest is at most 1e-6 on average. A posterior's observations come first, and are never truncated.
-        """
-        if not isinstance(self.base, PosteriorBase):
-            return _break_sticks(key, self.concentration, self.base, truncation)
-        share_key, new_key = jax.random.split(key)
-        prior, prior_mass, atoms, masses = self._split_base()
-        new = _break_sticks(new_key, prior_mass, prior, truncation)
-        shares = jnp.exp(draw_log_dirichlet(share_key, jnp.append(masses, prior_mass)))
-        weights = jnp.concatenate([shares[:-1], shares[-1] * new.weights])
-        return DiscreteMeasure(jnp.concatenate([atoms, new.atoms]), weights, prior.support)
-
-    def sample_urn(self, key: Array, n: int) -> Array:
-        """Draw `n` values from one G without drawing G, by the Pólya urn. The shape is ``(n, *event)``."""
-        check_count("n", n, lowest=1)
-        table_key, value_key = jax.random.split(key)
-        tables = ChineseRestaurantProcess(self.concentration, n).sample(table_key)
-        return jnp.asarray(self.base.sample(value_key, (n,)))[tables]
-
-    def sample_predictive(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Draw independent copies of the next value. For the next several values together, use `sample_urn`."""
-        return jnp.asarray(self.base.sample(key, sample_shape))
-
-    def condition(self, observations: ArrayLike) -> "DirichletProcess":
-        """Return the posterior given G's draws x, of shape ``(n, *event)``: DP(α + n, (α·base + Σ δ_x) / (α + n))."""
-        observations = _checked_observations(observations, self.base)
-        if len(observations) == 0:
-            return self
-        prior, prior_mass, atoms, masses = self._split_base()
-        atoms, masses = jnp.concatenate([atoms, observations]), jnp.append(masses, jnp.ones(len(observations)))
-        observed = DiscreteMeasure(atoms, masses / masses.sum(), prior.support)
-        concentration = self.concentration + len(observations)
-        return DirichletProcess(concentration, PosteriorBase(prior, prior_mass / concentration, observed))
-
-    def _split_base(self) -> tuple[Distribution, float, Array, Array]:
-        """Split concentration·base into the original base and its mass, and the observations and theirs."""
-        base = self.base
-        if not isinstance(base, PosteriorBase):
-            return base, self.concentration, jnp.zeros((0, *base.event_shape), bool), jnp.zeros(0)
-        masses = self.concentration * (1 - base.share) * base.observed.weights
-        return base.prior, self.concentration * base.share, base.observed.atoms, masses
+    check_count("size", size, 1)
+    is_pair = isinstance(concentration, tuple | list) and len(concentration) == 2 and groups is not None
+    overall, within = concentration if isinstance(concentration, tuple | list) and is_pair else (concentration,) * 2
+    check_numbers(concentration=overall, discount=discount)  # type: ignore[arg-type]
+    check_pitman_yor(overall, discount)  # type: ignore[arg-type]
+    sites = _value_sites(name, base)
+    bases = base if isinstance(base, Mapping) else {name: base}
+    num_components = _truncation(overall, discount) if truncation is None else truncation
+    with part_of(Process(name, tuple(sites.items()), is_automatic=truncation is None)):
+        log_weights = stick_breaking(f"{name}_weights", overall, num_components, discount)  # type: ignore[arg-type]
+    if log_weights.ndim > 1:
+        raise ValueError(f"{name!r} is in a plate, which would give each element a measure of its own; move it outside")
+    if groups is not None:
+        codes, num_groups = _coded(groups, size)
+        with numpyro.plate(f"{name}_group", num_groups):
+            log_weights = hdp_weights(f"{name}_group_weights", within, log_weights)[codes]  # type: ignore[arg-type]
+    atoms: dict[str, Array] = {}
+    with numpyro.plate(f"{name}_component", num_components):
+        for key, each in bases.items():
+            atoms[key] = jnp.asarray(numpyro.sample(f"{sites[key]}_atoms", _of_atoms(each, atoms, num_components)))
+    with numpyro.plate(f"{name}_draw", size):
+        labels = numpyro.sample(f"{name}_labels", Categorical(logits=log_weights))
+    values = {key: jnp.asarray(numpyro.deterministic(site, atoms[key][labels])) for key, site in sites.items()}
+    return values if isinstance(base, Mapping) else values[name]
 
 
-def _break_sticks(key: Array, concentration: float, base: Distribution, truncation: int | None) -> DiscreteMeasure:
-    if truncation is None:
-        if isinstance(concentration, jax.core.Tracer):
-            raise TypeError("truncation must be given when the concentration is traced")
-        truncation = truncation_for(_MASS_LEFT_OUT, concentration) + 1
-    check_truncation(truncation)
-    break_key, atom_key = jax.random.split(key)
-    log_rates = draw_log_exponential(break_key, (truncation - 1,)) - jnp.log(concentration)
-    log_weights = log_weights_from_breaks(log1m_exp_neg_exp(log_rates), -jnp.exp(log_rates))
-    return DiscreteMeasure(jnp.asarray(base.sample(atom_key, (truncation,))), jnp.exp(log_weights), base.support)
+def _value_sites(name: str, base: object) -> dict[str, str]:
+    if isinstance(base, Distribution):
+        return {name: name}
+    if not (isinstance(base, Mapping) and base and all(map(callable, base.values()))):
+        raise TypeError(f"base must be a NumPyro distribution or a dict of them, not {base!r}")
+    if taken := base.keys() & {"labels", "weights", "group_weights", "group", "component", "draw"}:
+        raise ValueError(f"base has the key {taken.pop()!r}, which names a part of the process; rename it")
+    return {key: f"{name}_{key}" for key in base}
 
 
-def _checked_observations(observations: ArrayLike, base: Distribution) -> Array:
-    values = observations if isinstance(observations, Array) else np.asarray(observations)
-    if values.ndim == 0 or values.shape[1:] != base.event_shape:
-        raise ValueError(f"observations must be rows of shape {base.event_shape}, but have shape {values.shape}")
-    check_finite(observations=values.astype(int) if values.dtype == bool else values)
-    possible = in_support(base, values)
-    if not isinstance(possible, jax.core.Tracer) and not np.all(np.asarray(possible)):
-        raise ValueError(f"observations must lie in the base's support, but row {np.argmin(possible)} does not")
-    return jnp.asarray(values)
+def _of_atoms(base: Any, earlier: dict[str, Array], num_components: int) -> Distribution:
+    if isinstance(base, Distribution):
+        return base.to_event()
+    made = base(dict(earlier))
+    if not isinstance(made, Distribution) or made.batch_shape[:1] != (num_components,):
+        raise TypeError("a function in base must return a distribution that has the components on its first axis")
+    return made.to_event(len(made.batch_shape) - 1)
+
+
+def _truncation(concentration: object, discount: object) -> int:
+    """A site's value is a number in some runs of a model and traced in others, so only Python's may set a shape."""
+    if in_force := _in_force.get():
+        return in_force[0].truncation
+    if not (isinstance(concentration, Real) and isinstance(discount, Real)):
+        return USUAL_TRUNCATION
+    needed = truncation_for(_MASS_LEFT_OUT, float(concentration), float(discount)) + 1
+    return int(np.clip(needed, USUAL_TRUNCATION, _MAX_TRUNCATION))
+
+
+def _coded(groups: Any, size: int) -> tuple[np.ndarray, int]:
+    """Number the groups. New rows of a fitted model get the numbers that their groups had in the fit."""
+    if isinstance(groups, jax.core.Tracer):
+        raise TypeError("groups must be data, and not traced or latent, since their number sets a shape")
+    if np.shape(groups) != (size,):
+        raise ValueError(f"groups must have a label for each of the {size:,} values, not the shape {np.shape(groups)}")
+    given = pd.Categorical(np.asarray(groups) if isinstance(groups, Array) else groups)
+    if given.isna().any():
+        raise ValueError(f"groups has no label at position {given.isna().argmax()}")
+    labels = given.categories
+    if in_force := _in_force.get():
+        if (known := next(in_force[1], None)) is None:
+            in_force[0].groups.append(labels)
+        labels = labels if known is None else known
+    if ((codes := labels.get_indexer(given)) < 0).any():
+        raise ValueError(
+            f"the fit had no group {given[codes.argmin()]!r}. To predict a new group, fit with groups as a pandas "
+            "Categorical that has a spare category"
+        )
+    return codes, len(labels)

@@ -34,6 +34,11 @@ def log_multichoose(a: ArrayLike, n: ArrayLike) -> Array:
     return jnp.where(jnp.equal(n, 0), 0.0, -jnp.log(jnp.add(a, n)) - betaln(a, jnp.add(n, 1.0)))
 
 
+def running_sum(values: Array) -> Array:
+    """Act as `jnp.cumsum` on a vector. A short one is summed in one loop, where XLA would call several."""
+    return (np.tri(len(values), dtype=values.dtype) * values).sum(1) if len(values) <= 64 else jnp.cumsum(values)
+
+
 def draw_log_gamma(key: Key, shape: Array) -> Array:
     """Draw the logarithm of a Gamma(shape, 1) variate for each element, by Marsaglia and Tsang's method.
 

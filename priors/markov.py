@@ -1,6 +1,7 @@
 """The pieces of an infinite hidden Markov model: its transition matrix, and a sequence with its path summed out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,9 @@ from numpyro.distributions import Distribution, constraints
 
 from npbayes.arrays import Key, Tensor
 from npbayes.priors.checks import check_count, check_finite
-from npbayes.priors.dependent import check_log_weights, draw_shares
+from npbayes.priors.dependent import check_log_weights, draw_shares, log_sticky_parameters
 from npbayes.priors.logspace import draw_categorical
+from npbayes.priors.roles import Weights, publish
 from npbayes.priors.supports import feasible_like
 
 _IMPOSSIBLE = -1e30  # finite, so that gradients are too
@@ -45,26 +47,40 @@ def sticky_transitions(
     check_log_weights(log_weights)
     if not isinstance(stickiness, Tracer) and not 0 <= np.asarray(stickiness) < np.inf:
         raise ValueError(f"stickiness must be finite and at least 0, not {stickiness}")
-    log_shared = jnp.log(concentration) + jnp.asarray(log_weights)
-    log_own = jnp.logaddexp(log_shared, jnp.log(jnp.maximum(stickiness, 1e-30)))
-    total = jnp.add(concentration, stickiness)
-    log_rows = jnp.where(jnp.eye(len(log_shared), dtype=bool), log_own, log_shared) - jnp.log(total)
-    with numpyro.plate(f"{name}_from", len(log_shared)):
-        return draw_shares(name, total, log_rows, "transitions")
+    log_parameters = log_sticky_parameters(concentration, log_weights, stickiness)
+    with numpyro.plate(f"{name}_from", len(log_parameters)):
+        log_rows = draw_shares(name, log_parameters)
+        return publish(name, "transitions", Weights(log_rows, concentration, 0.0, log_weights, stickiness))
 
 
-def log_forward(log_initial: Array, log_transitions: Array, log_emissions: Array, starts: ArrayLike) -> Array:
-    """Return each step's log density given the earlier ones of its sequence, from emissions as (step, state)."""
-    log_initial, log_transitions = jnp.maximum(log_initial, _IMPOSSIBLE), jnp.maximum(log_transitions, _IMPOSSIBLE)
+def filtered(steps: Any, table_of: Callable[[Any], Array] = lambda table: table) -> tuple[Array, Array]:
+    """Run the forward algorithm. Each step has a table of log densities, as (last state, state).
 
-    def advance(log_filtered: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        emitted, is_start = step
-        moved = jax.nn.logsumexp(log_filtered[:, None] + log_transitions, 0)
-        log_joint = jnp.where(is_start, log_initial, moved) + emitted
+    The first step has no last state, so its rows are all alike. Returns each step's log probabilities of the states,
+    and its log density, given the steps so far.
+    """
+
+    def advance(log_filtered: Array, step: Any) -> tuple[Array, tuple[Array, Array]]:
+        log_joint = jax.nn.logsumexp(log_filtered[:, None] + jnp.maximum(table_of(step), _IMPOSSIBLE), 0)
         total = jax.nn.logsumexp(log_joint)
-        return log_joint - total, total
+        return log_joint - total, (log_joint - total, total)
 
-    return jax.lax.scan(advance, log_initial, (jnp.maximum(log_emissions, _IMPOSSIBLE), jnp.asarray(starts)))[1]
+    size = len(table_of(jax.tree.map(lambda values: values[0], steps)))
+    return jax.lax.scan(advance, jnp.full(size, -np.log(size), float), steps)[1]
+
+
+def draw_path(key: Key, table: Array) -> tuple[Array, Array]:
+    """Draw the states by forward filtering and backward sampling, and return them with each step's log density."""
+    log_filtered, totals = filtered(table)
+    following = jnp.concatenate([table[1:], jnp.zeros_like(table[:1])])
+
+    def retreat(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        perturbed, moves = step
+        state = jnp.argmax(perturbed + moves[:, state]).astype(state.dtype)
+        return state, state
+
+    steps = log_filtered + jax.random.gumbel(key, log_filtered.shape), following
+    return jax.lax.scan(retreat, jnp.int32(0), steps, reverse=True)[1], totals
 
 
 class HiddenMarkovModel(Distribution):
@@ -77,7 +93,7 @@ class HiddenMarkovModel(Distribution):
     log_initial, log_transitions
         Log probabilities, of shapes (state,) and (from, to).
     emissions
-        A distribution with batch shape (state,).
+        A distribution with batch shape (state,), or (step, state) if it depends on covariates or on earlier values.
     lengths
         The number of steps, or that of each sequence.
     """
@@ -98,8 +114,10 @@ class HiddenMarkovModel(Distribution):
         for length in self.lengths:
             check_count("lengths", length, 1)
         shapes = self.log_initial.shape, self.log_transitions.shape, emissions.batch_shape
-        if len(shapes[0]) != 1 or shapes[1:] != (shapes[0] * 2, shapes[0]):
-            raise ValueError(f"log_initial, log_transitions and emissions need shapes (K,), (K, K), (K,), not {shapes}")
+        states = shapes[0]
+        if len(states) != 1 or shapes[1] != states * 2 or shapes[2] not in (states, (sum(self.lengths), *states)):
+            wanted = "(K,), (K, K), and (K,) or (steps, K)"
+            raise ValueError(f"log_initial, log_transitions and emissions need shapes {wanted}, not {shapes}")
         check_log_weights(log_initial, "log_initial")
         check_log_weights(log_transitions, "log_transitions")
         super().__init__((), (sum(self.lengths), *emissions.event_shape), validate_args=False)
@@ -119,14 +137,27 @@ class HiddenMarkovModel(Distribution):
 
     def _sample_one(self, key: Key) -> Array:
         def advance(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            state_key, value_key = jax.random.split(step[0])
-            state = draw_categorical(state_key, jnp.where(step[1], self.log_initial, self.log_transitions[state]))
-            return state, jnp.asarray(self.emissions.sample(value_key))[state]
+            state = draw_categorical(step[0], jnp.where(step[1], self.log_initial, self.log_transitions[state]))
+            return state, state
 
-        return jax.lax.scan(advance, jnp.int32(0), (jax.random.split(key, len(self._starts)), self._starts))[1]
+        (path_key, key), num_steps = jax.random.split(key), sum(self.lengths)
+        path = jax.lax.scan(advance, jnp.int32(0), (jax.random.split(path_key, num_steps), self._starts))[1]
+        values = self.emissions.expand((num_steps, len(self.log_initial))).sample(key)
+        return jnp.asarray(values)[jnp.arange(num_steps), path]
 
     def _log_prob_one(self, steps: Array) -> Array:
-        return log_forward(self.log_initial, self.log_transitions, self.log_emissions(steps), self._starts).sum()
+        return self.log_steps(steps).sum()
+
+    def log_steps(self, steps: Array) -> Array:
+        """Return the log density of each step of one value, given the earlier ones of its sequence."""
+        return filtered((self.log_emissions(steps), self._starts), self._table)[1]
+
+    def draw_states(self, key: Key, steps: Array) -> Array:
+        """Draw the path behind one value."""
+        return draw_path(key, jax.vmap(self._table)((self.log_emissions(steps), self._starts)))[0]
+
+    def _table(self, step: tuple[Array, Array]) -> Array:
+        return jnp.where(step[1], self.log_initial, self.log_transitions) + step[0]
 
     def log_emissions(self, steps: Array) -> Array:
         """Return the log density of each step of one value in each state, which is 0 if it is missing."""

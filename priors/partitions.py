@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.special import betaln, digamma, gammaln
 
 from npbayes.arrays import Key
-from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose
+from npbayes.priors.logspace import draw_log_dirichlet, draw_log_gamma, log_multichoose, running_sum
 from npbayes.priors.sticks import break_parameters, log_weights_from_breaks
 
 
@@ -51,6 +51,23 @@ class InfiniteSticks(NamedTuple):
         rest = self.concentration + occupied.sum() * self.discount
         drawn = draw_log_dirichlet(key, jnp.append(jnp.where(occupied, counts - self.discount, 0.0), rest))
         return Weights(jnp.where(occupied, drawn[:-1], -jnp.inf), drawn[-1], jnp.zeros(()))
+
+    def chances(self, counts: Array) -> Array:
+        """Return how likely another row is to take each slot, up to a factor."""
+        num_clusters = jnp.sum(counts > 0)
+        opening = jnp.where(num_clusters > 0, self.concentration + num_clusters * self.discount, 1.0)
+        return jnp.where(counts > 0, counts - self.discount, opening / jnp.maximum(len(counts) - num_clusters, 1))
+
+    def draw_all_weights(self, key: Key, counts: Array) -> Array:
+        """Draw log weights for all slots. The empty ones break sticks from the rest, until the last takes it all."""
+        occupied, rest = counts > 0, self.concentration + jnp.sum(counts > 0) * self.discount
+        shapes = jnp.stack(break_parameters(rest, self.discount, len(counts)))
+        shapes = jnp.concatenate([jnp.maximum(counts - self.discount, 1e-3), rest[None], shapes.ravel()])
+        own, log_rest, breaks = jnp.split(draw_log_gamma(key, shapes), [len(counts), len(counts) + 1])
+        log_taken, log_left = jax.nn.log_softmax(breaks.reshape(2, -1), axis=0)
+        log_taken = jnp.where(jnp.arange(1, len(counts) + 1) < jnp.sum(~occupied), log_taken, 0.0)
+        fresh = log_rest + log_weights_from_breaks(log_taken, log_left)[jnp.maximum(jnp.cumsum(~occupied) - 1, 0)]
+        return jax.nn.log_softmax(jnp.where(occupied, own, fresh))
 
     def draw_open_slots(self, key: Key, counts: Array) -> tuple[Array, Array]:
         """Draw the slots of the first len(counts) / 2 sticks, and all log weights. At most half may be occupied.
@@ -95,7 +112,17 @@ class TruncatedSticks(NamedTuple):
         return jnp.sum(terms[0] + terms[1] - terms[2])
 
     def draw_weights(self, key: Key, counts: Array) -> Weights:
-        return self.split_weights(self.draw_open_slots(key, counts)[1], counts)
+        return self.split_weights(self.draw_all_weights(key, counts), counts)
+
+    def draw_all_weights(self, key: Key, counts: Array) -> Array:
+        return log_weights_from_breaks(*_draw_breaks(key, *self._breaks(counts)))
+
+    def chances(self, counts: Array) -> Array:
+        """Return how likely another row is to take each slot."""
+        a, b = break_parameters(*self, len(counts))
+        a, b = a + counts, b + counts.sum() - running_sum(counts)
+        log_left, is_last = jnp.log(b / (a + b)), jnp.arange(len(counts)) == len(counts) - 1
+        return jnp.exp(running_sum(log_left) - log_left) * jnp.where(is_last, 1.0, a / (a + b))
 
     def split_weights(self, log_weights: Array, counts: Array) -> Weights:
         """Set the empty slots' weights apart. The last stick would on average pass `left_out` on to later ones."""
@@ -106,7 +133,7 @@ class TruncatedSticks(NamedTuple):
 
     def draw_open_slots(self, key: Key, counts: Array) -> tuple[Array, Array]:
         """Return every slot, with a draw of its log weight."""
-        return jnp.arange(len(counts)), log_weights_from_breaks(*_draw_breaks(key, *self._breaks(counts)))
+        return jnp.arange(len(counts)), self.draw_all_weights(key, counts)
 
     def draw_order(self, key: Key, counts: Array) -> Array:
         """Return which old slot each slot takes over, after Metropolis swaps of neighbouring sticks."""

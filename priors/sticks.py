@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from npbayes.priors.logspace import log1m_exp_neg_exp, log_softplus
-from npbayes.priors.roles import marked
+from npbayes.priors.roles import Weights, marked, publish
 
 
 class BetaBreak(Distribution):
@@ -48,6 +48,12 @@ def log_weights_from_breaks(log_taken: Array, log_left: Array) -> Array:
     """Turn T − 1 breaks, given as log v and log(1 − v), into T log weights. The last weight takes the rest."""
     zero = jnp.zeros((*log_taken.shape[:-1], 1), log_taken.dtype)
     return jnp.concatenate([log_taken, zero], -1) + jnp.concatenate([zero, jnp.cumsum(log_left, -1)], -1)
+
+
+def breaks_from_log_weights(log_weights: Array) -> Array:
+    """Return the value of `stick_breaking`'s latent site that gives these weights."""
+    log_later = jax.lax.cumlogsumexp(log_weights, log_weights.ndim - 1, reverse=True)[..., 1:]
+    return log_softplus(log_weights[..., :-1] - log_later)
 
 
 def break_parameters(concentration: ArrayLike, discount: ArrayLike, num_breaks: int) -> tuple[Array, Array]:
@@ -106,6 +112,4 @@ def stick_breaking(name: str, concentration: ArrayLike, truncation: int, discoun
     with marked("breaks"):
         value = numpyro.sample(f"{name}_breaks", breaks.to_event(1))
     log_weights = log_weights_from_breaks(*breaks.log_shares(value))
-    with marked("weights"):
-        numpyro.deterministic(name, jnp.exp(log_weights))
-    return log_weights
+    return publish(name, "weights", Weights(log_weights, concentration, discount))

@@ -4,7 +4,7 @@
 removes them for NUTS and SVI and `draw_discrete` puts them back.
 """
 
-from npbayes.inference.discrete.kernel import EnumeratedGibbs, EnumeratedGibbsState, gibbs_kernel
+from npbayes.inference.discrete.kernel import EnumeratedGibbs, EnumeratedGibbsState
 from npbayes.inference.discrete.marginal import DiscreteDraw, draw_discrete, sum_out
 from npbayes.inference.discrete.pointwise import pointwise_log_likelihood, summed_per_row
 from npbayes.inference.discrete.sites import Site
@@ -18,7 +18,6 @@ __all__ = [
     "ModelStructure",
     "Site",
     "draw_discrete",
-    "gibbs_kernel",
     "inspect_model",
     "pointwise_log_likelihood",
     "sum_out",

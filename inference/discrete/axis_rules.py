@@ -68,15 +68,19 @@ def _dot_general(equation: JaxprEqn, operand: int, axis: int) -> int | None:
     return len(batch[0]) + operand * len(free[0]) + free[operand].index(axis)
 
 
+def lookup_axes(gather: JaxprEqn) -> list[int]:
+    """Return the output axis that each axis of a look-up's indexes becomes."""
+    return _axes_except(gather.outvars[0], gather.params["dimension_numbers"].offset_dims)
+
+
 def _gather(equation: JaxprEqn, operand: int, axis: int) -> int | None:
-    numbers = equation.params["dimension_numbers"]
-    lookup_axes = _axes_except(equation.outvars[0], numbers.offset_dims)
+    numbers, looked_up = equation.params["dimension_numbers"], lookup_axes(equation)
     if operand == 1:
-        return lookup_axes[axis] if axis < len(lookup_axes) else None
+        return looked_up[axis] if axis < len(looked_up) else None
     if axis in numbers.operand_batching_dims:
-        return lookup_axes[int(numbers.start_indices_batching_dims[numbers.operand_batching_dims.index(axis)])]
+        return looked_up[int(numbers.start_indices_batching_dims[numbers.operand_batching_dims.index(axis)])]
     window = _after_removing(axis, (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims))
-    return None if window is None or axis in numbers.start_index_map else int(numbers.offset_dims[window])
+    return None if window is None else int(numbers.offset_dims[window])
 
 
 def _scatter(equation: JaxprEqn, operand: int, axis: int) -> int | None:

@@ -14,6 +14,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from npbayes.inference.discrete.axis_rules import ELEMENTWISE, shape_of
+from npbayes.inference.discrete.constants import apply
 
 Shape = Sequence[int]
 
@@ -22,11 +23,14 @@ def call_compactly(function: Callable[..., object], arrays: Sequence[Array], sha
     """Return the result of `function` on the arrays broadcast to `shapes`, whose ranks they must have."""
     full = [jax.ShapeDtypeStruct(shape, array.dtype) for array, shape in zip(arrays, shapes, strict=True)]
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*full)
-    outputs = jax.tree.unflatten(jax.tree.structure(result), _evaluate(jaxpr, arrays))
+    outputs = jax.tree.unflatten(jax.tree.structure(result), evaluate(jaxpr, arrays, _apply))
     return jax.tree.map(lambda output, like: jnp.broadcast_to(output, like.shape), outputs, result)
 
 
-def _evaluate(closed: ClosedJaxpr, inputs: Sequence[Array]) -> list[Array]:
+def evaluate(
+    closed: ClosedJaxpr, inputs: Sequence[Array], rule: Callable[[JaxprEqn, list[Array]], Sequence[Array]]
+) -> list[Array]:
+    """Run a jaxpr, with a `rule` that gives the outputs of each equation."""
     jaxpr = closed.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
@@ -34,7 +38,7 @@ def _evaluate(closed: ClosedJaxpr, inputs: Sequence[Array]) -> list[Array]:
         return variable.val if isinstance(variable, Literal) else known[variable]
 
     for equation in jaxpr.eqns:
-        outputs = _apply(equation, [read(variable) for variable in equation.invars])
+        outputs = rule(equation, [read(variable) for variable in equation.invars])
         known.update(zip(equation.outvars, outputs, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 
@@ -49,13 +53,12 @@ def _apply(equation: JaxprEqn, operands: list[Array]) -> Sequence[Array]:
     present = [tuple(getattr(operand, "shape", ())) for operand in operands]
     if present != shapes:
         if name == "jit":
-            return _evaluate(params["jaxpr"], operands)
+            return evaluate(params["jaxpr"], operands, _apply)
         if name == "reshape" and (shape := _reshaped(equation, present[0])) is not None:
             return [operands[0].reshape(shape)]
         shapes = _needed_shapes(equation, present)
         operands = [_expanded(*each) for each in zip(operands, present, shapes, strict=True)]
-    outputs = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(params))
-    return list(outputs) if equation.primitive.multiple_results else [outputs]
+    return apply(equation, operands)
 
 
 def _expanded(operand: Array, present: Shape, needed: Shape) -> Array:

@@ -1,14 +1,12 @@
 """Enumerated Gibbs as a NumPyro kernel, alone or as a block of `numpyro.infer.Gibbs`."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from numpyro import handlers
-from numpyro.infer import NUTS, Gibbs
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG, conditioned, prototype_trace
 from numpyro.infer.mcmc import MCMCKernel
 
@@ -130,28 +128,6 @@ class EnumeratedGibbs(MCMCKernel):
             return {**z, **{name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}}
 
         return with_deterministic
-
-
-def gibbs_kernel(
-    model: Model, structure: ModelStructure, *, warn: bool = True, nuts_first: bool = False, **nuts_options: object
-) -> Gibbs:
-    """Compose `EnumeratedGibbs` for a model's discrete sites with NUTS for its continuous ones, if it has each.
-
-    Raises
-    ------
-    ValueError
-        If `structure` refuses Gibbs.
-    """
-    if reason := structure.refusals["gibbs"]:
-        raise ValueError(reason)
-    # NumPyro would leave a site marked for enumeration to funsor, which takes plates on trust.
-    model = handlers.infer_config(model, config_fn=lambda site: {"enumerate": None})
-    blocks: list[tuple[MCMCKernel, Sequence[str]]] = []
-    if discrete := structure.names("finite discrete"):
-        blocks.append((EnumeratedGibbs(model, structure, warn=warn), discrete))
-    if continuous := structure.names("continuous"):
-        blocks.append((NUTS(model, **nuts_options), continuous))
-    return Gibbs(blocks[::-1] if nuts_first else blocks)
 
 
 def _split_kwargs(model_kwargs: Mapping[str, Any] | None) -> tuple[dict[str, object], Values]:

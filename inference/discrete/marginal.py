@@ -12,6 +12,7 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from npbayes.arrays import Key
+from npbayes.inference.discrete import paths
 from npbayes.inference.discrete.plan import CannotSumOut, Plan, make_plan
 from npbayes.inference.discrete.sites import Site
 from npbayes.inference.discrete.structure import ModelStructure
@@ -42,19 +43,22 @@ def sum_out(model: Model, structure: ModelStructure) -> Model:
         If the sum cannot be shown to be exact, or is too large.
     """
     plan = _full_plan(structure)
-    if not plan.order:
+    if not (summed := {*plan.order, *plan.chains}):
         return model
     sites = structure.sites
-    stale = [name for name, reads in structure.deterministic.items() if any(read in plan.dims for read in reads)]
+    stale = [name for name, reads in structure.deterministic.items() if summed.intersection(reads)]
 
     def summed_model(*args: object, **kwargs: object) -> None:
         bound = bind(model, args, kwargs)
-        stand_ins = {name: lowest_value(sites[name]) for name in plan.order}
-        with _Withhold(sites, [*plan.term_dims, *stale]):
+        stand_ins = {name: lowest_value(sites[name]) for name in sorted(summed)}
+        with _Withhold(sites, [*(name for name, site in sites.items() if site.reads), *stale]):
             trace = handlers.trace(handlers.substitute(bound, data=stand_ins)).get_trace()
         values = latent_values(structure, {name: site["value"] for name, site in trace.items()})
-        totals, _ = eliminate(tabulate(bound, sites, plan, values).values(), plan)
+        totals, _ = eliminate(tabulate(bound, sites, plan, stand_ins | values).values(), plan)
         scaled = [prod(sites[name].subsampled.values()) * total.array for name, total in totals.items()]
+        for site in (sites[name] for name in plan.chains):
+            steps = paths.log_steps(paths.potentials(bound, sites, site, stand_ins | values))
+            scaled.append(prod(site.subsampled.values()) * steps.sum())
         numpyro.factor(SUMMED_SITE, sum(scaled))
 
     return summed_model
@@ -81,14 +85,22 @@ def draw_discrete(
     """
     require_all_data(structure)
     plan = _full_plan(structure)
-    inputs = latent_values(structure, values)
-    totals, joints = eliminate(tabulate(bind(model, args, kwargs), structure.sites, plan, inputs).values(), plan)
+    bound, sites = bind(model, args, kwargs), structure.sites
+    inputs = latent_values(structure, values) | {
+        name: lowest_value(sites[name]) for name in (*plan.order, *plan.chains)
+    }
+    totals, joints = eliminate(tabulate(bound, sites, plan, inputs).values(), plan)
     drawn: dict[str, Table] = {}
     for step, name in enumerate(reversed(plan.order)):
         logits = _given(joints[name], drawn).arranged((name, *plan.dims[name]))
         drawn[name] = Table(plan.dims[name], draw_possible(jax.random.fold_in(key, step), logits))
     valid = jnp.isfinite(jnp.array([total.array for total in totals.values()])).all()
-    return DiscreteDraw({name: _decode(structure.sites[name], index.array) for name, index in drawn.items()}, valid)
+    found = {name: _decode(sites[name], index.array) for name, index in drawn.items()}
+    for step, name in enumerate(plan.chains, len(plan.order)):
+        table = paths.potentials(bound, sites, sites[name], inputs)
+        found[name], is_valid = paths.draw(jax.random.fold_in(key, step), sites[name], table)
+        valid &= is_valid
+    return DiscreteDraw(found, valid)
 
 
 def latent_values(structure: ModelStructure, values: Values) -> dict[str, Array]:

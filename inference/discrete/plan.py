@@ -36,25 +36,38 @@ class Plan:
         For each of them, the dim of each of its parallel axes.
     term_dims
         For each site whose term reads them, the dim of each axis of the term that has one.
+    chains
+        The Markov chains, which share no term with another of the sites, and are not among the above.
     """
 
     order: tuple[str, ...]
     dims: Mapping[str, tuple[Dim, ...]]
     term_dims: Mapping[str, Mapping[int, Dim]]
+    chains: tuple[str, ...] = ()
 
 
 def make_plan(sites: Mapping[str, Site], summed: Collection[str]) -> Plan:
     """Plan the sum over the sites in `summed`, with all others held fixed, or raise `CannotSumOut`."""
+    chains = tuple(
+        name
+        for name in summed
+        if sites[name].is_chain and all(r.reads.keys() & {*summed} == {name} for r in sites[name].readers(sites))
+    )
+    for site in (sites[name] for name in chains):
+        if (size := len(site.support) ** 2 * prod(site.shape)) > MAX_TABLE_SIZE:
+            raise CannotSumOut(f"summing out {site.name!r} needs {size:,} numbers, over {MAX_TABLE_SIZE:,}")
+    summed = [name for name in summed if name not in chains]
     scopes = {name: scope for name, site in sites.items() if (scope := [s for s in site.reads if s in summed])}
     meetings = {name: _meetings(sites, name, scope) for name, scope in scopes.items()}
     dim_of = _identify([group for by_axis in meetings.values() for group in by_axis.values()])
     dims = {name: tuple(dim_of[name, axis] for axis in sites[name].parallel_axes) for name in summed}
     term_dims = {name: {axis: dim_of[group[0]] for axis, group in meetings[name].items()} for name in scopes}
     for name, scope in scopes.items():
-        if len(set(term_dims[name].values())) < len(term_dims[name]):
+        is_nested = any(len({sites[name].owners.get(dim) for dim in met}) > 1 for met in meetings[name].values())
+        if is_nested or len(set(term_dims[name].values())) < len(term_dims[name]):
             raise _crossed(scope)
         _check_size([sites[source] for source in scope], prod(sites[name].term_shape))
-    return Plan(_order(sites, dims, [set(scope) for scope in scopes.values()]), dims, term_dims)
+    return Plan(_order(sites, dims, [set(scope) for scope in scopes.values()]), dims, term_dims, chains)
 
 
 def _meetings(sites: Mapping[str, Site], term: str, scope: list[str]) -> dict[int, list[Dim]]:

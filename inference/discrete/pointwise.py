@@ -1,6 +1,6 @@
 """The log-likelihood of each row, for leave-one-out cross-validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from jax import Array
 
@@ -55,15 +55,41 @@ def pointwise_log_likelihood(
     """
     require_all_data(structure)
     bound, values, sites = bind(model, args, kwargs), latent_values(structure, values), structure.sites
-    terms = checked_terms(bound, sites, values)
-    found = {}
-    for name, parts in _parts(structure, factors or {}).items():
-        plan, shape = _row_plan(sites, parts), sites[name].batch_shape
-        summed = {part: axes for part, axes in parts.items() if part in plan.term_dims}
-        rows = [_by_row(terms[part], axes, shape) for part, axes in parts.items() if part not in summed]
-        rows += [_summed_rows(bound, sites, summed, plan, values).reshape(shape)] if summed else []
-        found[name] = sum(rows[1:], rows[0])
-    return found
+    return {
+        name: _total(bound, sites, parts, _row_plan(sites, parts), values, sites[name].batch_shape)
+        for name, parts in _parts(structure, factors or {}).items()
+    }
+
+
+def summed_by_row(sites: Mapping[str, Site], names: Sequence[str], allowed: Collection[str]) -> tuple[str, ...]:
+    """Return the discrete sites among those `allowed` that can be summed out of the first axis of some terms."""
+    own = [name for name in _own_sites(sites, _first_axes(sites, names)) if name in allowed]
+    try:
+        return make_plan(sites, own).order
+    except CannotSumOut:
+        return ()
+
+
+def row_log_likelihood(
+    model: BoundModel, sites: Mapping[str, Site], values: Values, names: Sequence[str], summed: Sequence[str]
+) -> Array | float:
+    """Return the joint log density of some sites at each position of their first axis, with others `summed` out."""
+    parts, shape = _first_axes(sites, names), sites[names[0]].term_shape[:1] if names else ()
+    return _total(model, sites, parts, make_plan(sites, summed), values, shape) if names else 0.0
+
+
+def _first_axes(sites: Mapping[str, Site], names: Sequence[str]) -> Parts:
+    return {name: [0] if sites[name].term_shape[0] > 1 else [] for name in names}
+
+
+def _total(
+    model: BoundModel, sites: Mapping[str, Site], parts: Parts, plan: Plan, values: Values, shape: tuple[int, ...]
+) -> Array:
+    summed = {part: axes for part, axes in parts.items() if part in plan.term_dims}
+    terms = checked_terms(model, sites, values) if len(summed) < len(parts) else {}
+    rows = [_by_row(terms[part], axes, shape) for part, axes in parts.items() if part not in summed]
+    rows += [_summed_rows(model, sites, summed, plan, values).reshape(shape)] if summed else []
+    return sum(rows[1:], rows[0])
 
 
 def _parts(structure: ModelStructure, factors: Mapping[str, str]) -> dict[str, Parts]:
@@ -107,9 +133,9 @@ def _own_sites(sites: Mapping[str, Site], parts: Parts) -> list[str]:
     frontier: list[tuple[Site, Sequence[int | None]]] = [(sites[name], axes) for name, axes in parts.items()]
     while frontier:
         reader, row_axes = frontier.pop()
-        for name, followed in reader.reads.items():
-            axes = [axis for row in row_axes for axis in sites[name].parallel_axes if followed[axis] == row]
-            if name not in own and len(axes) == len(row_axes):
+        for name in reader.reads:
+            axes = [axis for row in row_axes for axis in sites[name].parallel_axes if reader.follows(name, axis) == row]
+            if name not in own and not sites[name].is_chain and len(axes) == len(row_axes):
                 own.append(name)
                 readers = [site for site in sites.values() if name in site.reads]
                 frontier += [(site, [site.reads[name][axis] for axis in axes]) for site in readers]

@@ -40,8 +40,14 @@ class Site:
     reads
         The finite discrete sites that its density depends on. For each axis of such a site, the axis of the term that
         follows it position by position, or None.
-    support_reads, has_array_bounds
-        The latent sites that its support depends on, and whether the support's bounds are more than Python numbers.
+    owners
+        For a site and an axis in `reads` that it follows through an index from the data, as ``z[study]``, that index.
+    lagged
+        The sites whose first axis it reads at each step and the one before, with the axis of the term for the steps.
+    is_chain
+        Whether it is a Markov chain along its first axis, and independent along the others.
+    support_reads
+        The latent sites that its support depends on.
     """
 
     name: str
@@ -52,12 +58,22 @@ class Site:
     values: range | None
     is_factor: bool
     num_summed_axes: int
-    has_array_bounds: bool
     independent_axes: tuple[int, ...] = ()
     term_shape: tuple[int, ...] = ()
     inputs: tuple[str, ...] = ()
     reads: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    owners: Mapping[tuple[str, int], tuple[int, ...]] = field(default_factory=dict)
+    lagged: Mapping[str, int] = field(default_factory=dict)
+    is_chain: bool = False
     support_reads: tuple[str, ...] = ()
+
+    def readers(self, sites: Mapping[str, "Site"]) -> list["Site"]:
+        """Return the sites whose density depends on this one, which is among them."""
+        return [site for site in sites.values() if self.name in site.inputs]
+
+    def follows(self, source: str, axis: int) -> int | None:
+        """Return the axis of the term that has an element for each one along an axis of a discrete site."""
+        return None if (source, axis) in self.owners else self.reads[source][axis]
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -134,7 +150,6 @@ def _site(site: Message, trace: Trace) -> Site:
         values=values,
         is_factor=site["is_observed"] and distribution.event_shape == (0,),
         num_summed_axes=distribution.event_dim - without_events(distribution).event_dim,
-        has_array_bounds=kind == "continuous" and _has_array_bounds(distribution.support),
     )
 
 
@@ -147,11 +162,3 @@ def _finite_values(support: object) -> range | None:
     if isinstance(low, jax.core.Tracer) or isinstance(high, jax.core.Tracer):
         return None
     return range(int(np.asarray(low).min()), int(np.asarray(high).max()) + 1)
-
-
-def _has_array_bounds(support: object) -> bool:
-    if not isinstance(support, constraints.greater_than | constraints.interval):
-        return False
-    return not all(
-        isinstance(bound, int | float) for bound in (support.lower_bound, getattr(support, "upper_bound", 0))
-    )

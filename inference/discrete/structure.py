@@ -13,7 +13,8 @@ from npbayes.inference.discrete.terms import Model, bind
 class ModelStructure:
     """What `inspect_model` found. It holds for the arguments inspected, and for others that differ only in data.
 
-    Data that set the range of a discrete site, such as a binomial's total count, must not widen it.
+    Data that set the range of a discrete site, such as a binomial's total count, must not widen it. One that was made
+    `for_these_data` holds for no others.
 
     Attributes
     ----------
@@ -23,11 +24,14 @@ class ModelStructure:
         For each deterministic site, the latent sites that it reads.
     refusals
         For each of ``"gibbs"``, ``"nuts"`` and ``"svi"``, why it cannot fit the model, or None if it can.
+    links
+        The proofs, for further questions.
     """
 
     sites: Mapping[str, Site]
     deterministic: Mapping[str, tuple[str, ...]]
     refusals: Mapping[str, str | None]
+    links: Links
 
     def names(self, kind: Kind) -> tuple[str, ...]:
         """Return the names of the sites of one kind."""
@@ -35,7 +39,11 @@ class ModelStructure:
 
 
 def inspect_model(
-    model: Model, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
+    model: Model,
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    for_these_data: bool = False,
 ) -> ModelStructure:
     """Describe a NumPyro model without compiling it.
 
@@ -45,16 +53,20 @@ def inspect_model(
     ----------
     model, args, kwargs
         The model and its arguments. Arrays may be traced, unless they set the range of a discrete latent site.
+    for_these_data
+        Whether the proofs may use the values of indexes, such as each row's study.
     """
     bound = bind(model, args, kwargs)
-    links = Links(bound, describe_sites(bound))
+    described = describe_sites(bound)
+    links = Links(bound, described, for_these_data and not any(site.subsampled for site in described.values()))
     sites = links.sites()
     reasons = {
         "gibbs": [*_unlisted(sites), *subsampling_reasons(sites), *_moving_supports(sites)],
         "nuts": [*_unlisted(sites), *subsampling_reasons(sites), *_unsummable(sites)],
         "svi": [*_unlisted(sites), *_unsummable(sites), *_biased_subsamples(sites)],
     }
-    return ModelStructure(sites, links.deterministic(), {key: next(iter(why), None) for key, why in reasons.items()})
+    refusals = {key: next(iter(why), None) for key, why in reasons.items()}
+    return ModelStructure(sites, links.deterministic(), refusals, links)
 
 
 def subsampling_reasons(sites: Mapping[str, Site]) -> Iterator[str]:
@@ -75,9 +87,9 @@ def _unlisted(sites: Mapping[str, Site]) -> Iterator[str]:
 
 def _moving_supports(sites: Mapping[str, Site]) -> Iterator[str]:
     for site in sites.values():
-        if site.kind == "continuous" and (site.support_reads or site.has_array_bounds):
+        if site.kind == "continuous" and site.support_reads:
             yield (
-                f"the bounds of site {site.name!r} are not plain numbers, which NumPyro's Gibbs kernel requires; "
+                f"the bounds of site {site.name!r} depend on site {site.support_reads[0]!r}; "
                 "sample it on a fixed interval and rescale it"
             )
 

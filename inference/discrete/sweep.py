@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from npbayes.inference.discrete import paths
 from npbayes.inference.discrete.sites import Site
-from npbayes.inference.discrete.tables import checked_terms, draw_possible
+from npbayes.inference.discrete.tables import checked_terms, draw_possible, regrouped
 from npbayes.inference.discrete.terms import BoundModel, Values
 
 
@@ -40,7 +41,13 @@ def sweep(
 def _update_site(
     key: Array, model: BoundModel, sites: Mapping[str, Site], site: Site, values: Values
 ) -> tuple[Array, Array]:
-    """Visit the positions within a cell in random order, and draw that position of all cells at once."""
+    """Visit the positions within a cell in random order, and draw that position of all cells at once.
+
+    A Markov chain is drawn whole.
+    """
+    if site.is_chain:
+        path, is_valid = paths.draw(key, site, paths.potentials(model, sites, site, values))
+        return path, (~is_valid).astype(jnp.int32)
     cell_size = prod(site.cell_shape)
     positions = jnp.arange(cell_size).reshape(site.cell_shape)
     candidates = jnp.arange(site.support.start, site.support.stop)
@@ -48,7 +55,7 @@ def _update_site(
     def visit(value: Array, turn: tuple[Array, Array]) -> tuple[Array, Array]:
         def terms_at(candidate: Array) -> dict[str, Array]:
             terms = checked_terms(model, sites, {**values, site.name: jnp.where(visited, candidate, value)})
-            return {name: term for name, term in terms.items() if site.name in sites[name].reads}
+            return {r.name: regrouped(terms[r.name], r, [site]) for r in site.readers(sites)}
 
         draw_key, visited = turn[0], positions == turn[1]
         terms = jax.vmap(terms_at)(candidates)

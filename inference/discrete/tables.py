@@ -80,6 +80,7 @@ def _tabulate_scope(
 ) -> dict[str, Array]:
     def terms_at(*tried: Array) -> dict[str, Array]:
         terms = checked_terms(model, sites, {**values, **dict(zip(scope, tried, strict=True))})
+        terms = {name: regrouped(terms[name], sites[name], [sites[source] for source in scope]) for name in kept_axes}
         return {
             name: terms[name].sum(tuple(axis for axis in range(terms[name].ndim) if axis not in kept))
             for name, kept in kept_axes.items()
@@ -94,12 +95,35 @@ def _tabulate_scope(
     return try_all()
 
 
+def regrouped(term: Array, reader: Site, sources: Sequence[Site]) -> Array:
+    """Add up the elements of a term that read the same element of a discrete site through an index."""
+    groups = {
+        reader.reads[source.name][axis]: (owners, source.shape[axis])
+        for source in sources
+        for (name, axis), owners in reader.owners.items()
+        if name == source.name and (axis in source.parallel_axes or (source.is_chain and name not in reader.lagged))
+    }
+    for axis, (owners, size) in groups.items():
+        assert axis is not None
+        term = jnp.moveaxis(jax.ops.segment_sum(jnp.moveaxis(term, axis, 0), np.array(owners), size), 0, axis)
+    return term
+
+
+def by_cell(term: Array, reader: Site, site: Site) -> Array:
+    """Return a term summed into the shape of a discrete site, which is a chain or has independent elements."""
+    followed = [reader.lagged.get(site.name) if site.is_chain and not i else None for i in range(len(site.shape))]
+    followed = [reader.reads[site.name][i] if axis is None else axis for i, axis in enumerate(followed)]
+    axes = [axis for axis, size in zip(followed, site.shape, strict=True) if size > 1 and axis is not None]
+    term = jnp.moveaxis(regrouped(term, reader, [site]), axes, range(len(axes)))
+    return term.sum(tuple(range(len(axes), term.ndim))).reshape(site.shape)
+
+
+def plus(first: Array, second: Array) -> Array:
+    """Add log densities. A value ruled out by one stays so, even where it makes the other NaN."""
+    return jnp.where(jnp.isneginf(first) | jnp.isneginf(second), -jnp.inf, first + second)
+
+
 def add(tables: Sequence[Table]) -> Table:
-    """Add log densities. A value ruled out by one table stays so, even where it makes another NaN."""
-
-    def plus(first: Array, second: Array) -> Array:
-        return jnp.where(jnp.isneginf(first) | jnp.isneginf(second), -jnp.inf, first + second)
-
     axes = tuple(dict.fromkeys(axis for table in tables for axis in table.axes))
     return Table(axes, reduce(plus, [table.arranged(axes) for table in tables]))
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, constraints
 from numpyro.primitives import Messenger
 
 Model = Callable[..., object]
@@ -30,10 +30,10 @@ def run(model: BoundModel, values: Values) -> Trace:
 
 def log_terms(trace: Trace) -> dict[str, Array]:
     """Return each sample site's log density element by element, with the user's scales but not a subsample's."""
-    return {name: _log_term(site, trace) for name, site in trace.items() if site["type"] == "sample"}
+    return {name: log_term(site, trace) for name, site in trace.items() if site["type"] == "sample"}
 
 
-def _log_term(site: Message, trace: Trace) -> Array:
+def log_term(site: Message, trace: Trace) -> Array:
     elements = without_events(site["fn"])
     term = jnp.asarray(elements.log_prob(site["value"]), float)
     if not site["is_observed"] and elements.support.is_discrete:
@@ -57,6 +57,18 @@ def without_events(distribution: Any) -> Any:
         mask = distribution._mask
         return inner.mask(mask if isinstance(mask, bool) else mask.reshape(mask.shape + (1,) * len(opened)))
     return inner.expand(distribution.batch_shape + opened)
+
+
+def bare(distribution: Any) -> Any:
+    """Return a distribution without what plates, masks and `to_event` have put around it."""
+    is_wrapped = type(distribution) in (Independent, ExpandedDistribution, MaskedDistribution)
+    return bare(distribution.base_dist) if is_wrapped else distribution
+
+
+def is_real(support: Any) -> bool:
+    """Say whether a support is the whole line in every element."""
+    is_wrapped = isinstance(support, constraints.independent)
+    return is_real(support.base_constraint) if is_wrapped else isinstance(support, type(constraints.real))
 
 
 def subsample_ratios(site: Message, trace: Trace) -> dict[str, float]:

@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 from numpyro.primitives import Messenger
 
+from npbayes.inference.discrete.scans import scans_at_once
 from npbayes.inference.discrete.terms import BoundModel, Message, Model
+
+_MAX_USUAL_SIZE, _MIN_USUAL_SPREAD = 5e3, 1e-2
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Arguments:
         """Return a model or guide that takes no arguments."""
 
         def bound() -> object:
-            with _ObservedAsArrays():
+            with _ObservedAsArrays(), scans_at_once():
                 return function(*self.args, **self.kwargs)
 
         return bound
@@ -66,6 +69,26 @@ class Arguments:
                         if np.array_equal(values.astype(observed.dtype), observed, equal_nan=True):
                             return table.index
         return None
+
+    def has_odd_scale(self) -> bool:
+        """Say whether some array of numbers is far from the scale of 1 that samplers assume at first."""
+        leaves = jax.tree.leaves((self.args, dict(self.kwargs)), _is_table)
+        arrays = [
+            part
+            for leaf in leaves
+            for part in ([c for _, c in leaf.items()] if isinstance(leaf, pd.DataFrame) else [leaf])
+        ]
+        for numbers in (as_numbers(array) for array in arrays if np.ndim(array)):
+            finite = np.zeros(0) if numbers is None else numbers[np.isfinite(numbers)].astype(float)
+            if finite.size and (np.abs(finite).max() > _MAX_USUAL_SIZE or 0 < finite.std() < _MIN_USUAL_SPREAD):
+                return True
+        return False
+
+    def rows_index(self, size: int) -> pd.Index:
+        """Return the row labels of the first pandas argument of this length, or else positions."""
+        leaves = (*self.args, *self.kwargs.values())
+        tables = (leaf for leaf in leaves if isinstance(leaf, pd.Series | pd.DataFrame) and len(leaf) == size)
+        return next((table.index for table in tables), pd.RangeIndex(size))
 
     def _map(self, change: Callable[[object], object], is_leaf: Callable[[object], bool] | None = None) -> "Arguments":
         def visit(value: Any) -> Any:  # JAX's own map would sort the keys of a dict

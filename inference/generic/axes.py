@@ -14,18 +14,22 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
 
 from npbayes.inference.discrete.axis_rules import ELEMENTWISE, moved_axis, shape_of
-from npbayes.inference.discrete.dependence import CALLS, opened
+from npbayes.inference.discrete.constants import CALLS, opened
+from npbayes.inference.discrete.dependence import MOVES
 
 # These pair T weights with T − 1 breaks, or mix positions along an axis that keeps its meaning.
 _KEEP_AXES = {"concatenate", "cumlogsumexp", "cumprod", "cumsum", "pad", "rev", "slice"}
-_MOVE_VALUES = {"broadcast_in_dim", "dynamic_slice", "gather", "reshape", "slice", "squeeze", "transpose"}
 
 
 class Axes(NamedTuple):
-    """A number for each axis of an array, and for what its integer values index, column by column if they differ."""
+    """A number for each axis of an array, and for what its integer values index, column by column if they differ.
+
+    `picks` are the axes of which it reads particular positions, as ``loc[0]`` does and ``loc.sum()`` does not.
+    """
 
     along: tuple[int, ...]
     values: tuple[int | None, ...] = ()
+    picks: frozenset[int | None] = frozenset()
 
 
 class AxisClasses:
@@ -73,7 +77,8 @@ class AxisClasses:
                     self.join(operand and operand.along[before], dict(enumerate(output.along)).get(after))
         for first, second in _meetings(equation, operands, outputs):
             self.join(first, second)
-        return [output._replace(values=_values(equation, operands)) for output in outputs]
+        values, picks = _values(equation, operands), frozenset(_picks(equation, operands, outputs))
+        return [output._replace(values=values, picks=picks) for output in outputs]
 
     def _scan(self, equation: JaxprEqn, operands: list[Axes | None]) -> list[Axes | None]:
         body = opened(equation.params["jaxpr"])
@@ -129,6 +134,23 @@ def _meetings(
                 yield axis, label.values[0]
 
 
+def _picks(equation: JaxprEqn, operands: list[Axes | None], outputs: list[Axes]) -> Iterator[int | None]:
+    name, met = (
+        equation.primitive.name,
+        {axis for pair in _meetings(equation, operands, outputs) if None not in pair for axis in pair},
+    )
+    compares_labels = name in ("eq", "ne") and all(operand and operand.values for operand in operands)
+    for number, operand in enumerate(operands):
+        if operand is None:
+            continue
+        yield from operand.picks
+        kept, shape = {before for before, _ in _pairs(equation, number)}, shape_of(equation.invars[number])
+        if not (name.startswith("reduce_") or name in ("dot_general", "sort")):
+            yield from (own for i, own in enumerate(operand.along) if shape[i] > 1 and i not in kept and own not in met)
+        if not (_values(equation, operands) or compares_labels or name == "lt"):  # JAX tests an index for its sign
+            yield from (own for own in operand.values if own not in met)
+
+
 def _values(equation: JaxprEqn, operands: list[Axes | None]) -> tuple[int | None, ...]:
     """Return what an operation's result indexes, if it only moves or shifts integers."""
     name, each = equation.primitive.name, [operand.values if operand else () for operand in operands]
@@ -136,6 +158,6 @@ def _values(equation: JaxprEqn, operands: list[Axes | None]) -> tuple[int | None
         return ()
     if name == "concatenate":
         return tuple(values[0] if values else None for values in each)
-    if name in _MOVE_VALUES:
+    if name in MOVES:
         return each[0]
     return next(filter(None, each), ()) if name in ELEMENTWISE else ()

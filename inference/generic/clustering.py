@@ -18,6 +18,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from npbayes.arrays import Ints
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.components import Components
@@ -69,11 +70,16 @@ class ClusterSearch:
                     Program(jax.value_and_grad(components.log_density), vector, discrete, seldom_run=is_small),
                 )
 
-    def __call__(self, rng: np.random.Generator, point: Values, discrete: Values) -> tuple[Values, Values]:
-        """Return better unconstrained values, or the same ones if there are none, and units for the components'."""
+    def __call__(
+        self, rng: np.random.Generator, point: Values, discrete: Values, labels: Ints | None = None
+    ) -> tuple[Values, Values]:
+        """Return better unconstrained values, or the same ones if there are none, and units for the components'.
+
+        With `labels` the clusters are those, and only their parameters are sought.
+        """
         first = self.components.joined(point)
         with np.errstate(all="ignore"):
-            found = _Run(self, rng, first, discrete).result() or (first, np.ones_like(first))
+            found = _Run(self, rng, first, discrete).result(labels) or (first, np.ones_like(first))
         point, units = (self.components.split(each.astype(self.density.shapes[1].dtype)) for each in found)
         return point, {name: units[name] for name in self.components.names}
 
@@ -98,13 +104,17 @@ class _Run:
         self._lowest = np.where(self._parts.is_weight, np.minimum(first, -_MAX_LOGIT), -np.inf)
         self._lowest[self._parts.is_scale] = first[self._parts.is_scale] - 1
 
-    def result(self) -> tuple[Floats, Floats] | None:
+    def result(self, labels: Ints | None) -> tuple[Floats, Floats] | None:
         if self._num_rows < 2 * _ROWS_IN_FIRST_CLUSTERS or not np.isfinite(self._first).all():
             return None
         shares = np.eye(self._size)[:, np.zeros(self._num_rows, int)]
         # Far from the data the rows' scores say nothing of the curvature, so the first steps go by the values' sizes.
         vector = self._maximise(self._first, shares, _WEAK_PRIOR, self._magnitudes(self._first), 10 * _EVALUATIONS)
         vector = self._fitted(vector, shares)
+        if labels is not None and len(labels) == len(self._is_data):
+            shares, used = np.eye(self._size)[:, labels[self._is_data]], np.unique(labels)
+            vector[self._slots[used]] = vector[self._slots[0]]
+            return self._completed(self._fitted(vector, shares), shares, may_reorder=False)
         candidates = [(self._score(self._table(vector), shares), vector, shares)]
         vector, shares = self._split(vector, shares)
         vector = self._fitted(vector, shares)
@@ -225,14 +235,14 @@ class _Run:
         copies[self._slots[count:]] = self._first[self._slots[count:]]
         return copies, np.eye(self._size)[:, labels]
 
-    def _completed(self, vector: Floats, shares: Floats) -> tuple[Floats, Floats] | None:
+    def _completed(self, vector: Floats, shares: Floats, may_reorder: bool = True) -> tuple[Floats, Floats] | None:
         """Put the large clusters first if the prior has no other use for the order, and fit the weights to them."""
         vector, unused = vector.copy(), self._slots[~shares.any(1)]
         vector[unused] = self._first[unused]
         ordered, order = vector.copy(), np.argsort(-shares.sum(1), kind="stable")
         ordered[self._slots] = vector[self._slots[order]]
         before, after = (float(self._evaluate(each, shares)[0][1][2]) for each in (vector, ordered))
-        vector, shares = (ordered, shares[order]) if after > before - 1 else (vector, shares)
+        vector, shares = (ordered, shares[order]) if may_reorder and after > before - 1 else (vector, shares)
 
         def density(vector: Floats) -> Any:
             return self._search.density(vector.astype(self._dtype), self._discrete)

@@ -10,20 +10,24 @@ import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 from jax.stages import Compiled, Lowered
 
+from npbayes.inference.runtime import Pool
 from npbayes.priors.compiling import compiler_options
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _MAX_KEPT = 32
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
-_executables: OrderedDict[str, Compiled] = OrderedDict()
+_executables: OrderedDict[str, Future[Compiled]] = OrderedDict()
 _changing_executables = threading.Lock()
 
 # jaxlib shares a batch of LAPACK calls among its threads and waits for them. If all wait at once, it hangs for good.
@@ -34,6 +38,7 @@ _one_at_a_time = threading.Lock()
 class Program(Generic[T]):
     """A function compiled for arguments shaped like the examples. Calls trace nothing, so any thread may make them.
 
+    It compiles on a thread of its own while the next is traced.
     One that is `seldom_run` is compiled several times faster, into slower code. A program does not own its code, so
     fits that are kept hold none of it, and one that was dropped is compiled again.
 
@@ -65,7 +70,7 @@ class Program(Generic[T]):
         self._executable(lambda: lowered)
 
     def __call__(self, *arguments: object) -> T:
-        inputs, executable = (*self._constants, *jax.tree.leaves(arguments)), self._executable(self._lower)
+        inputs, executable = (*self._constants, *jax.tree.leaves(arguments)), self._executable(self._lower).result()
         if self._runs_alone:
             with _one_at_a_time:
                 leaves = jax.block_until_ready(executable(*inputs))
@@ -74,8 +79,11 @@ class Program(Generic[T]):
         result: T = jax.tree.unflatten(self._result, leaves)
         return result
 
-    def _executable(self, lower: Callable[[], Lowered]) -> Compiled:
-        executable = _executables.get(self._key) or lower().compile(self._options)
+    def _executable(self, lower: Callable[[], Lowered]) -> Future[Compiled]:
+        executable = _executables.get(self._key)
+        if executable is None or (executable.done() and executable.exception()):
+            executable = (pool := Pool(1)).submit(lower().compile, self._options)
+            pool.shutdown(wait=False)
         with _changing_executables:
             _executables[self._key] = executable
             _executables.move_to_end(self._key)
@@ -86,6 +94,35 @@ class Program(Generic[T]):
     def identity(self) -> object:
         """Return a pytree that differs whenever the program or the data in it do."""
         return self._digest, self._constants
+
+
+class Traced(Generic[T]):
+    """A function that was traced once, to be called in many places. A call runs only what its result needs."""
+
+    def __init__(self, closed: ClosedJaxpr, places: T) -> None:
+        self._closed, self._places = closed, places
+
+    def part(self, pick: Callable[[T], U]) -> "Traced[U]":
+        return Traced(self._closed, pick(self._places))
+
+    def __call__(self, *arguments: object) -> T:
+        jaxpr, (places, structure) = self._closed.jaxpr, jax.tree.flatten(self._places)
+        outputs, equations = [jaxpr.outvars[place] for place in places], []
+        needed = set(map(id, outputs))
+        for equation in reversed(jaxpr.eqns):
+            if not needed.isdisjoint(map(id, equation.outvars)):
+                equations.append(equation)
+                needed.update(map(id, equation.invars))
+        pruned = jaxpr.replace(outvars=outputs, eqns=equations[::-1])
+        values = jax.core.eval_jaxpr(pruned, self._closed.consts, *jax.tree.leaves(arguments))
+        result: T = jax.tree.unflatten(structure, map(jnp.asarray, values))
+        return result
+
+
+def traced_once(function: Callable[..., T], *examples: object) -> Traced[T]:
+    closed, shapes = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(*examples)
+    leaves, structure = jax.tree.flatten(shapes)
+    return Traced(closed, jax.tree.unflatten(structure, range(len(leaves))))
 
 
 def _digest(text: str) -> str:

@@ -13,6 +13,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from npbayes.inference.discrete.tables import regrouped
 from npbayes.inference.discrete.terms import Message, Trace, Values, log_terms, run, without_events
 from npbayes.inference.generic.layout import Piece
 from npbayes.inference.generic.target import Target
@@ -32,7 +33,7 @@ class Components:
     """
 
     def __init__(self, target: Target, piece: Piece, example: Values) -> None:
-        self._target, self._piece, self._sites = target, piece, target.full.structure.sites
+        self._target, self.piece, self._sites = target, piece, target.full.structure.sites
         self._shapes = {name: example[name].shape for name in target.continuous}
         self.size = sum(map(prod, self._shapes.values()))
         places = self.split(np.arange(self.size))
@@ -77,13 +78,13 @@ class Components:
             rest.append(biject_to(trace[name]["fn"].support).log_abs_det_jacobian(point[name], values[name]))
 
         def in_component(component: Array) -> tuple[Array, Array]:
-            given = {name: jnp.full(self._sites[name].shape, component) for name in self._piece.labels}
+            given = {name: jnp.full(self._sites[name].shape, component) for name in self.piece.labels}
             for name, axis in () if given else self._axes.items():  # a mixture of equal components is that component
                 given[name] = jnp.broadcast_to(jnp.take(values[name], component[None], axis), values[name].shape)
             return self._rows(run(self._target.full.model, {**discrete, **values, **given}))
 
-        components = jnp.arange(self._piece.size)
-        if self._piece.labels:
+        components = jnp.arange(self.piece.size)
+        if self.piece.labels:
             table, is_data = jax.vmap(in_component)(components)
         else:  # each run holds all components, so one at a time keeps the memory to that of the model
             table, is_data = jax.lax.map(jax.checkpoint(in_component), components)
@@ -94,10 +95,13 @@ class Components:
         terms, columns = log_terms(trace), dict[Hashable, list[tuple[Array, Array]]]()
         for site in self._scored:
             term, mask = _steps(trace[site.name], terms[site.name]), self._target.layout.unmasked(site.name)
-            labels = [name for name in self._piece.labels if name in site.reads]
+            labels = [name for name in self.piece.labels if name in site.reads]
             rows = [axis for name in labels for axis in site.reads[name] if axis is not None]
+            sources = [self._sites[name] for name in labels]
+            counts = regrouped(jnp.broadcast_to(mask, term.shape).astype(float), site, sources)
+            term = regrouped(term, site, sources)
             others = tuple(axis for axis in range(term.ndim) if axis not in (rows or [0]))
-            column = term.sum(others).ravel(), jnp.broadcast_to(mask, term.shape).any(others).ravel()
+            column = term.sum(others).ravel(), counts.any(others).ravel()
             columns.setdefault((*labels, column[0].size), []).append(column)
         tables = [[jnp.stack(part) for part in zip(*each, strict=True)] for each in columns.values()]
         return jnp.concatenate([t.sum(0) for t, _ in tables]), jnp.concatenate([mask.any(0) for _, mask in tables])

@@ -8,10 +8,13 @@ import numpy as np
 import xarray as xr
 
 from npbayes.inference.diagnostics import Check
-from npbayes.inference.generic.layout import public
+from npbayes.inference.generic.layout import Piece, public
 from npbayes.inference.generic.packing import pack
+from npbayes.inference.generic.partitions import parts_of
 from npbayes.inference.generic.prediction import local_sites
-from npbayes.inference.generic.quantities import check_truncation, tail_name
+from npbayes.inference.generic.quantities import check_slots, check_truncation, tail_name
+from npbayes.inference.generic.rank import rank_rules
+from npbayes.inference.generic.replay import for_each_draw
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
@@ -31,9 +34,12 @@ def make_groups(target: Target, draws: Draws) -> Groups:
     arguments, arrays = pack(target.given)
     labelled = layout.labelled()
     single = [name for name in target.discrete if name in stored and stored[name][0, 0].size == 1]
+    derived = [name for name in stored if name in target.full.structure.deterministic and stored[name].size]
     judged = [name for name in layout.shapes if name in (*target.continuous, *single) and name not in labelled]
+    raw = {name: values for name, values in stored.items() if name in labelled}
+    quantities |= _ranks(target, stored)
     notes = {
-        "judged": [public(name) for name in (*judged, *quantities)],
+        "judged": [public(name) for name in (*judged, *quantities, *derived) if name not in labelled],
         "unjudged": [public(name) for name in (*target.continuous, *target.discrete) if name not in judged],
         "params": [public(name) for name in layout.params],
         "inputs": target.inputs,
@@ -43,6 +49,8 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "local": local_sites(target),
         "has_labels": bool(layout.pieces),
         "checks": list(map(astuple, truncation_checks(target, draws))),
+        "partitions": parts_of(target),
+        "truncation": target.sizes.truncation,
         "fingerprint": fingerprint,
         "arguments": arguments,
     }
@@ -50,7 +58,8 @@ def make_groups(target: Target, draws: Draws) -> Groups:
     data = xr.Dataset({public(name): (layout.dims(name), values) for name, values in scored.items()})
     pointwise = part("log_likelihood")
     groups = {
-        "posterior": site_group(target, stored | quantities, coords),
+        "posterior": site_group(target, {n: v for n, v in stored.items() if n not in raw} | quantities, coords),
+        "raw": site_group(target, raw, coords) if raw else None,
         "sample_stats": draws_dataset(part("sample_stats")).assign_attrs({NOTES: json.dumps(notes)}),
         "log_likelihood": without_masked(target, site_group(target, pointwise, coords)) if pointwise else None,
         "observed_data": _with_coords(data, coords),
@@ -59,9 +68,25 @@ def make_groups(target: Target, draws: Draws) -> Groups:
     return {name: group for name, group in groups.items() if group}
 
 
+def _ranks(target: Target, stored: Draws) -> Draws:
+    if not (rules := rank_rules(target)) or not stored.keys() >= set(target.inputs):
+        return {}
+    inputs = {name: stored[name] for name in target.inputs}
+    shape = inputs[target.inputs[0]].shape[:2]
+    return for_each_draw(
+        lambda _, values: {n: rule(values) for n, rule in rules.items()}, inputs, shape, 0, "the ranks"
+    )
+
+
 def truncation_checks(target: Target, draws: Draws) -> list[Check]:
-    layout = target.layout
-    return [check_truncation(p, layout.num_rows(p), draws[f"label_free/{tail_name(p)}"]) for p in layout.pieces]
+    """Return a check for each piece."""
+
+    def check(piece: Piece, num_rows: int | None) -> Check:
+        if (tail := f"label_free/{tail_name(piece)}") in draws:
+            return check_truncation(piece, num_rows, draws[tail])
+        return check_slots(piece, num_rows or 0, draws[f"label_free/{piece.title}_num_clusters"])
+
+    return [check(piece, target.layout.num_rows(piece)) for piece in target.layout.pieces]
 
 
 def site_group(target: Target, draws: Mapping[str, np.ndarray], coords: Mapping[str, object]) -> xr.Dataset:

@@ -3,17 +3,16 @@
 The model's jaxpr is searched for look-ups, and only the arithmetic that leads from the data to their indexes is run.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Collection, Iterator
 from math import prod
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 
 from npbayes.inference.discrete.axis_rules import shape_of
-from npbayes.inference.discrete.dependence import CALLS, opened
+from npbayes.inference.discrete.constants import CALLS, Constants, Lazy, constant, opened
 from npbayes.inference.discrete.terms import Message, Values, log_terms, run
 from npbayes.inference.generic.target import Target
 
@@ -24,9 +23,6 @@ class Lookup(NamedTuple):
     indexes: np.ndarray
     size: int
 
-
-Lazy = Callable[[], Any] | None
-"""An array that is worked out when asked for, or None if it depends on a latent site."""
 
 _FAR_BELOW = -(2**30)
 
@@ -48,7 +44,7 @@ def check_indexes(target: Target, advice: str) -> None:
 def check_negative_codes(old: Target, new: Target, advice: str) -> None:
     """Refuse a negative index if the fitted data had none. pandas codes an unseen category as −1, the last element."""
     if old.usable.with_negatives_at(_FAR_BELOW) is None and (far := new.usable.with_negatives_at(_FAR_BELOW)):
-        check_indexes(Target.of(new.function, far), advice)
+        check_indexes(Target.of(new.function, far, new.sizes), advice)
 
 
 def _is_padding(outside: np.ndarray, padding: Collection[Any]) -> bool:
@@ -62,49 +58,20 @@ def _all_lookups(target: Target) -> list[Lookup]:
         return log_terms(run(target.full.model, values))
 
     closed = jax.make_jaxpr(everything)(target.abstract_inputs())
-    found: list[Lookup] = []
-    _follow(closed, [None] * len(opened(closed).invars), found)
-    return found
+    return list(_follow(Constants(closed)))
 
 
-def _follow(closed: object, inputs: Sequence[Lazy], found: list[Lookup]) -> list[Lazy]:
-    jaxpr = opened(closed)
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
-    known |= {var: _constant(c) for var, c in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False)}
-
-    def read(variable: Var) -> Lazy:
-        return _constant(variable.val) if isinstance(variable, Literal) else known.get(variable)
-
-    for equation in jaxpr.eqns:
-        operands = [read(variable) for variable in equation.invars]
-        found.extend(_lookups(equation, operands))
+def _follow(constants: Constants) -> Iterator[Lookup]:
+    for equation in constants.jaxpr.eqns:
+        operands = [constants(variable) for variable in equation.invars]
+        yield from _lookups(equation, operands)
         if equation.primitive.name in CALLS:
-            body = next((value for value in equation.params.values() if hasattr(value, "consts")), None)
-            outputs = _follow(body or next(iter(jaxprs_in_params(equation.params))), operands, found)
-            known.update(zip(equation.outvars, outputs, strict=True))
-            continue
-        if equation.primitive.name == "scan":
-            _follow_scan(equation, operands, found)
-        if all(operands) and not equation.effects:
-            results = cache(partial(_evaluate, equation, operands))
-            known |= {var: partial(_nth, results, number) for number, var in enumerate(equation.outvars)}
-    return [read(variable) for variable in jaxpr.outvars]
+            yield from _follow(constants.within(equation))
+        elif equation.primitive.name == "scan":
+            yield from _follow_scan(equation, operands)
 
 
-def _nth(results: Callable[[], list[object]], number: int) -> object:
-    return results()[number]
-
-
-def _evaluate(equation: JaxprEqn, operands: Sequence[Any]) -> list[object]:
-    results = equation.primitive.bind(*(operand() for operand in operands), **equation.params)
-    return list(results) if equation.primitive.multiple_results else [results]
-
-
-def _constant(value: object) -> Lazy:
-    return lambda: value
-
-
-def _follow_scan(equation: JaxprEqn, operands: list[Lazy], found: list[Lookup]) -> None:
+def _follow_scan(equation: JaxprEqn, operands: list[Lazy]) -> Iterator[Lookup]:
     """Follow the steps that have the extremes of each array of integers. What a step carries over is unknown."""
     body = equation.params["jaxpr"]
     triples = enumerate(zip(operands, equation.invars, opened(body).invars, strict=True))
@@ -114,7 +81,8 @@ def _follow_scan(equation: JaxprEqn, operands: list[Lazy], found: list[Lookup]) 
         if operand and shape_of(outer) != shape_of(inner) and prod(shape_of(outer)) and _is_integer(outer)
     }
     for step in {pick(array) // array[0].size for array in arrays.values() for pick in (np.argmin, np.argmax)}:
-        _follow(body, [_constant(arrays[i][step]) if i in arrays else None for i in range(len(operands))], found)
+        inputs = [constant(arrays[i][step]) if i in arrays else None for i in range(len(operands))]
+        yield from _follow(Constants(body, inputs.copy))
 
 
 def _is_integer(variable: Any) -> bool:

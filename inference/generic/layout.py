@@ -11,10 +11,11 @@ from numpyro.distributions import constraints
 
 from npbayes.inference.discrete import ModelStructure, Site
 from npbayes.inference.discrete.links import abstract_value
-from npbayes.inference.discrete.terms import BoundModel, Values, log_terms, run
+from npbayes.inference.discrete.terms import BoundModel, Values, bare, is_real, log_terms, run
 from npbayes.inference.generic.axes import AxisClasses
 from npbayes.inference.generic.masks import masks_of, term_masks
-from npbayes.priors.roles import POINTS_KEY, ROLE_KEY, Role
+from npbayes.priors.markov import HiddenMarkovModel
+from npbayes.priors.roles import POINTS_KEY, PROCESS_KEY, ROLE_KEY, Process, Role
 
 MIXING_ROLES = ("weights", "shares", "transitions")
 
@@ -35,6 +36,8 @@ class Piece:
         The sites of `stick_breaking` that give its components their order.
     is_first
         Whether no earlier piece has the same components, as the top level of a hierarchy has.
+    process
+        The `dirichlet_process` whose sticks it is, if any.
     """
 
     name: str
@@ -44,6 +47,12 @@ class Piece:
     labels: tuple[str, ...]
     breaks: tuple[str, ...]
     is_first: bool
+    process: Process | None = None
+
+    @property
+    def title(self) -> str:
+        """The name that the user gave."""
+        return self.process.name if self.process else self.name
 
 
 class Layout:
@@ -61,12 +70,22 @@ class Layout:
         The sites that hold the weights of a Gaussian process.
     masks
         For each sample site with masked terms, which of them count.
+    real
+        The latent sites whose support is the whole line.
+    tempered
+        The sample sites under `numpyro.handlers.scale`.
+    sequences
+        The observed sites that have a `HiddenMarkovModel`.
     """
 
     def __init__(self, model: BoundModel, structure: ModelStructure) -> None:
         self._sites, self._deterministic = structure.sites, structure.deterministic
         self._has_masks = False
         self.processes: list[str] = []
+        self.real: list[str] = []
+        self.tempered: list[str] = []
+        self.sequences: list[str] = []
+        self._parts_of: dict[str, Process] = {}
         self._classes = AxisClasses()
         self._roles: dict[str, Role] = {}
         self._scanned: list[str] = []
@@ -99,6 +118,7 @@ class Layout:
         own, like = (self._sites[name].plates, self._sites[name]) if name in self._sites else ((), self.shapes[name])
         for axis, (kind, length) in enumerate(zip(self._kinds(name), like.shape, strict=True)):
             aligned = [plate for plate, (along, _) in self._plates.items() if self._classes.find(along) == kind]
+            aligned.sort(key=lambda plate: not any(plate in site.plates for site in self.observed()))
             plates = [plate for plate in (*own[axis : axis + 1], *aligned) if plate and plate not in dims]
             dims.append(next((plate for plate in plates if self._plates[plate][1] == length), f"{name}_dim_{axis}"))
         return tuple(
@@ -106,15 +126,33 @@ class Layout:
         )
 
     def labelled(self) -> set[str]:
-        """Return the latent sites whose meaning changes when components change places."""
-        marked = self._roles.keys() & self._sites.keys()
-        return marked.union(*((*piece.axes, *piece.labels) for piece in self.pieces))
+        """Return the latent and deterministic sites whose meaning changes when components change places."""
+        kinds = {self._kinds(piece.name)[-1] for piece in self.pieces}
+        derived = {
+            name
+            for name in self.shapes.keys() & self._deterministic.keys()
+            for axes in [self._axes[name]]
+            if kinds
+            & {self._classes.find(axis) for axis in (*axes.along, *axes.values, *axes.picks) if axis is not None}
+        }
+        return derived.union(self._roles, *((*piece.axes, *piece.labels) for piece in self.pieces))
 
     def row_axes(self) -> dict[str, int]:
         """Return the latent sites that have an element for each row, with that axis. Rows are the data's first axis."""
         rows = {kind for site in self.observed() for kind in self._kinds(site.name)[:1]}
         axes = {name: [axis for axis, kind in enumerate(self._kinds(name)) if kind in rows] for name in self._latents()}
         return {name: found[0] for name, found in axes.items() if found}
+
+    def component_axes(self, piece: Piece) -> dict[str, int]:
+        """Return the real-valued sites that have one value for each of a piece's components, with that axis."""
+        kinds = {self._kinds(name)[axes[0]] for name, axes in piece.axes.items()}
+        rows = {kind for site in self.observed() for kind in self._kinds(site.name)[:1]}
+        found: dict[str, int] = {}
+        for name, like in self.shapes.items():
+            axes = [axis for axis, kind in enumerate(self._kinds(name)) if kind in kinds]
+            is_own = len(axes) == 1 and like.shape[axes[0]] == piece.size and rows.isdisjoint(self._kinds(name))
+            found |= {name: axes[0]} if is_own and jnp.issubdtype(like.dtype, jnp.floating) else {}
+        return found
 
     def observed(self) -> list[Site]:
         return [site for site in self._sites.values() if site.kind == "observed" and not site.is_factor]
@@ -207,6 +245,14 @@ class Layout:
                 is_simplex = not site["is_observed"] and site["fn"].support is constraints.simplex
                 self._simplexes += [name] if is_simplex and len(self._sites[name].shape) == 1 else []
                 self.processes += [name] if POINTS_KEY in site else []
+                self.real += [name] if not site["is_observed"] and is_real(site["fn"].support) else []
+                self.tempered += [name] if site["scale"] is not None else []
+                self.sequences += [name] if site["is_observed"] and type(bare(site["fn"])) is HiddenMarkovModel else []
+            if PROCESS_KEY in site and name in self.shapes:
+                # `numpyro.handlers.scope` may have put a prefix on the names.
+                own, scope = site[PROCESS_KEY], name.rpartition(f"{site[PROCESS_KEY].name}_weights")[0]
+                sites = tuple((key, scope + each) for key, each in own.sites)
+                self._parts_of[name] = own._replace(name=scope + own.name, sites=sites)
             if site.get(ROLE_KEY) and name in self.shapes:
                 self._roles[name] = site[ROLE_KEY]
         return parts
@@ -250,7 +296,7 @@ class Layout:
             if values is not None and self._classes.find(values) == kind and self._sites[site].values == range(size)
         )
         breaks = tuple(site for site in axes if self._roles.get(site) == "breaks")
-        return Piece(name, role, size, axes, labels, breaks, is_first)
+        return Piece(name, role, size, axes, labels, breaks, is_first, self._parts_of.get(name))
 
 
 def public(name: str) -> str:

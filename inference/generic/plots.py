@@ -19,9 +19,20 @@ _MAX_ELEMENTS = 40
 _MAX_BINS = 40
 
 
-def plot(shown: xr.Dataset, log_likelihood: np.ndarray, data: xr.Dataset, replicates: xr.Dataset, run: Run) -> Figure:
-    panels: list[Callable[[Axes], None]] = [
-        partial(_replicates, data[name], replicates) for name in list(data)[:_MAX_OBSERVED]
+Panel = Callable[[Axes], None]
+
+
+def plot(
+    first: list[Panel],
+    shown: xr.Dataset,
+    log_likelihood: np.ndarray,
+    data: xr.Dataset,
+    replicates: xr.Dataset,
+    run: Run,
+) -> Figure:
+    panels: list[Panel] = [
+        *first,
+        *(partial(_replicates, data[name], replicates) for name in list(data)[:_MAX_OBSERVED]),
     ]
     if run.method == "svi":
         panels.append(partial(_bound, run))

@@ -1,6 +1,6 @@
 """The label-free quantities that our priors add to a model, and whether their truncations are too small."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from npbayes.inference.diagnostics import Check
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.layout import Layout, Piece
 
+_MAX_SHARE_IN_USE = 0.85
 _MIN_ROWS = 10  # that a model of clusters or features is taken to have
 
 
@@ -61,13 +62,14 @@ _TAILS = {
 }
 
 
-def label_free(layout: Layout, values: Values) -> dict[str, Array]:
-    """Return the quantities of every piece, given the values of all sites in one draw."""
+def label_free(layout: Layout, values: Values, infinite: Collection[str] = ()) -> dict[str, Array]:
+    """Return the quantities of every piece, given all sites of one draw. An `infinite` one has no tail."""
     quantities: dict[str, Array] = {}
     for piece in layout.pieces:
         if piece.is_first:
             quantities |= _counts(layout, piece, values)
-        quantities[tail_name(piece)] = _tail(piece).measure(values[piece.name]).mean()
+        if piece.name not in infinite:
+            quantities[tail_name(piece)] = _tail(piece).measure(values[piece.name]).mean()
     if taken := quantities.keys() & layout.shapes.keys():
         raise ValueError(f"site {taken.pop()!r} has the name of a quantity that npbayes adds; rename it")
     return quantities
@@ -79,7 +81,7 @@ def _tail(piece: Piece) -> _Tail:
 
 
 def tail_name(piece: Piece) -> str:
-    return f"{piece.name}_{_tail(piece).suffix}"
+    return f"{piece.title}_{_tail(piece).suffix}"
 
 
 def occupancy(layout: Layout, piece: Piece, values: Values, *, of_prior: bool = False) -> Array:
@@ -99,8 +101,16 @@ def occupancy(layout: Layout, piece: Piece, values: Values, *, of_prior: bool = 
 def _counts(layout: Layout, piece: Piece, values: Values) -> dict[str, Array]:
     if piece.labels or layout.indicators(piece):
         noun = "clusters" if piece.labels else "features"
-        return {f"{piece.name}_num_{noun}": jnp.count_nonzero(occupancy(layout, piece, values))}
+        return {f"{piece.title}_num_{noun}": jnp.count_nonzero(occupancy(layout, piece, values))}
     return {f"{piece.name}_rank": values[piece.name].sum(-1).mean()} if piece.role == "activity" else {}
+
+
+def check_slots(piece: Piece, num_rows: int, counts: np.ndarray) -> Check:
+    """Judge the components of a sampler of the infinite process, which is exact unless they are all taken."""
+    name, found = f"truncation of {piece.title}", f"at most {counts.max()} of {piece.size} components were in use"
+    if num_rows <= piece.size or counts.max() <= _MAX_SHARE_IN_USE * piece.size:
+        return Check(name, "ok", f"{found}, so the draws are those of the infinite process.")
+    return Check(name, "failure", f"too small: {found}. Try truncation={2 * piece.size}.")
 
 
 def check_truncation(piece: Piece, num_rows: int | None, draws: np.ndarray) -> Check:
@@ -111,9 +121,9 @@ def check_truncation(piece: Piece, num_rows: int | None, draws: np.ndarray) -> C
     if tail.per_row and num_rows is None and used <= tail.limit:
         found += f". That is too much beyond {tail.limit / max(mean, 1e-30):.2g} rows"
         why = "cannot tell, since the likelihood is one factor; give it a term for each row, in a plate."
-        return Check(f"truncation of {piece.name}", "notice", f"{why} {found[0].upper()}{found[1:]}.")
+        return Check(f"truncation of {piece.title}", "notice", f"{why} {found[0].upper()}{found[1:]}.")
     if tail.per_row and num_rows is not None:
         found += f", or {used:.2g} rows" if used < 10 else f", or {used:,.0f} rows"
     if used <= tail.limit:
-        return Check(f"truncation of {piece.name}", "ok", f"{found}, so it is large enough.")
-    return Check(f"truncation of {piece.name}", "failure", f"too small: {found}. Try truncation={2 * piece.size}.")
+        return Check(f"truncation of {piece.title}", "ok", f"{found}, so it is large enough.")
+    return Check(f"truncation of {piece.title}", "failure", f"too small: {found}. Try truncation={2 * piece.size}.")

@@ -15,6 +15,8 @@ from npbayes.inference.generic.quantities import label_free
 from npbayes.inference.generic.target import Target
 from npbayes.inference.options import Schedule
 
+_MAX_VALUES = 200  # of a `dirichlet_process`. They only repeat its atoms, and more would swamp ArviZ's summaries
+
 
 @dataclass(frozen=True)
 class Recorder:
@@ -23,6 +25,7 @@ class Recorder:
     target: Target
     stored: tuple[str, ...]
     stores_pointwise: bool
+    infinite: tuple[str, ...] = ()
 
     @classmethod
     def within_budget(cls, target: Target, schedule: Schedule) -> "Recorder":
@@ -38,6 +41,8 @@ class Recorder:
             stored += target.discrete
         memory.check_request("the draws", size(stored), "keep fewer, with a smaller num_samples")
         derived = [name for name, reads in structure.deterministic.items() if name in shapes and {*reads} <= {*stored}]
+        repeats = [site for piece in target.layout.pieces if piece.process for _, site in piece.process.sites]
+        derived = [name for name in derived if name not in repeats or prod(shapes[name].shape) <= _MAX_VALUES]
         derived.sort(key=lambda name: size([name]))
         stored += [name for i, name in enumerate(derived) if size(derived[: i + 1]) <= memory.STORAGE_BUDGET]
         fits = _pointwise_bytes(target, num_draws) <= memory.STORAGE_BUDGET
@@ -52,7 +57,7 @@ class Recorder:
         joint = sum((term.sum() for term in terms.values()), jnp.zeros(()))
         groups = {
             "posterior": {name: sites[name].astype(_stored_type(target, name)) for name in self.stored},
-            "label_free": label_free(target.layout, sites),
+            "label_free": label_free(target.layout, sites, self.infinite),
             "log_likelihood": pointwise if self.stores_pointwise else {},
             "sample_stats": {
                 "lp": joint,

@@ -1,31 +1,29 @@
 """What a fit of a user's own model offers."""
 
-import json
-import warnings
 from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast, overload
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 from jax import Array
 
-from npbayes.arrays import Numbers
-from npbayes.inference.diagnostics import Check, summarise
+from npbayes.inference.diagnostics import MIN_DRAWS, Check, summarise
 from npbayes.inference.discrete.terms import Model, Values
 from npbayes.inference.generic.arguments import Arguments
-from npbayes.inference.generic.groups import NOTES, probe, site_group, without_masked
+from npbayes.inference.generic.groups import site_group, without_masked
 from npbayes.inference.generic.layout import public
-from npbayes.inference.generic.packing import unpack
 from npbayes.inference.generic.prediction import sites_to_redraw
 from npbayes.inference.generic.quantities import label_free
-from npbayes.inference.generic.replay import ForDraw, for_each_draw, simulate
-from npbayes.inference.generic.target import Target
+from npbayes.inference.generic.replay import for_each_draw, simulate
+from npbayes.inference.generic.scoring import Scorer, log_density
+from npbayes.inference.generic.stored import Stored
 from npbayes.inference.groups import Groups
-from npbayes.inference.kernels import Draws
-from npbayes.inference.result import Fit, Run
+from npbayes.inference.intervals import Interval
+from npbayes.inference.memory import check_request
+from npbayes.inference.partitions.point import Loss
+from npbayes.inference.partitions.spread import similarity
+from npbayes.inference.result import Fit, Run, SeparableData
 from npbayes.inference.runtime import warn
 from npbayes.inference.serialization import registered
 from npbayes.priors.checks import check_count
@@ -35,21 +33,22 @@ if TYPE_CHECKING:
 
 _NUM_PRIOR_DRAWS = 500
 _NUM_PLOTTED_DRAWS = 200
+_MAX_LISTED, _MAX_JUDGED = 12, 256
 
 
 @registered("GenericFit")
 class GenericFit(Fit):
     """A fit of your own NumPyro function.
 
-    ``idata.posterior`` holds its sites as they were drawn, so labels may differ between draws, and the label-free
-    quantities that our priors add. The unit of ``az.loo`` is an element of an observed site's batch shape, with the
-    discrete variables that belong to it alone summed out.
+    ``idata.posterior`` holds the sites that are free of labels, and the quantities that our priors add. The sites whose
+    components may change places between draws are in ``idata.raw``. The unit of ``az.loo`` is an element of an observed
+    site's batch shape, with the discrete variables that belong to it alone summed out.
     """
 
     def __init__(self, model: Model, groups: Groups, run: Run, arguments: Arguments | None = None) -> None:
         super().__init__(model, groups, run)
-        self._arguments = arguments
-        self._notes = json.loads(groups["sample_stats"].attrs[NOTES])
+        self._stored = Stored(model, groups, arguments)
+        self._notes = self._stored.notes
 
     def summary(self) -> pd.DataFrame:
         """Return means, standard deviations and 90% intervals of what is free of labels, with R-hat and ESS if any."""
@@ -60,15 +59,60 @@ class GenericFit(Fit):
 
         Discrete sites that were not stored are drawn given each draw's continuous sites, the same way at every call.
         """
-        if public(name) in self.posterior.data_vars:
-            return self.posterior[public(name)].copy()
-        if public(name) not in self._notes["unstored"]:
-            raise ValueError(
-                f"name must be among {[*self.posterior.data_vars, *self._notes['unstored']]}, not {name!r}"
-            )
-        target = self._target()
-        site = next(site for site in target.layout.shapes if public(site) == public(name))
-        return self._replay(target, lambda _, values: {site: target.sites(values)[site]}, 0, repr(name))[public(name)]
+        return self._stored.draws(name).copy()
+
+    def labels(self, name: str | None = None, *, loss: Loss = "vi") -> pd.Series:
+        """Return each unit's cluster, numbered from the largest: the partition found to have the least expected loss.
+
+        The units are the values of a `dirichlet_process`, or the elements of the site that picks components. A masked
+        one gets −1.
+
+        Parameters
+        ----------
+        name
+            That of the prior, if the model has several sets of clusters.
+        loss
+            ``"vi"`` is the variation of information, and gives the clusters that `clusters` describes. ``"binder"``
+            counts the pairs put wrongly together or apart, and tends to leave doubtful units alone.
+        """
+        return self._stored.partition(name).labels(loss)
+
+    def states(self, name: str | None = None, *, loss: Loss = "vi") -> pd.Series:
+        """Return each step's state in a hidden Markov model, as `labels` does."""
+        if not (partition := self._stored.partition(name)).parts.is_sequence:
+            raise ValueError("these labels are not a Markov chain; use labels()")
+        return partition.labels(loss)
+
+    def similarity(self, name: str | None = None) -> pd.DataFrame:
+        """Return the posterior probability that each pair of units shares a cluster. Masked ones are left out."""
+        partition = self._stored.partition(name)
+        index = partition.index[partition.counted]
+        check_request("the similarity matrix", 12.0 * len(index) ** 2, "use labels()")
+        return pd.DataFrame(similarity(partition.assignments[:, partition.counted]), index, index)
+
+    @overload
+    def clusters(self, name: str | None = None, *, interval: None = None) -> pd.DataFrame: ...
+    @overload
+    def clusters(self, name: str | None = None, *, interval: float) -> Interval[pd.DataFrame]: ...
+    def clusters(self, name: str | None = None, *, interval: float | None = None) -> pd.DataFrame | Interval:
+        """Return a row for each cluster in `labels`: its size, and its posterior mean weight and parameters.
+
+        In each draw these are those of the components matched to the cluster. A probability such as 0.9 for `interval`
+        gives the triple (mean, lower, upper).
+        """
+        return self._stored.partition(name).clusters(interval)
+
+    def log_density(
+        self, *args: object, redraw: Collection[str] | None = None, seed: int = 0, **kwargs: object
+    ) -> pd.Series:
+        """Return each new row's log posterior predictive density, which is 0 if it is masked.
+
+        The arguments are those of `predictive`. The latent sites that it would draw anew are integrated out: discrete
+        ones exactly, and continuous ones by simulation. The steps of a hidden Markov model are a new sequence, and each
+        is scored given the earlier ones.
+        """
+        check_count("seed", seed, 0)
+        return log_density(self._stored, Arguments(args, kwargs), redraw, seed)
 
     def predictive(
         self, *args: object, redraw: Collection[str] | None = None, seed: int = 0, **kwargs: object
@@ -93,91 +137,49 @@ class GenericFit(Fit):
             The observed, redrawn and deterministic sites, with dimensions (chain, draw, ...).
         """
         check_count("seed", seed, 0)
-        has_arguments = self._arguments or '"unsaved"' not in json.dumps(self._notes["arguments"])
-        old = self._target() if has_arguments else None  # which refuses a function that has changed
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Out-of-support")  # the values given as `obs` go unused
-            target = Target.of(self.model, Arguments(args, kwargs))
-            shapes, redrawn = target.layout.shapes, sites_to_redraw(old, target, self._notes["local"], redraw)
-        kept = {name: self.draws(name).values for name in self._notes["inputs"] if name in shapes.keys() - redrawn}
-        for name, values in kept.items():
-            if values.shape[2:] != shapes[name].shape:
-                raise ValueError(
-                    f"site {name!r} was fitted with shape {values.shape[2:]}, and these arguments give it "
-                    f"{shapes[name].shape}; to draw it anew, pass redraw={[*sorted(redrawn), name]}"
-                )
+        target, redrawn = self._stored.on_new_rows(Arguments(args, kwargs), redraw)
+        kept, shapes = self._stored.kept(target, redrawn), target.layout.shapes
         names = [name for name in shapes if name not in kept]
-        new = for_each_draw(lambda key, each: simulate(key, target, each, names), kept, self._shape, seed, "the draws")
+        new = for_each_draw(
+            lambda key, each: simulate(key, target, each, names), kept, self._stored.shape(), seed, "the draws"
+        )
         return site_group(target, {name: new[name] for name in names}, {})
 
+    def separable_data(self) -> SeparableData:
+        # The arguments that are as long as the observed data are taken to hold its rows.
+        target, given = self._stored.target(), self._stored.arguments
+        if any(parts.is_sequence for parts in self._stored.parts.values()):
+            raise ValueError("its rows are the steps of a sequence, which cannot be held out one by one")
+        size = Scorer(target, sites_to_redraw(target, target, self._notes["local"], None)).num_rows
+        if not any(np.shape(cast(Any, each))[:1] == (size,) for each in (*given.args, *given.kwargs.values())):
+            raise ValueError(f"none of its arguments has the {size:,} rows; pass the data to the model as arguments")
+        return SeparableData(given.args, keywords=given.kwargs, num_rows=size)
+
     def plot(self) -> "Figure":
-        """Draw the data beside their replicates, and the posterior of what is free of labels, chain by chain."""
-        from npbayes.inference.generic.plots import plot  # Matplotlib loads slowly
+        """Draw any clusters, the data beside their replicates, and what is free of labels, chain by chain."""
+        from npbayes.inference.generic.cluster_plots import cluster_panels  # Matplotlib loads slowly
+        from npbayes.inference.generic.plots import plot
 
         statistics, data = self.stored["sample_stats"], self.stored.get("observed_data", xr.Dataset())
         try:
-            stride = max(self._shape[0] * self._shape[1] // _NUM_PLOTTED_DRAWS, 1)
-            replicates = self._replicates(0, stride) if data else xr.Dataset()
+            stride = max(int(np.prod(self._stored.shape())) // _NUM_PLOTTED_DRAWS, 1)
+            replicates = self._stored.replicates(0, stride) if data else xr.Dataset()
         except ValueError as error:
             warn(f"the plot has no replicates: {error}")
             replicates = xr.Dataset()
-        return plot(self._shown, statistics["total_log_likelihood"].values, data, replicates, self.run)
-
-    @property
-    def _shape(self) -> tuple[int, int]:
-        return self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+        arrays = [each.values for each in self.stored.get("constant_data", xr.Dataset()).values()]
+        try:
+            partitions = [self._stored.partition(name) for name in self._stored.parts]
+        except ValueError as error:
+            warn(f"the plot has no clusters: {error}")
+            partitions = []
+        first = [panel for partition in partitions for panel in cluster_panels(partition, data, arrays)]
+        return plot(first, self._shown, statistics["total_log_likelihood"].values, data, replicates, self.run)
 
     @property
     def _shown(self) -> xr.Dataset:
         names = [*self._notes["judged"], *self._notes["params"]]
         return self.posterior[names] if names else self.posterior
-
-    @property
-    def _inputs(self) -> Draws:
-        """The stored draws of the sites whose values determine all others."""
-        stored = [name for name in self._notes["inputs"] if public(name) in self.posterior.data_vars]
-        return {name: self.posterior[public(name)].values for name in stored}
-
-    @cached_property
-    def _coords(self) -> dict[str, Numbers]:
-        return {
-            str(dim): labels.values for dim, labels in self.stored.get("observed_data", xr.Dataset()).coords.items()
-        }
-
-    def _target(self) -> Target:
-        """Trace the model on its old arguments, and make sure that it is still the one that was fitted."""
-        arguments = self._arguments or unpack(self._notes["arguments"], self.stored.get("constant_data", xr.Dataset()))
-        target, inputs, before = Target.of(self.model, arguments), self._inputs, self._notes["fingerprint"]
-        shapes = {name: like.shape for name, like in target.layout.shapes.items()}
-        changed = sorted(before.keys() ^ target.full.structure.sites.keys())
-        changed += [name for name, values in inputs.items() if shapes.get(name) != values.shape[2:]]
-        changed += [name for name in target.inputs if name not in (*inputs, *target.discrete)]
-        if not changed:
-            now = probe(target, inputs)[0]
-            changed = [name for name, (total, size) in before.items() if abs(now[name][0] - total) > 1e-4 * (10 + size)]
-        if changed:
-            raise ValueError(
-                f"site {changed[0]!r} is not as it was in this fit: the function is another one, or something that it "
-                "reads has changed. Restore it, or fit again"
-            )
-        return target
-
-    def _replay(self, target: Target, function: ForDraw, seed: int, what: str, stride: int = 1) -> xr.Dataset:
-        """Apply a function to the inputs of every `stride`-th draw, all of them present."""
-
-        def completed(key: Array, values: Values) -> Mapping[str, Array]:
-            discrete_key, key = jax.random.split(key)
-            return function(key, target.with_discrete(discrete_key, values)[0])
-
-        inputs = {name: values[:, ::stride] for name, values in self._inputs.items()}
-        shape = (self._shape[0], len(range(0, self._shape[1], stride)))
-        return site_group(target, for_each_draw(completed, inputs, shape, seed, what), self._coords)
-
-    def _replicates(self, seed: int, stride: int = 1) -> xr.Dataset:
-        target, names = self._target(), self._notes["observed"]
-        return self._replay(
-            target, lambda key, kept: simulate(key, target, kept, names), seed, "the replicates", stride
-        )
 
     def _make_groups(self, name: str, seed: int) -> Groups:
         if name == "prior":
@@ -185,16 +187,16 @@ class GenericFit(Fit):
         if not (self._notes["observed"] or (name == "log_likelihood" and self._notes.get("factors"))):
             raise ValueError(f"the model has no observed site, and so no {name}")
         if name == "posterior_predictive":
-            return {name: self._replicates(seed)}
+            return {name: self._stored.replicates(seed)}
         if name in self.stored:
             return {name: self.stored[name]}
-        target = self._target()
-        terms = self._replay(target, lambda _, values: target.pointwise(values), 0, "the log-likelihood")
+        target = self._stored.target()
+        terms = self._stored.replay(target, lambda _, values: target.pointwise(values), 0, "the log-likelihood")
         return {name: without_masked(target, terms)}
 
     def _prior_groups(self, seed: int) -> Groups:
-        target, observed = self._target(), self._notes["observed"]
-        params = {name: self._inputs[name][0, 0] for name in target.layout.params}
+        target, observed = self._stored.target(), self._notes["observed"]
+        params = {name: self._stored.inputs[name][0, 0] for name in target.layout.params}
 
         def draw(key: Array, _: Values) -> dict[str, Array]:
             sites = simulate(key, target, params, target.layout.shapes)
@@ -202,7 +204,7 @@ class GenericFit(Fit):
 
         drawn = for_each_draw(draw, {}, (1, _NUM_PRIOR_DRAWS), seed, "the prior")
         parts = {"prior_predictive": {name: drawn.pop(name) for name in observed}, "prior": drawn}
-        return {name: site_group(target, part, self._coords) for name, part in parts.items() if part}
+        return {name: site_group(target, part, self._stored.coords) for name, part in parts.items() if part}
 
     @property
     def factor_doubt(self) -> str | None:
@@ -236,6 +238,8 @@ class GenericFit(Fit):
     def _judged(self) -> Mapping[str, np.ndarray]:
         statistics = self.stored["sample_stats"]
         traces = {name: self.posterior[name].values for name in self._notes["judged"] if self.posterior[name].size}
+        derived = traces.keys() - map(public, self._notes["inputs"])
+        traces = {name: _most_doubtful(trace) if name in derived else trace for name, trace in traces.items()}
         if statistics["total_log_likelihood"].any():
             traces["log-likelihood"] = statistics["total_log_likelihood"].values
         return traces if self._notes["has_labels"] else traces | {"log density": statistics["lp"].values}
@@ -257,7 +261,21 @@ class GenericFit(Fit):
         observed = observed or ", ".join(f"the factor {name}" for name in self._notes.get("factors", ()))
         unstored = ", ".join(self._notes["unstored"])
         findings = {"Not stored": f"{unstored}, for their size. Use draws(name)."} if unstored else {}
-        return f"Your own model, fitted to {observed or 'no data'}", findings, self.summary()
+        inputs = set(map(public, self._notes["inputs"]))
+        brief = [name for name, site in self._shown.items() if name in inputs or site[0, 0].size <= _MAX_LISTED]
+        table = summarise(self._shown[brief] if brief else self._shown, with_mixing=self.method != "svi")
+        return f"Your own model, fitted to {observed or 'no data'}", findings, table
+
+
+def _most_doubtful(trace: np.ndarray) -> np.ndarray:
+    """Return a deterministic site's finite elements, and of very many those on which the chains' halves differ most."""
+    trace = trace.reshape(*trace.shape[:2], -1)
+    trace = trace[..., np.isfinite(trace).all((0, 1))] if np.isfinite(trace).all((0, 1)).any() else np.zeros_like(trace)
+    if trace.shape[2] <= _MAX_JUDGED or trace.shape[1] < MIN_DRAWS:
+        return trace
+    halves = trace[:, : trace.shape[1] // 2 * 2].reshape(2 * len(trace), -1, trace.shape[2])
+    spread = halves.mean(1, dtype=float).var(0) / np.maximum(halves.var(1, dtype=float).mean(0), 1e-300)
+    return trace[..., np.argsort(spread)[-_MAX_JUDGED:]]
 
 
 def _size(data: xr.DataArray) -> str:

@@ -15,10 +15,12 @@ from numpyro.infer.util import constrain_fn
 from npbayes.arrays import Key, Tensor
 from npbayes.inference.discrete.terms import Message, log_terms, run
 from npbayes.inference.generic.clustering import ClusterSearch
-from npbayes.inference.generic.compiling import Program
+from npbayes.inference.generic.compiling import Program, traced_once
+from npbayes.inference.generic.initial import Given
 from npbayes.inference.generic.refusals import position
+from npbayes.inference.generic.scales import Scales
 from npbayes.inference.generic.target import Target
-from npbayes.priors.compiling import jit
+from npbayes.inference.options import Init
 
 EXAMPLE_KEY = np.zeros(2, np.uint32)
 _MAX_CANDIDATES = 32
@@ -37,28 +39,45 @@ _Scored = tuple[Start, Array, Array]
 
 
 class Starts:
-    """Makes starts without tracing, so that any thread may. `shapes` are those of one."""
+    """Makes starts without tracing, so that any thread may. `shapes` are those of one, and `given` is from `init`."""
 
-    def __init__(self, target: Target) -> None:
-        self._discrete = target.discrete
-        self.random = Program(lambda key: find_start(key, target), EXAMPLE_KEY, seldom_run=True)
+    def __init__(self, target: Target, init: Init = None, is_rescaled: bool = False) -> None:
+        self.target, (self.given, self._labels) = target, Given.of(target, init)
+        self.random = Program(lambda key: find_start(key, target, self.given), EXAMPLE_KEY, seldom_run=True)
         self.shapes: Start = self.random.shapes
-        self._searches = list(ClusterSearch.all_for(target, self.shapes.unconstrained, self.shapes.values))
+        searches = ClusterSearch.all_for(target, self.shapes.unconstrained, self.shapes.values)
+        self._searches = [search for search in searches if self.given.keys().isdisjoint(search.components.names)]
 
         def placed(start: Start) -> Start:
             model = handlers.substitute(target.full.model, {name: start.values[name] for name in target.discrete})
             return start._replace(values=start.values | constrain_fn(model, (), {}, start.unconstrained))
 
-        self._placed = Program(placed, self.shapes, seldom_run=True) if self._searches else None
+        is_whole = target.full is target.written and target.is_summable and not target.layout.params
+        self.is_rescaled = bool(target.layout.real) and is_whole and (is_rescaled or target.given.has_odd_scale())
+        self._scales = Scales(target, self.shapes.unconstrained) if self.is_rescaled else None
+        self._placed = Program(placed, self.shapes, seldom_run=True) if self._searches or self._scales else None
 
     def clustered(self, key: Key) -> tuple[Start, dict[str, Tensor]]:
         """Return a start whose components are on the clusters that a search finds, and units like `plain_units`."""
         start, units = self.random(key), self.plain_units()
-        rng, discrete = np.random.default_rng(np.asarray(key)), {name: start.values[name] for name in self._discrete}
+        rng, discrete = np.random.default_rng(np.asarray(key)), {n: start.values[n] for n in self.target.discrete}
+        held = {name: value for name, value in start.unconstrained.items() if name in self.given}
         for search in self._searches:
-            point, found = search(rng, start.unconstrained, discrete)
-            start, units = start._replace(unconstrained=dict(point)), units | dict(found)
-        return self._placed(start) if self._placed else start, units
+            point, found = search(rng, start.unconstrained, discrete, self._labels.get(search.components.piece.name))
+            start, units = start._replace(unconstrained=dict(point) | held), units | dict(found)
+        return self._placed(start) if self._placed and self._searches else start, units
+
+    def scaled(self, key: Key) -> tuple[Start, dict[str, Tensor], dict[str, Tensor]]:
+        """Return the same, and then each unconstrained site's scale there, which is 1 unless the starts are rescaled.
+
+        A rescaled start with no clusters to find is near a mode, since steps of the wrong size would never get there.
+        """
+        (start, units), rng = self.clustered(key), np.random.default_rng(np.asarray(key))
+        if not (self._scales and self._placed):
+            return start, units, {name: np.ones(each.shape, each.dtype) for name, each in start.unconstrained.items()}
+        if not (units or self.given):
+            start = self._placed(start._replace(unconstrained=self._scales.near_a_mode(rng, start.unconstrained)))
+        return start, units, self._scales.at(rng, start.unconstrained)
 
     def plain_units(self) -> dict[str, Tensor]:
         """Return a 1 for each unconstrained parameter of a component."""
@@ -66,15 +85,16 @@ class Starts:
         return {name: np.ones(array.shape, array.dtype) for name, array in like.items()}
 
 
-def find_start(key: Array, target: Target) -> Start:
+def find_start(key: Array, target: Target, given: Mapping[str, np.ndarray]) -> Start:
     """Take the likelier of a draw from the prior, which has the model's scale, and a point near zero, for vague priors.
 
     More are tried only while none has a finite density. The best of many would put every chain in the tallest mode.
     """
 
-    @jit  # traced once, for its shapes and for the loop
-    def attempt(number: Array) -> _Scored:
-        return _candidate(jax.random.fold_in(key, number), target, from_prior=number % 2 == 0)
+    def candidate(number: Array) -> _Scored:
+        return _candidate(jax.random.fold_in(key, number), target, given, from_prior=number % 2 == 0)
+
+    attempt = traced_once(candidate, jnp.int32(0))
 
     def unfinished(carry: tuple[Array, _Scored]) -> Array:
         number, (_, faults, _) = carry
@@ -93,10 +113,13 @@ def find_start(key: Array, target: Target) -> Start:
     return start
 
 
-def _candidate(key: Array, target: Target, from_prior: Array) -> _Scored:
+def _candidate(key: Array, target: Target, given: Mapping[str, np.ndarray], from_prior: Array) -> _Scored:
     def choose(site: Message) -> Array | None:
-        drawn = init_to_sample(site)
-        return None if drawn is None else jnp.where(from_prior, drawn, init_to_uniform(site))
+        drawn, own = init_to_sample(site), given.get(site["name"])
+        if drawn is None:
+            return None if own is None or site["type"] != "sample" else jnp.asarray(own, int)
+        drawn = jnp.where(from_prior, drawn, init_to_uniform(site))
+        return drawn if own is None else jnp.where(np.isnan(own), drawn, np.nan_to_num(own).astype(drawn.dtype))
 
     with handlers.block():
         trace = handlers.trace(handlers.substitute(handlers.seed(target.full.model, key), substitute_fn=choose))

@@ -21,6 +21,7 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.layout import Layout
 from npbayes.inference.generic.likelihood import Likelihood
+from npbayes.priors.dirichlet_process import Sizes
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Bound:
 
     @classmethod
     def of(cls, model: BoundModel) -> "Bound":
-        return cls(model, inspect_model(model))
+        return cls(model, inspect_model(model, for_these_data=True))
 
     @property
     def summed(self) -> BoundModel:
@@ -48,13 +49,15 @@ class Target:
     given: Arguments
     usable: Arguments
     written: Bound
+    sizes: Sizes
 
     @classmethod
-    def of(cls, function: Model, given: Arguments) -> "Target":
+    def of(cls, function: Model, given: Arguments, sizes: Sizes | None = None) -> "Target":
         errors: list[Exception] = []
+        sizes = sizes or Sizes()
         for usable in given.forms():
             try:
-                return cls(function, given, usable, Bound.of(usable.bind(function)))
+                return cls(function, given, usable, Bound.of(sizes.in_force()(usable.bind(function))), sizes)
             except Exception as error:  # a user's code may refuse a form in any way
                 errors.append(error)
         if str(errors[-1]) != str(errors[0]):

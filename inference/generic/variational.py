@@ -19,13 +19,14 @@ from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.guides import Family
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.relabel import ordered_pieces, relabel
-from npbayes.inference.generic.starts import EXAMPLE_KEY, Starts, no_start
+from npbayes.inference.generic.starts import EXAMPLE_KEY, Start, Starts, no_start
 from npbayes.inference.kernels import IndependentDraws, MarkovKernel
-from npbayes.inference.options import Schedule
+from npbayes.inference.options import Init, Schedule
 from npbayes.inference.variational import Iterate, Search, VariationalKernel
 from npbayes.priors.logspace import new_key
 
-_NUM_CLUSTERED_STARTS = 3
+_NUM_GUIDED_STARTS = 3
+_DEVIATIONS_IN_A_UNIT = 10
 _STAGE_STEPS = 500
 _FIRST_RATE = 0.05
 _RATE_FACTOR = 3.0
@@ -79,12 +80,17 @@ class Adam(VariationalKernel[_State]):
     max_steps = 50_000
     num_starts = 8
 
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: Family, init: Init = None) -> None:
         self._family, self._target = family, family.target
         self._model = self._target.written.summed
-        self._starts = Starts(self._target)
+        self._starts = Starts(self._target, init, is_rescaled=family.is_automatic)
         self._example = {name: self._starts.shapes.values[name] for name in self._target.continuous}
-        self._units = self._starts.plain_units()
+        self._of_components, layout, like = self._starts.plain_units(), self._target.layout, self._starts.shapes
+        rescaled = [name for name in layout.real if self._starts.is_rescaled and name not in layout.weight_sites()]
+        self._units: dict[str, Tensor] = {
+            name: np.ones(like.values[name].shape, like.values[name].dtype) for name in rescaled
+        }
+        self._units |= self._of_components
         self._init = Program(
             lambda key, start, units: self._svi(key, start, units, _FIRST_RATE)[1],
             EXAMPLE_KEY,
@@ -103,9 +109,9 @@ class Adam(VariationalKernel[_State]):
             keys[1 + start],
             int(np.clip(search.max_steps // (4 * self.num_starts), 1, _STAGE_STEPS)),
         )
-        is_clustered = start < _NUM_CLUSTERED_STARTS and bool(self._units)
+        is_clustered = start < _NUM_GUIDED_STARTS and bool(self._of_components)
         point, units = (
-            self._starts.clustered(start_key) if is_clustered else (self._starts.random(start_key), self._units)
+            self._guided(start_key) if start < _NUM_GUIDED_STARTS else (self._starts.random(start_key), self._units)
         )
         first = self._init(key, {name: point.values[name] for name in self._example}, units)
         trial = self._advance(search, keys[0, 0], first, length, _FIRST_RATE)
@@ -117,6 +123,11 @@ class Adam(VariationalKernel[_State]):
             error.add_note("Under SVI, the guide must also stay within the support of each site.")
             raise error
         return Iterate(_State(trial, trial, keys[0, 0]), trial.elbo)
+
+    def _guided(self, key: Key) -> tuple[Start, dict[str, Tensor]]:
+        """Return a start on the clusters or near a mode, with units that suit the posterior there."""
+        start, units, scales = self._starts.scaled(key)
+        return start, {name: _DEVIATIONS_IN_A_UNIT * scales[name] for name in self._units} | units
 
     def step(self, search: Search[_State], current: Iterate[_State]) -> Iterate[_State]:
         best, latest, key, rate, stalls = current.state

@@ -11,7 +11,7 @@ from numpyro.infer import MCMC, NUTS, Gibbs
 from scipy import stats
 from scipy.special import softmax
 
-from npbayes.inference.discrete import EnumeratedGibbs, EnumeratedGibbsState, gibbs_kernel, inspect_model
+from npbayes.inference.discrete import EnumeratedGibbs, EnumeratedGibbsState, inspect_model
 from npbayes.priors.compiling import jit
 
 LEVEL = 1e-3
@@ -86,7 +86,8 @@ def test_composed_kernel_starts_where_the_data_allow_and_steps_under_jit():
             sample("counts", dist.Binomial(z, chance), obs=counts)
 
     counts = jnp.arange(60) % 6
-    kernel = gibbs_kernel(model, inspect_model(model, (counts,)), warn=False, max_tree_depth=3)
+    blocks = (EnumeratedGibbs(model, warn=False), ["z"]), (NUTS(model, max_tree_depth=3), None)
+    kernel = Gibbs(blocks)
     state = jit(lambda key, counts: kernel.init(key, 10, None, (counts,), {}))(jax.random.key(0), counts)
     state = jit(kernel.sample)(state, (counts,), {})
     assert (state.z["z"] >= counts).all()

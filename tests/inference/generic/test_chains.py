@@ -280,7 +280,7 @@ def test_the_robust_mixture_finds_three_groups(robust_mixture, method):
     groups = np.repeat(np.arange(3), 20)
     y = 6.0 * (groups - 1) + 0.5 * np.random.default_rng(0).standard_normal(60)
     result = fit(robust_mixture, y.tolist(), method=method, num_warmup=200, num_samples=200)
-    posterior = result.idata.posterior
+    posterior = result.idata["raw"]
     z = posterior["z"].values.reshape(-1, 60)
     together = (z[:, :, None] == z[:, None, :]).mean(0)
     assert together[groups[:, None] == groups].mean() > 0.75

@@ -124,7 +124,7 @@ def test_past_the_budget_large_arrays_come_on_request(monkeypatch):
 
 def test_users_names_stay_text(result):
     assert "$slope_{&lt;b&gt;$" in result._repr_html_()
-    assert [check.name for check in result.diagnose().checks][:3] == [SLOPE, "log-likelihood", "log density"]
+    assert [check.name for check in result.diagnose().checks][:4] == [SLOPE, "mean", "log-likelihood", "log density"]
     figure = result.plot()
     figure.savefig(io.BytesIO())
     assert [ax.get_xlabel() for ax in figure.axes] == ["y", "draw", SLOPE]
@@ -138,7 +138,7 @@ def test_a_saved_fit_comes_back_whole(result, tmp_path):
     loaded = npb.load(tmp_path / "fit.nc", model=jumps)
     assert repr(loaded) == repr(result)
     xr.testing.assert_equal(loaded.predictive(np.zeros(3)), result.predictive(np.zeros(3)))
-    np.testing.assert_array_equal(*(each._replicates(0)["y"] for each in (loaded, result)))
+    np.testing.assert_array_equal(*(each._stored.replicates(0)["y"] for each in (loaded, result)))
     other = npb.load(tmp_path / "fit.nc", model=lambda x, y=None: jumps(-x, y))
     with pytest.raises(ValueError, match="'y' is not as it was in this fit"):
         other.predictive(np.zeros(3))

@@ -1,6 +1,7 @@
 """The posterior predictive check of a table, with a picture for each column."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +26,7 @@ class TableFit(Fit):
     def plot_predictive(self, columns: object = None, seed: int = 0) -> "Figure":
         """Draw each column's histogram, with the range of 90% of those in tables that are drawn from the fit.
 
-        A bar far outside its range shows where the model misses. Cells that are missing are left out of both.
+        A bar far outside its range shows where the model misses. Missing cells and censored columns are left out.
 
         Parameters
         ----------
@@ -38,6 +39,9 @@ class TableFit(Fit):
 
         check_count("seed", seed, 0)
         observed = self._observed_table()
+        observed = observed.drop(columns=self._censored_columns(observed.columns))
+        if observed.empty:
+            raise ValueError("a censored value has no histogram, since the model does not say how it was censored")
         names = observed.columns[:_MAX_COLUMNS].tolist()
         if columns is not None:
             names = list(columns) if pd.api.types.is_list_like(columns) else [columns]  # type: ignore[call-overload]
@@ -54,6 +58,9 @@ class TableFit(Fit):
             finish(ax, "", column_name(name), "" if place % across else "share of rows")
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
         return figure
+
+    def _censored_columns(self, columns: pd.Index) -> list[Hashable]:
+        return []
 
     @abstractmethod
     def _observed_table(self) -> pd.DataFrame: ...

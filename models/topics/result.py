@@ -300,6 +300,9 @@ class TopicFit(Fit):
     def separable_data(self) -> SeparableData:
         if self._corpus.held is None:
             raise ValueError("its corpus was streamed, so the fit does not hold it")
+        if self.model.seeds:  # those are found by their names
+            counts = pd.DataFrame.sparse.from_spmatrix(self._corpus.held, columns=self._corpus.vocabulary)
+            return SeparableData((counts,), "document")
         return SeparableData((self._corpus.held,), "document")
 
     def _log_likelihood_bytes(self) -> float:

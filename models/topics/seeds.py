@@ -59,9 +59,8 @@ def homes_of(seeds: Seeds | None, corpus: Corpus) -> Ints:
 
 
 def _places(words: Collection[Hashable], corpus: Corpus) -> list[int]:
-    """A seed for raw text is also looked for in the form that the text's own words were given."""
-    places = corpus.vocabulary.get_indexer(pd.Index(list(words), object))
-    if corpus.from_text:
-        plain = [unicodedata.normalize("NFKC", str(word)).lower() for word in words]
-        places = np.where(places < 0, corpus.vocabulary.get_indexer(plain), places)
+    """A seed that is not there as it is written is looked for in the form that raw text's words are given."""
+    plain = [unicodedata.normalize("NFKC", str(word)).lower() for word in words]
+    written, lowered = (corpus.vocabulary.get_indexer(pd.Index(list(own), object)) for own in (words, plain))
+    places = np.where(written < 0, lowered, written)
     return [int(place) if corpus.frequencies[place] else -1 for place in places]

@@ -127,6 +127,9 @@ class PartitionFit(TableFit):
             outcomes[name] = refit(self, model, *arguments)._outcome(own.counted)
         return Sensitivity(compared(outcomes, own.clusters))
 
+    def _censored_columns(self, columns: pd.Index) -> list[Hashable]:
+        return [name for pair in self.model.component.column_bounds(columns) for name in pair]
+
     def _outcome(self, rows: Bools) -> Outcome:
         counts = self.raw["num_clusters" if "num_clusters" in self.raw else "num_states"]
         return Outcome(self._point_partition()[rows], float(counts.mean()), self.diagnose().ok)

@@ -16,9 +16,10 @@ from npbayes.models.mixture.summaries.partitions import Partitions
 
 _MAX_BINS, _ROWS_IN_A_BIN = 12, 15
 _PARTNER_BINS = 4
-_MAX_PARTNERS = 30
+_MIN_PARTNERS, _MAX_PARTNERS = 3, 30
 _MAX_ROWS = 10_000
-_MAX_DRAWS = 200
+_MIN_DRAWS, _MAX_DRAWS = 20, 200
+_COLUMNS_IN_FULL = 50  # a wider table gets fewer draws and partners
 _FALSE_PARTNERS = 0.001
 
 
@@ -27,7 +28,7 @@ def importance(partitions: Partitions, interval: float | None) -> list[pd.Series
     ends = [] if interval is None else central_interval(interval)
     rng, num_rows = np.random.default_rng(0), len(partitions.labels)
     rows = np.sort(rng.choice(num_rows, min(num_rows, _MAX_ROWS), replace=False))
-    which = spread_evenly(len(partitions.assignments), _MAX_DRAWS)
+    which = spread_evenly(len(partitions.assignments), _afforded(partitions, _MIN_DRAWS, _MAX_DRAWS))
     drawn = np.take_along_axis(partitions.shares[which].argmax(2), partitions.assignments[which][:, rows], 1)
     weights, labels = rng.standard_exponential(drawn.shape), partitions.labels[rows]
     entropy = entr(np.bincount(labels) / len(labels)).sum() or np.inf
@@ -43,6 +44,10 @@ def importance(partitions: Partitions, interval: float | None) -> list[pd.Series
     return [pd.Series(own[order], index[order], name="importance") for own in found]
 
 
+def _afforded(partitions: Partitions, fewest: int, most: int) -> int:
+    return int(np.clip(most * _COLUMNS_IN_FULL / partitions.table.shape[1], fewest, most))
+
+
 def _with_partners(partitions: Partitions, rows: Ints) -> list[tuple[Ints, Ints]]:
     """Return each column's bins, with those of the column beside which it plainly says more than alone, or zeros.
 
@@ -53,7 +58,7 @@ def _with_partners(partitions: Partitions, rows: Ints) -> list[tuple[Ints, Ints]
     fine = [_binned(column, size)[rows] for _, column in partitions.table.items()]
     coarse = [_binned(column, _PARTNER_BINS) for _, column in partitions.table.items()]
     own_gains = [_tested(labels, column, alone)[0] for column in fine]
-    strongest = np.argsort(own_gains)[::-1][:_MAX_PARTNERS]
+    strongest = np.argsort(own_gains)[::-1][: _afforded(partitions, _MIN_PARTNERS, _MAX_PARTNERS)]
     pairs: list[tuple[Ints, Ints]] = []
     for j, column in enumerate(coarse):
         partners = [coarse[k][rows] for k in strongest if k != j]

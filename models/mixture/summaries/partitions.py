@@ -18,6 +18,7 @@ MIN_JACCARD = 0.75
 """From here on two sets of rows count as the same cluster. Hennig (2007) takes it for a good recovery."""
 
 _MIN_DRAWS, _MAX_DRAWS = 20, 500
+_MAX_ROWS = 100_000
 _CELLS_TO_SPEND = 5e7
 
 
@@ -84,15 +85,26 @@ class Partitions:
         return np.bincount(self.labels, minlength=len(self.clusters))
 
 
+def affordable_rows(rows: Bools) -> Bools:
+    """Return the marked rows, or a sample of very many."""
+    if (count := int(rows.sum())) <= _MAX_ROWS:
+        return rows
+    chosen = np.zeros_like(rows)
+    chosen[np.flatnonzero(rows)[np.random.default_rng(0).choice(count, _MAX_ROWS, replace=False)]] = True
+    return chosen
+
+
 def affordable_draws(num_draws: int, values: Floats) -> Ints:
-    """Return the draws that the findings about this table are made from."""
-    return spread_evenly(num_draws, int(np.clip(_CELLS_TO_SPEND / values.size, _MIN_DRAWS, _MAX_DRAWS)))
+    """Return the draws that the findings about this table are made from. Assigning a row costs about ten cells."""
+    cells = min(len(values), _MAX_ROWS) * max(values.shape[1], 10)
+    return spread_evenly(num_draws, int(np.clip(_CELLS_TO_SPEND / cells, _MIN_DRAWS, _MAX_DRAWS)))
 
 
 def recurrence(partitions: Partitions) -> pd.Series:
     """Return for each cluster the share of the draws that have one with nearly the same rows."""
     found = [best_jaccard(partitions.labels, atoms, len(partitions.clusters)) for atoms in partitions.assignments]
-    return pd.Series(np.mean(np.array(found) >= MIN_JACCARD, 0), partitions.clusters, name="recurrence")
+    shares = np.where(partitions.sizes > 0, np.mean(np.array(found) >= MIN_JACCARD, 0), np.nan)  # a sample may lack one
+    return pd.Series(shares, partitions.clusters, name="recurrence")
 
 
 def best_jaccard(labels: Ints, other: Ints, num_clusters: int) -> Floats:

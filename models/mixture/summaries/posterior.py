@@ -18,7 +18,7 @@ from npbayes.models.mixture.slots import picked
 from npbayes.models.mixture.summaries.clustering import Clustering, without_doubtful_singletons
 from npbayes.models.mixture.summaries.groups import Variable, table_of
 from npbayes.models.mixture.summaries.parameters import MATCHED, parameter_labels, parameter_means, parameter_variables
-from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
+from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws, affordable_rows
 from npbayes.models.mixture.summaries.predictive import Predictive
 from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.tables import reading
@@ -138,12 +138,10 @@ class MixtureDraws:
         return values
 
     def partitions(self) -> Partitions:
-        which, values = affordable_draws(self.predictive.num_draws, self.table.values), self.table.values
-        table, assignments = (
-            self.labelled(values, self.table.rows),
-            self.assignments(np.flatnonzero(self.fitted), which),
-        )
-        return Partitions.of(self.clustering, values, table, self.fitted, which, assignments)
+        values, counted = self.table.values, affordable_rows(self.fitted)
+        which, table = affordable_draws(self.predictive.num_draws, values), self.labelled(values, self.table.rows)
+        assignments = self.assignments(np.flatnonzero(counted), which)
+        return Partitions.of(self.clustering, values, table, counted, which, assignments)
 
     def labelled(
         self, values: Floats, rows: pd.Index | None = None, *, drawn: bool = False

@@ -182,7 +182,9 @@ def test_clusters_that_only_the_prior_makes_do_not_survive():
 def test_a_censored_column_is_profiled_by_its_values_and_not_its_bounds():
     values = np.random.default_rng(0).normal(size=200)
     table = pd.DataFrame({"lower": np.minimum(values, 0.3), "upper": np.where(values > 0.3, np.nan, values)})
-    found = short_fit(npb.FiniteMixture(1, npb.Censored("lower", "upper")), table).profiles()
+    found = (fit := short_fit(npb.FiniteMixture(1, npb.Censored("lower", "upper")), table)).profiles()
+    with pytest.raises(ValueError, match="censored value has no histogram"):
+        fit.plot_predictive()
     assert found.index.tolist() == [(0, "lower")]
     assert table["lower"].mean() < found["lower"].item() < values.mean() < found["upper"].item()
 

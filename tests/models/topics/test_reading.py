@@ -199,3 +199,4 @@ def test_seeds_name_their_topics_and_the_others_are_still_found(method, tmp_path
 def test_a_seed_for_raw_text_may_have_capitals():
     fit = quiet_fit(npb.HDPLDA(seeds={"b": ["XBA", "Xbb"]}), TEXTS[:100], num_chains=1, num_warmup=40, num_samples=5)
     assert letters(fit.top_words(8))[0] == "b"
+    assert np.isfinite(npb.compare({"seeded": fit, "again": fit}, folds=2)["elpd"]).all()

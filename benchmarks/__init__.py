@@ -7,6 +7,7 @@ take the `Inputs` and yield `Figure`s. A part's docstring is its method, and sta
 SECTIONS = [
     "defaults",
     *("galaxies", "gvhd", "sweeps", "tables", "columns", "own_models", "species", "topics", "topic_sweeps"),
+    "findings",
     *("recovery", "factors", "tall", "sequences", "sequence_sweeps", "components", "densities", "small_variance"),
     *("scale", "processes", "resuming", "many_fits", "startup"),
 ]

@@ -9,6 +9,7 @@ from npbayes.inference.diagnostics import DiagnosticWarning
 from npbayes.inference.discrete import EnumeratedGibbs
 from npbayes.inference.fitting import fit, load
 from npbayes.inference.options import NUTS, SVI, Gibbs
+from npbayes.inference.pooling import pool
 from npbayes.inference.result import Fit
 from npbayes.models import (
     HDPHMM,
@@ -79,6 +80,7 @@ __all__ = [
     "datasets",
     "fit",
     "load",
+    "pool",
     "priors",
     "testing",
     "zoo",

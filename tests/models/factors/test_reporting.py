@@ -6,7 +6,6 @@ import pytest
 from fitting import compilations, short_fit
 
 import npbayes as npb
-from npbayes.inference.pooling import pool
 from npbayes.models.factors.alignment import oblique_turns
 
 RNG = np.random.default_rng(0)
@@ -71,7 +70,7 @@ def test_the_scores_intervals_cover(fit, x):
 def test_completed_tables_undo_the_bias_of_dropping_rows(fit):
     tables = fit.impute(num_tables=30)
     assert all(table.mask(HIDDEN).equals(WHOLE.mask(HIDDEN)) and table.notna().all(axis=None) for table in tables)
-    found = pool([table.mean() for table in tables], [table.sem() ** 2 for table in tables]).loc["x0"]
+    found = npb.pool([table.mean() for table in tables], [table.sem() ** 2 for table in tables]).loc["x0"]
     assert WHOLE.mask(HIDDEN)["x0"].mean() < found["lower"] < WHOLE["x0"].mean() < found["upper"]
     assert 0.03 < found["missing_information"] < 0.3
     assert fit.impute(num_tables=30)[0].equals(tables[0])

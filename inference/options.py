@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from npbayes.priors.checks import check_count
 
 Init = Mapping[str, ArrayLike] | ArrayLike | None
+STARTS = ("gibbs.init", "nuts.init", "svi.init")
+"""The options of a model that takes ``init=`` under every engine."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +123,7 @@ _REFUSALS = {
     "gibbs.target_accept_prob": "this model's Gibbs sampler has no NUTS step; leave out target_accept_prob",
     "gibbs.sharded": "this model cannot be sharded under this engine; leave out sharded=True",
     "svi.sharded": "this model cannot be sharded under this engine; leave out sharded=True",
-    **{f"{engine}.init": "{} finds its own starts under this engine; leave out init=" for engine in ENGINES},
+    **dict.fromkeys(STARTS, "{} finds its own starts for these data and this engine; leave out init="),
     "svi.guide": "{} has its own variational family and takes no guide; use SVI() without one",
     "svi.batch_size": "{} takes no batch_size; leave it out",
 }

@@ -44,7 +44,7 @@ def _of_labels(target: Target, init: object) -> Given:
     (piece,), rows = pieces, [site.shape[:1] for site in layout.observed()]
     shape = layout.shapes[piece.labels[0]].shape if piece.labels else max(rows, default=())
     labels = checked_labels(init, shape, piece.size)
-    return Given(dict.fromkeys(piece.labels, labels.astype(float)), {piece.name: labels.ravel()})
+    return Given(dict.fromkeys(piece.labels, labels.reshape(shape).astype(float)), {piece.name: labels})
 
 
 def _checked(target: Target, name: str, value: object) -> np.ndarray:

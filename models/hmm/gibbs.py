@@ -26,7 +26,8 @@ _PILOT_SWEEPS = 150
 class PathGibbs(MarkovKernel[tuple[State, Draw]]):
     """A step draws `num_paths` paths. They are stored at the `tracked` steps.
 
-    Duplicate states of a long series take thousands of sweeps to merge. So it starts from a chain on an `excerpt`.
+    Duplicate states of a long series take thousands of sweeps to merge. So it starts from a chain on an `excerpt`,
+    unless it is given a `first` path.
     """
 
     rows: LoopRows | JaxRows
@@ -34,6 +35,7 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
     tracked: Ints
     num_paths: int = 1
     excerpt: Callable[[np.random.Generator], "PathGibbs"] | None = None
+    first: Ints | None = None
 
     @classmethod
     def of(
@@ -56,6 +58,8 @@ class PathGibbs(MarkovKernel[tuple[State, Draw]]):
 
     def init(self, key: Key) -> tuple[State, Draw]:
         rng = np.random.default_rng(key)
+        if self.first is not None:
+            return self.swept(rng, self.state_at(self.first, [univariate.start(rng, p) for p in self.target.priors]))
         if self.excerpt and not self.target.truncation:
             short = self.excerpt(rng)
             state, draw = short.run(key[::-1], _PILOT_SWEEPS)

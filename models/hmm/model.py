@@ -10,7 +10,8 @@ from npbayes.datasets.tables import GivenRows, Table
 from npbayes.inference.declaration import Declaration, Problem, gibbs_up_to
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
-from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
+from npbayes.inference.options import NUTS, STARTS, SVI, Gibbs, Schedule
+from npbayes.inference.partitions.given import checked_labels
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode, registered
 from npbayes.inference.truncation import Truncation
@@ -103,6 +104,7 @@ class HDPHMM(HMMDefinition, ZooModel[HMMFit]):
                 is_too_small=lambda size, draws: is_too_small(draws),
                 sufficient=_sufficient,
             ),
+            options=STARTS,
             in_64_bits=tuple(_CAPS),
             check=_check,
             audits_by_gibbs=True,
@@ -142,10 +144,16 @@ def _check(problem: HMMProblem) -> None:
         raise ValueError(f"truncation is at most {_CAPS['gibbs']}; for more, use truncation='auto' with Gibbs")
     if isinstance(problem.engine, Gibbs) and problem.engine.collapsed:
         raise ValueError("HDPHMM draws whole paths, and has no collapsed sampler; use Gibbs()")
+    _first_path(problem)
     refuse_far_rows(problem.data.table, problem.data.units)
     states = _USUAL_STATES if problem.automatic else size
     num_bytes = _BYTES_FOR_A_STEP_AND_STATE * num_steps * states
     check_memory(f"{num_steps:,} steps × {states} states", num_bytes, "fit a part of the series")
+
+
+def _first_path(problem: HMMProblem) -> Ints | None:
+    init, fitted = problem.engine.init, problem.data.series.fitted
+    return None if init is None else checked_labels(init, fitted.shape, problem.truncation or _CAPS["gibbs"], fitted)
 
 
 def _gibbs(problem: HMMProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
@@ -193,4 +201,5 @@ def _sampler(problem: HMMProblem) -> PathGibbs:
 
     rows = rows_of(data.units, data.encoded.family, data.encoded.x)
     whole = PathGibbs.of(rows, data.starts, hyperparameters, problem.truncation, data.tracked(0))
+    whole = replace(whole, first=_first_path(problem))
     return replace(whole, excerpt=excerpt) if len(data.starts) > 2 * _NUM_WINDOWS * _WINDOW else whole

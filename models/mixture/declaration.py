@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from npbayes.arrays import Ints
 from npbayes.datasets.tables import Table
 from npbayes.inference import generic
 from npbayes.inference.declaration import Declaration, Problem, gibbs_up_to
@@ -15,7 +16,8 @@ from npbayes.inference.generic.groups import make_groups
 from npbayes.inference.indexes import encode_index
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
-from npbayes.inference.options import ENGINES, NUTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.options import ENGINES, NUTS, STARTS, SVI, Engine, Gibbs, Schedule
+from npbayes.inference.partitions.given import checked_labels
 from npbayes.inference.result import Run
 from npbayes.inference.serialization import encode
 from npbayes.inference.truncation import Truncation
@@ -60,7 +62,7 @@ def declare(
         choose_method=gibbs_up_to(data.num_rows, MAX_ROWS_FOR_GIBBS, "rows"),
         lengths={"gibbs": (250, num_draws), "nuts": (500, num_draws), "svi": (10, 250)},
         truncation=truncation_of(model, automatic, lambda: data.num_rows, _FIRST_STICKS_FOR_SVI),
-        options=("gibbs.collapsed", "svi.batch_size"),
+        options=("gibbs.collapsed", "svi.batch_size", *STARTS),
         in_64_bits=ENGINES if data.units.family.needs_64_bits or data.has_latent_cells else (),
         check=partial(_check_with_memory, advice_on_memory),
         audits_by_gibbs=True,
@@ -115,10 +117,20 @@ def check(model: Mixture, data: EncodedTable, engine: Engine, truncation: int | 
 def _check_with_memory(advice: str, problem: MixtureProblem) -> None:
     engine, num_rows, slots = problem.engine, problem.data.num_rows, problem.truncation or _USUAL_SLOTS
     check(problem.model, problem.data, engine, problem.truncation)
+    _first_labels(problem)
     if isinstance(engine, Gibbs) and not problem.model.has_ordered_sticks:
         slots = _USUAL_SLOTS
     if not (isinstance(engine, Gibbs) and engine.collapsed):
         check_memory(f"{num_rows:,} rows × {slots} clusters", _BYTES_FOR_A_ROW_AND_SLOT * num_rows * slots, advice)
+
+
+def _first_labels(problem: MixtureProblem) -> Ints | None:
+    """Return those of ``init=``, for the rows as the engines see them."""
+    if (init := problem.engine.init) is None:
+        return None
+    data, weights = problem.data, problem.model.make_weights(problem.truncation, problem.data.groups)
+    limit = min(problem.truncation or data.num_rows, weights.max_clusters(data.num_rows))
+    return checked_labels(init, data.given.kept.shape, limit, data.given.kept)[data.order]
 
 
 def _identity(problem: MixtureProblem) -> object:
@@ -130,18 +142,20 @@ def _identity(problem: MixtureProblem) -> object:
 
 
 def _gibbs(problem: MixtureProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
-    return gibbs_kernel(problem.model, problem.data, problem.truncation, options, _num_tracked(schedule))
+    return gibbs_kernel(
+        problem.model, problem.data, problem.truncation, options, _num_tracked(schedule), _first_labels(problem)
+    )
 
 
 def _nuts(problem: MixtureProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
     model, data, size = problem.model, problem.data, problem.truncation
-    target, start = data.padded_target(model, size), partial(pilot, model, data, size)
+    target, start = data.padded_target(model, size), partial(pilot, model, data, size, first=_first_labels(problem))
     return summed_nuts(target, start, options, schedule.num_warmup, _num_tracked(schedule))
 
 
 def _svi(problem: MixtureProblem, options: SVI) -> MixtureSearch:
     target = problem.data.padded_target(problem.model, problem.truncation)
-    return MixtureSearch(target, options.batch_size, problem.data.log_jacobian, _num_tracked)
+    return MixtureSearch(target, options.batch_size, problem.data.log_jacobian, _num_tracked, _first_labels(problem))
 
 
 def _num_tracked(schedule: Schedule) -> int:

@@ -97,7 +97,8 @@ def _needs_passes(data: EncodedTable, stream: Stream | None, engine: Engine) -> 
                 "sharded Gibbs is blocked, and takes no missing numbers or intervals; use SVI(sharded=True)"
             )
         return False
-    return not isinstance(engine, NUTS) and (bool(stream) or engine.sharded or data.num_rows > MAX_ROWS_FOR_GIBBS)
+    is_large = data.num_rows > MAX_ROWS_FOR_GIBBS and engine.init is None
+    return not isinstance(engine, NUTS) and (bool(stream) or engine.sharded or is_large)
 
 
 def _as_in_first_process(

@@ -28,19 +28,29 @@ def is_collapsed(model: Mixture, data: EncodedTable, truncation: int | None, opt
 
 
 def gibbs_kernel(
-    model: Mixture, data: EncodedTable, truncation: int | None, options: Gibbs, num_tracked: int
+    model: Mixture,
+    data: EncodedTable,
+    truncation: int | None,
+    options: Gibbs,
+    num_tracked: int,
+    first: Ints | None = None,
 ) -> MarkovKernel:
+    """Chains start from the `first` labels, if there are any."""
     if is_collapsed(model, data, truncation, options):
         num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 10)
-        return _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked)
+        return _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked, first)
     num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 5)
     target = data.target(model, truncation, ordered=model.has_ordered_sticks)
-    return _blocked(target, data, lambda key: pilot(model, data, truncation, key)[0], num_sweeps, num_tracked)
+    return _blocked(target, data, lambda key: pilot(model, data, truncation, key, first)[0], num_sweeps, num_tracked)
 
 
-def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) -> tuple[Ints, Floats]:
+def pilot(
+    model: Mixture, data: EncodedTable, truncation: int | None, key: Key, first: Ints | None = None
+) -> tuple[Ints, Floats]:
     """Return labels in order of size for the first rows, and a position. The run ignores any groups."""
     rng, rows = np.random.default_rng(key), slice(_PILOT_ROWS)
+    if first is not None:
+        return first, model.hyperparameters.start(rng)
     if data.groups:
         pooled = DPDefinition(model.component, 1.0)
         return pilot(pooled, data.without_groups, None, key)[0], model.hyperparameters.start(rng)
@@ -60,16 +70,20 @@ def pilot(model: Mixture, data: EncodedTable, truncation: int | None, key: Key) 
 def _blocked(
     target: Target, data: EncodedTable, start: Callable[[Key], Ints], num_sweeps: int, num_tracked: int
 ) -> BlockedGibbs:
-
     return BlockedGibbs(target, data.units, data.x[: len(target.x)], start, num_tracked, num_sweeps)
 
 
 def _collapsed(
-    model: Mixture, data: EncodedTable, truncation: int | None, rows: slice, num_sweeps: int, num_tracked: int
+    model: Mixture,
+    data: EncodedTable,
+    truncation: int | None,
+    rows: slice,
+    num_sweeps: int,
+    num_tracked: int,
+    first: Ints | None = None,
 ) -> CollapsedGibbs:
-
     target = data.target(model, truncation, ordered=False, rows=rows)
-    return CollapsedGibbs(target, data.units, data.x[rows], SWEEP, num_tracked, num_sweeps)
+    return CollapsedGibbs(target, data.units, data.x[rows], SWEEP, num_tracked, num_sweeps, first)
 
 
 def _affordable_sweeps(data: EncodedTable, max_sweeps: int) -> int:

@@ -23,20 +23,29 @@ _SWEEPS_IN_A_ROUND = 2  # a round ends with a draw of the missing cells, which c
 
 
 class CollapsedGibbs(MixtureGibbs):
-    """A step makes the moves of `plan`, at least `num_sweeps` times."""
+    """A step makes the moves of `plan`, at least `num_sweeps` times. Chains start from any `first` labels."""
 
     def __init__(
-        self, target: Target, units: Units, x: Floats, plan: list[int], num_tracked: int, num_sweeps: int = 1
+        self,
+        target: Target,
+        units: Units,
+        x: Floats,
+        plan: list[int],
+        num_tracked: int,
+        num_sweeps: int = 1,
+        first: Ints | None = None,
     ) -> None:
         super().__init__(target, units, x, num_tracked)
         self._weights, self.algorithm = target.weights, self._named("Collapsed Gibbs", "split-merge moves")
         self._num_rounds = -(-num_sweeps // _SWEEPS_IN_A_ROUND) if target.family.has_missing else 1
         self._plan = np.array(plan * -(-num_sweeps // self._num_rounds), np.int64)
-        self._learns = bool(target.hyperparameters.priors)
+        self._learns, self._first = bool(target.hyperparameters.priors), first
 
     def init(self, key: Key) -> State:
         """Start from rather too many clusters, and then join and cut them where that raises the posterior."""
         rng, num_rows = np.random.default_rng(key), len(self.rows.x)
+        if self._first is not None:
+            return self.state_at(self._first, self.first_values(rng))
         limit = min(_MAX_FIRST_CLUSTERS, 1 + num_rows // 4, self._weights.max_clusters(num_rows))
         labels = scattered_start(rng, self.target.features, int(rng.integers(1 + limit // 3, limit + 1)))
         state = self.state_at(labels, self.first_values(rng))

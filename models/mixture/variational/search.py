@@ -28,21 +28,29 @@ _TOLERANCE_FOR_A_ROW = 2e-5
 
 
 class MixtureSearch(VariationalKernel[State]):
-    """`num_tracked` says for how many rows a draw has labels."""
+    """`num_tracked` says for how many rows a draw has labels. The search starts from any `first` labels."""
 
     max_steps = 200_000
 
     def __init__(
-        self, target: Target, batch_size: int | None, log_jacobian: float, num_tracked: Callable[[Schedule], int]
+        self,
+        target: Target,
+        batch_size: int | None,
+        log_jacobian: float,
+        num_tracked: Callable[[Schedule], int],
+        first: Ints | None = None,
     ) -> None:
         assert target.truncation
         self._target, self._x, self._truncation = target, target.features(), target.truncation
         self._batch_size = batch_size if batch_size and batch_size < len(self._x) else None
         self._log_jacobian, self._num_tracked, self._rate = log_jacobian, num_tracked, 0.5
+        self._first = first
 
     def init(self, search: Search[State], start: int) -> Iterate[State]:
-        num_slots = min(_FIRST_SLOTS, self._truncation)
-        labels = scattered_start(search.rng, self._x, min(num_slots, 1 + len(self._x) // 4))
+        num_slots, labels = min(_FIRST_SLOTS, self._truncation), self._first
+        if labels is None:
+            labels = scattered_start(search.rng, self._x, min(num_slots, 1 + len(self._x) // 4))
+        num_slots = max(num_slots, int(labels.max()) + 1)
         memberships = np.zeros((num_slots, len(self._target.x)), self._x.dtype)
         memberships[labels, np.arange(len(labels))] = 1
         position = self._target.hyperparameters.start(search.rng)

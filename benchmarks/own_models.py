@@ -113,7 +113,8 @@ def recovery(_: Inputs) -> Iterator[Figure]:
             counts = [np.median([np.sum(np.bincount(z) > 0.05 * len(z)) for z in chain]) for chain in chains]
             indexes = [np.median([index(truth, z) for z in chain]) for chain in chains]
             found += set(counts) == {truth.max() + 1} and min(indexes) > best - 0.05
-        remark = f"{sum(run.value.diagnose().ok for run in runs)} reports ok, {np.median([run.seconds for run in runs]):.0f} s each"
+        num_ok, seconds = sum(run.value.diagnose().ok for run in runs), np.median([run.seconds for run in runs])
+        remark = f"{num_ok} reports ok, {seconds:.0f} s each"
         yield Figure(name, remark, "", at_least(found, 10, "every chain in {}"))
 
 

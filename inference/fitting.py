@@ -1,6 +1,7 @@
 """`fit` and `load`: from a model and its data, or from a file, to a result."""
 
 import os
+from functools import partial
 from typing import Any, overload
 
 from npbayes.inference import generic, serialization, stopping, storage
@@ -163,7 +164,32 @@ def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
     saved, given = header["model"].get("class"), serialization.name_of(type(model))
     if given and saved != given:
         raise ValueError(f"{os.fspath(path)!r} holds a fit of {saved or 'your own model'}, and not of {given}")
-    return result(serialization.decode(header["model"], model), groups, Run.from_header(header["run"]))
+    loaded = result(serialization.decode(header["model"], model), groups, Run.from_header(header["run"]))
+    loaded.continuation = partial(_run_again, loaded)
+    return loaded
+
+
+def _run_again(saved: Fit, num_samples: int, progress_bar: bool) -> Fit:
+    """Each step has its own key, so a longer run from the same seed passes through the saved draws."""
+    run = saved.run
+    try:
+        if lost := [name for name in ("guide", "init") if name in run.options]:
+            raise ValueError(f"its file does not hold the {lost[0]}= of its engine")
+        arguments, keywords = saved.fitted_arguments(), saved.fitted_keywords()
+    except ValueError as error:
+        raise ValueError(f"this saved fit cannot be extended: {error}. Fit again with a larger num_samples") from error
+    return fit(
+        saved.model_as_given(),
+        *arguments,
+        method=ENGINES[run.method](**run.options),
+        num_chains=run.num_chains,
+        num_warmup=run.num_warmup,
+        num_samples=run.num_draws * run.thinning + num_samples,
+        thinning=run.thinning,
+        seed=run.seed,
+        progress_bar=progress_bar,
+        **keywords,
+    )
 
 
 def _declare(model: Model, args: tuple[object, ...], kwargs: dict[str, object]) -> Declaration:

@@ -16,7 +16,7 @@ from npbayes.inference.declaration import Problem
 from npbayes.inference.diagnostics import GOAL_ESS, Check, DiagnosticWarning
 from npbayes.inference.kernels import Draws
 from npbayes.inference.memory import check_draws
-from npbayes.inference.options import SVI, Schedule
+from npbayes.inference.options import SVI, Schedule, saved_options
 from npbayes.inference.process_group import ProcessGroup
 from npbayes.inference.progress import Progress
 from npbayes.inference.result import Fit, Run
@@ -235,6 +235,7 @@ class Job:
             steps=optimum.steps if optimum else [],
             elbos=optimum.elbos if optimum else [],
             audit=stage.audit,
+            options=saved_options(stage.problem.engine),
         )
 
     def _result(self, stage: _Stage, draws: Draws, run: Run) -> Fit:

@@ -19,7 +19,10 @@ class LoopCache(FunctionCache):
         self._modules = modules_with_loops
 
     def load_overload(self, sig: object, target_context: object) -> object:
-        found = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        try:
+            found = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except (AttributeError, ImportError):  # the index is from before an upgrade, and names a class that has moved
+            found = self.flush()  # type: ignore[no-untyped-call]
         if found is None:
             _say_compiling()
         return found

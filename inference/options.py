@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from npbayes.priors.checks import check_count
@@ -127,6 +128,12 @@ _REFUSALS = {
     "svi.guide": "{} has its own variational family and takes no guide; use SVI() without one",
     "svi.batch_size": "{} takes no batch_size; leave it out",
 }
+
+
+def saved_options(engine: Engine) -> dict[str, object]:
+    """Return those that are set, as numbers. A guide or a start is just True."""
+    given = {name: value for name, value in vars(engine).items() if value is not None}
+    return {name: True if name in ("guide", "init") else np.asarray(value).item() for name, value in given.items()}
 
 
 def refuse_options(engine: Engine, honoured: Collection[str], model_name: str) -> None:

@@ -40,7 +40,10 @@ _KEYS_IN_FILES = {"converged": "settled", "elbos": "bounds"}
 
 @dataclass(frozen=True)
 class Run:
-    """How a fit was made. `converged`, `steps`, `elbos` and `audit` belong to SVI."""
+    """How a fit was made. `converged`, `steps`, `elbos` and `audit` belong to SVI.
+
+    `options` are the engine's. One that a file cannot hold is just True.
+    """
 
     method: str
     algorithm: str
@@ -55,6 +58,7 @@ class Run:
     steps: list[int]
     elbos: list[float]
     audit: Check | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     def as_header(self) -> dict[str, object]:
         return {_KEYS_IN_FILES.get(name, name): value for name, value in asdict(self).items()}
@@ -180,13 +184,14 @@ class Fit(ABC):
     def extend(self, num_samples: int, *, progress_bar: bool = True) -> Self:
         """Return a new fit whose chains have taken `num_samples` more steps, as if they had never stopped.
 
-        A fit that was loaded or unpickled has no chains. To extend a run in a later session, give it a ``checkpoint``.
+        A file does not hold the chains, so a loaded fit runs them again from its seed, to the greater length. A
+        ``checkpoint`` spares that time.
         """
         check_count("num_samples", num_samples, self.run.thinning)
         if self.continuation is None:
             raise ValueError(
-                "a saved fit does not hold its chains' state; to extend a run later, fit with checkpoint=, and make "
-                "the same call again with a larger num_samples"
+                "an unpickled fit has no chains; use save and npbayes.load, or fit with checkpoint= and make the same "
+                "call again with a larger num_samples"
             )
         return cast(Self, self.continuation(int(num_samples), progress_bar))
 
@@ -327,6 +332,13 @@ class Fit(ABC):
     def separable_data(self) -> SeparableData:
         # Return the data for K-fold scores, in a family whose rows can be held out and given to ``log_density``.
         raise ValueError("its model has no way to hold out some rows, refit, and score them")
+
+    def fitted_arguments(self) -> tuple[object, ...]:
+        # Return the data as `fit` takes them, with every row in its place.
+        return self.separable_data().arguments
+
+    def fitted_keywords(self) -> Mapping[str, Any]:
+        return {}
 
     @property
     def truncation_mode(self) -> str:

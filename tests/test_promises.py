@@ -213,6 +213,10 @@ def test_it_is_saved_as_one_file_that_opens_whole(fitted, tmp_path):
     opened = npb.load(path)
     assert (opened.model, repr(opened)) == (fit.model, repr(fit))
     pd.testing.assert_series_equal(scores(opened, fitted.data), scores(fit, fitted.data))
+    if fitted.engine == fitted.case.engines[0]:
+        with warnings.catch_warnings(action="ignore", category=npb.DiagnosticWarning):
+            again, unbroken = (each.extend(6, progress_bar=False) for each in (opened, fit))
+        xr.testing.assert_allclose(again.posterior, unbroken.posterior)
 
 
 @pytest.mark.slow

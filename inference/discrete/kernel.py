@@ -87,7 +87,7 @@ class EnumeratedGibbs(MCMCKernel):
         def start() -> dict[str, Array]:
             prior = prototype_trace(conditioned(self.model), prior_key, model_args, model_kwargs)
             z = {name: jnp.asarray((init_params or {}).get(name, prior[name]["value"]), int) for name in names}
-            return _find_possible(start_key, bind(self.model, model_args, kwargs), self.structure, z, fixed)
+            return find_possible(start_key, bind(self.model, model_args, kwargs), self.structure, z, fixed)
 
         return EnumeratedGibbsState(jit(start)(), jnp.zeros((), jnp.int32), rng_key)
 
@@ -150,15 +150,15 @@ def _owned_sites(structure: ModelStructure, fixed: Values, assigned: Values | No
     return names
 
 
-def _find_possible(
-    key: Key, model: BoundModel, structure: ModelStructure, z: dict[str, Array], fixed: Values
+def find_possible(
+    key: Key, model: BoundModel, structure: ModelStructure, z: dict[str, Array], fixed: Values, min_sweeps: int = 0
 ) -> dict[str, Array]:
     """Sweep while the data rule the values out, since a NUTS block cannot start from there."""
 
     def impossible(carry: tuple[Array, dict[str, Array]]) -> Array:
         terms = checked_terms(model, structure.sites, {**fixed, **carry[1]})
         finite = [jnp.isfinite(term).all() for name, term in terms.items() if z.keys() & structure.sites[name].reads]
-        return (carry[0] < _MAX_STARTING_SWEEPS) & ~jnp.array(finite).all()
+        return (carry[0] < min_sweeps) | ((carry[0] < _MAX_STARTING_SWEEPS) & ~jnp.array(finite).all())
 
     def retry(carry: tuple[Array, dict[str, Array]]) -> tuple[Array, dict[str, Array]]:
         attempt, current = carry

@@ -145,6 +145,12 @@ class GenericFit(Fit):
         )
         return site_group(target, {name: new[name] for name in names}, {})
 
+    def fitted_arguments(self) -> tuple[object, ...]:
+        return self._stored.target().given.args  # which refuses a function that has changed
+
+    def fitted_keywords(self) -> Mapping[str, Any]:
+        return self._stored.arguments.kwargs
+
     def separable_data(self) -> SeparableData:
         # The arguments that are as long as the observed data are taken to hold its rows.
         target, given = self._stored.target(), self._stored.arguments

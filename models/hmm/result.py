@@ -385,7 +385,7 @@ class HMMFit(PartitionFit):
         few, table = affordable_draws(len(which), values), self._observed_table().set_axis(self._table.rows)
         return Partitions.of(self._aligned, values, table, seen, which[few], paths[few][:, seen], self._series.starts)
 
-    def _arguments(self) -> tuple[object, ...]:
+    def fitted_arguments(self) -> tuple[object, ...]:
         return reading.labelled(self._table.values, self._component, self._table), self._series.starts.cumsum()
 
     def _observed_table(self) -> pd.DataFrame:

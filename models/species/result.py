@@ -117,6 +117,9 @@ class SpeciesFit(Fit):
         names += [f"new {number}" for number in range(len(sizes))]
         return pd.Series(names, dtype=object, name="kind").iloc[places].reset_index(drop=True)
 
+    def fitted_arguments(self) -> tuple[object, ...]:
+        return (self._counts,)
+
     def plot(self) -> "Figure":
         """Draw the counts beside what the model expects of them, and the new kinds to come."""
         from npbayes.models.species.plots import plot  # Matplotlib loads slowly

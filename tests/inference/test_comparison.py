@@ -110,7 +110,7 @@ def test_a_fit_to_batches_does_not_score_the_few_rows_that_it_kept():
 
 
 @pytest.mark.slow
-def test_a_users_model_compares_by_loo_and_says_that_it_has_no_folds():
+def test_a_users_model_compares_by_loo_and_by_folds():
     def model(x):
         mean = numpyro.sample("mean", dist.Normal(0, np.sqrt(40)))
         with numpyro.plate("anything", len(x)):
@@ -118,8 +118,7 @@ def test_a_users_model_compares_by_loo_and_says_that_it_has_no_folds():
 
     both = {"zoo": fits()["one"], "own": short_fit(model, X, num_samples=1000)}
     assert npb.compare(both)["elpd_diff"].max() < 0.3
-    with pytest.raises(ValueError, match="'own' cannot be scored: its model has no way to hold out"):
-        npb.compare(both, folds=5)
+    assert npb.compare(both, folds=2)["elpd_diff"].max() < 0.3
 
 
 @pytest.mark.slow

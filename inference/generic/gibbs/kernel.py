@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 from jax import Array
 
+from npbayes.inference.discrete.kernel import find_possible
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.gibbs.density import Density
 from npbayes.inference.generic.gibbs.hamiltonian import ACCEPT_PROB
@@ -23,8 +24,9 @@ def gibbs(recorder: Recorder, options: Gibbs, sweeps_per_step: int, num_warmup: 
     recorder = replace(recorder, infinite=tuple(urn.measure.piece.name for urn in sweeps.urns if urn.is_infinite))
 
     def begin(key: Array, start: Start, scales: Values) -> tuple[State, Array, Values]:
-        unset = [name for name in target.discrete if name not in starts.given]
-        point, _ = sweeps.with_enumerated(key, _point_of(start), unset)
+        point = _point_of(start)
+        if unset := {name: point[name] for name in target.discrete if name not in starts.given}:
+            point |= find_possible(key, target.full.model, target.full.structure, unset, start.values, min_sweeps=1)
         continuous = {name: point[name] for name in target.continuous}
         energy, gradients = jax.value_and_grad(lambda own: density.potential(point | own))(continuous)
         return sweeps.start(point, scales), energy, gradients

@@ -92,13 +92,13 @@ class Sweeps:
                 faults += count
             else:
                 point = urn.with_weights(next(keys), point)
-        point, count = self.with_enumerated(next(keys), point, self._enumerated)
+        point, count = self._with_enumerated(next(keys), point)
         # The wild states of warm-up may overflow, which says nothing of the draws.
         num_faults = jnp.where(num_sweeps < warmup_sweeps, 0, jnp.minimum(num_faults + faults + count, 2**30))
         return State(point, tuning, statistics, num_sweeps + 1, num_faults)
 
-    def with_enumerated(self, key: Array, point: Point, names: list[str]) -> tuple[Point, Array]:
-        density = self._density
+    def _with_enumerated(self, key: Array, point: Point) -> tuple[Point, Array]:
+        density, names = self._density, self._enumerated
         drawn, faults = discrete.sweep(key, self._target.full.model, density.sites, names, density.values(point))
         return point | {name: value.astype(point[name].dtype) for name, value in drawn.items()}, faults
 

@@ -241,7 +241,7 @@ class ClusteredFit(PartitionFit):
     def _partitions(self) -> Partitions:
         return self._draws.partitions()
 
-    def _arguments(self) -> tuple[object, ...]:
+    def fitted_arguments(self) -> tuple[object, ...]:
         return (self._draws.labelled(self._table.values, self._table.rows),)
 
     def _observed_table(self) -> pd.DataFrame:

@@ -31,6 +31,9 @@ class CodedMixtureFit(GenericFit):
         check_request("the similarity matrix", 12.0 * len(self._rows) ** 2, "use labels()")
         return pd.DataFrame(similarity(pooled(self.draws("z").values)), self._rows, self._rows)
 
+    def fitted_arguments(self) -> tuple[object, ...]:
+        return (pd.DataFrame(*super().fitted_arguments(), self._rows),)
+
     @cached_property
     def _rows(self) -> pd.Index:
         return decode_index(self.stored["observed_data"].attrs["rows"])

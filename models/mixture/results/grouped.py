@@ -67,8 +67,8 @@ class GroupedFit(MixtureFit):
         groups = pd.Categorical.from_codes(self._groups.codes[self._draws.fitted], self._groups.names)
         return SeparableData((*super().separable_data().arguments, groups))
 
-    def _arguments(self) -> tuple[object, ...]:
-        return *super()._arguments(), pd.Categorical.from_codes(self._groups.codes, self._groups.names)
+    def fitted_arguments(self) -> tuple[object, ...]:
+        return *super().fitted_arguments(), pd.Categorical.from_codes(self._groups.codes, self._groups.names)
 
     def _in_groups(self, data: object, argument: str, groups: object) -> tuple[NewRows, Ints]:
         if isinstance(groups, str) and groups in (frame := read_frame(data, argument)[0]).columns:

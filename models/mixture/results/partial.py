@@ -47,8 +47,8 @@ class PartialFit(MixtureFit):
     def _whole_table(self) -> Table:
         raise ValueError(_ONLY_A_PART)
 
-    def _arguments(self) -> tuple[object, ...]:
-        raise ValueError("this fit holds only a part of its rows, so it cannot fit them again under other priors")
+    def fitted_arguments(self) -> tuple[object, ...]:
+        raise ValueError("this fit holds only a part of its rows, so it cannot fit them again")
 
     def _log_likelihood_bytes(self) -> float:
         return np.inf

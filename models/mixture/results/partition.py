@@ -121,7 +121,7 @@ class PartitionFit(TableFit):
         for name, model in models.items():
             if not isinstance(model, Definition) or not isinstance(vars(model).get("component", 0), Component | None):
                 raise TypeError(f"model {name!r} must be a mixture or a hidden Markov model with a conjugate component")
-        arguments, own = self._arguments(), self._partitions()
+        arguments, own = self.fitted_arguments(), self._partitions()
         outcomes: dict[Hashable, Outcome] = {AS_FITTED: self._outcome(own.counted)}
         for name, model in models.items():
             outcomes[name] = refit(self, model, *arguments)._outcome(own.counted)
@@ -140,7 +140,3 @@ class PartitionFit(TableFit):
 
     @abstractmethod
     def _partitions(self) -> Partitions: ...
-
-    @abstractmethod
-    def _arguments(self) -> tuple[object, ...]:
-        """Return the data as `fit` takes them, with every row in its place."""

@@ -133,8 +133,8 @@ class RegressionFit(ClusteredFit):
         (table,) = super().separable_data().arguments
         return SeparableData((table.iloc[:, :-1], table.iloc[:, -1]), "outcome given its inputs")
 
-    def _arguments(self) -> tuple[object, ...]:
-        table = pd.DataFrame(*super()._arguments())
+    def fitted_arguments(self) -> tuple[object, ...]:
+        table = pd.DataFrame(*super().fitted_arguments())
         return table.iloc[:, :-1], table.iloc[:, -1]
 
     def _inputs(self, x: object, y: object = None) -> NewRows:

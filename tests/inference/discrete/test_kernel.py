@@ -82,7 +82,7 @@ def test_composed_kernel_starts_where_the_data_allow_and_steps_under_jit():
     def model(counts):
         chance = sample("chance", dist.Beta(2.0, 2.0))
         with plate("row", len(counts)):
-            z = sample("z", dist.Binomial(5, 0.1), infer={"enumerate": "parallel"})
+            z = sample("z", dist.Binomial(5, 0.1))
             sample("counts", dist.Binomial(z, chance), obs=counts)
 
     counts = jnp.arange(60) % 6

@@ -139,6 +139,7 @@ def test_a_saved_fit_comes_back_whole(result, tmp_path):
     assert repr(loaded) == repr(result)
     xr.testing.assert_equal(loaded.predictive(np.zeros(3)), result.predictive(np.zeros(3)))
     np.testing.assert_array_equal(*(each._stored.replicates(0)["y"] for each in (loaded, result)))
+    xr.testing.assert_equal(*(each.extend(10, progress_bar=False).posterior for each in (loaded, result)))
     other = npb.load(tmp_path / "fit.nc", model=lambda x, y=None: jumps(-x, y))
     with pytest.raises(ValueError, match="'y' is not as it was in this fit"):
         other.predictive(np.zeros(3))

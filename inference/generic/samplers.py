@@ -25,6 +25,7 @@ class Compiled(MarkovKernel[State]):
     """A chain's functions, compiled at once, because NumPyro's handlers cannot be traced in two threads.
 
     `begin` takes a start and its scales, and returns the first state, its potential energy and the gradients.
+    A sweep takes `other_work` beside its NUTS step, counted in gradients.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class Compiled(MarkovKernel[State]):
         step: Callable[[Array, State], State],
         record: Callable[[Array, State], Record],
         sweeps_per_step: int = 1,
+        other_work: float = 0.0,
     ) -> None:
-        self.algorithm, self._starts = algorithm, starts
+        self.algorithm, self._starts, self._other_work = algorithm, starts, other_work
         self._work_of_a_gradient = sweeps_per_step * _work_on(starts.target)
         self._begin = Program(begin, EXAMPLE_KEY, starts.shapes, starts.shapes.unconstrained, seldom_run=True)
         self._step = Program(step, EXAMPLE_KEY, self._begin.shapes[0])
@@ -57,7 +59,8 @@ class Compiled(MarkovKernel[State]):
         return self._record(key, state)
 
     def work(self, draws: Draws) -> float:
-        return work_of_a_step(draws, self._work_of_a_gradient)
+        num_gradients = draws.get("sample_stats/n_steps", np.zeros(1)) + self._other_work
+        return work_of_a_step({"n_steps": num_gradients}, self._work_of_a_gradient)
 
 
 class SiteKernel(MarkovKernel[State]):

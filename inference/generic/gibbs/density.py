@@ -22,7 +22,9 @@ class Density:
         self._all = traced_once(self._terms_and_values, example)
 
     def terms(self, point: Values, names: list[str] | None = None) -> dict[str, Array]:
-        return self._all.part(lambda found: {name: found[0][name] for name in names or self.sites})(point)
+        return self._all.part(
+            lambda found: {name: found[0][name] for name in (self.sites if names is None else names)}
+        )(point)
 
     def values(self, point: Values) -> dict[str, Array]:
         return self._all.part(lambda found: found[1])(point)
@@ -47,7 +49,10 @@ class Density:
         for name in self.target.continuous:
             transform = biject_to(without_events(trace[name]["fn"]).support)
             jacobian = jnp.asarray(transform.log_abs_det_jacobian(point[name], trace[name]["value"]))
-            terms[name] += sum_rightmost(jacobian, max(jacobian.ndim - terms[name].ndim, 0))
+            counts = self.target.layout.unmasked(name)  # a mask on all of a site only makes its prior flat
+            terms[name] += sum_rightmost(jacobian, max(jacobian.ndim - counts.ndim, 0)) * (
+                counts if counts.any() else 1
+            )
         return terms, {name: jnp.asarray(trace[name]["value"]) for name in point}
 
 

@@ -21,9 +21,12 @@ from npbayes.inference.generic.gibbs.density import Point
 ACCEPT_PROB = 0.95
 """The posterior's shape changes with the discrete sites, so steps tuned to its average must leave a margin."""
 
+AT_REST = 1e-15
+"""The scale of an element that is not to move."""
+
 _FIRST_STEP_SIZE = 0.1
 _MAX_RATIO = 20.0
-_MIN_COEFFICIENT = 1e-30
+_MIN_COEFFICIENT = AT_REST**2
 
 
 class Motion(NamedTuple):
@@ -95,7 +98,8 @@ class Hamiltonian:
             "acceptance_rate": accepted,
             "step_size": tuning.step_size,
         }
-        ratios = unravel(jnp.fmin(tree.z_proposal_grad**2, _MAX_RATIO))
+        # Nothing reads an element with no gradient at all, such as a masked row's. It stays at rest.
+        ratios = unravel(jnp.fmin(jnp.where(tree.z_proposal_grad == 0, jnp.inf, tree.z_proposal_grad**2), _MAX_RATIO))
         coefficients = {
             name: _learned(old, terms[name], ratios[name], motions[name].axis, rate)
             for name, old in tuning.coefficients.items()
@@ -109,4 +113,4 @@ def _learned(old: Array, terms: Array, ratios: Array, axis: int | None, rate: Ar
     """Scale each term towards the squared gradients of the elements in which it matters."""
     shares, over = jnp.nan_to_num(terms / terms.sum(0)), () if axis is None else axis + 1
     excess = (shares * (ratios - 1)).sum(over, keepdims=True) / (shares.sum(over, keepdims=True) + 1e-3)
-    return jnp.maximum(old * (1 + rate * excess), _MIN_COEFFICIENT)
+    return jnp.clip(old * (1 + rate * excess), _MIN_COEFFICIENT, 1 / _MIN_COEFFICIENT)

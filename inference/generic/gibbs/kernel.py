@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from npbayes.inference.discrete.kernel import find_possible
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.gibbs.density import Density
-from npbayes.inference.generic.gibbs.hamiltonian import ACCEPT_PROB
+from npbayes.inference.generic.gibbs.hamiltonian import ACCEPT_PROB, AT_REST
 from npbayes.inference.generic.gibbs.sweep import State, Sweeps
 from npbayes.inference.generic.records import Recorder
 from npbayes.inference.generic.samplers import Compiled
@@ -29,6 +30,9 @@ def gibbs(recorder: Recorder, options: Gibbs, sweeps_per_step: int, num_warmup: 
             point |= find_possible(key, target.full.model, target.full.structure, unset, start.values, min_sweeps=1)
         continuous = {name: point[name] for name in target.continuous}
         energy, gradients = jax.value_and_grad(lambda own: density.potential(point | own))(continuous)
+        # A masked row's own latent has no density to hold it, and would drift until it overflowed.
+        masked = [name for name in target.continuous if name in target.layout.masks]
+        scales = {**scales, **{name: jnp.where(gradients[name] == 0, AT_REST, scales[name]) for name in masked}}
         return sweeps.start(point, scales), energy, gradients
 
     def step(key: Array, state: State) -> State:
@@ -37,7 +41,9 @@ def gibbs(recorder: Recorder, options: Gibbs, sweeps_per_step: int, num_warmup: 
     def record(key: Array, state: State) -> dict[str, Array]:
         return recorder(key, density.values(state.point), state.statistics | {"faults": state.num_faults})
 
-    return Compiled(_algorithm(sweeps, target.discrete), starts, begin, step, record, sweeps_per_step)
+    return Compiled(
+        _algorithm(sweeps, target.discrete), starts, begin, step, record, sweeps_per_step, 1 + len(sweeps.measures)
+    )
 
 
 def _point_of(start: Start) -> dict[str, Array]:

@@ -127,7 +127,7 @@ class Measure:
         return self.placed(point, jnp.where(is_new[:, None], drawn, self.atoms(point)))
 
     def _log_likelihoods(self, point: Values) -> Array:
-        terms = self.density.terms(point, [site.name for site in self.readers]) if self.readers else {}
+        terms = self.density.terms(point, [site.name for site in self.readers])
         cells = [by_cell(terms[site.name], site, self.label) for site in self.readers]
         return reduce(plus, cells).ravel() if cells else jnp.zeros(len(self.counted))
 
@@ -153,7 +153,7 @@ class Measure:
         """With every unit in one component, the likelihood must read no other."""
         given: dict[str, Label] = {name: Aligned(axis, self.piece.size) for name, axis in self.axes.items()}
         found = self.density.target.full.structure.links.terms_given(given | {self.label.name: Chosen()})
-        is_separate = all(label == given.get(name, FREE) for name, label in found.items())
+        is_separate = all(label in (FREE, given.get(name)) for name, label in found.items())
         return bool(self.axes) and is_separate and self._can_be_drawn()
 
     def _can_be_drawn(self) -> bool:

@@ -54,6 +54,8 @@ def sources_of(measure: Measure) -> Sources | None:
     readers = {reader.name for name in sites for reader in measure.density.sites[name].readers(measure.density.sites)}
     if readers != {*sites, label.name} or sites & {*target.layout.masks, *target.layout.tempered}:
         return None
+    if any(measure.density.sites[name].reads for name in sites):  # drawing those would need the weights
+        return None
     seen: dict[str, bool] = {}
 
     def parameter(given: Sequence[Array], values: Values) -> Array:

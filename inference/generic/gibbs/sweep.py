@@ -111,7 +111,7 @@ class Sweeps:
             stand_ins = jnp.where(counts > 0, jnp.arange(len(counts)), counts.argmax())
             point = measure.placed(point, measure.atoms(point)[stand_ins])
             counted |= {n: _along(counts > 0, axis, len(sites[n].term_shape)) for n, axis in measure.axes.items()}
-        names = [name for name, site in sites.items() if moved & set(site.inputs) and name not in self._collapsed]
+        names = [name for name, site in sites.items() if moved & {name, *site.inputs} and name not in self._collapsed]
         totals = [(term * counted.get(name, 1)).sum() for name, term in self._density.terms(point, names).items()]
         totals += [urn.log_likelihood(point, seating) for urn, seating in zip(self.urns, seatings, strict=True)]
         return jnp.sum(jnp.stack(totals))

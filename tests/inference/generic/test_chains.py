@@ -265,6 +265,19 @@ def test_a_nan_covariate_is_traced_to_its_row():
 
 
 @slow
+def test_gibbs_keeps_the_jacobian_of_a_flat_prior_and_lets_a_masked_latent_rest():
+    def model(counts):
+        rate = sample("rate", dist.ImproperUniform(dist.constraints.positive, (), ()))
+        with plate("row", len(counts)), handlers.mask(mask=counts >= 0):
+            sample("other", dist.Normal(sample("own", dist.LogNormal()) ** 2), obs=np.ones(len(counts)))
+            sample("counts", dist.Poisson(rate), obs=counts)
+
+    result = fit(model, np.array([3, 0, -1]), method="gibbs", num_samples=2000)
+    assert_means(result.draws("rate"), 4 / 2)
+    assert np.abs(np.log(result.draws("own"))).max() < 10
+
+
+@slow
 def test_masked_gaps_are_left_out_of_the_posterior():
     def model(y):
         mean = sample("mean", dist.Normal())

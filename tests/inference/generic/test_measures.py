@@ -242,7 +242,7 @@ def test_a_conjugate_atom_is_drawn_from_its_conditional(name):
 
 
 def sticks(y, form="plain"):
-    log_weights = priors.stick_breaking("weights", 1.0, 4)
+    log_weights = priors.stick_breaking("weights", 1.0 + (form == "coin" and sample("coin", dist.Bernoulli(0.5))), 4)
     with plate("component", 4):
         loc = sample("loc", dist.Normal(np.zeros(2), 2.0).to_event(1))
     if form == "repulsive":
@@ -265,7 +265,7 @@ def sticks(y, form="plain"):
     ("form", "found"),
     {
         **dict.fromkeys(["plain", "probabilities", "masked", "by row"], (1, 1)),
-        **dict.fromkeys(["tempered", "reversed", "weighted"], (1, 0)),
+        **dict.fromkeys(["tempered", "reversed", "weighted", "coin"], (1, 0)),
         **dict.fromkeys(["centred", "shifted", "repulsive"], (0, 0)),
     }.items(),
 )

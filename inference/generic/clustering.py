@@ -1,4 +1,4 @@
-"""A start for a mixture that has found its clusters: EM from too many components, deleting one at a time.
+"""A start for a mixture that has found its clusters: EM from too many components, deleting a few at a time.
 
 The scheme is that of Figueiredo and Jain (2002). Under a vague prior an empty component never lands near the data, so
 a chain can lose clusters but cannot gain them, and all chains from random points would agree on too few. The search
@@ -140,9 +140,9 @@ class _Run:
         return vector
 
     def _em(self, vector: Floats, shares: Floats) -> tuple[float, Floats, Floats]:
-        score = -np.inf
+        score, scales = -np.inf, self._standard_errors(vector, shares)
         for _ in range(_EM_ROUNDS):
-            vector = self._maximise(vector, shares)
+            vector = self._maximise(vector, shares, scales=scales)
             shares = self._responsibilities(table := self._table(vector), shares.sum(1))
             previous, score = score, self._score(table, shares)
             if not abs(score - previous) > _MIN_GAIN:
@@ -277,6 +277,19 @@ def _log_likelihood(table: Floats, sizes: Floats) -> float:
 
 
 def _without_least_useful(table: Floats, sizes: Floats) -> Floats:
-    """Return the sizes with a 0 for the component whose rows the others explain best."""
-    options = [np.where(np.arange(len(sizes)) == k, 0, sizes) for k in np.flatnonzero(sizes)]
-    return max(options, key=lambda each: _log_likelihood(table, each)) if len(options) > 1 else sizes
+    """Return the sizes with a 0 for the component whose rows the others explain best.
+
+    Of many components up to a quarter go at once, as long as each is missed about as little as the first.
+    """
+    sizes, first_loss = sizes.copy(), np.inf
+    for _ in range(max((count := int(np.count_nonzero(sizes))) // 4, count > 1)):
+        used = np.flatnonzero(sizes)
+        logits = table[used] + np.log(sizes[used])[:, None]
+        totals, is_best = logsumexp(logits, 0), np.arange(len(used))[:, None] == logits.argmax(0)
+        without_best = logsumexp(np.where(is_best, -np.inf, logits), 0) - totals
+        changes = np.where(is_best, without_best, np.log1p(-np.exp(logits - totals)))
+        losses = table.shape[1] * np.log1p(-sizes[used] / sizes.sum()) - changes.sum(1)
+        if losses.min() > 2 * first_loss + _PLAUSIBLE_NATS:
+            break
+        first_loss, sizes[used[losses.argmin()]] = min(first_loss, abs(losses.min())), 0
+    return sizes

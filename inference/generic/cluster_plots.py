@@ -50,11 +50,17 @@ def _data(observed: xr.DataArray, arguments: list[np.ndarray], labels: Ints, is_
             (name, "cluster"),
         )
         ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    shown = np.flatnonzero(labels >= 0)[spread_evenly(int(np.sum(labels >= 0)), _MAX_POINTS)]
+    shown = _some(labels, _MAX_POINTS)
     ax.scatter(points[shown, 0], points[shown, 1], s=10, c=np.take(COLOURS, labels[shown], mode="wrap"), linewidths=0)
     ax.set_title("by state" if is_sequence else "by cluster", fontsize="medium")
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)
+
+
+def _some(labels: Ints, limit: int) -> Ints:
+    """Return unmasked units, with each cluster in proportion even if the rows take turns among them."""
+    units = labels.argsort(kind="stable")[np.sum(labels < 0) :]
+    return np.sort(units[spread_evenly(len(units), limit)])
 
 
 def _principal(values: Floats) -> Floats:
@@ -63,7 +69,7 @@ def _principal(values: Floats) -> Floats:
 
 
 def _similarity(partition: Partition, labels: Ints, ax: Axes) -> None:
-    units = np.flatnonzero(labels >= 0)[spread_evenly(int(np.sum(labels >= 0)), _MAX_COMPARED)]
+    units = _some(labels, _MAX_COMPARED)
     together = similarity(partition.assignments[:, units])
     own = np.sum(together * (labels[units] == labels[units, None]), 1)
     order = np.lexsort((-own, labels[units]))

@@ -89,7 +89,8 @@ def trials(inputs: Inputs) -> Iterator[Figure]:
 
 def recovery(_: Inputs) -> Iterator[Figure]:
     """Default fits to ten simulated tables. A chain has found the truth if its median count of clusters with 5% of the
-    rows is the true one, and its median adjusted Rand index is within 0.05 of that of the true parameters."""
+    rows is the true one, and its median adjusted Rand index is within 0.05 of that of labels drawn given the true
+    parameters."""
     index = peer("sklearn.metrics").adjusted_rand_score
 
     def spheres(rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
@@ -107,14 +108,13 @@ def recovery(_: Inputs) -> Iterator[Figure]:
         found, runs = 0, []
         for seed in range(10):
             data, truth, logits = simulate(rng := np.random.default_rng(seed))
-            best = index(truth, (logits + rng.gumbel(size=logits.shape)).argmax(1))
+            best = np.median([index(truth, z) for z in (logits + rng.gumbel(size=(100, *logits.shape))).argmax(2)])
             runs.append(timed_fit(getattr(user_models, simulate.__name__), *data, seed=seed))
             chains = runs[-1].value.draws("cluster_labels").values[:, ::50]
             counts = [np.median([np.sum(np.bincount(z) > 0.05 * len(z)) for z in chain]) for chain in chains]
             indexes = [np.median([index(truth, z) for z in chain]) for chain in chains]
             found += set(counts) == {truth.max() + 1} and min(indexes) > best - 0.05
-        num_ok, seconds = sum(run.value.diagnose().ok for run in runs), np.median([run.seconds for run in runs])
-        remark = f"{num_ok} reports ok, {seconds:.0f} s each"
+        remark = f"{sum(run.value.diagnose().ok for run in runs)} reports ok"
         yield Figure(name, remark, "", at_least(found, 10, "every chain in {}"))
 
 

@@ -27,6 +27,7 @@ from npbayes.inference.generic.target import Target
 
 _MIN_ROWS = 2.5  # of a component, which could otherwise shrink onto a row
 _ROWS_IN_FIRST_CLUSTERS = 5
+_MAX_ROWS = 10_000
 _MAX_SCORES = 200
 _NUM_PROBES = 6
 _FIRST_ROUNDS = 20
@@ -90,7 +91,7 @@ def _expected(components: Components, vector: Array, discrete: Values, shares: A
 
 
 class _Run:
-    """One search, from the vector `first`. `shares` are responsibilities, as (component, unmasked row)."""
+    """One search, from the vector `first`. `shares` are responsibilities, as (component, row of data in use)."""
 
     def __init__(self, search: ClusterSearch, rng: np.random.Generator, first: Floats, discrete: Values) -> None:
         self._search, self._rng, self._first, self._discrete = search, rng, first, discrete
@@ -98,6 +99,9 @@ class _Run:
         table = search.expected.shapes[0][1][0]
         self._size, self._dtype, self._is_data = table.shape[0], table.dtype, np.ones(table.shape[1], bool)
         self._is_data = np.asarray(self._evaluate(first, np.zeros(table.shape))[0][1][1])
+        if self._is_data.sum() > _MAX_ROWS:
+            chosen = rng.choice(np.flatnonzero(self._is_data), _MAX_ROWS, replace=False)
+            self._is_data = np.isin(np.arange(len(self._is_data)), chosen)
         self._num_rows = int(self._is_data.sum())
         # The mode of a hierarchy has its scale at 0, and a simplex's density is clipped near its corners.
         self._highest = np.where(self._parts.is_weight, np.maximum(first, _MAX_LOGIT), np.inf)
@@ -155,8 +159,9 @@ class _Run:
         return self._search.expected(vector.astype(dtype), self._discrete, padded, dtype.type(prior_share))
 
     def _table(self, vector: Floats) -> Floats:
-        table = np.asarray(self._evaluate(vector, np.zeros((self._size, self._num_rows)))[0][1][0], float)
-        return np.where(np.isfinite(table), table, -1e30)[:, self._is_data]
+        table = np.asarray(self._evaluate(vector, np.zeros((self._size, self._num_rows)))[0][1][0])
+        table = table.compress(self._is_data, 1).astype(float)
+        return np.where(np.isfinite(table), table, -1e30)
 
     def _responsibilities(self, table: Floats, sizes: Floats) -> Floats:
         shares = softmax(table + np.log(sizes)[:, None], 0)

@@ -98,8 +98,13 @@ def sweeps_of(model, *args, truncation=32, **kwargs):
 def by_splits_and_merges_alone(**options):
     sweeps, point = sweeps_of(heavy_tails, Y, truncation=6, **options)
 
+    (urn,) = sweeps.urns
+
     def step(point, key):
-        point = split_merge.split_or_merge(key, sweeps.urns[0], point)
+        """Only splits and merges change the partition. Atoms move too, as one far in its tail holds them up."""
+        atom_key, key = jax.random.split(key)
+        point, _ = move_atoms(atom_key, urn.measure, proposals_for(urn.measure), point)
+        point = split_merge.split_or_merge(key, urn, point)
         return point, point["g_labels"]
 
     return summaries(jit(lambda: jax.lax.scan(step, point, jax.random.split(jax.random.key(0), 20_000))[1])())[None]

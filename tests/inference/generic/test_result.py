@@ -127,7 +127,7 @@ def test_users_names_stay_text(result):
     assert [check.name for check in result.diagnose().checks][:4] == [SLOPE, "mean", "log-likelihood", "log density"]
     figure = result.plot()
     figure.savefig(io.BytesIO())
-    assert [ax.get_xlabel() for ax in figure.axes] == ["y", "draw", SLOPE]
+    assert [ax.get_xlabel() for ax in figure.axes] == ["y", "draw", SLOPE, "row"]
     plt.close(figure)
 
 

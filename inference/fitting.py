@@ -178,8 +178,9 @@ def _run_again(saved: Fit, num_samples: int, progress_bar: bool) -> Fit:
         arguments, keywords = saved.fitted_arguments(), saved.fitted_keywords()
     except ValueError as error:
         raise ValueError(f"this saved fit cannot be extended: {error}. Fit again with a larger num_samples") from error
+    model: Model = saved.model_as_given()
     return fit(
-        saved.model_as_given(),
+        model,
         *arguments,
         method=ENGINES[run.method](**run.options),
         num_chains=run.num_chains,

@@ -71,7 +71,8 @@ def test_padding_changes_no_count_and_no_score(tmp_path):
     table = npb.compare(fits)
     assert table["elpd_diff"].max() < 1.5
     assert table["se"].iloc[0] == pytest.approx(table["se"].iloc[1], rel=0.1)
-    assert fits["padded"].plot().axes[2].patches[0].get_data().values.sum() == 30
+    (histogram,) = (ax for ax in fits["padded"].plot().axes if ax.get_ylabel() == "count")
+    assert histogram.patches[0].get_data().values.sum() == 30
 
 
 def written(y, form):

@@ -54,7 +54,8 @@ def publish(name: str, role: Role, weights: Weights) -> Array:
     """Make a deterministic site of some weights, and return their logarithms, which a handler may have replaced."""
     with marked(role), (shown := _Showing(weights)):
         numpyro.deterministic(name, jnp.exp(weights.logs))
-    return weights_of(shown.message).logs
+    replaced = shown.message["args"]  # `render_model` puts its own there
+    return (replaced if isinstance(replaced, Weights) else weights).logs
 
 
 def weights_of(site: dict[str, Any]) -> Weights:

@@ -58,6 +58,17 @@ def merged(family: Family, statistics: Statistics, partners: Ints, gains: Floats
     return joined([picked(statistics, np.delete(np.arange(len(partners)), np.ravel(pairs))), *parts])
 
 
+def coarsened(family: Family, statistics: Statistics) -> Statistics | None:
+    """Merge as many pairs as there are, if the clusters share a covariance.
+
+    That covariance shrinks to suit the pieces of tiled clusters, and then no single merge gains.
+    """
+    if len(statistics.count) < 3 or not _shares_parameters(family):
+        return None
+    partners, gains = best_partners(family, statistics)
+    return merged(family, statistics, partners, 1 + gains - gains.min())
+
+
 def agglomerated(family: Family, statistics: Statistics, max_clusters: int) -> Statistics:
     """Merge while that gains, and then the pairs that lose least until there are at most `max_clusters` clusters."""
     while True:

@@ -105,7 +105,7 @@ class SearchInPasses(VariationalKernel[Point]):
     def proposals(self, search: Search[Point]) -> Iterator[Point]:
         """Try the cheaper moves first, and begin again after any success."""
         best = search.best
-        for propose in (self._with_births, self._with_a_merge, self._with_cuts, self._with_slices):
+        for propose in (self._with_births, self._with_a_merge, self._coarsened, self._with_cuts, self._with_slices):
             if search.best is best and (proposal := propose(best.state)):
                 yield proposal
 
@@ -214,6 +214,10 @@ class SearchInPasses(VariationalKernel[Point]):
     def _with_a_merge(self, point: Point) -> Point | None:
         """A merge that loses a little at once may gain when the neighbours have adapted."""
         return None if point.nearly_merged is None else Point(point.nearly_merged, point.position, born=point.born)
+
+    def _coarsened(self, point: Point) -> Point | None:
+        fewer = agglomeration.coarsened(self.target.family, point.statistics) if self.rows is self.sampled else None
+        return None if fewer is None else Point(fewer, point.position, born=point.born, grace=_SLICE_PASSES)
 
     def _with_cuts(self, point: Point) -> Point | None:
         """Cut in two every cluster that might gain."""

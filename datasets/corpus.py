@@ -58,8 +58,10 @@ class Corpus:
 def read_corpus(source: object, vocabulary: object = None, *, from_text: bool = False) -> Corpus:
     """Read counts, documents or a file. Words that `vocabulary` lacks are left out, and such ids are refused.
 
-    `from_text` is that of the corpus whose vocabulary this is.
+    `from_text` is that of the corpus whose vocabulary this is. A corpus that has been read already stays as it is.
     """
+    if isinstance(source, Corpus):
+        return source
     words = None if vocabulary is None else read_vocabulary(vocabulary)
     source = _normalised(source, words)
     labels = source.index if isinstance(source, pd.Series | pd.DataFrame) else None

@@ -334,7 +334,7 @@ class Fit(ABC):
         raise ValueError("its model has no way to hold out some rows, refit, and score them")
 
     def fitted_arguments(self) -> tuple[object, ...]:
-        # Return the data as `fit` takes them, with every row in its place.
+        # Return the data as `fit` takes them, with every row in its place and under its own label.
         return self.separable_data().arguments
 
     def fitted_keywords(self) -> Mapping[str, Any]:

@@ -217,6 +217,8 @@ def test_it_is_saved_as_one_file_that_opens_whole(fitted, tmp_path):
         with warnings.catch_warnings(action="ignore", category=npb.DiagnosticWarning):
             again, unbroken = (each.extend(6, progress_bar=False) for each in (opened, fit))
         xr.testing.assert_allclose(again.posterior, unbroken.posterior)
+        for name in {"observed_data", "constant_data"} & unbroken.stored.keys():
+            xr.testing.assert_identical(again.stored[name], unbroken.stored[name])
 
 
 @pytest.mark.slow

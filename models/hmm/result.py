@@ -386,7 +386,8 @@ class HMMFit(PartitionFit):
         return Partitions.of(self._aligned, values, table, seen, which[few], paths[few][:, seen], self._series.starts)
 
     def fitted_arguments(self) -> tuple[object, ...]:
-        return reading.labelled(self._table.values, self._component, self._table), self._series.starts.cumsum()
+        steps = reading.labelled(self._table.values, self._component, self._table, self._table.rows)
+        return (steps,) if self._series.names is None else (steps.droplevel(0), steps.index.get_level_values(0))
 
     def _observed_table(self) -> pd.DataFrame:
         return pd.DataFrame(reading.labelled(self._table.values, self._component, self._table))

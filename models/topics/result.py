@@ -298,12 +298,16 @@ class TopicFit(Fit):
         return np.concatenate([self._corpus.lengths, self._corpus.frequencies, super().scored_values()])
 
     def separable_data(self) -> SeparableData:
+        (corpus,) = self.fitted_arguments()
+        if self.model.seeds:  # those are found by their names
+            counts = pd.DataFrame.sparse.from_spmatrix(corpus.held, columns=corpus.vocabulary)
+            return SeparableData((counts,), "document")
+        return SeparableData((corpus.held,), "document")
+
+    def fitted_arguments(self) -> tuple[Corpus]:
         if self._corpus.held is None:
             raise ValueError("its corpus was streamed, so the fit does not hold it")
-        if self.model.seeds:  # those are found by their names
-            counts = pd.DataFrame.sparse.from_spmatrix(self._corpus.held, columns=self._corpus.vocabulary)
-            return SeparableData((counts,), "document")
-        return SeparableData((self._corpus.held,), "document")
+        return (self._corpus,)
 
     def _log_likelihood_bytes(self) -> float:
         return np.inf

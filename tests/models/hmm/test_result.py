@@ -93,6 +93,20 @@ def test_arviz_and_storage(fit, tmp_path):
     assert loaded.forecast(3).equals(fit.forecast(3))
 
 
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+@pytest.mark.parametrize(
+    ("data", "sequences"),
+    [(RAGGED[2], None), (RAGGED, None), (pd.concat(RAGGED), np.repeat(["north", "east", "south"], [1, 7, 300]))],
+    ids=["one", "listed", "named"],
+)
+def test_a_loaded_fit_is_extended_with_its_times_and_its_sequences(data, sequences, tmp_path):
+    fit = short_fit(npb.HDPHMM(), data, sequences, num_warmup=10, num_samples=10)
+    fit.save(tmp_path / "fit.nc")
+    again, unbroken = (each.extend(5, progress_bar=False) for each in (npb.load(tmp_path / "fit.nc"), fit))
+    pd.testing.assert_series_equal(again.states(), unbroken.states())
+    pd.testing.assert_series_equal(again.forecast(2), unbroken.forecast(2))
+
+
 def test_the_numpyro_model_has_the_density_that_nuts_explores():
     model = npb.HDPHMM(truncation=4).resolve(RAGGED)
     with jax.enable_x64(True):

@@ -145,3 +145,14 @@ def test_arviz_and_storage(fit, tmp_path):
     assert loaded.model == fit.model
     assert loaded.topics().equals(fit.topics())
     assert loaded.transform().equals(fit.transform())
+
+
+@pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
+def test_a_loaded_fit_is_extended_with_its_words_and_its_way_of_reading_text(tmp_path):
+    texts = pd.Series(["Cats purr, and cats nap.", "Dogs bark at dogs."] * 4, list("abcdefgh"))
+    fit = quiet_fit(npb.HDPLDA(), texts, num_chains=1, num_warmup=10, num_samples=5)
+    fit.save(tmp_path / "fit.nc")
+    again, unbroken = (each.extend(5, progress_bar=False) for each in (npb.load(tmp_path / "fit.nc"), fit))
+    pd.testing.assert_frame_equal(again.topics(), unbroken.topics())
+    assert again.transform().index.equals(texts.index)
+    assert again.perplexity(["The cats bark!"]) == unbroken.perplexity(["The cats bark!"])

@@ -6,13 +6,15 @@ import numpy as np
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.loops import jitable, njit
+from npbayes.models.mixture.loops.densities import quick_exp, quick_log
 from npbayes.models.mixture.loops.labels import chance_to_try, log_anchor_odds, member, num_attempts
 from npbayes.models.mixture.loops.linear import BARE
-from npbayes.models.mixture.loops.table import SIZE, Prior, copy, log_predictive, update
+from npbayes.models.mixture.loops.table import SIZE, Prior, copy, log_predictive, predictive_terms, update
 
 REASSIGN, SPLIT_OR_MERGE, MERGE_UPHILL = range(3)
 EMPTY, FIRST, SECOND, JOINED, NUM_SCRATCH = range(5)  # the table's first rows are not clusters of the partition
-_NEGLIGIBLE = 50.0  # in nats
+_LANES = 4
+_NO_DENSITY = (0.0, 0.0, 1.0)
 
 
 @jitable(forceinline=True, **BARE)
@@ -35,39 +37,56 @@ def _merge(table: Floats, labels: Ints, first: int, second: int, end: int) -> in
 
 
 @jitable(forceinline=True, **BARE)
+def _offer(terms: Floats, place: int, seats: float, density: tuple[float, float, float]) -> None:
+    """Note a candidate for a row: its `predictive_terms`, and then its seats."""
+    at = np.uint64(place)
+    terms[0, at], terms[1, at], terms[2, at] = density[0] if seats else -1e300, density[1], density[2]
+    terms[3, at] = seats
+
+
+@jitable(forceinline=True, **BARE)
+def _choose(terms: Floats, size: int) -> int:
+    """Draw one of the candidates. They are padded to whole vectors, whose logarithms cost no more than one."""
+    padded = np.uint64(size + -size % _LANES)
+    for place in range(size, size + -size % _LANES):
+        _offer(terms, place, 0.0, _NO_DENSITY)
+    highest, total = -np.inf, 0.0
+    for k in range(padded):
+        terms[0, k] -= terms[1, k] * quick_log(terms[2, k])
+    for k in range(np.uint64(size)):
+        highest = max(highest, terms[0, k])
+    for k in range(padded):
+        terms[0, k] = terms[3, k] * quick_exp(terms[0, k] - highest)
+    for k in range(np.uint64(size)):
+        terms[0, k] = total = total + terms[0, k]
+    threshold, chosen = np.random.random() * total, 0  # noqa: NPY002
+    for k in range(np.uint64(size - 1)):
+        chosen += terms[0, k] <= threshold
+    return chosen
+
+
+@jitable(forceinline=True, **BARE)
 def _reassign(
     prior: Prior, table: Floats, end: int, x: Floats, labels: Ints, openings: Floats, discount: float, work: Floats,
-    fresh: Floats,
+    fresh: Floats, terms: Floats,
 ) -> int:  # fmt: skip
     """Draw each row's cluster in turn, given all other rows (Neal 2000, algorithm 3).
 
     `fresh` keeps each row's log density in a new cluster, and is 0 until that has been found.
     """
-    odds = x.shape[1]  # the candidates' odds follow the residuals in `work`
     for i in range(len(x)):
-        own = labels[i]
+        own, size = labels[i], end - NUM_SCRATCH
         alone = table[own, SIZE] == 1
-        highest, opening = -np.inf, openings[end - NUM_SCRATCH - alone]
-        work[odds + end] = fresh[i]
         for k in range(NUM_SCRATCH, end + (fresh[i] == 0)):
-            work[odds + k] = log_predictive(
-                prior, table, k if k < end else EMPTY, x, i, -1.0 if k == own else 1.0, work
-            )
-        fresh[i] = work[odds + end]
+            density = predictive_terms(prior, table, k if k < end else EMPTY, x, i, -1.0 if k == own else 1.0, work)
+            if k == end:
+                fresh[i] = density[0] - density[1] * math.log(density[2])
+            else:
+                _offer(terms, k - NUM_SCRATCH, table[k, SIZE] - (k == own) - discount, density)
+        _offer(terms, size, openings[size - alone], (fresh[i], 0.0, 1.0))
         if alone:
-            work[odds + own] = -np.inf
-        if opening == 0:
-            work[odds + end] = -np.inf
-        for k in range(NUM_SCRATCH, end + 1):
-            highest = max(highest, work[odds + k])
-        total = 0.0
-        for k in range(NUM_SCRATCH, end + 1):
-            seats = table[k, SIZE] - (k == own) - discount if k < end else opening
-            total += seats * math.exp(work[odds + k] - highest) if work[odds + k] > highest - _NEGLIGIBLE else 0.0
-            work[odds + k] = total
-        threshold, chosen = np.random.random() * total, NUM_SCRATCH  # noqa: NPY002
-        while chosen < end and work[odds + chosen] <= threshold:
-            chosen += 1
+            _offer(terms, own - NUM_SCRATCH, 0.0, _NO_DENSITY)
+        chosen = NUM_SCRATCH + _choose(terms, size + 1)
         if chosen == own or (alone and chosen == end):
             continue
         if chosen == end:
@@ -152,16 +171,18 @@ def _split_or_merge(
     for place in range(-2, length):
         row = i if place == -2 else j if place == -1 else queue[place]
         for k in range(FIRST, NUM_SCRATCH):
-            seats = table[k, SIZE] - discount if table[k, SIZE] > 0 else 1.0
-            work[len(work) - k] = math.log(seats) + log_predictive(prior, table, k, x, row, 1.0, work)
+            work[len(work) - k] = log_predictive(prior, table, k, x, row, 1.0, work)
         in_first, in_second, in_joined = work[len(work) - FIRST], work[len(work) - SECOND], work[len(work) - JOINED]
         if place < 0:
-            in_pair, to_second = in_second, place == -1
+            in_pair, to_second, seats = in_second, place == -1, 1 / (1 - discount) if place == -1 else 1.0
         else:
-            in_pair = max(in_first, in_second) + math.log1p(math.exp(-abs(in_first - in_second)))
-            to_second = np.random.random() < math.exp(in_second - in_pair) if splitting else labels[row] == second  # noqa: NPY002
+            in_pair, lesser = max(in_first, in_second), math.exp(-abs(in_first - in_second))
+            odds = (table[SECOND, SIZE] - discount) * (lesser if in_first > in_second else 1.0)
+            total = odds + (table[FIRST, SIZE] - discount) * (1.0 if in_first > in_second else lesser)
+            seats = total / (table[JOINED, SIZE] - discount)
+            to_second = np.random.random() * total < odds if splitting else labels[row] == second  # noqa: NPY002
             queue[place] = row if to_second else i
-        log_split += in_pair - in_joined
+        log_split += in_pair + math.log(seats) - in_joined
         update(prior, table, SECOND if to_second else FIRST, x, row, 1.0, work)
         update(prior, table, JOINED, x, row, 1.0, work)
     if splitting:
@@ -187,14 +208,15 @@ def sweep(seed: int, prior: Prior, x: Floats, labels: Ints, openings: Floats, di
     table = np.empty((NUM_SCRATCH + len(x) + 1, len(prior.empty)))  # untouched memory costs nothing
     for column in range(len(prior.empty)):
         table[EMPTY, column] = prior.empty[column]
-    work, queue = np.empty(x.shape[1] + len(table)), np.zeros(len(x), np.int64)
-    return _sweep(seed, prior, table, x, labels, openings, discount, plan, work, np.zeros(len(x)), queue)
+    work, terms = np.empty(x.shape[1] + NUM_SCRATCH), np.empty((4, len(x) + _LANES))
+    fresh, queue = np.zeros(len(x)), np.zeros(len(x), np.int64)
+    return _sweep(seed, prior, table, x, labels, openings, discount, plan, work, fresh, queue, terms)
 
 
 @jitable(**BARE)
 def _sweep(
     seed: int, prior: Prior, table: Floats, x: Floats, labels: Ints, openings: Floats, discount: float, plan: Ints,
-    work: Floats, fresh: Floats, queue: Ints,
+    work: Floats, fresh: Floats, queue: Ints, terms: Floats,
 ) -> int:  # fmt: skip
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps a generator for each thread, apart from NumPy's)
     end = NUM_SCRATCH
@@ -206,7 +228,7 @@ def _sweep(
         update(prior, table, labels[i], x, i, 1.0, work)
     for step in range(len(plan) if len(x) > 1 else 0):
         if plan[step] == REASSIGN:
-            end = _reassign(prior, table, end, x, labels, openings, discount, work, fresh)
+            end = _reassign(prior, table, end, x, labels, openings, discount, work, fresh, terms)
             continue
         uphill = plan[step] == MERGE_UPHILL
         for _ in range(1 if uphill else num_attempts(len(x))):

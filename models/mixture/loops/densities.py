@@ -1,4 +1,4 @@
-"""From log densities to densities, several at a time."""
+"""Between log densities and densities, several at a time."""
 
 import math
 
@@ -10,6 +10,20 @@ from npbayes.inference.loops import jitable, njit
 _LOG_FLOOR = math.log(1e-200)
 _ROUNDER = 1.5 * 2**52
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_ATANH = tuple(2 / power for power in range(19, 0, -2))
+_ROOT_OF_A_HALF = int(np.sqrt(0.5).view(np.int64))
+
+
+@jitable(forceinline=True, fastmath={"contract"})
+def quick_log(x: float) -> float:
+    """Return log(x) to 15 digits for a normal x > 0. Unlike the C library's, it vectorises."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _ROOT_OF_A_HALF) >> 52
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    ratio, total = (mantissa - 1) / (mantissa + 1), 0.0
+    for coefficient in _ATANH:
+        total = total * (ratio * ratio) + coefficient
+    return float(total * ratio + np.int32(exponent) * math.log(2))
 
 
 @jitable(forceinline=True, fastmath={"contract"})

@@ -112,6 +112,15 @@ def _log_gamma_ratios(kinds: Ints, table: Floats, k: int, x: Floats, i: int, sig
 @jitable(forceinline=True, **BARE)
 def log_predictive(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign: float, work: Floats) -> float:
     """Return row i's log density given cluster k's other rows. `sign` is −1 if it is in the cluster, and 1 if not."""
+    constant, power, ratio = predictive_terms(prior, table, k, x, i, sign, work)
+    return constant - power * math.log(ratio)
+
+
+@jitable(forceinline=True, **BARE)
+def predictive_terms(
+    prior: Prior, table: Floats, k: int, x: Floats, i: int, sign: float, work: Floats
+) -> tuple[float, float, float]:
+    """Return that as a − b·log(c), so that the logarithms for many clusters can be taken at once."""
     dimension = prior.dimension
     scale = MEAN + dimension
     precision = prior.mean_precision + table[k, SIZE]
@@ -130,7 +139,7 @@ def log_predictive(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign:
             ratio *= max(1 + gain * (x[i, d] - table[k, MEAN + d]) ** 2 / table[k, scale + d], 1e-50)
             if not 1e-100 < ratio < 1e100:
                 distance, ratio = distance + math.log(ratio), 1.0
-        return float(constant - sign * power * (distance + math.log(ratio)))
+        return constant - sign * power * distance, sign * power, ratio
     if prior.structure == FULL:
         for d in range(dimension):
             work[d] = x[i, d] - table[k, MEAN + d]
@@ -144,10 +153,10 @@ def log_predictive(prior: Prior, table: Floats, k: int, x: Floats, i: int, sign:
         for d in range(dimension):
             distance += (x[i, d] - table[k, MEAN + d]) ** 2
         if prior.structure == KNOWN:
-            return float(constant - abs(gain) * distance / 2)
+            return constant - abs(gain) * distance / 2, 0.0, 1.0
         distance /= table[k, scale]
         power += min(sign, 0.0) * (dimension - 1) / 2
-    return float(constant - sign * power * math.log(max(1 + gain * distance, 1e-50)))
+    return constant, sign * power, max(1 + gain * distance, 1e-50)
 
 
 @jitable(forceinline=True, **BARE)

@@ -39,6 +39,10 @@ class ProcessGroup:
         """This process's devices."""
         return Mesh(jax.local_devices()[: None if self.sharded else 1], (ROWS,))
 
+    @property
+    def is_one_processor(self) -> bool:
+        return [device.platform for device in self.mesh.devices] == ["cpu"]
+
     def spread(self, tree: T) -> T:
         """Divide arrays among this process's devices, along their first axis."""
         return cast(T, jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(ROWS))))

@@ -35,6 +35,10 @@ class Block(NamedTuple):
     real: Tensor
     log_jacobian: float
 
+    def on_host(self) -> Floats:
+        """Return the encoded rows. On one processor that copies nothing."""
+        return np.asarray(self.x).reshape(self.real.size, -1)[: len(self.values)]
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -99,7 +103,7 @@ class Rows:
     @cached_property
     def on_host(self) -> Floats:
         """The encoded rows, for moves that pick a few."""
-        return np.concatenate([np.asarray(b.x).reshape(self.layout.size, -1)[: len(b.values)] for b in self.read()])
+        return np.concatenate([block.on_host() for block in self.read()])
 
     def map(self, function: Callable[[Block], T]) -> Iterator[T]:
         """Work on a block on each core, read no further ahead than that, and yield the results in order."""

@@ -1,4 +1,7 @@
-"""The two passes through all rows: one shares each row among the clusters, and the other draws its cluster."""
+"""The two passes through all rows: one shares each row among the clusters, and the other draws its cluster.
+
+They run in JAX, chunk by chunk, but for complete Gaussian rows on one processor, which go through `tiles`.
+"""
 
 from collections.abc import Callable
 from functools import cache, reduce
@@ -12,9 +15,11 @@ from jax.sharding import Mesh, PartitionSpec
 
 from npbayes.arrays import Bools, Floats, Ints, Key, Numbers
 from npbayes.inference.process_group import ROWS
+from npbayes.models.mixture.rows import tiles
 from npbayes.models.mixture.rows.blocks import Block, Rows
-from npbayes.models.mixture.rows.scorers import Clusters, Scorer
-from npbayes.models.mixture.slots import picked
+from npbayes.models.mixture.rows.scorers import Clusters, Monomials, Scorer
+from npbayes.models.mixture.rows.tiles import Singles
+from npbayes.models.mixture.slots import padded, picked
 from npbayes.priors.compiling import THOROUGH, jit
 from npbayes.priors.components.family import Family, Statistics, map_statistics
 
@@ -22,6 +27,8 @@ T = TypeVar("T")
 Arrays = tuple[Array, ...]
 OnChunk = Callable[[Scorer, Family, Arrays, Arrays], tuple[Statistics, Arrays, Arrays]]
 """From what all chunks share and one chunk, to its statistics, further sums, and results that are not added up."""
+Tiled = tuple[Floats, tuple[Floats, ...], tuple[Numbers, ...]]
+"""The same for a whole block in Numba, with sums of monomials for statistics."""
 
 _ROWS_AT_ONCE = 2048
 
@@ -55,11 +62,18 @@ class _Totals(NamedTuple):
 
 
 def share(rows: Rows, clusters: Clusters, occupied: Bools, partners: Ints) -> Shared:
+    def in_tiles(block: Block, coefficients: Singles, factors: Ints) -> Tiled:
+        sums, entropies, lowest, place = tiles.share(
+            coefficients, factors, block.on_host(), partners[: len(coefficients)]
+        )
+        alone, joint = padded(entropies.T[: len(partners)], len(partners)).T
+        return sums, (alone, joint, np.zeros(())), (np.array([lowest]), np.array([place]))
+
     def misfit(block: Block, lowest: Numbers, places: Numbers) -> Misfit:
         worst = int(lowest.argmin() * rows.layout.shape[1] + places[lowest.argmin()])
         return Misfit(float(lowest.min()), block.start + worst, block.values[worst].copy())
 
-    totals, misfits = _run(rows, clusters, occupied, _share_chunk, (partners,), lambda block: (), misfit)
+    totals, misfits = _run(rows, clusters, occupied, in_tiles, _share_chunk, (partners,), lambda block: (), misfit)
     entropies, joint_entropies, missing_entropy = totals.sums
     return Shared(totals.statistics, entropies, joint_entropies, float(missing_entropy), totals.log_jacobian, misfits)
 
@@ -68,15 +82,23 @@ def draw(key: Key, rows: Rows, clusters: Clusters, occupied: Bools, columns: Int
     """Return the rows' new columns, their statistics, and the log-likelihood. `STAYING` rows add none."""
     layout = rows.layout
 
+    def seeds(block: Block) -> np.random.SeedSequence:
+        return np.random.SeedSequence([*key, layout.process_group.rank, block.start])
+
+    def in_tiles(block: Block, coefficients: Singles, factors: Ints) -> Tiled:
+        own = columns[block.start :][: len(block.values)].astype(np.int16)
+        uniforms = np.random.default_rng(seeds(block)).random(len(own), np.float32)
+        sums, log_likelihood = tiles.draw(coefficients, factors, block.on_host(), uniforms, own)
+        return sums, (np.array(log_likelihood),), (own,)
+
     def keys_and_columns(block: Block) -> tuple[Ints, Ints]:
-        seeds = np.random.SeedSequence([*key, layout.process_group.rank, block.start])
         own = np.resize(columns[block.start :][: layout.size], layout.shape)
-        return seeds.generate_state(2 * layout.shape[0]).reshape(-1, 2), own
+        return seeds(block).generate_state(2 * layout.shape[0]).reshape(-1, 2), own
 
     def unpadded(block: Block, drawn: Ints) -> Ints:
         return drawn.ravel()[: len(block.values)]
 
-    totals, drawn = _run(rows, clusters, occupied, _draw_chunk, (), keys_and_columns, unpadded)
+    totals, drawn = _run(rows, clusters, occupied, in_tiles, _draw_chunk, (), keys_and_columns, unpadded)
     return np.concatenate(drawn), totals.statistics, float(totals.sums[0] + totals.log_jacobian)
 
 
@@ -89,6 +111,7 @@ def _run(
     rows: Rows,
     clusters: Clusters,
     occupied: Bools,
+    in_tiles: Callable[[Block, Singles, Ints], Tiled],
     on_chunk: OnChunk,
     common: tuple[Numbers, ...],
     by_chunk: Callable[[Block], tuple[Numbers, ...]],
@@ -97,9 +120,14 @@ def _run(
     """Return the totals of all devices and processes, and what `keep` makes of each block and its chunks' results."""
     process_group, family = rows.layout.process_group, rows.layout.units.family
     quickest, general = process_group.copied((clusters.quickest(family, rows.layout.dtype, occupied), clusters))
+    suits_tiles = process_group.is_one_processor and isinstance(quickest, Monomials)
+    tiled = quickest.for_tiles(rows.layout.units.dimension) if suits_tiles else None
     kernel = _kernel(process_group.mesh, on_chunk)
 
     def on_block(block: Block) -> tuple[list[_Totals], T]:
+        if tiled and not block.family.has_missing:
+            monomials, sums, own = in_tiles(block, *tiled)
+            return [_Totals(quickest.from_tiles(family, monomials), sums, block.log_jacobian)], keep(block, *own)
         scorer, chunks = general if block.family.has_missing else quickest, (block.x, block.real, *by_chunk(block))
         (statistics, sums), own = jax.device_get(kernel(scorer, block.family, common, chunks))
         devices = range(process_group.mesh.size)

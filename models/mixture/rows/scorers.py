@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from npbayes.arrays import Bools, Tensor
+from npbayes.arrays import Bools, Floats, Ints, Tensor
+from npbayes.models.mixture.rows.tiles import CLUSTERS_AT_ONCE, MONOMIALS_AT_ONCE
+from npbayes.models.mixture.slots import padded
 from npbayes.priors.compiling import jit, pytree
 from npbayes.priors.components.additive import Totals
 from npbayes.priors.components.family import Atoms, Family, Statistics, map_statistics
@@ -89,10 +91,25 @@ class Monomials:
         places = np.zeros((family.dimension + 1,) * 2, int)
         places[first, second] = places[second, first] = np.arange(len(first))
         totals = sums[:, places[0, 1:]]
-        mean = totals / jnp.maximum(count, 1e-30)[:, None]
+        mean = totals / count.clip(1e-30)[:, None]
         if self.crossed:
             return Moments(count, mean, sums[:, places[1:, 1:]] - totals[:, :, None] * mean[:, None])
         return Moments(count, mean, sums[:, np.diag(places)[1:]] - totals * mean)
+
+    def for_tiles(self, dimension: int) -> tuple[NDArray[np.float32], Ints] | None:
+        """Return the open clusters' coefficients and the monomials' factors as `tiles` takes them, if it does."""
+        given, factors = np.asarray(self.coefficients), np.array(_factors(dimension, self.crossed))
+        if given.dtype != np.float32:
+            return None
+        size = np.flatnonzero(given[:, 0] > CLOSED / 2)[-1] + 1
+        spare = (0, -size % CLUSTERS_AT_ONCE), (0, -given.shape[1] % MONOMIALS_AT_ONCE)
+        coefficients = np.pad(given[:size], spare)
+        coefficients[size:, 0] = CLOSED
+        return coefficients, np.pad(factors, ((0, 0), spare[1]))
+
+    def from_tiles(self, family: Family, sums: Floats) -> Moments:
+        sums = padded(sums[: len(self.coefficients), : self.coefficients.shape[1]], len(self.coefficients))
+        return self.statistics_of(family, Totals(sums[:, 0], sums))
 
     def _of(self, x: Array) -> Array:
         columns = jnp.vstack([jnp.ones((1, len(x)), x.dtype), x.T]).astype(self.coefficients.dtype)

@@ -11,6 +11,7 @@ from fitting import STANDARD_ERRORS, quiet_fit, worst_score
 
 import npbayes as npb
 from npbayes.models.mixture.gibbs import blocked_in_passes as gibbs
+from npbayes.models.mixture.rows import tiles
 
 from ..mixture import exact
 from ..topics import corpora
@@ -49,6 +50,13 @@ def test_split_merge_alone_and_a_fault_in_it(monkeypatch, is_faulty):
         right = gibbs._allocate
         monkeypatch.setattr(gibbs, "_allocate", lambda *given: (*right(*given)[:2], 0.0))
     assert (sampled(0.3) > STANDARD_ERRORS) == is_faulty
+
+
+@slow
+def test_a_fault_in_the_rows_draws(monkeypatch):
+    right = tiles.draw
+    monkeypatch.setattr(tiles, "draw", lambda *given: right(*given[:3], given[3] ** 2, given[4]))
+    assert sampled(0.3) > STANDARD_ERRORS
 
 
 @slow

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy.special import entr, softmax
+from scipy.special import entr, logsumexp, softmax
 
 import npbayes as npb
 from npbayes.inference.process_group import ProcessGroup
@@ -52,11 +52,36 @@ def shared_and_exact(component, values, batches=None):
     ids=["full", "diagonal", "known", "tied with missing values", "counts", "far from the prior mean"],
 )
 def test_statistics_and_entropies(component, values):
+    assert_exact(component, values)
+
+
+def test_gaussian_rows_as_other_devices_take_them(monkeypatch):
+    monkeypatch.setattr(ProcessGroup, "is_one_processor", False)
+    assert_exact(npb.Gaussian(), X)
+
+
+def assert_exact(component, values):
     shared, exact, weights = shared_and_exact(component, values)
     for found, expected in zip(jax.tree.leaves(shared.statistics), jax.tree.leaves(exact), strict=True):
         np.testing.assert_allclose(found, expected, rtol=2e-4, atol=2e-4)
     np.testing.assert_allclose(shared.entropies, entr(weights).sum(1), rtol=1e-3)
     np.testing.assert_allclose(shared.joint_entropies, entr(weights + weights[PARTNERS]).sum(1), rtol=1e-3)
+
+
+@pytest.mark.parametrize("in_tiles", [True, pytest.param(False, marks=slow)])
+def test_a_draw_sums_the_rows_that_move_and_finds_the_likelihood_of_all(in_tiles, monkeypatch):
+    monkeypatch.setattr(ProcessGroup, "is_one_processor", in_tiles)
+    units = npb.Gaussian().resolve(X).make_units()
+    family, x, log_jacobian = units.encode(X)
+    atoms = jit(lambda: family.draw(jax.random.key(0), family.summarise(x, LABELS, 3)))()
+    clusters, before = Clusters(np.log([0.5, 0.3, 0.2]), atoms), np.where(np.arange(5000) % 7, 0, passes.STAYING)
+    rows, logits = Rows.held(Layout.of(units, ProcessGroup(), np.float32, 5000), X), jit(clusters.logits)(family, x)
+    drawn, statistics, log_likelihood = passes.draw(np.array([1, 2], np.uint32), rows, clusters, ALL, before)
+    assert np.array_equal(drawn == passes.STAYING, before == passes.STAYING)
+    np.testing.assert_allclose(statistics.mean, [x[drawn == k].mean(0) for k in range(3)], atol=1e-4)
+    assert log_likelihood == pytest.approx(logsumexp(logits, 0).sum() + log_jacobian.sum(), rel=1e-5)
+    chances = softmax(logits, 0)[:, before == 0]
+    assert np.all(np.abs(statistics.count - chances.sum(1)) < 4.5 * np.sqrt(np.sum(chances * (1 - chances), 1)))
 
 
 @slow

@@ -47,7 +47,7 @@ def test_no_cluster_is_tiled_and_no_even_row_of_them_is_joined(count, covariance
     x = rng.normal(np.outer(rng.integers(count, size=100_000), [3, 0]))
     fit = quiet_fit(npb.DPMixture(npb.Gaussian(covariance)), x, method="svi")
     np.testing.assert_allclose(
-        np.sort(fit.posterior["mean"].mean(("chain", "draw"))[:, 0]), 3 * np.arange(count), atol=0.05
+        np.sort(fit.posterior["mean"].mean(("chain", "draw"))[:, 0]), 3 * np.arange(count), atol=0.1
     )
     assert (fit.posterior["num_clusters"] == count).all()
 

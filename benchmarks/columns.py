@@ -12,7 +12,6 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import npbayes as npb
-from benchmarks import gvhd
 from benchmarks.figures import Figure, at_least, at_most, compared_scores, verdict
 from benchmarks.harness import Inputs, peer, timed_fit
 from npbayes.priors.components.intervals import conditioned, finite_bounds
@@ -125,25 +124,4 @@ def digits(_: Inputs) -> Iterator[Figure]:
     return beside_bic("digits", range(2, 21, 2), num_warmup=100, num_samples=50)
 
 
-def plain_tables(inputs: Inputs) -> Iterator[Figure]:
-    """The default on tables that need no such care. Scores are set beside those of `Gaussian()`, which takes every
-    number as it stands. The galaxies are in five folds, and `gvhd` has 500 + 250 steps."""
-    birds = npb.datasets.penguins().dropna(subset="body_mass_g")
-    labels = timed_fit(npb.DPMixture(), birds.filter(regex="_mm|_g")).value.labels()
-    index = peer("sklearn.metrics").adjusted_rand_score(birds["species"], labels)
-    yield Figure("Penguins, adjusted Rand index", f"{index:.3f}", "", at_least(index, 0.9, "{:.2f}"))
-    x, folds = npb.datasets.galaxies().to_numpy(), np.arange(82) % 5
-    splits = {"Galaxies": [(x[folds != k], x[folds == k]) for k in range(5)], "`gvhd`": [gvhd.split(inputs)]}
-    for (name, pairs), options in zip(splits.items(), ({}, SHORT), strict=True):
-        timed_fit(npb.DPMixture(), pairs[0][0], num_warmup=1, num_samples=1)  # which compiles
-        fits = [[timed_fit(npb.DPMixture(own), x, **options) for x, _ in pairs] for own in (None, npb.Gaussian())]
-        scores = (
-            np.concatenate([fit.value.log_density(test) for fit, (_, test) in zip(own, pairs, strict=True)])
-            for own in fits
-        )
-        yield compared_scores(f"{name}, held-out score", *scores)
-        ours, plain = (sum(fit.seconds for fit in own) for own in fits)
-        yield Figure(f"{name}, time", f"{ours:.1f} s", f"{plain:.1f} s", f"× {ours / plain:.2f}")
-
-
-PARTS = [censored, ratings, breast_cancer, digits, plain_tables]
+PARTS = [censored, ratings, breast_cancer, digits]

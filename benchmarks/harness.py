@@ -1,10 +1,12 @@
 """What the benchmarks share: a clock, fresh processes, the data's folder, and the peers."""
 
+import json
 import os
 import platform
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -66,6 +68,13 @@ def gigabytes(field: str = "VmHWM") -> float:
 def apart(function: Callable[..., Any], *args: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def in_a_fresh_process(script: str) -> list[Any]:
+    """Return the seconds from the start of the process to its first result, then whatever else it prints."""
+    began = time.time()
+    first, *rest = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1]))
+    return [first - began, *rest]
 
 
 def figures_of(part: Callable[[Inputs], Any], inputs: Inputs) -> list[Any]:

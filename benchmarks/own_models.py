@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import galaxies, user_models
 from benchmarks.figures import LINEAR, Figure, at_least, at_most, judged, verdict
-from benchmarks.harness import Inputs, peer, r_peer, timed_fit
+from benchmarks.harness import Inputs, in_a_fresh_process, peer, r_peer, timed_fit
 
 NUM_REFERENCE_DRAWS = 10_000
 POSTERIORS = {
@@ -69,7 +69,7 @@ def trials(inputs: Inputs) -> Iterator[Figure]:
     for model in ("points", "mixture"):
         with tempfile.TemporaryDirectory() as folder:
             np.savetxt(path := str(Path(folder, "arms.txt")), arms, "%d")
-            first, again, *ours = galaxies.in_a_fresh_process(TRIALS.format(model=model, path=path, length=250))
+            first, again, *ours = in_a_fresh_process(TRIALS.format(model=model, path=path, length=250))
         ready, numbers = nimble([model, 1, iterations], arms)
         theirs, sampling = numbers[1:].reshape(2, -1), numbers[0]
         for name, own, other in zip(("effect", "count"), ours, theirs, strict=True):

@@ -9,18 +9,19 @@ from types import ModuleType
 from benchmarks.figures import MET, MISSED, Figure
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
-BLOCK = re.compile(r"<!-- (\S+) on (.*?) -->\n\n((?:\|.*\n)+)")
+BLOCK = re.compile(r"<!-- (\S+) on (\d+) -->\n\n((?:\|.*\n)+)")
+MACHINE = re.compile(r"^(\d+)\. (.*)", re.MULTILINE)
 HEAD = """# Benchmarks
 
 ```console
 python -m benchmarks DATA --referee REFEREE --release RELEASE
 ```
 
-That command measures everything here and writes this page, in about five hours. `DATA` is the folder of the files that
+That command measures everything here and writes this page, in about four hours. `DATA` is the folder of the files that
 the sections name. Names after it choose sections or parts, which `--help` lists. A part whose peer or file is absent is
 skipped.
 
-Nothing has been measured on a GPU. A comment above each table, in this page's source, names its machine among these:
+Nothing has been measured on a GPU. A comment above each table, in this page's source, numbers its machine among these:
 
 {machines}
 
@@ -35,24 +36,27 @@ def name_of(part: Callable) -> str:
 
 
 def table(figures: list[Figure]) -> str:
-    rows = [Figure("", "Ours", "Peer", "Result"), Figure(*["---"] * 4), *figures]
     used = [column for column in range(4) if any(figure[column] for figure in figures)]
-    return "".join(f"| {' | '.join(row[column] for column in used)} |\n" for row in rows)
+    rows = Figure("", "Ours", "Peer", "Result"), *figures
+    head, *body = (f"| {' | '.join(row[column] for column in used)} |\n" for row in rows)
+    return "".join([head, "|---" * len(used) + "|\n", *body])
 
 
 def write(sections: list[ModuleType], measured: Callable, figures: list[Figure], machine: str) -> None:
-    blocks = {name: rest for name, *rest in BLOCK.findall(PAGE.read_text(encoding="utf-8"))}
+    before = PAGE.read_text(encoding="utf-8")
+    numbered = dict(MACHINE.findall(before.partition("\n## ")[0]))
+    blocks = {name: [numbered[number], rows] for name, number, rows in BLOCK.findall(before)}
     blocks[name_of(measured)] = [machine, table(figures)]
-    texts, machines = [], set()
+    texts, machines = [], {}
     for section in sections:
         title, _, text = inspect.getdoc(section).partition("\n\n")
         texts += [f"## {title.rstrip('.')}\n", *[f"{text}\n"] * bool(text)]
         for part in section.PARTS:
             if block := blocks.get(name_of(part)):
-                texts += [f"{inspect.getdoc(part)}\n", f"<!-- {name_of(part)} on {block[0]} -->\n", block[1]]
-                machines.add(block[0])
+                number = machines.setdefault(block[0], len(machines) + 1)
+                texts += [f"{inspect.getdoc(part)}\n", f"<!-- {name_of(part)} on {number} -->\n", block[1]]
     body = re.sub(r"(?<![\w-])-(?=\d)", "−", "\n".join(texts))
     met, missed = body.count(f": {MET} |"), body.count(f": {MISSED} |")
-    listed = "\n".join(f"- {machine}" for machine in sorted(machines))
+    listed = "\n".join(f"{number}. {machine}" for machine, number in machines.items())
     head = HEAD.format(machines=listed, met=met, total=met + missed)
     PAGE.write_text(f"{head}\n{body}", encoding="utf-8")

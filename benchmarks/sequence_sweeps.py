@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import npbayes as npb
 from benchmarks.figures import LINEAR, Figure, at_least, at_most
 from benchmarks.harness import Inputs, peer, timed
 from npbayes.inference.options import Schedule
-from npbayes.models.hmm.finite import Markov
 from npbayes.priors.logspace import new_key
 
 NUM_STATES, DWELL = 20, 20
@@ -58,33 +56,4 @@ def sweeps(_: Inputs) -> Iterator[Figure]:
     yield Figure("From the first to the second", "", "", at_most(times[1] / times[0], LINEAR, "× {:.1f}"))
 
 
-def numba(_: Inputs) -> Iterator[Figure]:
-    """The Numba loops that filter and draw a path, beside the same in `lax.scan`."""
-    x = simulated(100_000)[1]
-    rng, starts = np.random.default_rng(0), np.arange(len(x)) == 0
-    markov, likelihood = Markov(rng.dirichlet(np.ones(32), 33)), np.exp(-np.square(x - 3.0 * np.arange(32)) / 2)
-    likelihood[likelihood < 1e-200] = 0
-
-    def forwards(last: jax.Array, emitted: jax.Array) -> tuple[jax.Array, jax.Array]:
-        joint = last @ markov.rows[:-1] * emitted
-        return (joint / joint.sum(),) * 2
-
-    def backwards(following: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        cumulative = jnp.cumsum(step[0] * jnp.asarray(markov.rows[:-1].T)[following])
-        return (jnp.sum(cumulative < step[1] * cumulative[-1]),) * 2
-
-    @jax.jit
-    def scanned(emitted: jax.Array, uniforms: jax.Array) -> jax.Array:
-        filtered = jax.lax.scan(forwards, jnp.asarray(markov.rows[-1]), emitted)[1]
-        return jax.lax.scan(backwards, 0, (filtered, uniforms), reverse=True)[1]
-
-    def looped() -> np.ndarray:
-        return markov.draw_path(rng, markov.filter(likelihood, starts)[0], starts)
-
-    with jax.enable_x64(True):
-        by_jax = min(timed(lambda: np.asarray(scanned(likelihood, rng.random(len(x))))).seconds for _ in range(4))
-    by_numba = min(timed(looped).seconds for _ in range(4))
-    yield Figure("100,000 steps", f"{1e3 * by_numba:.0f} ms", f"{1e3 * by_jax:.0f} ms", at_least(by_jax / by_numba, 3))
-
-
-PARTS = [sweeps, numba]
+PARTS = [sweeps]

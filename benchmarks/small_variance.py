@@ -7,17 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-import npbayes as npb
 from benchmarks.figures import Figure, at_most
 from benchmarks.harness import Inputs, peer, timed
-from npbayes.inference.options import Schedule
 from npbayes.models.small_variance import dp_means
 from npbayes.models.small_variance.nearest import Rows
-from npbayes.priors.logspace import new_key
 
 COUNT, WIDTH, NUM_PASSES = 32, 16, 10
 EVEN = np.full(COUNT, 1 / COUNT)
-CHECKED_STEPS = (0, 10, 50, 250)
 
 
 def clouds(num_rows: int, spacing: float, shares: np.ndarray, width: int = WIDTH) -> tuple[np.ndarray, np.ndarray]:
@@ -69,44 +65,4 @@ def errors(_: Inputs) -> Iterator[Figure]:
     yield compare_fits("Spacing 2, ten million rows, one start", clouds(10**7, 2, EVEN)[0], n_init=1)
 
 
-def follow_chain(sampler, state, truth: np.ndarray, rng: np.random.Generator) -> list[float]:
-    agreements, adjusted_rand_score = [], peer("sklearn.metrics").adjusted_rand_score
-    for step in range(CHECKED_STEPS[-1] + 1):
-        if step in CHECKED_STEPS:
-            agreements.append(adjusted_rand_score(truth, state.labels))
-        state = sampler.step(new_key(rng), state)
-    return agreements
-
-
-def compare_starts(label: str, x: np.ndarray, truth: np.ndarray, num_chains: int = 3) -> Figure:
-    problem = npb.DPMixture().declare(x).under(npb.Gibbs())
-    sampler, truth = problem.markov_kernel(Schedule(1, 250, 1, 1)), truth[problem.data.order]
-
-    def from_dp_means(key: np.ndarray):
-        found = (
-            peer("npbayes.sklearn")
-            .DPMeans(rough_count=len(set(truth)), n_init=3, random_state=int(key[0]))
-            .fit(problem.data.x)
-        )
-        return sampler.state_at(np.unique(found.labels_, return_inverse=True)[1], [1.0])
-
-    def agreement(start) -> str:
-        rng = np.random.default_rng(0)
-        keys = new_key(rng, num_chains)
-        return ", ".join(
-            f"{value:.3f}" for value in np.mean([follow_chain(sampler, start(k), truth, rng) for k in keys], 0)
-        )
-
-    return Figure(f"{label}, {sampler.algorithm.split()[0].lower()}", agreement(sampler.init), agreement(from_dp_means))
-
-
-def starts(_: Inputs) -> Iterator[Figure]:
-    """Whether Gibbs gains by starting from DP-means: the adjusted Rand index against the truth after 0, 10, 50 and 250
-    steps, over three chains. Ours is the sampler's own start, and the peer is DP-means, told the true count."""
-    birds, uneven = npb.datasets.penguins().dropna(subset="body_mass_g"), 1 / np.arange(1, 21)
-    yield compare_starts("Penguins", birds.filter(regex="_mm|_g").to_numpy(), birds["species"].to_numpy())
-    for num_rows in (2_000, 10_000):
-        yield compare_starts(f"{num_rows:,} × 4, 20 uneven clouds", *clouds(num_rows, 6.0, uneven / uneven.sum(), 4))
-
-
-PARTS = [passes, errors, starts]
+PARTS = [passes, errors]

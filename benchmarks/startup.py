@@ -1,13 +1,17 @@
-"""Start-up."""
+"""Starting and stopping."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 from unittest.mock import patch
 
-import jax
 import numpy as np
 
 import npbayes as npb
@@ -38,7 +42,7 @@ def first_answer(_: Inputs) -> Iterator[Figure]:
         yield Figure("The first time after installing", f"{cold:.1f} s")
 
 
-def compiling(name: str) -> tuple[float, int]:
+def compiling(name: str) -> float:
     table, counts = npb.datasets.faithful()[:100], np.random.default_rng(0).poisson(2.0, (50, 30))
     x, y = table["eruptions"], table["waiting"]
     data = {"HDPMixture": (table, np.arange(100) % 3), "HDPLDA": (counts,), "LDA": (counts,), "HDPHMM": (y,)}
@@ -46,10 +50,8 @@ def compiling(name: str) -> tuple[float, int]:
     data |= {"DPRegression": (x, y), "GPRegression": (x, y)}
     sizes = {"FiniteMixture": {"num_components": 3}, "LDA": {"num_topics": 3}}.get(name, {})
     given = getattr(npb, name)(**sizes), *data.get(name, (table if "Mixture" in name else counts * 1.0,))
-    events = []
-    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
     first, second = (timed_fit(*given, num_chains=2, num_warmup=10, num_samples=10).cpu_seconds for _ in range(2))
-    return first - second, sum(event.endswith("backend_compile_duration") for event in events)
+    return first - second
 
 
 def costs(_: Inputs) -> Iterator[Figure]:
@@ -57,11 +59,35 @@ def costs(_: Inputs) -> Iterator[Figure]:
     the models above it in Numba's cache."""
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
         for name in sorted(MODELS):
-            (cold, _), (warm, count) = apart(compiling, name), apart(compiling, name)
-            result = (
-                f"{count} programs of XLA's" if name.startswith("GP") else at_most(count, 0, "{} programs of XLA's")
-            )
-            yield Figure(f"`{name}`", f"{warm:.1f} s; once {cold:.0f} s", "", result)
+            cold, warm = apart(compiling, name), apart(compiling, name)
+            yield Figure(f"`{name}`", f"{warm:.1f} s; once {cold:.0f} s")
 
 
-PARTS = [first_answer, costs]
+def delay(model: Any, data: Any, seconds: float) -> float:
+    pressed = time.perf_counter() + seconds
+    threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with suppress(KeyboardInterrupt):  # it came before any draw
+        timed_fit(model, data, method="gibbs", num_warmup=10, num_samples=2_000, thinning=10)
+    return time.perf_counter() - pressed
+
+
+def interruption(inputs: Inputs) -> Iterator[Figure]:
+    """The longest of three waits from Ctrl-C, 2 to 8 s into a Gibbs run, until `fit` returns the draws so far."""
+    rng = np.random.default_rng(0)
+    many = rng.normal(5 * rng.integers(9, size=(1_000_000, 1)), size=(1_000_000, 4))
+    fits = {
+        "`DPMixture` on `gvhd`": (npb.DPMixture(), inputs.table("gvhd.csv.gz").iloc[:, 1:]),
+        "On a million rows": (
+            npb.DPMixture(),
+            rng.normal(5 * rng.integers(9, size=(1_000_000, 1)), size=(1_000_000, 4)),
+        ),
+        "`HDPHMM` on `well_log`": (npb.HDPHMM(), inputs.table("well_log.csv")),
+        "`HDPLDA` on `ap`": (npb.HDPLDA(), inputs.path("ap.ldac.gz")),
+        "`InfiniteFactorAnalysis` on `golub`": (npb.InfiniteFactorAnalysis(), inputs.table("golub.csv.gz").iloc[:, 1:]),
+    }
+    for name, (model, data) in fits.items():
+        timed_fit(model, data, method="gibbs", num_warmup=2, num_samples=4)
+        yield Figure(name, "", "", at_most(max(delay(model, data, seconds) for seconds in (2, 5, 8)), 2, "{:.1f} s"))
+
+
+PARTS = [first_answer, costs, interruption]

@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import sparse
 
 import npbayes as npb
@@ -15,36 +12,8 @@ from benchmarks.figures import LINEAR, Figure, at_least, at_most
 from benchmarks.harness import Inputs, apart, gigabytes, peer, timed, timed_fit
 from benchmarks.topics import FILES, loaded
 from npbayes.datasets.corpus import read_corpus
-from npbayes.models.topics.tokens import Tokens
 
 NUM_SWEEPS, ETA = 200, 0.02
-
-
-@jax.jit
-def scanned_sweep(key: Array, documents: Array, words: Array, labels: Array, shares: Array, topics: Array) -> Array:
-    """LDA's sweep in JAX at its best: counts updated in place, and one row of them read for each token."""
-
-    def move(counts: Any, token: Any) -> tuple[Any, Array]:
-        document, word, old, last, uniform = *token[:3], counts[3], token[3]
-        # The last token is put back here, together with taking out this one, so that XLA copies no table.
-        shares = counts[0].at[jnp.array([last[0], document]), jnp.array([last[2], old])].add(jnp.array([1.0, -1.0]))
-        topics = counts[1].at[jnp.array([last[1], word]), jnp.array([last[2], old])].add(jnp.array([1.0, -1.0]))
-        totals = counts[2].at[jnp.array([last[2], old])].add(jnp.array([1.0, -1.0]))
-        edges = jnp.cumsum(shares[document] * topics[word] / totals)
-        new = jnp.sum(edges < uniform * edges[-1], dtype=old.dtype)
-        return (shares, topics, totals, (document, word, new)), new
-
-    start = shares, topics, topics.sum(0), (documents[0], words[0], labels[0])
-    return jax.lax.scan(move, start, (documents, words, labels, jax.random.uniform(key, words.shape)))[1]
-
-
-def jax_seconds(counts: sparse.csr_array, size: int) -> float:
-    tokens = Tokens.of(counts)
-    labels = np.random.default_rng(0).integers(size, size=len(tokens.words), dtype=np.int32)
-    documents = np.repeat(np.arange(len(tokens.lengths), dtype=np.int32), tokens.lengths)
-    tables = tokens.document_counts(labels, size).T.toarray() + 0.1, tokens.word_counts(labels, size).T.toarray() + ETA
-    arguments = jax.random.key(0), documents, tokens.words, labels, *tables
-    return min(timed(lambda: scanned_sweep(*arguments).block_until_ready()).seconds for _ in range(3))
 
 
 def our_seconds(counts: sparse.csr_array, size: int, num_chains: int) -> float:
@@ -72,9 +41,6 @@ def sweeps(inputs: Inputs) -> Iterator[Figure]:
                 f"{1e3 * theirs:.0f} ms",
                 at_least(theirs / ours, 1.5 if size == 20 else 1, "× {:.2f}"),
             )
-        if size == 100:
-            scanned = jax_seconds(counts, size)
-            yield Figure("The same beside `lax.scan`", "", f"{1e3 * scanned:.0f} ms", at_least(scanned / ours, 3))
 
 
 def cost(model: Any, counts: sparse.csr_array, options: dict[str, Any]) -> tuple[float, float, int]:

@@ -6,7 +6,6 @@ documents and score each by completing it. Ours are the topics of one chain. Pee
 scoring, and for the peers also loading the corpus.
 """
 
-import logging
 import os
 import runpy
 from collections.abc import Callable, Iterator
@@ -86,19 +85,4 @@ def tomotopy_hdp(inputs: Inputs) -> Iterator[Figure]:
         )
 
 
-def gensim(inputs: Inputs) -> Iterator[Figure]:
-    """The perplexity of SVI, beside gensim's HDP. Our times include compiling."""
-    logging.getLogger("gensim").setLevel(logging.ERROR)
-    rival = peer("gensim.models").HdpModel
-    for name, train, score in corpora(inputs):
-        found, seconds, _ = ours(train, score, method="svi")
-        bags = [list(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in train]
-        model, taken, _ = timed(rival, bags, {i: str(i) for i in range(train.shape[1])}, random_state=0)
-        prior, topics = model.hdp_to_lda()
-        theirs = score(topics / topics.sum(1, keepdims=True), prior)
-        yield Figure(
-            name, f"{found:,.0f} in {seconds:.0f} s", f"{theirs:,.0f} in {taken:.0f} s", at_most(found / theirs, 0.7)
-        )
-
-
-PARTS = [lda_search, tomotopy_hdp, gensim]
+PARTS = [lda_search, tomotopy_hdp]

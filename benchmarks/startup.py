@@ -77,10 +77,7 @@ def interruption(inputs: Inputs) -> Iterator[Figure]:
     many = rng.normal(5 * rng.integers(9, size=(1_000_000, 1)), size=(1_000_000, 4))
     fits = {
         "`DPMixture` on `gvhd`": (npb.DPMixture(), inputs.table("gvhd.csv.gz").iloc[:, 1:]),
-        "On a million rows": (
-            npb.DPMixture(),
-            rng.normal(5 * rng.integers(9, size=(1_000_000, 1)), size=(1_000_000, 4)),
-        ),
+        "On a million rows": (npb.DPMixture(), many),
         "`HDPHMM` on `well_log`": (npb.HDPHMM(), inputs.table("well_log.csv")),
         "`HDPLDA` on `ap`": (npb.HDPLDA(), inputs.path("ap.ldac.gz")),
         "`InfiniteFactorAnalysis` on `golub`": (npb.InfiniteFactorAnalysis(), inputs.table("golub.csv.gz").iloc[:, 1:]),

@@ -14,6 +14,7 @@ from benchmarks.topics import FILES, loaded
 from npbayes.datasets.corpus import read_corpus
 
 NUM_SWEEPS, ETA = 200, 0.02
+SHORT = {"num_chains": 2, "num_warmup": 40, "num_samples": 10}
 
 
 def our_seconds(counts: sparse.csr_array, size: int, num_chains: int) -> float:
@@ -49,25 +50,29 @@ def cost(model: Any, counts: sparse.csr_array, options: dict[str, Any]) -> tuple
     return run.seconds, gigabytes() - before, len(run.value.topic_prior())
 
 
-def tenfold(inputs: Inputs) -> Iterator[Figure]:
-    """From `ap` to ten times its tokens, drawn from a fit. Gibbs runs two chains of 50 steps. Memory is the rise of the
-    peak. A token's cost follows the topics that hold its word, and a larger corpus has more of them."""
+def growth(inputs: Inputs, fits: dict[str, tuple[Any, dict[str, Any]]], target: float) -> Iterator[Figure]:
     counts = read_corpus(inputs.path(FILES["ap"])).counts()
     source = timed_fit(npb.HDPLDA(), counts, num_chains=1).value
     larger = sparse.vstack([sparse.csr_array(source.sample(counts.shape[0], seed).to_numpy()) for seed in range(10)])
-    short = {"num_chains": 2, "num_warmup": 40, "num_samples": 10}
-    fits = {
-        "`LDA(200)`, Gibbs": (npb.LDA(200), short),
-        "`HDPLDA()`, Gibbs": (npb.HDPLDA(), short),
-        "`HDPLDA()`, SVI": (npb.HDPLDA(), {"method": "svi"}),
-    }
     for name, (model, options) in fits.items():
         seconds, memory, topics = zip(*(apart(cost, model, c, options) for c in (counts, larger)), strict=True)
         shown = "{:.1f} s to {:.0f} s, with {} and {:,} topics".format(*seconds, *topics)
-        yield Figure(name, shown, "", at_most(seconds[1] / seconds[0], 11 if "200" in name else LINEAR, "× {:.1f}"))
+        yield Figure(name, shown, "", at_most(seconds[1] / seconds[0], target, "× {:.1f}"))
         yield Figure(
             "Its memory", "{:.2f} to {:.2f} GB".format(*memory), "", at_most(memory[1] / memory[0], LINEAR, "× {:.1f}")
         )
 
 
-PARTS = [sweeps, tenfold]
+def tenfold(inputs: Inputs) -> Iterator[Figure]:
+    """From `ap` to ten times its tokens, drawn from a fit. Gibbs runs two chains of 50 steps. Memory is the rise of the
+    peak. A token's cost follows the topics that hold its word, and a larger corpus has more of them."""
+    yield from growth(inputs, {"`LDA(200)`, Gibbs": (npb.LDA(200), SHORT)}, 11)
+
+
+def growing(inputs: Inputs) -> Iterator[Figure]:
+    """The same where the count of topics grows with the corpus."""
+    fits = {"`HDPLDA()`, Gibbs": (npb.HDPLDA(), SHORT), "`HDPLDA()`, SVI": (npb.HDPLDA(), {"method": "svi"})}
+    yield from growth(inputs, fits, LINEAR)
+
+
+PARTS = [sweeps, tenfold, growing]

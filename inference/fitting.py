@@ -179,18 +179,10 @@ def _run_again(saved: Fit, num_samples: int, progress_bar: bool) -> Fit:
     except ValueError as error:
         raise ValueError(f"this saved fit cannot be extended: {error}. Fit again with a larger num_samples") from error
     model: Model = saved.model_as_given()
-    return fit(
-        model,
-        *arguments,
-        method=ENGINES[run.method](**run.options),
-        num_chains=run.num_chains,
-        num_warmup=run.num_warmup,
-        num_samples=run.num_draws * run.thinning + num_samples,
-        thinning=run.thinning,
-        seed=run.seed,
-        progress_bar=progress_bar,
-        **keywords,
-    )
+    longer = run.as_keywords()
+    longer["method"] = ENGINES[run.method](**run.options)
+    longer["num_samples"] += num_samples
+    return fit(model, *arguments, **longer, progress_bar=progress_bar, **keywords)
 
 
 def _declare(model: Model, args: tuple[object, ...], kwargs: dict[str, object]) -> Declaration:

@@ -58,18 +58,6 @@ def k_fold(fit: Fit, fold_of_row: NDArray[np.int64]) -> Scores:
 
 def refit(like: Fit, model: Model, /, *arguments: object, **keywords: Any) -> Any:
     """Fit a model with the engine, length and seed of another fit. The caller reads the report."""
-    run = like.run
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DiagnosticWarning)
-        return fitting.fit(
-            model,
-            *arguments,
-            method=run.method,
-            num_chains=run.num_chains,
-            num_warmup=run.num_warmup,
-            num_samples=run.num_draws * run.thinning,
-            thinning=run.thinning,
-            seed=run.seed,
-            progress_bar=False,
-            **keywords,
-        )
+        return fitting.fit(model, *arguments, **like.run.as_keywords(), progress_bar=False, **keywords)

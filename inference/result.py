@@ -60,6 +60,17 @@ class Run:
     audit: Check | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
+    def as_keywords(self) -> dict[str, Any]:
+        """Return those that ask `fit` for this run, with the engine's default options."""
+        return {
+            "method": self.method,
+            "num_chains": self.num_chains,
+            "num_warmup": self.num_warmup,
+            "num_samples": self.num_draws * self.thinning,
+            "thinning": self.thinning,
+            "seed": self.seed,
+        }
+
     def as_header(self) -> dict[str, object]:
         return {_KEYS_IN_FILES.get(name, name): value for name, value in asdict(self).items()}
 

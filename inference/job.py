@@ -161,11 +161,12 @@ class Job:
         if result is None or (work := sampler.work(draws)) == np.inf:
             return None
         if (is_rising := result.is_still_rising()) is not None:
-            return stopping.warmer(schedule, work) if is_rising else None
-        found, can_thin = result.worst_mixing(), sampler.rescheduled(schedule) is sampler
-        bar.set_postfix_str(f"{min(found.ess, 9999):,.0f} effective draws of {GOAL_ESS:,}", refresh=False)
-        is_first = stage.lengthened is None and stage.problem.optimum is None  # so it may have started far away
-        longer = stopping.longer(schedule, found, work, can_thin=can_thin, is_first=is_first)
+            longer = stopping.warmer(schedule, work) if is_rising else None
+        else:
+            found, can_thin = result.worst_mixing(), sampler.rescheduled(schedule) is sampler
+            bar.set_postfix_str(f"{min(found.ess, 9999):,.0f} effective draws of {GOAL_ESS:,}", refresh=False)
+            is_first = stage.lengthened is None and stage.problem.optimum is None  # so it may have started far away
+            longer = stopping.longer(schedule, found, work, can_thin=can_thin, is_first=is_first)
         return None if longer is None or result.fails_for_good() else longer
 
     def _rescheduled(self, stage: _Stage, schedule: Schedule, is_saved: bool) -> _Stage:

@@ -18,6 +18,7 @@ X = npb.datasets.galaxies()
 SLOW = npb.Gibbs(sweeps_per_draw=1)
 FIRST = Schedule(4, 250, 1000, 1)
 NOISE = np.random.default_rng(0).normal(size=(4, 1000))
+THREE_TOPICS = np.random.default_rng(0).poisson(np.kron(np.eye(3), np.ones((5, 4))))
 
 
 @pytest.fixture(scope="module")
@@ -79,13 +80,13 @@ def test_a_checkpoint_changes_no_draw_wherever_the_run_broke(model, data, tmp_pa
     xr.testing.assert_equal(fitted(checkpoint=other).stored["sample_stats"], unbroken.stored["sample_stats"])
 
 
-def test_topics_warm_up_until_their_likelihood_is_level(tmp_path, monkeypatch):
-    def level_after_300_steps(history, num_draws):
-        return Check("likelihood", "failure" if history.shape[1] < 300 else "ok", "")
+def level_after_300_steps(history, num_draws):
+    return Check("likelihood", "failure" if history.shape[1] < 300 else "ok", "")
 
+
+def test_topics_warm_up_until_their_likelihood_is_level(tmp_path, monkeypatch):
     def fitted(**options):
-        counts = np.random.default_rng(0).poisson(np.kron(np.eye(3), np.ones((5, 4))))
-        return quiet_fit(npb.HDPLDA(), counts, method=SLOW, num_chains=2, **options)
+        return quiet_fit(npb.HDPLDA(), THREE_TOPICS, method=SLOW, num_chains=2, **options)
 
     monkeypatch.setattr("npbayes.models.topics.checks.check_plateau", level_after_300_steps)
     fixed = fitted(num_warmup=350, num_samples=50)
@@ -93,6 +94,13 @@ def test_topics_warm_up_until_their_likelihood_is_level(tmp_path, monkeypatch):
         xr.testing.assert_equal(fitted(**options).raw, fixed.raw)
     extended = fitted().extend(10, progress_bar=False)
     xr.testing.assert_equal(extended.raw, fitted(num_warmup=350, num_samples=60).raw)
+
+
+def test_rising_topics_keep_their_first_length_if_the_truncation_is_too_small(monkeypatch):
+    monkeypatch.setattr("npbayes.models.topics.checks.check_plateau", level_after_300_steps)
+    fit = quiet_fit(npb.HDPLDA(truncation=2), THREE_TOPICS, method=SLOW, num_chains=2)
+    assert "truncation: too small" in fit.diagnose().warning
+    assert fit.run.num_warmup == 150
 
 
 def test_a_longer_warm_up_stays_within_the_budget():

@@ -22,7 +22,7 @@ from npbayes.arrays import Ints
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
 from npbayes.inference.generic.components import Components
-from npbayes.inference.generic.lbfgs import Floats, minimize
+from npbayes.inference.generic.lbfgs import Floats, minimize_within
 from npbayes.inference.generic.target import Target
 
 _MIN_ROWS = 2.5  # of a component, which could otherwise shrink onto a row
@@ -60,7 +60,7 @@ class ClusterSearch:
             components = Components(target, piece, unconstrained)
             if not components.slots.size or piece.size == 1:
                 continue
-            vector = jax.ShapeDtypeStruct((components.size,), jnp.result_type(float))
+            vector = jax.ShapeDtypeStruct((components.flat.size,), jnp.result_type(float))
             table = jax.eval_shape(components.table, vector, discrete)[0]
             if table.shape[1] >= 2 * _ROWS_IN_FIRST_CLUSTERS:
                 expected = jax.value_and_grad(partial(_expected, components), has_aux=True)
@@ -78,10 +78,10 @@ class ClusterSearch:
 
         With `labels` the clusters are those, and only their parameters are sought.
         """
-        first = self.components.joined(point)
+        first = self.components.flat.joined(point)
         with np.errstate(all="ignore"):
             found = _Run(self, rng, first, discrete).result(labels) or (first, np.ones_like(first))
-        point, units = (self.components.split(each.astype(self.density.shapes[1].dtype)) for each in found)
+        point, units = (self.components.flat.split(each.astype(self.density.shapes[1].dtype)) for each in found)
         return point, {name: units[name] for name in self.components.names}
 
 
@@ -183,7 +183,7 @@ class _Run:
         return np.asarray((np.nan_to_num(np.square(gradients).mean(0)) + self._magnitudes(vector) ** -2) ** -0.5)
 
     def _magnitudes(self, vector: Floats) -> Floats:
-        sites = self._parts.split(vector).values()
+        sites = self._parts.flat.split(vector).values()
         return np.concatenate([np.full(site.size, np.abs(site).max(initial=1.0)) for site in sites])
 
     def _maximise(
@@ -207,18 +207,11 @@ class _Run:
     def _ascend(
         self, objective: Callable[[Floats], Any], start: Floats, scales: Floats, is_free: Any, evaluations: int
     ) -> Floats:
-        """Take steps in units of `scales`, so that the units of the data do not matter."""
+        def loss(vector: Floats) -> tuple[float, Floats]:
+            value, gradient = objective(vector)
+            return -float(value), np.where(is_free, -np.asarray(gradient, float), 0)
 
-        def moved(steps: Floats) -> Floats:
-            return np.asarray(np.clip(start + steps * scales * is_free, self._lowest, self._highest))
-
-        def loss(steps: Floats) -> tuple[float, Floats]:
-            value, gradient = objective(vector := moved(steps))
-            gradient = np.asarray(gradient, float)
-            is_held = np.where(gradient < 0, vector <= self._lowest, vector >= self._highest)
-            return -float(value), np.where(is_free & ~is_held, -gradient * scales, 0)
-
-        return moved(minimize(loss, len(start), evaluations))
+        return minimize_within(loss, start, scales * is_free, self._lowest, self._highest, evaluations)
 
     def _split(self, vector: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """From the fit of one component, deal the rows among copies of it by k-means on their score vectors."""

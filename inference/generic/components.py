@@ -1,14 +1,11 @@
 """A mixture written by a user, seen as each row's log-likelihood in each component."""
 
 from collections.abc import Hashable
-from math import prod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.infer.util import constrain_fn, potential_energy
@@ -17,11 +14,12 @@ from npbayes.inference.discrete.tables import regrouped
 from npbayes.inference.discrete.terms import Message, Trace, Values, log_terms, run, without_events
 from npbayes.inference.generic.layout import Piece
 from npbayes.inference.generic.target import Target
+from npbayes.inference.generic.vectors import FlatSites
 from npbayes.priors.markov import HiddenMarkovModel
 
 
 class Components:
-    """The components of one piece, over one vector of all the model's unconstrained values.
+    """The components of one piece, over one `flat` vector of all the model's unconstrained values.
 
     Attributes
     ----------
@@ -34,9 +32,8 @@ class Components:
 
     def __init__(self, target: Target, piece: Piece, example: Values) -> None:
         self._target, self.piece, self._sites = target, piece, target.full.structure.sites
-        self._shapes = {name: example[name].shape for name in target.continuous}
-        self.size = sum(map(prod, self._shapes.values()))
-        places = self.split(np.arange(self.size))
+        self.flat = FlatSites({name: example[name].shape for name in target.continuous})
+        places = self.flat.split(np.arange(self.flat.size))
         scored = [site for site in self._sites.values() if site.kind == "observed"]
         weights = target.layout.weight_sites().union([piece.name], *(self._sites[name].inputs for name in piece.labels))
         read = {name for site in scored for name in site.inputs} - weights
@@ -49,28 +46,19 @@ class Components:
         slots = [np.moveaxis(places[name], axis, 0).reshape(piece.size, -1) for name, axis in self._axes.items()]
         self.names = list(self._axes)
         self.slots = np.hstack([np.zeros((piece.size, 0), int), *slots])
-        self.is_weight, self.is_read = self._marking(weights), self._marking(read)
-        self.is_local = self._marking(target.layout.row_axes().keys() - piece.axes.keys())
-        self.is_scale = self._marking(_bounded_sites(target) - read - weights)
-
-    def joined(self, point: Values) -> NDArray[np.float64]:
-        return np.concatenate([np.ravel(point[name]) for name in self._shapes], dtype=float)
-
-    def split(self, vector: Any) -> dict[str, Any]:
-        point, start = {}, 0
-        for name, shape in self._shapes.items():
-            point[name], start = vector[start : start + prod(shape)].reshape(shape), start + prod(shape)
-        return point
+        self.is_weight, self.is_read = self.flat.marking(weights), self.flat.marking(read)
+        self.is_local = self.flat.marking(target.layout.row_axes().keys() - piece.axes.keys())
+        self.is_scale = self.flat.marking(_bounded_sites(target) - read - weights)
 
     def log_density(self, vector: Array, discrete: Values) -> Array:
         """Return the model's whole log density, with its discrete sites summed out if they can be."""
         full = self._target.full
         model = full.summed if self._target.is_summable else handlers.condition(full.model, dict(discrete))
-        return -jnp.asarray(potential_energy(model, (), {}, self.split(vector)))
+        return -jnp.asarray(potential_energy(model, (), {}, self.flat.split(vector)))
 
     def table(self, vector: Array, discrete: Values) -> tuple[Array, Array, Array]:
         """Return the log-likelihoods as (component, row), which rows are data, and the rest of the log density."""
-        point, model = self.split(vector), handlers.condition(self._target.full.model, dict(discrete))
+        point, model = self.flat.split(vector), handlers.condition(self._target.full.model, dict(discrete))
         values = constrain_fn(model, (), {}, point)
         trace, left_out = run(model, values), {*discrete, *(site.name for site in self._scored)}
         rest = [term for name, term in log_terms(trace).items() if name not in left_out]
@@ -105,9 +93,6 @@ class Components:
             columns.setdefault((*labels, column[0].size), []).append(column)
         tables = [[jnp.stack(part) for part in zip(*each, strict=True)] for each in columns.values()]
         return jnp.concatenate([t.sum(0) for t, _ in tables]), jnp.concatenate([mask.any(0) for _, mask in tables])
-
-    def _marking(self, names: set[str]) -> NDArray[np.bool_]:
-        return np.repeat([name in names for name in self._shapes], [prod(s) for s in self._shapes.values()]) > 0
 
 
 def _steps(site: Message, term: Array) -> Array:

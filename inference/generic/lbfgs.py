@@ -10,14 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Loss = Callable[[Floats], tuple[float, Floats]]
+"""Gives a value and its gradient."""
 
 _MEMORY = 8
 _MIN_GAIN = 1e-2
 _SUFFICIENT_DECREASE = 1e-4
 
 
-def minimize(loss: Callable[[Floats], tuple[float, Floats]], size: int, max_evaluations: int) -> Floats:
-    """Descend from the origin. `loss` gives a value and its gradient, in units where a step of 1 is moderate."""
+def minimize_within(
+    loss: Loss, start: Floats, scales: Floats, lowest: Floats, highest: Floats | float, max_evaluations: int
+) -> Floats:
+    """Descend between bounds, by steps in units of `scales`, so that the data's units do not matter."""
+
+    def moved(steps: Floats) -> Floats:
+        return np.asarray(np.clip(start + steps * scales, lowest, highest))
+
+    def scaled_loss(steps: Floats) -> tuple[float, Floats]:
+        value, gradient = loss(vector := moved(steps))
+        is_held = np.where(gradient > 0, vector <= lowest, vector >= highest)
+        return value, np.where(is_held, 0, gradient * scales)
+
+    return moved(_minimize(scaled_loss, len(start), max_evaluations))
+
+
+def _minimize(loss: Loss, size: int, max_evaluations: int) -> Floats:
+    """Descend from the origin, in units where a step of 1 is moderate."""
     point, history = np.zeros(size), deque[tuple[Floats, Floats]](maxlen=_MEMORY)
     value, gradient = loss(point)
     step = -gradient / np.abs(gradient).max(initial=1.0)

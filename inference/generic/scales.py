@@ -1,6 +1,5 @@
 """The scale of each continuous site's posterior, for an optimiser whose steps have one size for all."""
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -10,11 +9,12 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import potential_energy
 
-from npbayes.arrays import Bools, Tensor
+from npbayes.arrays import Tensor
 from npbayes.inference.discrete.terms import Values
 from npbayes.inference.generic.compiling import Program
-from npbayes.inference.generic.lbfgs import Floats, minimize
+from npbayes.inference.generic.lbfgs import Floats, minimize_within
 from npbayes.inference.generic.target import Target
+from npbayes.inference.generic.vectors import FlatSites
 
 _NUM_PROBES = 24
 _MAX_ROUNDS = 20
@@ -26,50 +26,39 @@ class Scales:
     """Works on the density of the unconstrained sites, with the discrete ones summed out. Calls trace nothing."""
 
     def __init__(self, target: Target, like: Values) -> None:
-        self._shapes = {name: like[name].shape for name in sorted(like)}
-        self._ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes.values()])
+        self._flat = FlatSites({name: like[name].shape for name in sorted(like)})  # as `ravel_pytree` orders them
         self._dtype, sites = jnp.result_type(float), target.full.structure.sites.values()
         read = {name for site in sites if site.kind == "observed" for name in site.inputs}
         # A hierarchy's mode has its spread at 0, and a value for each row would explain that row away.
-        self._is_spread = self._marking(like.keys() - read - set(target.layout.real))
-        self._is_local = self._marking(target.layout.row_axes())
+        self._is_spread = self._flat.marking(like.keys() - read - set(target.layout.real))
+        self._is_local = self._flat.marking(target.layout.row_axes())
 
         def loss(vector: Array) -> tuple[Array, Array]:
-            point = self._split(vector)
+            point = self._flat.split(vector)
             value, gradients = jax.value_and_grad(lambda own: potential_energy(target.full.summed, (), {}, own))(point)
             return value, ravel_pytree(gradients)[0]
 
-        self._loss = Program(loss, jax.ShapeDtypeStruct((self._ends[-1],), self._dtype), seldom_run=True)
+        self._loss = Program(loss, jax.ShapeDtypeStruct((self._flat.size,), self._dtype), seldom_run=True)
 
     @np.errstate(all="ignore")
     def at(self, rng: np.random.Generator, point: Values) -> dict[str, Tensor]:
         """Return about each element's standard deviation, given the others."""
-        vector = self._joined(point)
-        return self._split(self._equilibrated(rng, vector, np.ones_like(vector)).astype(self._dtype))
+        vector = self._flat.joined(point)
+        return self._flat.split(self._equilibrated(rng, vector, np.ones_like(vector)).astype(self._dtype))
 
     @np.errstate(all="ignore")
     def near_a_mode(self, rng: np.random.Generator, point: Values) -> dict[str, Any]:
         """Climb in rounds, since the scales change on the way."""
-        vector = self._joined(point)
-        scales, value, lowest = (
-            np.ones_like(vector),
-            self._evaluate(vector)[0],
-            np.where(self._is_spread, vector - 1, -np.inf),
-        )
+        vector = self._flat.joined(point)
+        scales, value = np.ones_like(vector), self._evaluate(vector)[0]
+        lowest = np.where(self._is_spread, vector - 1, -np.inf)
         for _ in range(_MAX_ROUNDS):
             scales = self._equilibrated(rng, vector, scales)
-            vector = self._climbed(vector, scales * ~self._is_local, lowest)
+            vector = minimize_within(self._evaluate, vector, scales * ~self._is_local, lowest, np.inf, _EVALUATIONS)
             before, value = value, self._evaluate(vector)[0]
             if not before - value > _MIN_GAIN:
                 break
-        return self._split(vector.astype(self._dtype))
-
-    def _climbed(self, start: Floats, scales: Floats, lowest: Floats) -> Floats:
-        def loss(steps: Floats) -> tuple[float, Floats]:
-            value, gradient = self._evaluate(vector := np.maximum(start + steps * scales, lowest))
-            return value, np.where((vector <= lowest) & (gradient > 0), 0, gradient * scales)
-
-        return np.maximum(start + minimize(loss, len(start), _EVALUATIONS) * scales, lowest)
+        return self._flat.split(vector.astype(self._dtype))
 
     def _equilibrated(self, rng: np.random.Generator, vector: Floats, scales: Floats) -> Floats:
         """Rescale until a random step changes each element of the gradient by about 1 (Ruiz 2001)."""
@@ -84,13 +73,3 @@ class Scales:
     def _evaluate(self, vector: Floats) -> tuple[float, Floats]:
         value, gradient = self._loss(vector.astype(self._dtype))
         return float(value), np.asarray(gradient, float)
-
-    def _marking(self, names: Collection[str]) -> Bools:
-        return np.repeat([name in names for name in self._shapes], np.diff(self._ends, prepend=0))
-
-    def _joined(self, point: Mapping[str, Tensor]) -> Floats:
-        return np.concatenate([np.ravel(point[name]) for name in self._shapes], dtype=float)
-
-    def _split(self, vector: Tensor) -> dict[str, Tensor]:
-        parts = zip(self._shapes.items(), (0, *self._ends), self._ends, strict=False)
-        return {name: vector[start:end].reshape(shape) for (name, shape), start, end in parts}

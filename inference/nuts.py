@@ -114,7 +114,7 @@ class NUTSKernel(MarkovKernel[HMCState]):
         return self.finish(key, draw) if self.finish else draw
 
     def work(self, draws: Draws) -> float:
-        return work_of_a_step(draws, self.work_of_a_gradient or work_on_data(self.model))
+        return work_of_a_step(draws.get("n_steps", 1), self.work_of_a_gradient or work_on_data(self.model))
 
     def running(self) -> AbstractContextManager[object]:
         return self.guard()
@@ -128,9 +128,9 @@ def work_on_data(data: object) -> float:
     return 2e4 + 200.0 * sum(float(np.prod(np.shape(leaf))) for leaf in jax.tree.leaves(data))
 
 
-def work_of_a_step(draws: Draws, work_of_a_gradient: float) -> float:
+def work_of_a_step(num_gradients: np.ndarray | float, work_of_a_gradient: float) -> float:
     """What a model does with its data is unknown, so there is a floor, which allows some 15 times the usual length."""
-    return max(float(np.mean(draws.get("n_steps", 1))) * work_of_a_gradient, 2e6)
+    return max(float(np.mean(num_gradients)) * work_of_a_gradient, 2e6)
 
 
 def statistics(state: HMCState) -> Sites:

@@ -60,7 +60,7 @@ class Compiled(MarkovKernel[State]):
 
     def work(self, draws: Draws) -> float:
         num_gradients = draws.get("sample_stats/n_steps", np.zeros(1)) + self._other_work
-        return work_of_a_step({"n_steps": num_gradients}, self._work_of_a_gradient)
+        return work_of_a_step(num_gradients, self._work_of_a_gradient)
 
 
 class SiteKernel(MarkovKernel[State]):
@@ -89,7 +89,7 @@ class SiteKernel(MarkovKernel[State]):
         return self._record(key, {name: np.asarray(sites[name], like.dtype) for name, like in self._inputs.items()})
 
     def work(self, draws: Draws) -> float:
-        return work_of_a_step(draws, self._work)
+        return work_of_a_step(1, self._work)
 
 
 def _work_on(target: Target) -> float:

@@ -1,5 +1,6 @@
 """A measure's labels with its weights integrated out: an urn, or with groups a Chinese restaurant franchise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -89,12 +90,12 @@ class Urn:
         table, labels = measure.table(point, places), measure.labels(point)
         faults = (jnp.isnan(table).any(0) | ~jnp.isfinite(table.max(0))).sum(dtype=jnp.int32)
         table = jnp.where(jnp.isfinite(table), table, -jnp.inf)
-        parameters = self._parameters(point)
+        chances_in = self._chances_in_groups(point)
 
         def draw(counts: Array, unit: tuple[Array, ...]) -> tuple[Array, Array]:
             odds, label, uniform, group, weight = unit
             others = counts[group if len(counts) > 1 else 0] - weight * (places == label)
-            odds *= self._chances_in(parameters, others, group)
+            odds *= chances_in(others, group)
             totals = running_sum(odds)
             drawn = jnp.argmax((totals >= uniform * totals[-1]) & (odds > 0)).astype(label.dtype)
             label = jnp.where(totals[-1] > 0, drawn, label)
@@ -105,12 +106,10 @@ class Urn:
         units = odds, labels, uniforms, jnp.asarray(self.sources.groups[0]), jnp.asarray(measure.counted, float)
         return measure.placed(point, labels=jax.lax.scan(draw, self.counts(labels), units)[1]), faults
 
-    def _parameters(self, point: Values) -> object:
-        return self._sticks(point)
-
-    def _chances_in(self, parameters: object, counts: Array, group: Array) -> Array:
-        assert isinstance(parameters, InfiniteSticks | TruncatedSticks)
-        return parameters.chances(counts)
+    def _chances_in_groups(self, point: Values) -> Callable[[Array, Array], Array]:
+        """Return a unit's chances of the components, as a function of its group's other counts and of that group."""
+        sticks = self._sticks(point)
+        return lambda counts, group: sticks.chances(counts)
 
     def _with_breaks(self, key: Array, point: Point, counts: Array) -> Point:
         return point | {self.sites[0]: breaks_from_log_weights(self._sticks(point).draw_all_weights(key, counts))}
@@ -194,8 +193,9 @@ class Franchise(Urn):
     def _parameters(self, point: Values) -> Array:
         return jnp.exp(self._log_parameters(point))
 
-    def _chances_in(self, parameters: object, counts: Array, group: Array) -> Array:
-        return counts + jnp.asarray(parameters)[group]
+    def _chances_in_groups(self, point: Values) -> Callable[[Array, Array], Array]:
+        parameters = self._parameters(point)
+        return lambda counts, group: counts + parameters[group]
 
     def _log_parameters(self, point: Values) -> Array:
         assert self.sources.shares

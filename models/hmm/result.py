@@ -11,12 +11,12 @@ from scipy.special import logsumexp
 
 from npbayes.arrays import Floats, Ints
 from npbayes.datasets.sequences import continued, read_sequences
-from npbayes.datasets.tables import Table, read_frame
+from npbayes.datasets.tables import Table
 from npbayes.inference import audit
 from npbayes.inference.diagnostics import Check
 from npbayes.inference.groups import Groups, draws_dataset
 from npbayes.inference.indexes import coordinate
-from npbayes.inference.intervals import Estimates, Interval, central_interval, labelled, spread_evenly, summarised
+from npbayes.inference.intervals import Estimates, Interval, central_interval, labelled, summarised
 from npbayes.inference.memory import check_request
 from npbayes.inference.partitions.point import Loss
 from npbayes.inference.pooling import check_tables, draws_for_tables
@@ -25,15 +25,14 @@ from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.definition import HMMDefinition
 from npbayes.models.hmm.draws import HMMDraws
-from npbayes.models.hmm.dynamics import autoregressions
 from npbayes.models.hmm.groups import prior_groups, series_of
-from npbayes.models.hmm.moments import Moment, StepMoments
-from npbayes.models.hmm.sequences import Series, lengths_of, windows, with_lags
-from npbayes.models.mixture.draws import atoms_of
+from npbayes.models.hmm.inputs import rows_ahead
+from npbayes.models.hmm.moments import Moment
+from npbayes.models.hmm.sequences import windows
+from npbayes.models.hmm.stored import Stored, affordable
 from npbayes.models.mixture.loops.shares import is_slow_to_score
 from npbayes.models.mixture.results.partition import PartitionFit, Rows
 from npbayes.models.mixture.summaries import groups
-from npbayes.models.mixture.summaries.clustering import Clustering
 from npbayes.models.mixture.summaries.imputation import Imputation, informed_draws
 from npbayes.models.mixture.summaries.parameters import (
     MATCHED,
@@ -44,19 +43,16 @@ from npbayes.models.mixture.summaries.parameters import (
     rematch,
 )
 from npbayes.models.mixture.summaries.partitions import Partitions, affordable_draws
-from npbayes.models.mixture.summaries.redrawing import missing_atoms
 from npbayes.models.mixture.summaries.responses import resampled_inputs, without_ties
 from npbayes.models.mixture.tables import reading
-from npbayes.models.mixture.tables.parts import input_places, measure_of, scored_cells
+from npbayes.models.mixture.tables.parts import measure_of, scored_cells
 from npbayes.priors.checks import check_count
 from npbayes.priors.components.component import Component
-from npbayes.priors.components.units import Units
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NUM_FORECASTS = 4000
-_STEPS_TO_SPEND = 2**25
 
 
 @registered("HMMFit")
@@ -74,7 +70,9 @@ class HMMFit(PartitionFit):
 
     def __init__(self, model: HMMDefinition, groups: Groups, run: Run) -> None:
         super().__init__(model, groups, run)
+        self._series = series_of(groups)
         self.model = reading.as_fitted(model, self._table)
+        self._stored = Stored(groups, self._series, self._component, run.seed)
         rematch(groups, self._make_posterior)
 
     def states(self, loss: Loss = "vi") -> pd.Series:
@@ -87,12 +85,14 @@ class HMMFit(PartitionFit):
             ``"binder"`` counts the pairs of steps put wrongly together or apart. It gives a finer partition, which
             keeps a weak regime apart if most draws do.
         """
-        labels = self._aligned.labels if loss == "vi" else self._find_states(loss)
+        labels = self._stored.aligned.labels if loss == "vi" else self._stored.find_states(loss)
         return pd.Series(labels, self._table.rows, name="state", copy=True)
 
     def state_probabilities(self) -> pd.DataFrame:
         """Return each step's probability of each state in `states`."""
-        return pd.DataFrame(alignment.state_probabilities(self._aligned, *self._paths), self._table.rows, self._states)
+        return pd.DataFrame(
+            alignment.state_probabilities(self._stored.aligned, *self._stored.paths), self._table.rows, self._states
+        )
 
     def emissions(self) -> pd.DataFrame:
         """Return a row for each state in `states`: its number of steps, and its posterior mean parameters.
@@ -100,7 +100,7 @@ class HMMFit(PartitionFit):
         Empty rows at the end of a sequence are not counted. Coefficients come with the ends of their 90% intervals.
         """
         means = parameter_means(self.posterior, parameter_labels(self._draws.units, self._table.columns))
-        steps = np.bincount(self._aligned.labels[self._series.fitted], minlength=len(self._states))
+        steps = np.bincount(self._stored.aligned.labels[self._series.fitted], minlength=len(self._states))
         return pd.DataFrame({"steps": steps} | means, self._states)
 
     def coefficients(self, interval: float = 0.9) -> Estimates:
@@ -152,7 +152,7 @@ class HMMFit(PartitionFit):
 
     def change_probability(self) -> pd.Series:
         """Return the probability that each step is in another state than the one before it. A first step has 0."""
-        paths = self._paths[1]
+        paths = self._stored.paths[1]
         chances = np.where(self._series.starts, 0, np.mean(paths != np.roll(paths, 1, 1), 0))
         return pd.Series(chances, self._table.rows, name="change_probability")
 
@@ -189,9 +189,12 @@ class HMMFit(PartitionFit):
             For the simulations.
         """
         check_count("steps", steps, 1)
-        check_request("the forecasts", 4.0 * steps * _NUM_FORECASTS * (1 + 3 * self._num_lagged), "ask for fewer steps")
-        (which, paths), rng, part = self._paths, np.random.default_rng(seed), self._series.part(sequence)
-        ahead, turns = self._ahead(steps, inputs), np.resize(np.arange(len(which)), _NUM_FORECASTS)
+        check_request(
+            "the forecasts", 4.0 * steps * _NUM_FORECASTS * (1 + 3 * self._stored.num_lagged), "ask for fewer steps"
+        )
+        (which, paths), rng, part = self._stored.paths, np.random.default_rng(seed), self._series.part(sequence)
+        ahead = rows_ahead(self._component, self._table.columns, steps, inputs)
+        turns = np.resize(np.arange(len(which)), _NUM_FORECASTS)
         recent = slice(self._draws.first_needed(self._table.values[part]) + part.start, part.stop)
         simulation = self._draws.simulation(rng, which[turns], paths[turns, recent], self._table.values[recent], ahead)
         return self._summarised(simulation, rng, interval, continued(self._series.times(part), steps))
@@ -210,10 +213,10 @@ class HMMFit(PartitionFit):
         An `interval` such as 0.9 gives the triple (mean, lower, upper). `num_tables` gives a list of tables instead,
         each completed by one draw, for `npbayes.pool`.
         """
-        (which, paths), table, rng = self._paths, self._table, np.random.default_rng(seed)
+        (which, paths), table, rng = self._stored.paths, self._table, np.random.default_rng(seed)
         check_tables(num_tables, interval, table.values.nbytes)
-        cost = 8 * self._num_lagged**2 * int(np.isnan(table.values).any(1).sum())  # of an autoregression's gaps
-        few: Ints = spread_evenly(len(which), max(_STEPS_TO_SPEND // max(cost, 1), 100))
+        cost = 8 * self._stored.num_lagged**2 * int(np.isnan(table.values).any(1).sum())  # of an autoregression's gaps
+        few = affordable(len(which), cost)
         few = informed_draws(rng, self._draws.units, table.values, paths, num_tables) if num_tables else few
         missing = self._draws.imputation(rng, which[few], paths[few], table.values, self._series.starts)
         if not num_tables:
@@ -228,7 +231,7 @@ class HMMFit(PartitionFit):
         """
         steps, starts, names = read_sequences(new, sequences, "new")
         table = reading.read_new(steps, self._component, self._table.columns, "new")
-        found = self._draws.log_likelihoods(self._affordable(len(starts)), table.values, starts)
+        found = self._draws.log_likelihoods(affordable(len(self._draws), len(starts)), table.values, starts)
         unseen = table.log_chances_of_unseen(self._component, len(self._series.starts)).sum(1)
         found += np.add.reduceat(unseen, np.flatnonzero(starts))
         return pd.Series(logsumexp(found, 0) - np.log(len(found)), names, name="log_density")
@@ -260,23 +263,19 @@ class HMMFit(PartitionFit):
 
         part = slice(0, len(self._series.starts)) if sequence is None else self._series.part(sequence)
         if kind == "moments":
-            means, sds = (self._step_moments.summaries(moment, 0.9) for moment in ("mean", "sd"))
+            means, sds = (self._stored.step_moments.summaries(moment, 0.9) for moment in ("mean", "sd"))
             return plots.moments(self._series, means, sds, columns, part)
         if kind != "states":
             raise ValueError(f"kind must be 'states' or 'moments', not {kind!r}")
         found = plots.Regimes(
             self._series,
             self._component.column_categories(self._table.columns),
-            self._aligned.labels,
+            self._stored.aligned.labels,
             self.change_probability().to_numpy(),
             self.transitions().to_numpy(),
             self._draws.arrays["num_states"],
         )
         return plots.plot(found, columns, part)
-
-    @cached_property
-    def _series(self) -> Series:
-        return series_of(self.stored)
 
     @property
     def _table(self) -> Table:
@@ -286,30 +285,12 @@ class HMMFit(PartitionFit):
     def _component(self) -> Component:
         return self.model.resolved[0]
 
-    @cached_property
+    @property
     def _draws(self) -> HMMDraws:
-        arrays = {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in self.raw.items() if "draw" in a.dims}
-        units = self._component.make_units()
-        values, lagged = self._table.values, autoregressions(self._lagged_units)
-        counts = np.all([np.ones(len(values), bool), *(own.units.counts(values[:, own.places]) for own in lagged)], 0)
-        arrays |= missing_atoms(self.raw, self._lagged_units, values, self.run.seed)
-        return HMMDraws(units, arrays, counts[self.raw["tracked_row"].values])
-
-    @cached_property
-    def _lagged_units(self) -> Units:
-        return with_lags(self._component.make_units(), lengths_of(self._series.starts))
-
-    @property
-    def _num_lagged(self) -> int:
-        """The number of columns that depend on their past."""
-        return sum(len(part.places) for part in autoregressions(self._lagged_units))
-
-    @property
-    def _step_moments(self) -> StepMoments:
-        return StepMoments.of(self._lagged_units, atoms_of(self._draws.arrays), *self._paths, self._table.values)
+        return self._stored.draws
 
     def _moment(self, moment: Moment, interval: float | None) -> Rows | Interval[Rows]:
-        found, table = self._step_moments.summaries(moment, interval), self._table
+        found, table = self._stored.step_moments.summaries(moment, interval), self._table
         frames = [
             pd.DataFrame(np.transpose(own), table.rows, table.columns[list(found)])
             for own in zip(*found.values(), strict=True)
@@ -317,73 +298,27 @@ class HMMFit(PartitionFit):
         frames = [frame.iloc[:, 0] if table.flat else frame for frame in frames]
         return frames[0] if interval is None else Interval(*frames)
 
-    def _ahead(self, steps: int, inputs: object) -> Floats:
-        """Return the rows to forecast, which are missing but for the inputs that nothing models."""
-        columns = self._table.columns
-        names = columns[input_places(self._draws.units)]
-        if inputs is None and names.empty:
-            return np.full((steps, len(columns)), np.nan)
-        if names.empty:
-            raise ValueError("inputs has no use, since this fit takes no column as given")
-        frame, is_flat = (pd.DataFrame(), False) if inputs is None else read_frame(inputs, "inputs")
-        frame = frame.set_axis(names, axis=1) if is_flat and len(names) == 1 else frame
-        if not names.isin(frame.columns).all():
-            raise ValueError(f"a Regression's forecast needs inputs=, with the columns {names.tolist()} at each step")
-        if len(frame) != steps:
-            raise ValueError(f"inputs has {len(frame):,} rows, and steps is {steps:,}")
-        values = reading.read_aligned(frame[names].reindex(columns=columns), self._component, "inputs").values
-        if (is_unknown := np.isnan(values[:, columns.get_indexer(names)]).any(1)).any():
-            row = frame.index[is_unknown].tolist()[0]
-            raise ValueError(f"row {row!r} of inputs has a missing value, or a label that the fit has not seen")
-        return values
-
-    def _affordable(self, num_steps: int) -> Ints:
-        return spread_evenly(len(self._draws), max(_STEPS_TO_SPEND // num_steps, 100))
-
-    @cached_property
-    def _paths(self) -> tuple[Ints, Ints]:
-        """Some draws, and their whole paths. Paths that were past the storage budget are drawn again."""
-        which, stored = self._affordable(len(self._series.starts)), self._draws.arrays["assignment"]
-        if stored.shape[1] == len(self._series.starts):
-            return which, stored[which]
-        rng = np.random.default_rng(self.run.seed)
-        if stored.shape[1] == self._series.fitted.sum():
-            return which, self._draws.continued_paths(rng, which, self._series.fitted, self._series.starts)
-        return which, self._draws.posterior_paths(rng, which, self._table.values, self._series.starts)
-
-    @property
-    def _tracked(self) -> tuple[Ints, Ints]:
-        """Each draw's states of the tracked steps, and those steps."""
-        return self._draws.arrays["assignment"], self.raw["tracked_row"].values
-
-    def _find_states(self, loss: Loss) -> Ints:
-        return alignment.find_states(self._draws, *self._tracked, *self._paths, self._series.fitted, loss)
-
-    @cached_property
-    def _aligned(self) -> Clustering:
-        if "label" not in self.raw:  # a saved fit keeps the states that its posterior is matched to
-            self.stored["raw"] = self.raw.assign(label=("row", self._find_states("vi")))
-        return Clustering(self._draws.emissions, *self._tracked, self.raw["label"].values, by_rows=True)
-
     @property
     def _states(self) -> pd.Index:
-        return pd.RangeIndex(self._aligned.labels.max() + 1, name="state")
+        return pd.RangeIndex(self._stored.aligned.labels.max() + 1, name="state")
 
     @cached_property
     def _transitions(self) -> Floats:
-        return alignment.transitions(self._draws, self._aligned)
+        return alignment.transitions(self._draws, self._stored.aligned)
 
     @property
     def _scalars(self) -> dict[str, object]:
         return {name: self.raw[name].values for name in ["num_states", *sorted(self.model.hyperparameters.priors)]}
 
     def _point_partition(self) -> Ints:
-        return self._aligned.labels
+        return self._stored.aligned.labels
 
     def _partitions(self) -> Partitions:
-        (which, paths), values, seen = self._paths, self._table.values, self._table.filled
+        (which, paths), values, seen = self._stored.paths, self._table.values, self._table.filled
         few, table = affordable_draws(len(which), values), self._observed_table().set_axis(self._table.rows)
-        return Partitions.of(self._aligned, values, table, seen, which[few], paths[few][:, seen], self._series.starts)
+        return Partitions.of(
+            self._stored.aligned, values, table, seen, which[few], paths[few][:, seen], self._series.starts
+        )
 
     def fitted_arguments(self) -> tuple[object, ...]:
         steps = reading.labelled(self._table.values, self._component, self._table, self._table.rows)
@@ -407,12 +342,12 @@ class HMMFit(PartitionFit):
     def _make_posterior(self) -> xr.Dataset:
         shape, states = self.raw["num_states"].shape, self._states.to_numpy()
         chances = self._transitions / self._transitions.sum(2, keepdims=True)
-        variables, coords = parameter_variables(self._aligned, self._table.columns, shape, "state")
+        variables, coords = parameter_variables(self._stored.aligned, self._table.columns, shape, "state")
         variables["transition"] = ("state", "next_state"), chances.reshape(*shape, *chances.shape[1:])
         return draws_dataset(self._scalars | variables, state=states, next_state=states, **coords).assign_attrs(MATCHED)
 
     def audited(self) -> dict[str, np.ndarray]:
-        paths = self._paths[1]
+        paths = self._stored.paths[1]
         size = paths.max() + 1
         shares = np.array([np.bincount(path, minlength=size) for path in paths]) / paths.shape[1]
         steps, starts = windows(self._series.starts, 10, audit.NUM_PROBES // 10)
@@ -431,7 +366,7 @@ class HMMFit(PartitionFit):
         return report.findings(self.model, self.raw, self._series, states)
 
     def loo_unit(self, log_likelihood: xr.Dataset) -> str:
-        return "observation given its lags" if self._num_lagged else "observation given the others"
+        return "observation given its lags" if self._stored.num_lagged else "observation given the others"
 
     def scored_values(self, in_folds: bool = False) -> Floats:
         return np.asarray(self._table.values[scored_cells(self._draws.units, self._table.values)])

@@ -12,7 +12,7 @@ from fitting import assert_means, quiet_fit
 from numpyro import plate, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import optimize, stats
 from scipy.special import gammaln, logsumexp, softmax
 
 import npbayes as npb
@@ -43,8 +43,8 @@ def switching_mean(y, lagged):
     scan(step, (jnp.zeros(y.shape[1:], int), jnp.zeros(y.shape[1:])), y)
 
 
-def log_joints(y, lagged):
-    means, past = np.arange(3.0) - 0.7, np.append(0, y[:-1])
+def log_joints(y, lagged, shift=0.7):
+    means, past = np.arange(3.0) - shift, np.append(0, y[:-1])
     emitted = stats.norm.logpdf(y, means[PATHS] + 0.5 * (past - lagged * means[BEFORE]))
     return (np.log(MOVES[BEFORE, PATHS]) + emitted).sum(1)
 
@@ -61,6 +61,26 @@ def test_a_scan_is_summed_out_and_drawn_as_its_paths_say(lagged, y):
     z = np.reshape(z, (1, 4000, len(y), -1))[..., -1]
     assert_means(z, softmax(joints[-1]) @ PATHS)
     assert_means(np.diff(z) == 0, softmax(joints[-1]) @ (np.diff(PATHS) == 0))
+
+
+@slow
+def test_svi_on_a_scan_finds_the_best_normal_for_its_summed_paths():
+    nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+    weights /= weights.sum()
+
+    def joints(mean, sd):
+        return np.array([log_joints(Y, 1, shift) + stats.norm.logpdf(shift) for shift in mean + sd * nodes])
+
+    def loss(guide):
+        return -weights @ logsumexp(joints(*guide), 1) - stats.norm.entropy(*guide)
+
+    best = optimize.minimize(loss, [0.0, 1.0], bounds=[(None, None), (0.01, None)])
+    result = quiet_fit(switching_mean, Y, 1, method="svi", num_chains=2, num_samples=1000)
+    assert "z summed out" in result.run.algorithm
+    shift = result.draws("shift").values
+    assert loss([shift.mean(), shift.std()]) < best.fun + 0.02  # the least gain that the optimiser goes on for
+    assert result.run.elbos[-1] == pytest.approx(-best.fun, abs=0.05)
+    assert_means(result.draws("z"), weights @ softmax(joints(shift.mean(), shift.std()), 1) @ PATHS)
 
 
 def test_a_scan_that_remembers_more_than_one_step_is_no_chain():

@@ -17,7 +17,7 @@ from npbayes.inference.generic.rank import rank_rules
 from npbayes.inference.generic.replay import for_each_draw
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups, draws_dataset
-from npbayes.inference.indexes import coordinate
+from npbayes.inference.indexes import coordinate, encode_index
 from npbayes.inference.kernels import Draws
 
 NOTES = "npbayes_notes"
@@ -51,6 +51,7 @@ def make_groups(target: Target, draws: Draws) -> Groups:
         "checks": list(map(astuple, truncation_checks(target, draws))),
         "partitions": parts_of(target),
         "truncation": target.sizes.truncation,
+        "groups": list(map(encode_index, target.sizes.groups)),
         "fingerprint": fingerprint,
         "arguments": arguments,
     }

@@ -45,6 +45,12 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> object:
         name = f"argument_{len(arrays)}"
         arrays[name] = np.asarray(value)
         return {"kind": "jax" if isinstance(value, jax.Array) else "numpy", "name": name}
+    if type(value) is np.ndarray and pd.api.types.infer_dtype(value.ravel(), skipna=False) == "string":
+        return {"kind": "text", "words": value.tolist(), "dtype": value.dtype.str}
+    if isinstance(value, pd.Index):
+        return {"kind": "index", "labels": encode_index(value)}
+    if isinstance(value, pd.api.extensions.ExtensionArray):
+        return _pack_column(pd.Series(value), arrays)
     if "own_code" not in str(encoded := serialization.encode(value)) and isinstance(encoded, dict):
         return {"kind": "registered", "value": encoded}
     return {"kind": "unsaved", "name": type(value).__name__}
@@ -72,6 +78,10 @@ def _unpack(described: object, arrays: xr.Dataset) -> Any:
             return {"list": list, "tuple": tuple, "dict": dict}[kind](items)
         case "numpy" | "jax" as kind:
             return (jnp.array if kind == "jax" else np.array)(arrays[described["name"]].values)
+        case "text":
+            return np.array(described["words"], described["dtype"])
+        case "index":
+            return decode_index(described["labels"])
         case "labels":
             return decode_index(described["labels"]).array
         case "categories":

@@ -23,6 +23,7 @@ from npbayes.inference.generic.prediction import sites_to_redraw
 from npbayes.inference.generic.replay import ForDraw, for_each_draw, simulate
 from npbayes.inference.generic.target import Target
 from npbayes.inference.groups import Groups, pooled
+from npbayes.inference.indexes import decode_index
 from npbayes.inference.kernels import Draws
 from npbayes.priors.dirichlet_process import USUAL_TRUNCATION, Sizes
 
@@ -95,7 +96,7 @@ class Stored:
         old = self.target() if has_arguments else None  # which refuses a function that has changed
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Out-of-support")  # the values given as `obs` may go unused
-            target = Target.of(self._model, arguments, old.sizes if old else self._sizes())
+            target = Target.of(self._model, arguments, old.sizes if old else self._sizes(with_groups=True))
             return target, sites_to_redraw(old, target, self.notes["local"], redraw)
 
     def kept(self, target: Target, redrawn: set[str], stride: int = 1) -> Draws:
@@ -162,8 +163,10 @@ class Stored:
     def _sites(self) -> dict[Hashable, xr.DataArray]:
         return {**self.group("posterior").data_vars, **self.group("raw").data_vars}
 
-    def _sizes(self) -> Sizes:
-        return Sizes(self.notes.get("truncation", USUAL_TRUNCATION))
+    def _sizes(self, with_groups: bool = False) -> Sizes:
+        """The old arguments give the groups best, since the notes hold labels of a user's own class as text."""
+        groups = list(map(decode_index, self.notes.get("groups", ()))) if with_groups else []
+        return Sizes(self.notes.get("truncation", USUAL_TRUNCATION), groups)
 
 
 def _hidden_states(target: Target, names: list[str], key: Array, values: Values) -> dict[str, Array]:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from fitting import STANDARD_ERRORS, assert_means, quiet_fit, worst_score
 from numpyro import factor, handlers, plate, sample
@@ -153,6 +154,18 @@ def test_groups_match_enumeration(discount):
         result.log_density(Y[:1], (1.5, 0.7), groups=["c"], discount=discount)
     alone, both = (result.log_density(Y[:n], (1.5, 0.7), groups=["b", "a"][:n], discount=discount) for n in (1, 2))
     assert alone[0] == pytest.approx(both[0], abs=1e-4)
+
+
+@slow
+def test_a_loaded_fit_knows_its_groups_even_without_its_arguments(tmp_path):
+    def model(y, groups, link):
+        heavy_tails(link(y), groups=groups, truncation=3)
+
+    result = fit(model, Y, pd.Categorical(GROUPS, ["b", "a"]), jnp.asarray, num_warmup=10, num_samples=10)
+    result.save(tmp_path / "fit.nc")
+    loaded = npb.load(tmp_path / "fit.nc", model=model)
+    for groups in (["a", "b"], ["b", "b"]):
+        np.testing.assert_allclose(*(each.log_density(Y[:2], groups, jnp.asarray) for each in (loaded, result)))
 
 
 @slow

@@ -1,6 +1,7 @@
 """What a fit of a user's own model offers: groups, predictions, pictures and files."""
 
 import io
+import json
 from functools import partial
 
 import jax.numpy as jnp
@@ -143,6 +144,23 @@ def test_a_saved_fit_comes_back_whole(result, tmp_path):
     other = npb.load(tmp_path / "fit.nc", model=lambda x, y=None: jumps(-x, y))
     with pytest.raises(ValueError, match="'y' is not as it was in this fit"):
         other.predictive(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([["a", "bc"], ["a", ""]]),
+        np.array(["a", "bc"], object),
+        pd.Categorical(["a", "bc"], ["bc", "spare", "a"]),
+        pd.Index(["a", "bc"], name="group"),
+        pd.array(["a", None], "string"),
+    ],
+    ids=["text", "objects", "categorical", "index", "pandas array"],
+)
+def test_arrays_of_labels_come_back_as_they_were(labels):
+    described, arrays = pack(Arguments((labels,), {}))
+    (back,) = unpack(json.loads(json.dumps(described)), arrays).args
+    assert (type(back), back.dtype, repr(back)) == (type(labels), labels.dtype, repr(labels))
 
 
 def test_arguments_survive_a_file_or_are_named(tmp_path):

@@ -38,7 +38,7 @@ from npbayes.priors.components.numeric import Censored, Numeric
 from npbayes.priors.components.regression import Autoregressive, Regression
 from npbayes.priors.components.student import StudentT
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HDPHMM",

@@ -1,6 +1,7 @@
 """The notebooks, and the code in the README and the manual, run as written, with fewer draws."""
 
 import re
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -43,3 +44,14 @@ def test_the_readme_gives_each_models_engines(name):
     (row,) = re.findall(rf"^\| [^|]*`{name}`.*", TEXTS[ROOT / "README.md"], re.MULTILINE)
     cells = dict(zip(("gibbs", "nuts", "svi"), row.split("|")[3:6], strict=True))
     assert {engine for engine, cell in cells.items() if cell.strip() != "no"} == set(CASES[name].engines)
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", TEXTS[ROOT / "README.md"]))
+    assert linked | {"reference.md"} == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+    releases = re.findall(r"^## (\d\S*)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert releases[0] == version == npb.__version__

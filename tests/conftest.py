@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib.pyplot as plt
@@ -7,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from npbayes.inference.runtime import bound_compiled_code
 
 plt.switch_backend("Agg")
+gc.set_threshold(50_000)  # tracing and compiling make so many objects that collecting took 6% of the time
 
 # Workers that share cores spend much of their time waiting for one another's threads, so each gets its own.
 if (_worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):

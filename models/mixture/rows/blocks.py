@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
     def on_host(self) -> Floats:
         """Return the encoded rows. On one processor that copies nothing."""
-        return np.asarray(self.x).reshape(self.real.size, -1)[: len(self.values)]
+        return cast(Floats, np.asarray(self.x).reshape(self.real.size, -1)[: len(self.values)])
 
 
 @dataclass(frozen=True)

@@ -120,14 +120,14 @@ def _run(
     """Return the totals of all devices and processes, and what `keep` makes of each block and its chunks' results."""
     process_group, family = rows.layout.process_group, rows.layout.units.family
     quickest, general = process_group.copied((clusters.quickest(family, rows.layout.dtype, occupied), clusters))
-    suits_tiles = process_group.is_one_processor and isinstance(quickest, Monomials)
-    tiled = quickest.for_tiles(rows.layout.units.dimension) if suits_tiles else None
+    gaussians = quickest if process_group.is_one_processor and isinstance(quickest, Monomials) else None
+    tiled = gaussians.for_tiles(rows.layout.units.dimension) if gaussians else None
     kernel = _kernel(process_group.mesh, on_chunk)
 
     def on_block(block: Block) -> tuple[list[_Totals], T]:
-        if tiled and not block.family.has_missing:
+        if gaussians and tiled and not block.family.has_missing:
             monomials, sums, own = in_tiles(block, *tiled)
-            return [_Totals(quickest.from_tiles(family, monomials), sums, block.log_jacobian)], keep(block, *own)
+            return [_Totals(gaussians.from_tiles(family, monomials), sums, block.log_jacobian)], keep(block, *own)
         scorer, chunks = general if block.family.has_missing else quickest, (block.x, block.real, *by_chunk(block))
         (statistics, sums), own = jax.device_get(kernel(scorer, block.family, common, chunks))
         devices = range(process_group.mesh.size)

@@ -109,7 +109,7 @@ class Monomials:
 
     def from_tiles(self, family: Family, sums: Floats) -> Moments:
         sums = padded(sums[: len(self.coefficients), : self.coefficients.shape[1]], len(self.coefficients))
-        return self.statistics_of(family, Totals(sums[:, 0], sums))
+        return self.statistics_of(family, Totals(cast(Array, sums[:, 0]), cast(Array, sums)))
 
     def _of(self, x: Array) -> Array:
         columns = jnp.vstack([jnp.ones((1, len(x)), x.dtype), x.T]).astype(self.coefficients.dtype)

@@ -180,7 +180,7 @@ def _exp(x: np.float32) -> np.float32:
     for coefficient in _TAYLOR:
         total = total * rest + coefficient
     scale = np.int32((np.float32(rounded).view(np.int32) + 127) << 23).view(np.float32)
-    return total * scale if x > _LOG_FLOOR else _ZERO
+    return np.float32(total * scale if x > _LOG_FLOOR else _ZERO)
 
 
 @jitable(forceinline=True, fastmath={"contract", "nnan", "nsz"})
@@ -191,4 +191,4 @@ def _log(x: np.float32) -> np.float32:
     ratio, total = (mantissa - _ONE) / (mantissa + _ONE), _ZERO
     for coefficient in _ATANH:
         total = total * (ratio * ratio) + coefficient
-    return total * ratio + np.float32(exponent) * _LOG_2
+    return np.float32(total * ratio + np.float32(exponent) * _LOG_2)

@@ -117,7 +117,7 @@ def check_mixing(
         yield _check_trace(name, trace.reshape(num_chains, num_draws, -1), own, advice)
 
 
-def advice_on_mixing(found: Mixing, num_warmup: int, num_draws: int, thinning: int) -> str:
+def advice_on_mixing(found: Mixing, num_chains: int, num_warmup: int, num_draws: int, thinning: int) -> str:
     if found.has_modes:
         return (
             "Each chain mixes well by itself, so they are in separate modes, which more draws are unlikely to join. "
@@ -127,7 +127,9 @@ def advice_on_mixing(found: Mixing, num_warmup: int, num_draws: int, thinning: i
     is_warm = found.r_hat < MAX_R_HAT_WHEN_WARM
     if is_warm and factor <= 10:
         return f"Run longer: about {factor} times, with .extend({(factor - 1) * num_samples})."
-    lengths = f"num_warmup={num_warmup + num_samples}, num_samples={factor * num_samples}, thinning={factor * thinning}"
+    # Thinning saves memory, but the draws that are kept must still be able to be worth the goal.
+    thinning *= max(min(factor, factor * num_draws * num_chains // (2 * GOAL_ESS)), 1)
+    lengths = f"num_warmup={num_warmup + num_samples}, num_samples={factor * num_samples}, thinning={thinning}"
     return f"Run longer: {'about' if is_warm else 'at least'} {factor} times, by fitting with {lengths}."
 
 

@@ -307,7 +307,8 @@ class Fit(ABC):
         return self.posterior
 
     def _mixing_advice(self) -> str:
-        advice = advice_on_mixing(self.worst_mixing(), self.run.num_warmup, self.run.num_draws, self.run.thinning)
+        run = self.run
+        advice = advice_on_mixing(self.worst_mixing(), run.num_chains, run.num_warmup, run.num_draws, run.thinning)
         if self.method == "nuts" and self._gibbs_mixes_better:
             return f"{advice} Or use method='gibbs', which mixes better."
         return advice

@@ -11,11 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from npbayes.inference.intervals import spread_evenly
 from npbayes.inference.result import Run
 
 _MAX_OBSERVED = 2
 _MAX_PANELS = 9
-_MAX_ELEMENTS = 40
+_MAX_ELEMENTS = 100
 _MAX_BINS = 40
 
 
@@ -100,9 +101,10 @@ def _histogram(draws: xr.DataArray, ax: Axes) -> None:
 
 def _intervals(draws: xr.DataArray, ax: Axes) -> None:
     elements: Any = draws.values.reshape(draws.sizes["chain"] * draws.sizes["draw"], -1).astype(float)
-    low, middle, high = np.quantile(elements[:, :_MAX_ELEMENTS], [0.05, 0.5, 0.95], axis=0)
-    ax.errorbar(np.arange(len(middle)), middle, [middle - low, high - middle], fmt="o", markersize=3)
+    shown = spread_evenly(elements.shape[1], _MAX_ELEMENTS)
+    low, middle, high = np.quantile(elements[:, shown], [0.05, 0.5, 0.95], axis=0)
+    ax.errorbar(shown, middle, [middle - low, high - middle], fmt="o", markersize=3)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    cut = f" (first {len(middle)} of {elements.shape[1]:,})" if elements.shape[1] > len(middle) else ""
+    cut = f" ({len(middle)} of {elements.shape[1]:,})" if elements.shape[1] > len(middle) else ""
     ax.set_xlabel(" × ".join(map(str, draws.dims[2:])) + cut, parse_math=False)
     ax.set_ylabel(f"{draws.name}, 90% interval", parse_math=False)

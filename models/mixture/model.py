@@ -59,8 +59,8 @@ class DPMixture(definition.DPDefinition, _OfOneTable):
     ----------
     component
         The clusters' family, such as ``Gaussian()`` or ``Columns({...})``, or a NumPyro function that draws a cluster's
-        parameters and returns its distribution. By default numbers are jointly Gaussian, text is categorical, and so
-        is a number column with at most five distinct values in 50 rows or more.
+        parameters and returns its distribution. By default numbers are jointly ``Numeric``, text is categorical,
+        and so is a number column with at most five distinct values in 50 rows or more.
     concentration
         A number, or a prior to learn it under. Larger means more clusters. By default Gamma(2, 2).
     truncation

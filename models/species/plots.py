@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from npbayes.inference.style import COLOURS, finish
 from npbayes.models.species.urn import Urn
@@ -32,4 +33,5 @@ def _forecast(table: pd.DataFrame, ax: Axes) -> None:
     ax.fill_between(table["m"], table["lower"], table["upper"], color=COLOURS[0], alpha=0.25, lw=0, label="90% band")
     ax.plot(table["m"], table["mean"], color=COLOURS[0], label="mean")
     ax.legend(frameon=False, fontsize="small")
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     finish(ax, "Kinds to come", "further draws", "new kinds")

@@ -103,6 +103,15 @@ def test_rising_topics_keep_their_first_length_if_the_truncation_is_too_small(mo
     assert fit.run.num_warmup == 150
 
 
+@pytest.mark.parametrize("first", [{"num_chains": 2, "num_samples": 30}, {"num_samples": 40, "thinning": 2}])
+def test_the_lengths_that_a_short_run_advises_give_an_ok_report(first):
+    given = npb.DPMixture(), npb.datasets.galaxies()
+    warning = quiet_fit(*given, num_warmup=30, method=npb.Gibbs(sweeps_per_draw=1), **first).diagnose().warning
+    advised = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", warning)}
+    assert set(advised) == {"num_warmup", "num_samples", "thinning"}
+    assert quiet_fit(*given, method=npb.Gibbs(sweeps_per_draw=1), **first | advised).diagnose().ok
+
+
 def test_a_longer_warm_up_stays_within_the_budget():
     first = Schedule(4, 150, 50, 1)
     found = [stopping.warmer(first, stopping.BUDGET / 4 / (steps + 0.5)) for steps in (1000, 300, 240)]
@@ -137,7 +146,7 @@ def test_it_stops_when_the_budget_is_spent_or_the_truncation_binds(monkeypatch):
 def test_separate_modes_end_the_run_and_are_named():
     apart, drifting = Mixing.of(NOISE + np.array([[0], [0], [5], [5]])), Mixing.of(NOISE.cumsum(1))
     assert (apart.has_modes, drifting.has_modes) == (True, False)
-    assert "separate modes" in advice_on_mixing(apart, 250, 1000, 1)
+    assert "separate modes" in advice_on_mixing(apart, 4, 250, 1000, 1)
     for found, goes_on in ((apart, False), (drifting, True)):
         assert bool(stopping.longer(FIRST, found, 1e4, can_thin=True, is_first=False)) == goes_on
 

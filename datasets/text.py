@@ -106,8 +106,6 @@ def _word_pattern() -> re.Pattern[str]:
 
 @cache
 def _stop_words() -> frozenset[str]:
-    try:
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-    except ImportError as error:
-        raise ImportError("raw text needs scikit-learn's list of stop words; pip install scikit-learn") from error
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
     return frozenset(ENGLISH_STOP_WORDS).union(_SCRAPS.split())

@@ -11,7 +11,7 @@ import numpy as np
 from npbayes.arrays import Floats
 from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, njit
-from npbayes.models.factors import hamiltonian, scale_moves
+from npbayes.models.factors import hamiltonian, scale_moves, uniqueness
 from npbayes.models.factors.definition import LOCAL_FREEDOM, NOISE_SHAPE
 from npbayes.models.factors.rows import PackedRows, add_standard_scores
 from npbayes.models.factors.scales import NOISE, Scales, Shrinkage
@@ -79,14 +79,19 @@ def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: in
 compiled_sweep = njit()(sweep)
 
 
-def glide(rng: np.random.Generator, target: Target, state: State) -> None:
-    """Move the loadings and the noise with the scores integrated out, so a sweep must come next."""
+def marginal_of(target: Target, state: State) -> hamiltonian.Marginal:
     rows, scales = target.rows, state.scales
-    if not hamiltonian.num_steps(rows.num_rows, state.x.shape[1]):
-        return
     centred = state.x - np.outer(rows.constant, state.loadings[0])
     priors = LOCAL_FREEDOM * target.has_local, NOISE_SHAPE, float(scales.values[NOISE] ** 2)
-    marginal = hamiltonian.Marginal(centred.T @ centred, rows.num_rows, np.exp(scales.logs), *priors)
+    return hamiltonian.Marginal(centred.T @ centred, rows.num_rows, np.exp(scales.logs), *priors)
+
+
+def glide(rng: np.random.Generator, target: Target, state: State) -> None:
+    """Move the loadings and the noise, by jumps and a trajectory, without the scores. So a sweep must come next."""
+    if not hamiltonian.num_steps(target.rows.num_rows, state.x.shape[1]):
+        return
+    marginal = marginal_of(target, state)
+    uniqueness.trade(rng, marginal, state.loadings[1:], state.precisions)
     loadings, logs, log_ratio = hamiltonian.proposal(rng, marginal, state.loadings[1:], -np.log(state.precisions))
     if -rng.standard_exponential() < log_ratio:
         state.loadings[1:], state.precisions[:] = loadings, np.exp(-logs)

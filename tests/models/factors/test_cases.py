@@ -133,6 +133,18 @@ def test_a_factor_that_takes_over_one_columns_noise_adds_no_rank():
     assert plain["rank"] == rank.of_covariance(loadings, noise, 1200)["rank"] == 2
 
 
+@pytest.mark.slow
+def test_a_lone_column_passes_between_noise_and_a_factor_of_its_own():
+    """Without `uniqueness.trade`, a chain of this length crosses under five times."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(rng.normal(size=(40, 2)) @ rng.normal(size=(2, 8)), 0.15)
+    x[:, 0] = rng.normal(size=40)
+    is_factor = (
+        short_fit(npb.InfiniteFactorAnalysis(), x, num_samples=600).posterior["noise_scale"].values[..., 0] < 0.4
+    )
+    assert np.diff(is_factor).sum(1).min() > 15
+
+
 def test_rows_are_scored_with_their_missing_cells_and_scores_integrated_out():
     rng = np.random.default_rng(0)
     loadings, noise, mean = rng.normal(size=(2, 5)), rng.uniform(0.5, 2, 5), rng.normal(size=5)

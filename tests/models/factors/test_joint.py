@@ -12,7 +12,7 @@ from scipy.optimize import approx_fprime
 
 import npbayes as npb
 from npbayes.datasets.matrices import read_matrix
-from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, scale_moves, svd_sweep
+from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, scale_moves, svd_sweep, uniqueness
 from npbayes.models.factors.scales import PLACES, Scales
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
@@ -167,6 +167,16 @@ def test_the_hamiltonian_move_and_one_that_miscounts_the_rows(name, monkeypatch)
     assert (found := verdict(name, move)).ok, found
     monkeypatch.setattr(hamiltonian, "Marginal", lambda products, rows, *rest: right(products, rows + 5, *rest))
     assert not verdict(name, move).ok
+
+
+@slow
+@pytest.mark.parametrize(("name", "factor"), [("multiplicative", 1.0), ("cumulative", 1.0), ("multiplicative", 2.0)])
+def test_the_trade_of_noise_for_a_loading_and_one_under_another_prior(name, factor):
+    def trade(rng, target, state):
+        marginal = factor_sweep.marginal_of(target, state)
+        uniqueness.trade(rng, marginal._replace(rate=factor * marginal.rate), state.loadings[1:], state.precisions)
+
+    assert (found := verdict(name, before_the_scores(trade))).ok == (factor == 1), found
 
 
 @pytest.mark.parametrize(("num_variances", "priors"), [(6, (3.0, 2.0, 0.6)), (1, (0.0, 0.0, 0.0))])

@@ -101,7 +101,7 @@ class Monomials:
         given, factors = np.asarray(self.coefficients), np.array(_factors(dimension, self.crossed))
         if given.dtype != np.float32:
             return None
-        size = np.flatnonzero(given[:, 0] > CLOSED / 2)[-1] + 1
+        size = np.flatnonzero(given[:, 0] != np.float32(CLOSED))[-1] + 1
         spare = (0, -size % CLUSTERS_AT_ONCE), (0, -given.shape[1] % MONOMIALS_AT_ONCE)
         coefficients = np.pad(given[:size], spare)
         coefficients[size:, 0] = CLOSED

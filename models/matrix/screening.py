@@ -16,6 +16,7 @@ _MIN_DISTINCT_VALUES = 10
 _MAX_SHOWN = 5
 _MIN_CELLS = 30
 _ROWS_COMPARED = 2000
+_MAX_COPIES = 10
 
 
 def cells_by_column(matrix: Matrix) -> list[Ints]:
@@ -55,7 +56,9 @@ def refuse_copied_columns(matrix: Matrix) -> None:
         return
     whole = _first_rows(matrix, _ROWS_COMPARED).dense()
     for first, second in _proportional_pairs(whole):
-        shared = whole[:, [first, second]][~np.isnan(whole[:, [first, second]]).any(1)]
+        # A value that many columns share, such as a sample's limit of detection, is no sign of copying.
+        is_common = np.sum(whole == whole[:, [first]], 1) > _MAX_COPIES
+        shared = whole[:, [first, second]][~np.isnan(whole[:, [first, second]]).any(1) & ~is_common]
         if min(len(np.unique(column)) for column in shared.T) >= _MIN_DISTINCT_VALUES:
             names = matrix.columns[[first, second]].tolist()
             raise ValueError(

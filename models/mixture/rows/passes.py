@@ -61,6 +61,10 @@ class _Totals(NamedTuple):
     log_jacobian: float
 
 
+_Sums = tuple[Floats, tuple[Floats, ...], float]
+"""`_Totals` with sums of monomials for statistics. They add up without a call into JAX."""
+
+
 def share(rows: Rows, clusters: Clusters, occupied: Bools, partners: Ints) -> Shared:
     def in_tiles(block: Block, coefficients: Singles, factors: Ints) -> Tiled:
         sums, entropies, lowest, place = tiles.share(
@@ -124,25 +128,29 @@ def _run(
     tiled = gaussians.for_tiles(rows.layout.units.dimension) if gaussians else None
     kernel = _kernel(process_group.mesh, on_chunk)
 
-    def on_block(block: Block) -> tuple[list[_Totals], T]:
-        if gaussians and tiled and not block.family.has_missing:
+    def on_block(block: Block) -> tuple[list[_Totals], list[_Sums], T]:
+        if tiled and not block.family.has_missing:
             monomials, sums, own = in_tiles(block, *tiled)
-            return [_Totals(gaussians.from_tiles(family, monomials), sums, block.log_jacobian)], keep(block, *own)
+            return [], [(monomials, sums, block.log_jacobian)], keep(block, *own)
         scorer, chunks = general if block.family.has_missing else quickest, (block.x, block.real, *by_chunk(block))
         (statistics, sums), own = jax.device_get(kernel(scorer, block.family, common, chunks))
         devices = range(process_group.mesh.size)
         totals = [_Totals(picked(statistics, i), picked(sums, i), 0.0 if i else block.log_jacobian) for i in devices]
-        return totals, keep(block, *own)
+        return totals, [], keep(block, *own)
 
     def add(first: _Totals, second: _Totals) -> _Totals:
         return _Totals(merge(family, first.statistics, second.statistics), *jax.tree.map(np.add, first[1:], second[1:]))
 
     so_far: list[_Totals] = []
+    from_tiles: list[_Sums] = []
     kept = []
-    for totals, own in rows.map(on_block):
-        so_far = [reduce(add, so_far + totals)]
+    for totals, sums, own in rows.map(on_block):
+        so_far = [reduce(add, so_far + totals)] if totals else so_far
+        from_tiles = [jax.tree.map(lambda *parts: sum(parts), *from_tiles, *sums)] if sums else from_tiles
         kept.append(own)
-    return jax.tree.map(np.asarray, reduce(add, process_group.gather(so_far[0]))), kept
+    if gaussians:
+        so_far += [_Totals(gaussians.from_tiles(family, sums[0]), sums[1], sums[2]) for sums in from_tiles]
+    return jax.tree.map(np.asarray, reduce(add, process_group.gather(reduce(add, so_far)))), kept
 
 
 @cache

@@ -54,3 +54,13 @@ def test_a_column_that_is_constant_where_another_is_seen_is_no_copy():
     threes = load_digits().data[load_digits().target == 3] / 16
     gappy = np.where(np.random.default_rng(0).random(threes.shape) < 0.2, np.nan, threes)
     assert npb.IBPFeatures().declare(gappy).data.matrix.shape == threes.shape
+
+
+def test_columns_that_agree_only_at_their_rows_floors_are_no_copies():
+    rng = np.random.default_rng(0)
+    x = np.maximum(rng.normal(size=(30, 200)), floors := rng.normal(-0.7, 0.1, (30, 1)))
+    x[:, :2] = floors
+    assert short_fit(npb.ShrinkageSVD(), x).loadings().shape[0] == 200
+    x[:, 3] = x[:, 2]
+    with pytest.raises(ValueError, match="columns 2 and 3 are copies"):
+        npb.fit(npb.ShrinkageSVD(), x)

@@ -60,7 +60,7 @@ def test_columns_that_agree_only_at_their_rows_floors_are_no_copies():
     rng = np.random.default_rng(0)
     x = np.maximum(rng.normal(size=(30, 200)), floors := rng.normal(-0.7, 0.1, (30, 1)))
     x[:, :2] = floors
-    assert short_fit(npb.ShrinkageSVD(), x).loadings().shape[0] == 200
+    assert short_fit(npb.ShrinkageSVD(), x).impute().shape == x.shape
     x[:, 3] = x[:, 2]
     with pytest.raises(ValueError, match="columns 2 and 3 are copies"):
         npb.fit(npb.ShrinkageSVD(), x)

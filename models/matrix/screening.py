@@ -16,7 +16,7 @@ _MIN_DISTINCT_VALUES = 10
 _MAX_SHOWN = 5
 _MIN_CELLS = 30
 _ROWS_COMPARED = 2000
-_MAX_COPIES = 10
+_MAX_TIED_COLUMNS = 10
 
 
 def cells_by_column(matrix: Matrix) -> list[Ints]:
@@ -55,9 +55,11 @@ def refuse_copied_columns(matrix: Matrix) -> None:
     if matrix.shape[1] < 3 or matrix.density < 0.25:
         return
     whole = _first_rows(matrix, _ROWS_COMPARED).dense()
-    for first, second in _proportional_pairs(whole):
-        # A value that many columns share, such as a sample's limit of detection, is no sign of copying.
-        is_common = np.sum(whole == whole[:, [first]], 1) > _MAX_COPIES
+    pairs = _proportional_pairs(whole)
+    others = np.delete(whole, np.array(pairs, int).ravel(), 1)
+    for first, second in pairs:
+        # A value that many other columns share, such as a sample's limit of detection, is no sign of copying.
+        is_common = np.sum(others == whole[:, [first]], 1) > _MAX_TIED_COLUMNS
         shared = whole[:, [first, second]][~np.isnan(whole[:, [first, second]]).any(1) & ~is_common]
         if min(len(np.unique(column)) for column in shared.T) >= _MIN_DISTINCT_VALUES:
             names = matrix.columns[[first, second]].tolist()

@@ -64,3 +64,10 @@ def test_columns_that_agree_only_at_their_rows_floors_are_no_copies():
     x[:, 3] = x[:, 2]
     with pytest.raises(ValueError, match="columns 2 and 3 are copies"):
         npb.fit(npb.ShrinkageSVD(), x)
+
+
+def test_a_dozen_copies_of_a_column_are_no_floor():
+    x = np.random.default_rng(0).normal(size=(40, 30))
+    x[:, 1:12] = x[:, :1]
+    with pytest.raises(ValueError, match="columns 0 and 1 are copies"):
+        short_fit(npb.ShrinkageSVD(), x)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-import jax
 import numpy as np
 
 from npbayes.inference.calibration.simulator import Simulator, Sites, Statistics
@@ -48,22 +47,25 @@ def joint_distribution_test(
     check_count("num_chains", num_chains, 20)
     check_count("num_steps", num_steps, 1)
     simulator, rng = Simulator(model, args, kwargs), np.random.default_rng(seed)
-    forwards = [jax.device_get(simulator.draw(key, {})) for key in new_key(rng, num_chains * (num_steps + 1))]
-    visited, moved = [], False
-    for latent, observed in forwards[:num_chains]:
-        for step_key, data_key in new_key(rng, num_steps, 2):
-            updated = jax.device_get(dict(step(step_key, dict(latent), observed)))
+    forwards = simulator.draw_many(new_key(rng, num_chains * (num_steps + 1)))
+    keys = np.stack([new_key(rng, num_steps, 2) for _ in range(num_chains)], 2)
+    latents, data = map(list, zip(*forwards[:num_chains], strict=True))
+    chains: list[list[tuple[Sites, Sites]]] = [[] for _ in range(num_chains)]
+    moved = False
+    for step_keys, data_keys in keys:
+        for index, (key, latent, observed) in enumerate(zip(step_keys, latents, data, strict=True)):
+            updated = {name: np.asarray(value) for name, value in step(key, dict(latent), observed).items()}
             if unknown := updated.keys() - latent.keys():
                 raise ValueError(f"step returned {min(unknown)!r}, and the latent sites are {simulator.latent}")
             moved = moved or any(not np.array_equal(value, latent[name]) for name, value in updated.items())
-            latent = latent | updated
-            visited.append((latent, observed))
-            observed = jax.device_get(simulator.draw(data_key, latent)[1])
+            latents[index] = latent | updated
+            chains[index].append((latents[index], observed))
+        data = simulator.observe_many(data_keys, latents)
     if not moved:
         raise ValueError("step never changed a value, so there is nothing to test")
 
     prior, scores, ranks = simulator.tabulate(statistics, forwards[num_chains:]), {}, {}
-    for name, values in simulator.tabulate(statistics, visited).items():
+    for name, values in simulator.tabulate(statistics, [pair for chain in chains for pair in chain]).items():
         by_chain = rank_among(rng, prior[name], values).reshape(num_chains, num_steps)
         means = moments(by_chain).mean(-1)
         scores[name] = means.mean(1) / np.sqrt(means.var(1, ddof=1) / num_chains + 1 / len(prior[name]))

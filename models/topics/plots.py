@@ -53,10 +53,11 @@ class Subjects:
 
 
 class History(NamedTuple):
-    """Each chain's count of topics at each step."""
+    """Each chain's count of topics at each step, and the number that last and so are in the results."""
 
     counts: Floats
     num_warmup: int
+    num_lasting: int
 
 
 def plot(
@@ -145,10 +146,11 @@ def _count(found: History, ax: Axes) -> None:
         ax.plot(np.arange(len(trace)) + 1, trace, color=COLOURS[chain % len(COLOURS)], linewidth=1)
     if found.num_warmup:
         ax.axvspan(0, found.num_warmup, color="0.93", linewidth=0, label="warm-up")
-        ax.legend(frameon=False, fontsize="small", loc="lower right")
+    ax.axhline(found.num_lasting, color="0.3", linestyle="--", linewidth=1, label=f"{found.num_lasting:,} lasting")
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    finish(ax, "Topics in use", "step", "topics")
+    finish(ax, "Topics in use, short-lived ones included", "step", "topics")
 
 
 def _covariate(found: Subjects, against: object) -> pd.Series:

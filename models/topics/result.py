@@ -40,8 +40,9 @@ class TopicFit(Fit):
     """A fitted topic model.
 
     Chains end with different topics, so the results are those of one: the chain with the highest likelihood, averaged
-    over its draws. Only topics in use are kept, numbered from the largest weight, after any seeded ones, which go by
-    their names. Real text has hundreds, so read its `themes`. In place of ``az.loo``, use `perplexity`.
+    over its draws. Only lasting topics are kept: those in use in at least half of the draws, whereas ``num_topics``
+    counts short-lived ones too. They are numbered from the largest weight, after any seeded ones, which go by their
+    names. Real text has hundreds, so read its `themes`. In place of ``az.loo``, use `perplexity`.
 
     Methods take documents in any form that `fit` does, and by default use the fitted ones. Words are matched by name.
     Those outside the vocabulary score below all others, and are otherwise left out.
@@ -200,7 +201,8 @@ class TopicFit(Fit):
         def subjects(as_themes: bool) -> Subjects:
             return (self._grouped(None) if as_themes else self._topics).subjects()
 
-        return plot(subjects, History(self._history("past_counts"), self.run.num_warmup), kind, topics, against, ax)
+        history = History(self._history("past_counts"), self.run.num_warmup, len(self._index))
+        return plot(subjects, history, kind, topics, against, ax)
 
     @cached_property
     def _corpus(self) -> Corpus:
@@ -238,7 +240,7 @@ class TopicFit(Fit):
         members, sizes = topics.members.copy(), self._estimate.counts.sum(1)[first:]
         check_count("n", n, first + bool(len(sizes)), optional=True)
         if n is not None and n > len(members):
-            raise ValueError(f"n must be at most the {len(members):,} topics in use, not {n:,}")
+            raise ValueError(f"n must be at most the {len(members):,} topics, not {n:,}")
         if len(sizes):
             count = themes.usual_number(sizes) if n is None else n - first
             members[first:] = first + themes.grouped(self._inner_products[first:, first:], sizes, count)
@@ -279,11 +281,13 @@ class TopicFit(Fit):
             f"tokens of {len(corpus.vocabulary):,} words"
         )
         largest = np.searchsorted(np.sort(weights)[::-1].cumsum(), 0.9) + 1
+        in_use = round(float(self.posterior["num_topics"].mean()))
+        in_a_draw = f" A draw has about {in_use:,} in use, counting short-lived ones." * (in_use > len(weights))
         findings = {
             "Themes": f"{len(shown):,}"
             + f", of which these {_NUM_SHOWN} come first" * (len(shown) > _NUM_SHOWN)
             + ". See themes().",
-            "Topics": f"{len(weights):,} in use, of which the largest {largest:,} have 90% of the weight.",
+            "Topics": f"{len(weights):,} lasting, of which the largest {largest:,} have 90% of the weight.{in_a_draw}",
         }
         if learned := [f"{name} {number(self.posterior[name].values.mean())}" for name in self._learned]:
             findings["Learned"] = f"{', '.join(learned)}."

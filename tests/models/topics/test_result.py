@@ -156,3 +156,12 @@ def test_a_loaded_fit_is_extended_with_its_words_and_its_way_of_reading_text(tmp
     pd.testing.assert_frame_equal(again.topics(), unbroken.topics())
     assert again.transform().index.equals(texts.index)
     assert again.perplexity(["The cats bark!"]) == unbroken.perplexity(["The cats bark!"])
+
+
+def test_the_report_and_the_picture_tell_lasting_topics_from_those_of_a_draw(fit):
+    posterior, lasting = fit.posterior.assign(num_topics=0 * fit.posterior["num_topics"] + 460), len(fit.topics())
+    report = " ".join(repr(type(fit)(fit.model, fit.stored | {"posterior": posterior}, fit.run)).split())
+    assert f"{lasting} lasting" in report
+    assert "A draw has about 460 in use" in report
+    line = fit.plot("count").axes[0].lines[-1]
+    assert (line.get_label(), line.get_ydata()[0]) == (f"{lasting} lasting", lasting)

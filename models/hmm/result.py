@@ -20,7 +20,7 @@ from npbayes.inference.intervals import Estimates, Interval, central_interval, l
 from npbayes.inference.memory import check_request
 from npbayes.inference.partitions.point import Loss
 from npbayes.inference.pooling import check_tables, draws_for_tables
-from npbayes.inference.result import Findings, Run
+from npbayes.inference.result import Findings, Run, SeparableData
 from npbayes.inference.serialization import registered
 from npbayes.models.hmm import alignment, report
 from npbayes.models.hmm.definition import HMMDefinition
@@ -366,7 +366,14 @@ class HMMFit(PartitionFit):
         return report.findings(self.model, self.raw, self._series, states)
 
     def loo_unit(self, log_likelihood: xr.Dataset) -> str:
+        # These do not compare even on the same steps: a step left out of an autoregression is still the next one's lag.
         return "observation given its lags" if self._stored.num_lagged else "observation given the others"
+
+    def separable_data(self) -> SeparableData:
+        raise ValueError(
+            "its steps depend on one another. Fit each model to the start of the series, and compare their "
+            "log_density() of the rest"
+        )
 
     def scored_values(self, in_folds: bool = False) -> Floats:
         return np.asarray(self._table.values[scored_cells(self._draws.units, self._table.values)])

@@ -273,3 +273,14 @@ def test_each_steps_mean_and_spread_are_its_states_in_each_draw():
     np.testing.assert_allclose(figure.axes[1].lines[0].get_ydata(), sds.mean["$x"])
     with pytest.raises(ValueError, match="column 's' has no mean"):
         fit.plot("s", kind="moments")
+
+
+@slow
+def test_compare_names_a_way_to_set_dynamics_against_none():
+    series = np.convolve(np.random.default_rng(0).normal(size=330), 0.8 ** np.arange(31), "valid")
+    models = {"plain": npb.HDPHMM(), "lagged": npb.HDPHMM(npb.Autoregressive())}
+    fits = {name: short_fit(model, series[:200]) for name, model in models.items()}
+    for folds in (None, 10):
+        with pytest.raises(ValueError, match=r"start of the series, and compare their log_density\(\) of the rest"):
+            npb.compare(fits, folds=folds)
+    assert fits["lagged"].log_density(series[200:]).item() > fits["plain"].log_density(series[200:]).item()

@@ -152,7 +152,7 @@ def forecasts(_: Inputs) -> Iterator[Figure]:
     for name, kernel in {
         "Seasons, and a `Matern(smoothness=1.5)` trend": Matern(smoothness=1.5, length_scale=decades) + rest,
         "The same with a `SquaredExponential` trend": SquaredExponential(length_scale=decades) + rest,
-        "The default kernel": Matern(),
+        "The default kernel": None,
     }.items():
         shares = []
         for end in (1984, 1990, 1996):

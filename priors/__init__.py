@@ -14,7 +14,7 @@ from npbayes.priors.dependent import dependent_sticks, hdp_weights
 from npbayes.priors.dirichlet_process import dirichlet_process
 from npbayes.priors.features import beta_bernoulli, ibp_sticks, log_odds
 from npbayes.priors.gaussian_process import gaussian_process
-from npbayes.priors.kernels import Linear, Matern, Periodic, SquaredExponential
+from npbayes.priors.kernels import Linear, Matern, Periodic, SquaredExponential, Trend
 from npbayes.priors.markov import HiddenMarkovModel, sticky_transitions
 from npbayes.priors.polya import polya_tree
 from npbayes.priors.random_measure import DirichletProcess
@@ -31,6 +31,7 @@ __all__ = [
     "Matern",
     "Periodic",
     "SquaredExponential",
+    "Trend",
     "beta_bernoulli",
     "concentration_for_clusters",
     "concentration_for_features",

@@ -60,10 +60,11 @@ class Kernel(ABC):
     def named_terms(self) -> Iterator[tuple[str, "Term"]]:
         """Give each term the prefix of its parameters' names, which a lone term does not need."""
         terms, seen = self.terms(), Counter[str]()
+        is_alone = sum(term.renames_others for term in terms) == 1
         for term in terms:
             seen[term.label] += 1
             number = seen[term.label] if sum(other.label == term.label for other in terms) > 1 else ""
-            yield f"{term.label}{number}_" if len(terms) > 1 else "", term
+            yield "" if is_alone and term.renames_others else f"{term.label}{number}_", term
 
     def parameters(self) -> dict[str, Parameter]:
         return {
@@ -107,6 +108,7 @@ class Term(Kernel):
     """A kernel that is not made of others."""
 
     label: ClassVar[str]
+    renames_others: ClassVar[bool] = True
     # Each is a number, a prior, or None until it is resolved, and a tracer inside JAX.
     amplitude: Any = None
     length_scale: Any = None

@@ -16,6 +16,7 @@ from npbayes.priors.checks import check_finite
 from npbayes.priors.kernel_algebra import Kernel, Parameter, Points, Term
 
 _MATERN_POLYNOMIALS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1.0, 1.0, 1 / 3)}
+_TREND_MEMORY = 16.0  # in standard deviations of an input, so about five times the span of evenly spread rows
 
 
 def log_normal_around(median: ArrayLike, spread: float) -> dist.Distribution:
@@ -203,3 +204,35 @@ class Linear(_OnColumns):
         inputs = enumerate(self._each_input(a, b))
         products = sum((u - origin[place]) * (v - origin[place]) * length**-2 for place, (u, v, length) in inputs)
         return jnp.square(self.amplitude) * products
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trend(Linear):
+    """Lines and planes whose slope drifts, so that a forecast goes on as the data went, within a widening band.
+
+    It is a `Matern` function of smoothness 1.5 and 16 times the `length_scale`, less its value at the `origin`. Adding
+    it to a kernel leaves the names of the other parameters as they were.
+
+    Parameters
+    ----------
+    amplitude, length_scale, origin, columns
+        As for `Linear`.
+    """
+
+    label: ClassVar[str] = "trend"
+    renames_others: ClassVar[bool] = False
+
+    def between(self, a: Points, b: Points) -> Array:
+        origin = self.origin * np.ones(len(self.columns))
+        own = [list(self._each_input(points, points)) for points in (a, b)]
+        to_origin = (sum(jnp.square((u - origin[j]) / size) for j, (u, _, size) in enumerate(each)) for each in own)
+        shared = sum(map(_semivariance, to_origin)) - _semivariance(self._squared_distance(a, b))
+        return jnp.square(self.amplitude) * shared
+
+
+def _semivariance(squares: ArrayLike) -> Array:
+    """Return half the variance of a trend's change over a distance. Over a short one that is `squares` / 2."""
+    scaled = 3 / _TREND_MEMORY**2
+    is_apart = jnp.asarray(squares) > 0  # the root's slope is infinite at 0
+    r = jnp.sqrt(scaled * jnp.where(is_apart, squares, 1.0))
+    return jnp.where(is_apart, -(r + (1 + r) * jnp.expm1(-r)) / scaled, 0.0)

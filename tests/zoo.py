@@ -84,7 +84,7 @@ _CASES = [
     Case(
         npb.GPRegression(),
         lambda unit: (unit(X), unit(Y)),
-        "amplitude length_scale noise_scale",
+        "amplitude length_scale trend_amplitude noise_scale",
         cells=1,
         engines=("nuts", "svi"),
     ),

@@ -83,7 +83,7 @@ def survey(target: Target, basis: Basis, min_centres: int = 0) -> Survey:
     with jax.enable_x64(True), jax.core.eval_context():
         if isinstance(basis, str) and basis == "auto" and is_small(target):
             basis = "exact"
-        pilot = with_basis(_pilot(target), "exact")
+        pilot = with_basis(pilot_of(target), "exact")
         found = Survey("exact", pilot, find_modes(pilot, starts_for(target.process)))
         if isinstance(basis, str) and basis == "auto":
             return _grown(target, found, min_centres)
@@ -93,7 +93,7 @@ def survey(target: Target, basis: Basis, min_centres: int = 0) -> Survey:
         return _moved(target, basis, found)
 
 
-def _pilot(target: Target) -> Target:
+def pilot_of(target: Target) -> Target:
     """Keep rows of which half are scattered and half lie in clumps, so that both long and short scales show."""
     if len(target.x) <= _PILOT_ROWS:
         return target

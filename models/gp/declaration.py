@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -36,11 +36,15 @@ _SVI_DRAWS_COST = 2e9
 
 @dataclass(frozen=True)
 class Surveys:
-    """The data, and the basis and modes found for each truncation. The first is found only when it is needed."""
+    """The data, the kernel, and the basis and modes for each truncation. Each is found only when it is needed."""
 
-    model: ProcessDefinition
+    given: ProcessDefinition
     data: Data
     found: dict[int, Survey] = field(default_factory=dict)
+
+    @cached_property
+    def model(self) -> ProcessDefinition:
+        return self.given.with_kernel(self.data)
 
     def at(self, min_centres: int | None) -> Survey:
         if (size := min_centres or 0) not in self.found:
@@ -74,14 +78,14 @@ ProcessProblem = Problem[ProcessDefinition, Surveys]
 def declare(given: ProcessDefinition, x: object, y: object) -> Declaration[ProcessDefinition, Surveys]:
     data = Data.read(x, y, classifies=given.classifies)
     model = given.with_defaults(data)
-    surveys = Surveys(model, data)
+    surveys = Surveys(given, data)
     return Declaration(
         model=model,
         data=surveys,
         nuts=_nuts,
         svi=_svi,
         result=_result,
-        identity=lambda problem: (encode(model), data.x.values, data.y),
+        identity=lambda problem: (encode(surveys.model), data.x.values, data.y),
         choose_method=surveys.choose_method,
         lengths=defaultdict(surveys.svi_length, nuts=(200, 500)),
         truncation=Truncation(
@@ -136,6 +140,6 @@ def _svi(problem: ProcessProblem, options: SVI) -> FullRankNormal:
 
 def _result(problem: ProcessProblem, draws: Draws, run: Run) -> GPRegressionFit | GPClassificationFit:
     found = problem.data.at(problem.truncation)
-    model = replace(problem.model, basis=found.basis)
+    model = replace(problem.data.model, basis=found.basis)
     groups = engine_groups(model.process, problem.data.data, draws, found.modes)
     return (GPClassificationFit if model.classifies else GPRegressionFit)(model, groups, run)

@@ -18,10 +18,11 @@ from npbayes.models.gp.basis import Basis, centres_of, check_size, is_small, sur
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.reading import Data
 from npbayes.models.gp.target import Target
+from npbayes.models.gp.trend import favours_trend, leading_input
 from npbayes.priors.checks import check_count, check_finite, check_numbers
 from npbayes.priors.gaussian_process import as_points, features_at
 from npbayes.priors.kernel_algebra import Kernel, Points, checked_positive
-from npbayes.priors.kernels import Matern, log_normal_around
+from npbayes.priors.kernels import Matern, Trend, log_normal_around
 from npbayes.priors.robust import tamed
 
 _LOG_ODDS_SCALE = 2.0
@@ -47,7 +48,7 @@ def process_model(process: Process, x: Points, y: Floats | None, centres: Points
 @dataclass(frozen=True, eq=False, repr=False)
 class ProcessDefinition(Definition):
     classifies: ClassVar[bool]
-    kernel: Kernel = field(default_factory=Matern)
+    kernel: Kernel | None = None
     mean: float | dist.Normal | None = field(default=None, kw_only=True)
     basis: Basis = field(default="auto", kw_only=True)
 
@@ -63,7 +64,7 @@ class ProcessDefinition(Definition):
         process_model(model.process, table.values, outcomes, centres_of(model.basis, model.process, table.values))
 
     def __post_init__(self) -> None:
-        if not isinstance(self.kernel, Kernel):
+        if not isinstance(self.kernel, Kernel | None):
             raise TypeError(f"kernel must be a kernel such as npbayes.priors.Matern(), not {self.kernel!r}")
         if isinstance(self.mean, dist.Distribution):
             if type(self.mean) is not dist.Normal or self.mean.shape():
@@ -83,10 +84,10 @@ class ProcessDefinition(Definition):
     def resolve(self, x: object, y: object = None) -> Self:
         """Return a copy with the default priors set from the data, and a basis that is ``"exact"`` or its centres.
 
-        Choosing a basis takes a search for the posterior's mode.
+        Choosing a kernel or a basis takes a search for the posterior's mode.
         """
         data = Data.read(x, y, classifies=self.classifies)
-        model = self.with_defaults(data)
+        model = self.with_kernel(data)
         if model.has_basis:
             return model
         target = model.target(data)
@@ -101,7 +102,11 @@ class ProcessDefinition(Definition):
     def process(self) -> Process:
         mean = (self.mean.loc, self.mean.scale) if isinstance(self.mean, dist.Normal) else (self.mean, 0)
         centre, scale = np.array(mean, float).tolist()
-        return Process(self.kernel, centre, scale, getattr(self, "noise_scale", None))
+        return Process(self._kernel, centre, scale, getattr(self, "noise_scale", None))
+
+    @property
+    def _kernel(self) -> Kernel:
+        return self.kernel or Matern()
 
     def target(self, data: Data) -> Target:
         return Target(self.process, data.x.values, data.y)
@@ -109,11 +114,20 @@ class ProcessDefinition(Definition):
     def with_defaults(self, data: Data) -> Self:
         return self._scaled(data.x, 0.0, _LOG_ODDS_SCALE)
 
+    def with_kernel(self, data: Data) -> Self:
+        """Set the defaults, and add a trend to a regression's default kernel if the data have one. This may compile."""
+        plain = self.with_defaults(data)
+        if self.classifies or self.kernel is not None:
+            return plain
+        leading = leading_input(data.x.values, data.y)
+        trending = replace(self, kernel=self._kernel + Trend(columns=leading)).with_defaults(data)
+        return trending if leading is not None or favours_trend(plain.target(data), trending.target(data)) else plain
+
     def _scaled(self, x: Table, centre: float, scale: float) -> Self:
         check_size(len(x.rows), self.basis)
         if isinstance(self.basis, np.ndarray):
             as_points(self.basis, "basis", len(x.columns))
-        kernel = self.kernel.resolved(
+        kernel = self._kernel.resolved(
             np.column_stack([tamed(column) for column in x.values.T]), x.columns.tolist(), scale
         )
         return replace(self, kernel=kernel, mean=dist.Normal(centre, scale) if self.mean is None else self.mean)
@@ -133,7 +147,7 @@ class RegressionDefinition(ProcessDefinition):
         self._set(noise_scale=checked_positive("noise_scale", self.noise_scale))
 
     def with_defaults(self, data: Data) -> Self:
-        given = [self.mean, self.noise_scale, self.kernel.terms()[0].amplitude]
+        given = [self.mean, self.noise_scale, self._kernel.terms()[0].amplitude]
         if (is_constant := not np.ptp(data.y)) and any(value is None for value in given):
             advice = "give mean, noise_scale and amplitude"
             raise ValueError(f"y has the one value {data.y[0]:g}, so it sets no scale; {advice}")

@@ -12,6 +12,7 @@ registered("SquaredExponential")(kernels.SquaredExponential)
 registered("Matern")(kernels.Matern)
 registered("Periodic")(kernels.Periodic)
 registered("Linear")(kernels.Linear)
+registered("Trend")(kernels.Trend)
 registered("Sum")(kernel_algebra.Sum)
 registered("Product")(kernel_algebra.Product)
 
@@ -31,7 +32,9 @@ class GPRegression(RegressionDefinition, ZooModel[GPRegressionFit]):
     Parameters
     ----------
     kernel
-        `Matern`, the default, `SquaredExponential`, `Periodic` or `Linear` from `npbayes.priors`, or sums and products.
+        `Matern`, `SquaredExponential`, `Periodic`, `Linear` or `Trend` from `npbayes.priors`, or sums and products. By
+        default ``Matern()``, plus ``Trend()`` if a line along one input explains over half of the outcome's variance,
+        or if the posterior's mode is over 2 nats higher with it.
     mean
         A constant: a number, or a Normal prior. By default that has the outcome's mean and standard deviation.
     basis
@@ -66,7 +69,7 @@ class GPClassification(ClassificationDefinition, ZooModel[GPClassificationFit]):
     Parameters
     ----------
     kernel
-        As for `GPRegression`. A default amplitude is log-normal around 2.
+        As for `GPRegression`, but the default has no trend. A default amplitude is log-normal around 2.
     mean
         A constant on the scale of log odds: a number, or a Normal prior. By default Normal(0, 2).
     basis

@@ -9,10 +9,12 @@ from fitting import quiet_fit
 from threadpoolctl import threadpool_info
 
 import npbayes as npb
+from npbayes.inference.serialization import decode, encode
 from npbayes.models.gp import basis
 from npbayes.models.gp.process import Process
 from npbayes.models.gp.report import check_residuals, missed_mode
-from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
+from npbayes.models.gp.trend import leading_input
+from npbayes.priors import Linear, Matern, Periodic, SquaredExponential, Trend
 
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
@@ -93,6 +95,36 @@ def test_degenerate_data_give_a_sensible_fit(case):
     mean, lower, upper = quiet_fit(npb.GPRegression(), x, y, **QUICK).predict(x, 0.99)
     assert ((lower < y) & (y < upper)).mean() > 0.9
     assert np.std(mean - y) < np.std(y) / 2
+
+
+@slow
+def test_the_default_forecast_follows_a_trend_under_seasons():
+    co2 = npb.datasets.co2_weekly().set_index("date")["co2"].resample("MS").mean().dropna()
+    years = pd.Series(co2.index.year + co2.index.month / 12, co2.index)
+    fit = quiet_fit(npb.GPRegression(), years["1974":"1989"], co2["1974":"1989"], **QUICK)
+    _, lower, upper = fit.predict(years["1990":"1995"], 0.9)
+    assert co2["1990":"1995"].between(lower, upper).mean() > 0.8  # a lone Matern covers a fifth
+    assert (upper - lower).mean() < 20
+    assert set(fit.posterior) == {"amplitude", "length_scale", "trend_amplitude", "noise_scale"}
+    assert decode(encode(fit.model)) == fit.model
+
+
+@slow
+def test_the_evidence_adds_a_weak_trend_and_no_other():
+    x, noise = np.linspace(0, 1, 150), np.random.default_rng(0).normal(size=150)
+    wiggles = np.convolve(noise, np.hanning(5), "same")
+    for kernel, slope, num_terms in [(None, 0, 1), (None, 3, 2), (Matern(), 3, 1)]:
+        assert leading_input(x[:, None], wiggles + slope * x) is None
+        assert len(npb.GPRegression(kernel).resolve(x, wiggles + slope * x).kernel.terms()) == num_terms
+
+
+def test_a_trend_is_a_long_matern_less_its_value_at_the_origin():
+    points = np.vstack([[1.0, 2.0], TABLE.values[:5], [40.0, -30.0]])
+    trend = Trend(amplitude=0.7, length_scale=[1.0, 3.0], origin=[1.0, 2.0]).resolved(points, [0, 1], 1.0)
+    long = Matern(smoothness=1.5, amplitude=0.7 * 16 / 3**0.5, length_scale=[16.0, 48.0]).resolved(points, [0, 1], 1.0)
+    with jax.enable_x64(True):
+        whole = np.asarray(long.gram(points, points))
+        np.testing.assert_allclose(trend.gram(points, points), whole - whole[0] - whole[:, :1] + whole[0, 0], atol=1e-9)
 
 
 def test_correlated_residuals_are_reported():

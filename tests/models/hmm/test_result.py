@@ -170,7 +170,8 @@ def test_counts_and_labels_under_every_engine(method):
     table = pd.DataFrame(
         {"calls": rng.poisson(2 + 9 * truth), "sky": np.where(truth ^ (np.arange(120) % 10 == 5), "wet", "dry")}
     )
-    fit = short_fit(npb.HDPHMM(npb.Columns({"calls": npb.Poisson()})), table, method=method)
+    engine = npb.NUTS(max_tree_depth=5) if method == "nuts" else method
+    fit = short_fit(npb.HDPHMM(npb.Columns({"calls": npb.Poisson()})), table, method=engine)
     assert adjusted_rand_score(truth, fit.states()) > 0.9
     assert fit.forecast(2)["sky"].tolist() == ["wet", "wet"]
     fit.plot().canvas.draw()

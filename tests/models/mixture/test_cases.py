@@ -17,6 +17,7 @@ from npbayes.priors.compiling import jit
 
 slow = pytest.mark.slow
 ENGINES = ["gibbs", pytest.param("nuts", marks=slow), "svi"]
+SHALLOW = {"nuts": npb.NUTS(max_tree_depth=5)}  # for tests that do not rest on how well it mixes
 
 
 def groups(sizes, centres, seed=0):
@@ -28,7 +29,7 @@ def groups(sizes, centres, seed=0):
 @pytest.mark.parametrize("method", ["gibbs", "nuts", "svi"])
 def test_weights_that_underflow(method):
     x = np.random.default_rng(0).normal(size=200)
-    fit = short_fit(npb.DPMixture(concentration=0.01, truncation=100), x, method=method)
+    fit = short_fit(npb.DPMixture(concentration=0.01, truncation=100), x, method=SHALLOW.get(method, method))
     assert fit.labels().nunique() == 1
     assert np.isfinite(fit.log_density(x)).all()
     assert np.isfinite(fit.summary()[["mean", "sd"]]).all(axis=None)
@@ -53,7 +54,7 @@ def test_the_model_has_finite_gradients_where_weights_underflow():
 @pytest.mark.parametrize("method", ENGINES)
 def test_units_change_nothing_but_the_units(method):
     x, truth = groups([100, 100, 100], [-5, 0, 5])
-    fits = {unit: short_fit(npb.DPMixture(), x * unit, method=method) for unit in (1e-4, 1.0, 1e6)}
+    fits = {unit: short_fit(npb.DPMixture(), x * unit, method=SHALLOW.get(method, method)) for unit in (1e-4, 1.0, 1e6)}
     for unit, fit in fits.items():
         assert fit.labels().nunique() == 3
         assert adjusted_rand_score(truth, fit.labels()) > 0.93

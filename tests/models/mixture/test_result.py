@@ -200,10 +200,8 @@ def test_optional_groups_come_on_request():
 def test_a_saved_fit_opens_whole(method, tmp_path):
     import arviz as az
 
-    fit, path = (
-        short_fit(npb.PitmanYorMixture(truncation="auto" if method == "gibbs" else 8), TABLE, method=method),
-        tmp_path / "fit.nc",
-    )
+    model, path = npb.PitmanYorMixture(truncation="auto" if method == "gibbs" else 8), tmp_path / "fit.nc"
+    fit = short_fit(model, TABLE, method=npb.NUTS(max_tree_depth=4) if method == "nuts" else method)
     fit.save(path)
     opened = npb.load(path)
     assert (opened.model, opened.method, repr(opened)) == (fit.model, method, repr(fit))

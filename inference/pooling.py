@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from npbayes.arrays import Floats, Ints
 from npbayes.inference.intervals import Estimates, central_interval
@@ -59,7 +59,8 @@ def pool(
         missing = np.where(between > 0, between / total, 0)
         freedom = _degrees_of_freedom(missing, len(found), degrees_of_freedom)
         error = np.sqrt(total)
-        reach, p_value = stats.t.ppf(upper_end, freedom) * error, 2 * stats.t.sf(np.abs(mean) / error, freedom)
+        student = scipy.stats.t(freedom)
+        reach, p_value = student.ppf(upper_end) * error, 2 * student.sf(np.abs(mean) / error)
     table = {"estimate": mean, "standard_error": error, "lower": mean - reach, "upper": mean + reach}
     table |= {"degrees_of_freedom": freedom, "p_value": p_value, "missing_information": missing}
     return Estimates(table, within.columns if isinstance(found.columns, pd.RangeIndex) else found.columns)

@@ -2,8 +2,6 @@
 
 import inspect
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -160,8 +158,3 @@ def test_a_bad_cell_is_named():
         DPMeans().fit(table)
     with pytest.raises(ValueError, match="column 'a' holds inf in row 'first'"):
         DPMixture().fit(table.replace(1.0, np.inf))
-
-
-def test_importing_the_package_loads_nothing_heavy():
-    heavy = "{'sklearn', 'arviz', 'matplotlib', 'numba'}"
-    subprocess.run([sys.executable, "-c", f"import sys, npbayes; assert not {heavy} & set(sys.modules)"], check=True)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from npbayes.arrays import Bools, Floats, Ints
 from npbayes.inference.intervals import summarised
@@ -87,5 +87,5 @@ def _matched(reference: Floats, draws: Floats, signed: bool) -> tuple[Ints, Floa
     lengths = np.linalg.norm(reference, axis=1)[:, None] * np.linalg.norm(draws, axis=2)[:, None]
     cosines = reference @ draws.swapaxes(1, 2) / np.maximum(lengths, 1e-30)
     likeness = np.abs(cosines) if signed else cosines
-    slots = np.array([linear_sum_assignment(each, maximize=True)[1] for each in likeness], int)
+    slots = np.array([scipy.optimize.linear_sum_assignment(each, maximize=True)[1] for each in likeness], int)
     return slots, np.take_along_axis(cosines * (likeness >= _MIN_COSINE), slots[..., None], 2)[..., 0]

@@ -160,8 +160,9 @@ import sys, jax, numpy as np, os
 settings = lambda: (dict(jax.config.values), np.geterr(), np.get_printoptions(), os.environ.get("XLA_FLAGS"))
 before = settings()
 import npbayes as npb
-assert not {"arviz", "matplotlib", "numba", "sklearn"} & set(sys.modules)
-npb.fit(npb.DPMixture(), npb.datasets.galaxies(), progress_bar=False)
+assert "numba" not in sys.modules
+str(npb.fit(npb.DPMixture(), npb.datasets.galaxies(), progress_bar=False))
+assert not {"arviz", "matplotlib", "sklearn", "scipy.stats", "scipy.optimize"} & set(sys.modules)
 assert all(after == old or {k: after[k] for k in old} == old for after, old in zip(settings(), before))
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

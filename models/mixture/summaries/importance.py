@@ -7,7 +7,7 @@ bootstrap).
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 from scipy.special import entr
 
 from npbayes.arrays import Floats, Ints
@@ -87,7 +87,7 @@ def _tested(labels: Ints, column: Ints, partner: Ints) -> tuple[float, float]:
     table = _table(labels[kept], column[kept], partner[kept], None)
     clusters, bins = (np.maximum(np.count_nonzero(table.sum(axis), 1) - 1, 0) for axis in (2, 1))
     statistic, freedom = 2 * kept.sum() * _information(table), max(clusters @ bins, 1)
-    return float(statistic - freedom) / (2 * len(labels)), float(stats.chi2.sf(statistic, freedom))
+    return float(statistic - freedom) / (2 * len(labels)), float(scipy.stats.chi2.sf(statistic, freedom))
 
 
 def _gain(rng: np.random.Generator, labels: Ints, column: Ints, partner: Ints, weights: Floats) -> float:

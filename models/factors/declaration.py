@@ -16,7 +16,7 @@ from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
 from npbayes.inference.result import Run
 from npbayes.inference.truncation import Truncation
-from npbayes.models.factors import hamiltonian, rank
+from npbayes.models.factors import hamiltonian, rank, svd_sweep
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
 from npbayes.models.factors.draws import completed
 from npbayes.models.factors.gibbs import gibbs_of
@@ -78,10 +78,18 @@ def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> Marko
     (budget := _budget(problem)).check(schedule.num_chains)
     sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
     cost = problem.model.size * _footprint(problem, Request("gibbs", 0, False)).working / 6
-    shape = problem.data.matrix.shape
-    long, short = shape if isinstance(problem.model, FactorDefinition) else (max(shape), min(shape))
-    work = 4e5 + sweeps(cost) * (3e4 + _WORK_FOR_A_PRODUCT * cost) + hamiltonian.work(long, short, problem.model.size)
+    work = 4e5 + sweeps(cost) * (3e4 + _WORK_FOR_A_PRODUCT * cost) + _work_of_gliding(problem)
     return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule, work)
+
+
+def _work_of_gliding(problem: LowRankProblem) -> float:
+    """The SVD's trajectories come with a pass over the cells, to fill them and to draw the long side again."""
+    matrix, size = problem.data.matrix, problem.model.size
+    if isinstance(problem.model, FactorDefinition):
+        return hamiltonian.work(*matrix.shape, size)
+    if not (work := hamiltonian.work(max(matrix.shape), min(matrix.shape), size)):
+        return 0.0
+    return svd_sweep.num_rounds(len(matrix.values), matrix.shape, size) * work + len(matrix.values) * size
 
 
 def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:

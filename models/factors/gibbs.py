@@ -109,7 +109,9 @@ class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
             table = np.ascontiguousarray(matrix.dense().T if self._is_transposed else matrix.dense())
             cells = Table(np.nan_to_num(table), ~np.isnan(table))
         shrinkage = Multiplicative(priors["first_shape"], priors["later_shape"])
-        return svd_sweep.Target(cells, len(matrix.values), float(self.model.unit), priors["noise_scale"], shrinkage)
+        num_cells, unit = len(matrix.values), float(self.model.unit)
+        num_rounds = svd_sweep.num_rounds(num_cells, matrix.shape, self.model.size)
+        return svd_sweep.Target(cells, num_cells, unit, priors["noise_scale"], shrinkage, num_rounds)
 
     def init(self, key: Key) -> svd_sweep.State:
         start = self._starts(key)

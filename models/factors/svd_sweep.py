@@ -15,6 +15,7 @@ from npbayes.models.factors.scales import NOISE, Multiplicative, Scales
 from npbayes.models.matrix.algebra import VECTORISED, dot, fill_with_normals, multiply
 
 _NUM_OFFERS = 2
+_MAX_ROUNDS = 5
 
 _residuals: Callable[[Cells, Floats, Floats], Floats] = method(Table.residuals)  # type: ignore[assignment]
 _exchange: Callable[[Cells, Floats, Component, Component], Sums] = method(Table.exchange)  # type: ignore[assignment]
@@ -31,13 +32,17 @@ class State(NamedTuple):
 
 
 class Target(NamedTuple):
-    """The cells are standardised, and `unit` is the scale that they were divided by."""
+    """The cells are standardised, and `unit` is the scale that they were divided by.
+
+    The moves that read no cell are made `num_rounds` times for each pass over the cells.
+    """
 
     cells: Cells
     num_cells: int
     unit: float
     noise: univariate.Prior
     shrinkage: Multiplicative
+    num_rounds: int
 
 
 def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: int) -> None:
@@ -46,34 +51,59 @@ def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: in
         draw_noise(rng, target, state, squares)
         draw_scales(rng, target, state)
         refresh_scales(rng, target, state)
-        trade_lengths(rng, target, state)
-        reorder(rng, target, state)
+        for turn in range(target.num_rounds):
+            if turn:
+                draw_scales(rng, target, state)
+            trade_lengths(rng, target, state)
+            reorder(rng, target, state)
 
 
 compiled_sweep = njit()(sweep)
 
 
+def num_rounds(num_cells: int, shape: tuple[int, int], size: int) -> int:
+    """Return as many as take about the time of a pass over the cells."""
+    return min(1 + int(1.6 * num_cells * size / (2e5 + hamiltonian.work(max(shape), min(shape), size))), _MAX_ROUNDS)
+
+
 def glide(rng: np.random.Generator, target: Target, state: State) -> None:
-    """Fill any missing cells, move u and the noise with v integrated out, and draw all of v anew."""
-    cells, prior, values = target.cells, target.noise, state.scales.values
-    if not (isinstance(cells, Table) and hamiltonian.num_steps(*cells.values.shape[::-1])):
+    """Fill any missing cells, move u and the noise with v integrated out, and draw all of v anew.
+
+    A trajectory holds the scales, so each next one starts after those have traded length with u.
+    """
+    if not (isinstance(cells := target.cells, Table) and hamiltonian.num_steps(*cells.values.shape[::-1])):
         return
-    scales, noise, x = state.weights[:, 0] * np.exp(state.scales.logs), precision(target, state) ** -0.5, cells.values
+    x = cells.values
     if target.num_cells < x.size:
-        x = np.where(cells.mask, x, (state.left.T * scales) @ state.right)
-        x[~cells.mask] += noise * rng.standard_normal(x.size - target.num_cells)
-    marginal, learns = hamiltonian.Marginal(x @ x.T, x.shape[1], scales, 0.0, 0.0, 0.0), prior.low < prior.high
+        x = np.where(cells.mask, x, (state.left.T * _values(state)) @ state.right)
+        x[~cells.mask] += precision(target, state) ** -0.5 * rng.standard_normal(x.size - target.num_cells)
+    products, has_moved = x @ x.T, False
+    for turn in range(target.num_rounds):
+        if turn:
+            scale_moves.trade(rng, target.shrinkage, state.scales, state.left, state.left.shape[1])
+        has_moved |= _follow_trajectory(rng, target, state, products, x.shape[1])
+    if has_moved:
+        sharpness = math.sqrt(precision(target, state))
+        white = state.left * _values(state)[:, None] * sharpness
+        root = np.linalg.inv(np.linalg.cholesky(white @ white.T + np.eye(len(white))))
+        state.right[:] = root.T @ ((root @ white * sharpness) @ x + rng.standard_normal(state.right.shape))
+
+
+def _follow_trajectory(rng: np.random.Generator, target: Target, state: State, products: Floats, length: int) -> bool:
+    prior, values, noise = target.noise, state.scales.values, precision(target, state) ** -0.5
+    marginal, learns = hamiltonian.Marginal(products, length, _values(state), 0.0, 0.0, 0.0), prior.low < prior.high
     left, logs, log_ratio = hamiltonian.proposal(rng, marginal, state.left, np.log([noise**2]), moves_noise=learns)
     offer = target.unit * math.exp(min(logs[0] / 2, 300)) if learns else values[NOISE]
     if learns:
         log_ratio += univariate.log_density_of_logarithm(prior, offer)
         log_ratio -= univariate.log_density_of_logarithm(prior, values[NOISE])
-    if not -rng.standard_exponential() < log_ratio:
-        return
-    state.left[:], values[NOISE] = left, offer
-    white = left * scales[:, None] * (target.unit / offer)
-    root = np.linalg.inv(np.linalg.cholesky(white @ white.T + np.eye(len(white))))
-    state.right[:] = root.T @ ((root @ white * (target.unit / offer)) @ x + rng.standard_normal(state.right.shape))
+    if is_accepted := bool(-rng.standard_exponential() < log_ratio):
+        state.left[:], values[NOISE] = left, offer
+    return is_accepted
+
+
+def _values(state: State) -> Floats:
+    return np.asarray(state.weights[:, 0] * np.exp(state.scales.logs))
 
 
 @njit()

@@ -37,7 +37,7 @@ def gibbs_kernel(
 ) -> MarkovKernel:
     """Chains start from the `first` labels, if there are any."""
     if is_collapsed(model, data, truncation, options):
-        num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 10)
+        num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, _useful_sweeps(data.num_rows))
         return _collapsed(model, data, truncation, slice(None), num_sweeps, num_tracked, first)
     num_sweeps = options.sweeps_per_draw or _affordable_sweeps(data, 5)
     target = data.target(model, truncation, ordered=model.has_ordered_sticks)
@@ -84,6 +84,11 @@ def _collapsed(
 ) -> CollapsedGibbs:
     target = data.target(model, truncation, ordered=False, rows=rows)
     return CollapsedGibbs(target, data.units, data.x[rows], SWEEP, num_tracked, num_sweeps, first)
+
+
+def _useful_sweeps(num_rows: int) -> int:
+    """After three or four, a draw is seldom much like the last. More pay only while they cost less than its record."""
+    return int(np.clip(1_000 // num_rows, 3, 10))
 
 
 def _affordable_sweeps(data: EncodedTable, max_sweeps: int) -> int:

@@ -1,7 +1,7 @@
 """A Numba pipeline for functions that only compiled code calls.
 
-Numba optimises and emits a function again in every caller above it. These are only lowered, so that the outermost loop
-does that work once.
+Numba optimises and emits a function again in every caller above it. These get only its passes over a single function,
+without which their loops do not vectorise. The outermost loop does the rest once.
 """
 
 from typing import Any
@@ -11,9 +11,6 @@ from numba.core.compiler import Compiler
 
 
 class _Unemitted(JITCodeLibrary):
-    def _optimize_functions(self, ll_module: Any) -> None:
-        ll_module.data_layout = self._codegen._data_layout
-
     def _optimize_final_module(self) -> None:
         pass
 

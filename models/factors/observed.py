@@ -90,7 +90,7 @@ def _table_column_sums(cells: Table, residuals: Floats, u: Floats) -> Sums:
     for i in range(len(u)):
         own = u[i]
         for j in range(len(pulls)):
-            squares[j] += own * own * cells.mask[i, j]  # a branch here would not vectorise
+            squares[j] += own * own * cells.mask[i, j]
             pulls[j] += residuals[i, j] * own
     return Sums(squares, pulls)
 

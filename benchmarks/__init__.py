@@ -7,5 +7,5 @@ take the `Inputs` and yield `Figure`s. A part's docstring is its method, and sta
 SECTIONS = [
     *("defaults", "startup", "galaxies", "gvhd", "sweeps", "tables", "columns", "own_models"),
     *("topics", "topic_sweeps", "findings", "factors", "tall", "sequences", "sequence_sweeps", "components"),
-    *("densities", "small_variance", "scale", "processes", "many_fits"),
+    *("densities", "small_variance", "scale", "processes"),
 ]

@@ -18,7 +18,9 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="the folder of the data files that the page names")
     parser.add_argument("names", nargs="*", help="sections or parts to run; all by default")
     parser.add_argument("--referee", type=Path, help="the script that scores topics; see the page")
-    parser.add_argument("--release", type=Path, help="a checkout of release 0.1.0, for the panel of default fits")
+    parser.add_argument(
+        "--release", type=Path, help="a checkout of release 0.1.0, which some parts run beside this one"
+    )
     options = parser.parse_intermixed_args()
     if unknown := set(options.names) - {*SECTIONS, *parts}:
         parser.error(f"no such section or part: {', '.join(sorted(unknown))}")

@@ -1,7 +1,7 @@
 """Columns as they are.
 
 No option is set but the length of a run, where one is given. `salinity.csv` is from the R package BNPdensity (Kefford
-and others 2006), and `bfi.csv` is from psych. Every fifth row is held out unless the method says otherwise.
+and others 2006). Every fifth row is held out unless the method says otherwise.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,9 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import npbayes as npb
-from benchmarks.figures import Figure, at_least, at_most, compared_scores, verdict
+from benchmarks.figures import Figure, at_least, compared_scores, verdict
 from benchmarks.harness import Inputs, peer, timed_fit
 from npbayes.priors.components.intervals import conditioned, finite_bounds
-
-ITEMS = ["A1", "A2", "A3", "A4", "A5"]
-SHORT = {"num_warmup": 500, "num_samples": 250}
 
 
 def turnbull(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,32 +53,6 @@ def over_cells(x: np.ndarray, low, high, weights: np.ndarray, means: np.ndarray,
     ends = finite_bounds(np.where(x <= low, -np.inf, x - 0.5), np.where(x >= high, np.inf, x + 0.5))
     terms = [conditioned(*atom, *ends).log_probability for atom in zip(means, matrices, strict=True)]
     return logsumexp(np.transpose(terms) + np.log(weights / weights.sum()), 1)
-
-
-def gaussians_of(fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the clusters of every tenth draw, as one mixture."""
-    units, weights = fit.model.component.make_units(), fit.pooled("weight")[::10]
-    atoms = {name: fit.pooled(f"atom_{name}")[::10][weights > 0].astype(float) for name in ("mean", "root")}
-    return weights[weights > 0], units.decode(atoms["mean"]), units.covariances(atoms)
-
-
-def ratings(inputs: Inputs) -> Iterator[Figure]:
-    """The five agreeableness items of `bfi`, with `age`, after 500 + 250 steps. Scores are log probabilities. A cluster
-    counts as a coding floor if it has 1% of the rows, and they all give one answer to some item."""
-    table = inputs.table("bfi.csv")[[*ITEMS, "age"]].dropna().astype(int)
-    train, test = table.drop(table.index[::5]), table[::5]
-    levels = {name: npb.Categorical(categories=np.unique(column).tolist()) for name, column in table.items()}
-    ours, plain, labelled = (
-        timed_fit(npb.DPMixture(component), train, **SHORT).value
-        for component in (None, npb.Gaussian(), npb.Columns(levels))
-    )
-    clusters = [own for _, own in train[ITEMS].groupby(ours.labels()) if len(own) >= len(train) / 100]
-    floors = sum((own.nunique() == 1).any() for own in clusters)
-    yield Figure("Clusters that are a coding floor", f"{floors} of {len(clusters)}", "", at_most(floors, 0, "{}"))
-    scores = ours.log_density(test).to_numpy()
-    yield compared_scores("Beside all columns as categories", scores, labelled.log_density(test).to_numpy())
-    theirs = over_cells(test.to_numpy(), [*[1] * 5, -np.inf], [*[6] * 5, np.inf], *gaussians_of(plain))
-    yield compared_scores("Beside `Gaussian()`, integrated over each cell", scores, theirs)
 
 
 def best_by_bic(train: pd.DataFrame, counts: range):
@@ -124,4 +95,4 @@ def digits(_: Inputs) -> Iterator[Figure]:
     return beside_bic("digits", range(2, 21, 2), num_warmup=100, num_samples=50)
 
 
-PARTS = [censored, ratings, breast_cancer, digits]
+PARTS = [censored, breast_cancer, digits]

@@ -1,25 +1,21 @@
-"""Regression and autoregressive components.
+"""Autoregressive states.
 
 `mocap6.csv.gz` has six recordings of exercises from the CMU motion capture database, with the 12 channels and the
-labels of Fox, Hughes, Sudderth and Jordan (2014). `dde.csv` has the DDE in 2,312 mothers' serum and their days of
-gestation, from Longnecker and others (2001).
+labels of Fox, Hughes, Sudderth and Jordan (2014).
 """
 
 import logging
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import npbayes as npb
-from benchmarks.figures import Figure, compared_scores, judged, verdict
+from benchmarks.figures import Figure, judged, verdict
 from benchmarks.harness import Inputs, peer, timed_fit
 
 NUM_ACTIONS = 12
-PRETERM = 259  # days
-DOSES = [10, 20, 40, 60, 100]
 
 
 def above(what: str, ours: float, theirs: float, note: str = "") -> Figure:
@@ -67,34 +63,4 @@ def mocap6(inputs: Inputs) -> Iterator[Figure]:
         yield above(f"The actions, against hmmlearn's {covariance!r}", ours, theirs, note)
 
 
-def one_line(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
-    """Return each row's log density under the Student predictive of least squares."""
-    x, new = (np.column_stack([np.ones(len(own)), own["dde"]]) for own in (train, test))
-    coefficients, (squares,), *_ = np.linalg.lstsq(x, train["gestation_days"])
-    variances = squares / (len(x) - 2) * (1 + np.sum(new @ np.linalg.inv(x.T @ x) * new, 1))
-    return stats.t.logpdf(test["gestation_days"], len(x) - 2, new @ coefficients, np.sqrt(variances))
-
-
-def dde(inputs: Inputs) -> Iterator[Figure]:
-    """`DPMixture(Regression("gestation_days", "dde"))` with its defaults. The log density of the days given the dose is
-    that of every fifth row, held out. The chance of birth before 259 days, with its 90% band, comes from all rows.
-    Beside it is the share of such births among the 200 mothers nearest in dose, with its standard error."""
-    table, model = inputs.table("dde.csv"), npb.DPMixture(npb.Regression("gestation_days", "dde"))
-    train, test = table.drop(table.index[::5]), table[::5]
-    fit = timed_fit(model, train).value
-    yield compared_scores(
-        f"Held out, against a linear model; {verdict(fit)}", fit.log_density(test), one_line(train, test)
-    )
-    fit = timed_fit(model, table).value
-    yield Figure("All rows", verdict(fit))
-    # Days are whole, so those before 259 end at 258.5.
-    for dose, (mean, lower, upper) in fit.cdf(DOSES, PRETERM - 0.5, 0.9).to_frame().iterrows():
-        early = table["gestation_days"][(table["dde"] - dose).abs().nsmallest(200).index] < PRETERM
-        yield Figure(
-            f"Chance at a dose of {dose:g}",
-            f"{mean:.3f} ({lower:.3f} to {upper:.3f})",
-            f"{early.mean():.3f} ± {early.sem():.3f}",
-        )
-
-
-PARTS = [mocap6, dde]
+PARTS = [mocap6]

@@ -18,7 +18,7 @@ from numpyro import handlers
 import npbayes as npb
 from benchmarks import panel as cases
 from benchmarks.figures import Figure, at_least, at_most, judged, verdict
-from benchmarks.harness import Inputs, NotAvailable, peer, timed_fit
+from benchmarks.harness import Inputs, peer, timed_fit
 from npbayes.priors import Matern, Periodic, SquaredExponential
 
 HERE, LIMIT, SEEDS = Path(__file__).parents[1], 200, range(3)
@@ -36,12 +36,6 @@ def under(checkout: Path, inputs: Inputs, name: str, seed: int) -> cases.Outcome
     return found._replace(ended=found.ended - began)
 
 
-def release_of(inputs: Inputs) -> Path:
-    if not inputs.release:
-        raise NotAvailable("no --release was given")
-    return inputs.release
-
-
 def described(runs: list[cases.Outcome]) -> str:
     if all(run.ended == LIMIT for run in runs):
         return f"No answer in {LIMIT} s"
@@ -53,8 +47,9 @@ def described(runs: list[cases.Outcome]) -> str:
 def panel(inputs: Inputs) -> Iterator[Figure]:
     """The fits in `benchmarks/panel.py` on three seeds, beside release 0.1.0 on one, whose checkout `--release` names.
     Times are means, from the start of the process. A fit is *sound* if its report is ok, and ArviZ finds R-hat below
-    1.01 and bulk ESS above 400 for every scalar and the log-likelihood. Those shown are the worst of the seeds."""
-    release, ours, theirs = release_of(inputs), [], []
+    1.01 and bulk ESS above 400 for every scalar and the log-likelihood. Those shown are the worst of the seeds.
+    `exam_schools.csv` is `Exam` of the R package mlmRev."""
+    release, ours, theirs = inputs.released(), [], []
     for name in cases.CASES:
         ours.append(runs := [under(HERE, inputs, name, seed) for seed in SEEDS])
         theirs.append(old := under(release, inputs, name, 0))
@@ -72,7 +67,7 @@ def mixing(inputs: Inputs) -> Iterator[Figure]:
     """Effective draws for each CPU second of the process, beside release 0.1.0, on one seed. They are those of the
     worst element of the posterior, or of the log-likelihood. An ESS of under 50 is itself rough."""
     for name in cases.SLOW_TO_MIX:
-        runs = [under(checkout, inputs, name, 0) for checkout in (HERE, release_of(inputs))]
+        runs = [under(checkout, inputs, name, 0) for checkout in (HERE, inputs.released())]
         ours, theirs = (run.least_ess / run.cpu_seconds for run in runs)
         shown = (f"{run.least_ess:,.0f} in {run.cpu_seconds:.0f} s" for run in runs)
         yield Figure(name, *shown, at_least(ours / theirs, 10))

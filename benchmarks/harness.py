@@ -39,6 +39,11 @@ class Inputs(NamedTuple):
             raise NotAvailable(f"{name} is not in {self.folder}")
         return self.folder / name
 
+    def released(self) -> Path:
+        if not self.release:
+            raise NotAvailable("no --release was given")
+        return self.release
+
     def table(self, name: str) -> pd.DataFrame:
         return pd.read_csv(self.path(name))
 

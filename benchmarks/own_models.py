@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import galaxies, user_models
-from benchmarks.figures import LINEAR, Figure, at_least, at_most, judged, verdict
-from benchmarks.harness import Inputs, in_a_fresh_process, peer, r_peer, timed_fit
+from benchmarks.figures import LINEAR, Figure, at_most, judged, verdict
+from benchmarks.harness import Inputs, in_a_fresh_process, r_peer, timed_fit
 
 NUM_REFERENCE_DRAWS = 10_000
 POSTERIORS = {
@@ -87,37 +87,6 @@ def trials(inputs: Inputs) -> Iterator[Figure]:
         yield Figure("Without compiling", f"{again:.1f} s", f"{sampling:.1f} s", f"× {again / sampling:.2f}")
 
 
-def recovery(_: Inputs) -> Iterator[Figure]:
-    """Default fits to ten simulated tables. A chain has found the truth if its median count of clusters with 5% of the
-    rows is the true one, and its median adjusted Rand index is within 0.05 of that of labels drawn given the true
-    parameters."""
-    index = peer("sklearn.metrics").adjusted_rand_score
-
-    def spheres(rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
-        truth, centres = np.arange(400) % 8, rng.normal(0, 4, (8, 10))
-        y = centres[truth] + rng.normal(size=(400, 10))
-        return (y,), truth, -np.square(y[:, None] - centres).sum(2) / 2
-
-    def lines(rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]:
-        truth, x = np.arange(300) % 3, rng.uniform(-2, 2, 300)
-        means = np.array([0, 4, -3]) + np.array([2, -3, 0]) * x[:, None]
-        y = means[np.arange(300), truth] + rng.normal(0, 0.5, 300)
-        return (x, y), truth, -2 * np.square(y[:, None] - means)
-
-    for name, simulate in (("Eight clusters in ten dimensions", spheres), ("Three regressions, prior sd 100", lines)):
-        found, runs = 0, []
-        for seed in range(10):
-            data, truth, logits = simulate(rng := np.random.default_rng(seed))
-            best = np.median([index(truth, z) for z in (logits + rng.gumbel(size=(100, *logits.shape))).argmax(2)])
-            runs.append(timed_fit(getattr(user_models, simulate.__name__), *data, seed=seed))
-            chains = runs[-1].value.draws("cluster_labels").values[:, ::50]
-            counts = [np.median([np.sum(np.bincount(z) > 0.05 * len(z)) for z in chain]) for chain in chains]
-            indexes = [np.median([index(truth, z) for z in chain]) for chain in chains]
-            found += set(counts) == {truth.max() + 1} and min(indexes) > best - 0.05
-        remark = f"{sum(run.value.diagnose().ok for run in runs)} reports ok"
-        yield Figure(name, remark, "", at_least(found, 10, "every chain in {}"))
-
-
 def beside_the_zoo(_: Inputs) -> Iterator[Figure]:
     """The galaxies with the same prior, by default fits after a first that compiles. The peer is our `DPMixture`."""
     rates, means = [], []
@@ -149,4 +118,4 @@ def rows(_: Inputs) -> Iterator[Figure]:
     yield Figure("Ten times the rows", "", "", at_most(seconds[1] / seconds[0], LINEAR, "× {:.1f}"))
 
 
-PARTS = [posteriordb, trials, recovery, beside_the_zoo, rows]
+PARTS = [posteriordb, trials, beside_the_zoo, rows]

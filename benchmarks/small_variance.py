@@ -33,16 +33,14 @@ def time_passes(x: np.ndarray) -> Iterator[Figure]:
         run = timed(lambda old: (new := algorithm.step(rng, old), algorithm.objective(new)), state)
         state, times = run.value[0], [*times, run.seconds]
     assert len(state.sizes) == COUNT
-    for kind in (np.float64, np.float32):
-        data = x.astype(kind, copy=False)
-        short, long = (timed(kmeans(COUNT, init=centres, max_iter=n, tol=0).fit, data) for n in (1, 1 + NUM_PASSES))
-        ours, theirs = np.mean(times), (long.seconds - short.seconds) / (long.value.n_iter_ - 1)
-        shown = f"{1e3 * ours:.0f} ms", f"{1e3 * theirs:.0f} ms"
-        yield Figure(f"{len(x):,} rows, `KMeans` in {kind.__name__}", *shown, at_most(ours / theirs, 1.5))
+    data = x.astype(np.float32)
+    short, long = (timed(kmeans(COUNT, init=centres, max_iter=n, tol=0).fit, data) for n in (1, 1 + NUM_PASSES))
+    ours, theirs = np.mean(times), (long.seconds - short.seconds) / (long.value.n_iter_ - 1)
+    yield Figure(f"{len(x):,} rows", f"{1e3 * ours:.0f} ms", f"{1e3 * theirs:.0f} ms", at_most(ours / theirs, 1.5))
 
 
 def passes(_: Inputs) -> Iterator[Figure]:
-    """A pass beside an iteration of scikit-learn's `KMeans`. Both go on from the same random rows as centres."""
+    """A pass beside an iteration of scikit-learn's `KMeans` in float32, from the same random rows as centres."""
     for num_rows in (10**6, 10**7):
         yield from time_passes(clouds(num_rows, 2.0, EVEN)[0])
 

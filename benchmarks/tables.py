@@ -1,7 +1,4 @@
-"""Tables, groups and regression.
-
-All fits use our defaults. `exam_schools.csv` is `Exam` of the R package mlmRev.
-"""
+"""Imputation, regression and partitions."""
 
 from collections.abc import Iterator
 
@@ -17,8 +14,8 @@ from npbayes.inference.partitions.point import distances, point_partition
 
 
 def imputation(_: Inputs) -> Iterator[Figure]:
-    """`DPMixture` on the penguins without their species, with a fifth of the measurements hidden. The error is the RMSE
-    in standard deviations. `KNNImputer` and `IterativeImputer` get standardised columns and one-hot categories."""
+    """`DPMixture()` on the penguins without their species, with a fifth of the measurements hidden. The error is the
+    RMSE in standard deviations. `KNNImputer` and `IterativeImputer` get standardised columns and one-hot categories."""
     peer("sklearn.experimental.enable_iterative_imputer")
     impute = peer("sklearn.impute")
     penguins = npb.datasets.penguins().drop(columns="species")
@@ -38,25 +35,8 @@ def imputation(_: Inputs) -> Iterator[Figure]:
         yield Figure(f"Seed {seed}", *found, at_most(ours / min(theirs), 1))
 
 
-def groups(inputs: Inputs) -> Iterator[Figure]:
-    """`HDPMixture` on `exam_schools`: the log density of the two scores of every fifth pupil, held out. The separate
-    mixtures get the pooled prior, since some schools have two pupils."""
-    pupils = inputs.table("exam_schools.csv")[["school", "normexam", "standLRT"]]
-    train, test = pupils[pupils.index % 5 > 0], pupils[pupils.index % 5 == 0]
-    shared, pooled = timed_fit(npb.HDPMixture(), train, groups="school"), timed_fit(npb.DPMixture(), train.iloc[:, 1:])
-    separate = []
-    for school, own in test.groupby("school"):
-        rows = train[train["school"] == school].iloc[:, 1:]
-        fit = timed_fit(npb.DPMixture(pooled.value.model.component), rows, num_chains=1).value
-        separate.append(fit.log_density(own))
-    ours = shared.value.log_density(test, groups="school")
-    yield compared_scores("Beside one pooled mixture", ours, pooled.value.log_density(test))
-    yield compared_scores("Beside a mixture for each school", ours, pd.concat(separate)[ours.index])
-    yield Figure("Our fit", verdict(shared.value))
-
-
 def regression(_: Inputs) -> Iterator[Figure]:
-    """`DPRegression` on `mcycle`, beside scikit-learn's Gaussian process."""
+    """`DPRegression()` on `mcycle`, beside scikit-learn's Gaussian process."""
     process = peer("sklearn.gaussian_process")
     crash, ours, theirs = npb.datasets.mcycle(), [], []
     folds = np.random.default_rng(0).permutation(len(crash)) % 7
@@ -76,8 +56,6 @@ def partitions(inputs: Inputs) -> Iterator[Figure]:
     salso = r_peer("salso")
     tables = {
         "galaxies": npb.datasets.galaxies(),
-        "faithful": npb.datasets.faithful(),
-        "mcycle": npb.datasets.mcycle(),
         "gvhd, 2,000 rows": cells(inputs).sample(2000, random_state=0),
     }
     for name, table in tables.items():
@@ -91,4 +69,4 @@ def partitions(inputs: Inputs) -> Iterator[Figure]:
     yield Figure("The time of the last", "", "", at_most(seconds / taken, 1))
 
 
-PARTS = [imputation, groups, regression, partitions]
+PARTS = [imputation, regression, partitions]

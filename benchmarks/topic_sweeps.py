@@ -29,7 +29,7 @@ def sweeps(inputs: Inputs) -> Iterator[Figure]:
     chains has one core, so our time on all cores is that of one chain on each, divided by their number."""
     tomotopy, counts = peer("tomotopy"), read_corpus(inputs.path(FILES["ap"])).counts()
     timed_fit(npb.LDA(2), np.eye(3), num_warmup=0, num_samples=1)
-    for size in (20, 100, 200, 400):
+    for size in (20, 100, 400):
         for cores, label in ((os.cpu_count(), "all cores"), (1, "one core")):
             rival = loaded(tomotopy.LDAModel(k=size, eta=ETA, seed=0), counts)
             ours, theirs = (

@@ -55,20 +55,6 @@ def mixture(study, treated, trials, events):
         sample("events", dist.Binomial(trials, logits=baseline[study] + effect * treated), obs=events)
 
 
-def spheres(y):
-    base = {"loc": dist.Normal(np.zeros(y.shape[1]), 10.0), "scale": dist.LogNormal()}
-    cluster = priors.dirichlet_process("cluster", 1.0, base, size=len(y))
-    with plate("row", len(y)):
-        sample("y", dist.Normal(cluster["loc"], cluster["scale"][:, None]).to_event(1), obs=y)
-
-
-def lines(x, y):
-    base = {"intercept": dist.Normal(0, 100), "slope": dist.Normal(0, 100)}
-    line, noise = priors.dirichlet_process("cluster", 1.0, base, size=len(y)), sample("noise", dist.HalfNormal(100))
-    with plate("row", len(y)):
-        sample("y", dist.Normal(line["intercept"] + line["slope"] * x, noise), obs=y)
-
-
 def normals(y):
     base = {"variance": dist.InverseGamma(2.0, 1.0), "mean": lambda atom: dist.Normal(20, 10 * atom["variance"] ** 0.5)}
     cluster = priors.dirichlet_process("cluster", 1.0, base, size=len(y))

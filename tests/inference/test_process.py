@@ -159,7 +159,6 @@ print(fit.idata["posterior"].sizes["draw"], os.environ["XDG_CACHE_HOME"])
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::npbayes.DiagnosticWarning")
 def test_memory_maps_level_off_over_fits_of_many_shapes(monkeypatch):
-    """`benchmarks` has the long version, with the real limits."""
     monkeypatch.setattr(runtime, "MAX_MEMORY_MAPS", 20)
     monkeypatch.setattr(compiling, "_MAX_KEPT", 4)
     monkeypatch.setattr(compiling, "_executables", type(compiling._executables)())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from npbayes.priors import compiling
 from npbayes.priors.latents import LogExponential, StandardisedGamma
 
 from .distributions import assert_density, assert_distribution, jit, keys, log_gamma_cdf
@@ -40,6 +41,7 @@ def test_log_exponential_is_right_both_drawn_and_scored():
 
 @pytest.mark.slow
 def test_log_exponential_resolves_the_tail_that_rare_features_come_from():
-    smallest = jax.lax.map(lambda key: LogExponential().sample(key, (200_000,)).min(), keys(600))
+    least = compiling.jit(lambda key: LogExponential().sample(key, (200_000,)).min(), compiling.THOROUGH)
+    smallest = np.array([least(key) for key in keys(600)])
     assert_distribution(smallest + np.log(200_000), stats.gumbel_l.cdf)
     assert len(np.unique(smallest)) > 590  # One uniform would give multiples of 1e-7, about 130 distinct ones.

@@ -116,9 +116,8 @@ def test_labels_do_not_switch():
 
 @slow
 def test_chains_of_nuts_agree_on_which_cluster_is_which():
-    means = short_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"], method="nuts", num_chains=4).posterior[
-        "mean"
-    ]
+    fit = short_fit(npb.DPMixture(), npb.datasets.faithful()["waiting"], method=SHALLOW["nuts"], num_chains=4)
+    means = fit.posterior["mean"]
     np.testing.assert_allclose(means.values[:, :, :2, 0].mean(1), [[80, 55]] * 4, atol=1.5)
 
 

@@ -16,7 +16,6 @@ import npbayes as npb
 from npbayes.models.hmm.dynamics import autoregressions
 from npbayes.models.hmm.sequences import with_lags
 from npbayes.models.mixture.tables.reading import read
-from npbayes.priors.compiling import jit
 from npbayes.priors.components.rows import Row
 from npbayes.priors.components.units import Encoded
 
@@ -77,7 +76,7 @@ def case(request):
     units = with_lags(component.make_units(), (len(given),))
     with jax.enable_x64(True):
         held = held_rows(units, table.values)
-        statistics = jax.device_get(jit(lambda: held.family.summarise(held.x, jnp.zeros(3, int), 1))())
+        statistics = jax.device_get(jax.jit(lambda: held.family.summarise(held.x, jnp.zeros(3, int), 1))())
     return request.param, units, table.values, statistics
 
 
@@ -89,7 +88,7 @@ def encoded(units, values, **options):
 def many(function, *arguments):
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(0), NUM_DRAWS)
-        return jax.device_get(jit(jax.vmap(lambda key: function(key, *arguments)))(keys))
+        return jax.device_get(jax.jit(jax.vmap(lambda key: function(key, *arguments)))(keys))
 
 
 @slow
@@ -114,7 +113,7 @@ def test_the_posterior_is_prior_times_likelihood_over_the_marginal(case):
     np.testing.assert_allclose(ratios[0, ~varies], 1)
     if name in families.FAMILIES:
         with jax.enable_x64(True):
-            found = jit(lambda: family.log_marginal_terms(family.summarise(x, jnp.zeros(7, int), 1))[0])()
+            found = jax.jit(lambda: family.log_marginal_terms(family.summarise(x, jnp.zeros(7, int), 1))[0])()
         assert float(found) + units.encode(values).log_jacobian.sum() == pytest.approx(
             families.log_evidence(name, range(7))
         )
@@ -152,7 +151,7 @@ def test_the_numpyro_distribution_has_the_engines_density(case):
     _, units, values, statistics = case
     family, x, log_jacobian = encoded(units, values, fitted=True)
 
-    @jit
+    @jax.jit
     def both():
         atoms = family.draw(jax.random.key(0), statistics)
         with numpyro.handlers.substitute(data=family.site_values("c", atoms)):

@@ -183,3 +183,12 @@ def test_a_long_series_keeps_no_copies_of_its_states():
     x = rng.normal(4.0 * (np.cumsum(rng.random(40_000) < 0.05) % 3))
     paths = short_fit(npb.HDPHMM(), x, num_warmup=20, num_samples=10).raw["assignment"].values[:, -1]
     assert [np.sum(np.bincount(path) > 2000) for path in paths] == [3, 3]
+
+
+@pytest.mark.slow
+def test_small_counts_with_many_zeros_give_their_regimes_and_possible_forecasts():
+    truth = np.repeat([0, 1, 0, 1, 0], 60)
+    counts = np.random.default_rng(0).poisson(np.array([0.3, 4.0])[truth])
+    fit = short_fit(npb.HDPHMM(), counts, num_warmup=100, num_samples=100)
+    assert np.mean(fit.states() == truth) > 0.95
+    assert fit.forecast(5, 0.9).lower.min() == 0

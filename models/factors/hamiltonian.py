@@ -13,7 +13,7 @@ from npbayes.arrays import Floats
 from npbayes.inference.loops import jitable, njit
 from npbayes.models.matrix.algebra import add_multiple, cholesky, dot, fill_with_normals, inverse
 
-_MAX_COLUMNS = 100
+MAX_COLUMNS = 100
 _MIN_ROWS_FOR_A_COLUMN = 3
 _MAX_INFLATION = 1e5  # beyond it the energy would be lost in rounding
 _MAX_STEPS = 200
@@ -36,7 +36,7 @@ class Marginal(NamedTuple):
 
 def num_steps(num_rows: int, num_columns: int) -> int:
     """Return those of a trajectory, or 0 where Gibbs does as well alone."""
-    pays = num_rows >= _MIN_ROWS_FOR_A_COLUMN * num_columns and num_columns <= _MAX_COLUMNS
+    pays = num_rows >= _MIN_ROWS_FOR_A_COLUMN * num_columns and num_columns <= MAX_COLUMNS
     return min(2 + 3 * math.isqrt(num_rows) // 4, _MAX_STEPS) if pays else 0
 
 

@@ -11,12 +11,14 @@ from npbayes.arrays import Floats, Key
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.factors.condensing import Moments
 from npbayes.models.factors.definition import LowRankDefinition, SVDDefinition
+from npbayes.models.factors.hamiltonian import MAX_COLUMNS
 from npbayes.models.matrix.cells import MIN_DENSITY
 from npbayes.models.matrix.data import MIN_TALL
 from npbayes.models.matrix.definition import MIN_NOISE
 
 _MIN_ROWS_FOR_A_COLUMN = 10
 _MIN_ROWS_FOR_MOMENTS = 500
+_MAX_COLUMNS_FOR_MOMENTS = 300  # each round takes an eigendecomposition
 _POWER_STEPS = 3
 _MAX_ROUNDS = 500
 _MIN_GAIN = 0.01
@@ -43,13 +45,21 @@ class Starts:
     def __call__(self, key: Key, rows: Floats | None = None) -> Start:
         """Return a product near the posterior. On a tall table, other `rows` may stand for its own."""
         rng, size, matrix = np.random.default_rng(key), self.model.size, self.standard
-        if has_complete_rows(matrix, min(MIN_TALL, max(_MIN_ROWS_FOR_MOMENTS, matrix.shape[1] ** 2))):
+        if has_complete_rows(matrix, self._rows_for_moments):
             return self._maximum.start(rng, np.nan_to_num(matrix.dense(), copy=False) if rows is None else rows, size)
         return spectral_start(rng, matrix, size)
 
     def hyperparameters_near(self, start: Start) -> dict[str, float]:
         noise, scale = float(np.mean(start.noise)), float(np.mean(np.asarray(self.model.scale)))
         return {"noise_scale": noise * scale, "relative_noise": noise, "concentration": self.model.size / 2}
+
+    @property
+    def _rows_for_moments(self) -> int:
+        """Without Hamiltonian moves, a spare factor that starts with a column's noise keeps it for many steps."""
+        width = self.standard.shape[1]
+        if MAX_COLUMNS < width <= _MAX_COLUMNS_FOR_MOMENTS and not isinstance(self.model, SVDDefinition):
+            return _MIN_ROWS_FOR_MOMENTS
+        return min(MIN_TALL, max(_MIN_ROWS_FOR_MOMENTS, width**2))
 
     @cached_property
     def _maximum(self) -> "MaximumLikelihood":

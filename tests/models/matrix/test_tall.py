@@ -135,6 +135,16 @@ def test_the_noise_of_a_tall_factor_model_has_intervals_that_cover():
     assert np.sum((lower < noise) & (noise < upper)) >= 14
 
 
+def test_no_spare_factor_of_a_wide_table_keeps_a_columns_noise():
+    rng = np.random.default_rng(0)
+    noise = rng.uniform(0.5, 1.5, 110)
+    x = rng.normal(low_rank(0, 4000, 110, 3)[1], noise)
+    draws = quiet_fit(npb.InfiniteFactorAnalysis(), x, num_warmup=30, num_samples=30).posterior["noise_scale"]
+    np.testing.assert_allclose(draws.mean("draw") / noise, 1, atol=0.06)
+    lower, upper = draws.quantile([0.05, 0.95], ("chain", "draw"))
+    assert np.mean((lower < noise) & (noise < upper)) > 0.8
+
+
 def test_a_tall_table_gives_its_features_even_a_rare_one():
     patterns = corner_patterns()
     x, held = images(0, patterns[:3], 50_000)

@@ -14,7 +14,6 @@ from scipy.special import logsumexp
 
 import npbayes as npb
 from npbayes.inference.options import Schedule
-from npbayes.priors.compiling import jit
 
 X = hidden(7 * low_rank(0, 12, 4, 1)[0] + 3)[0]
 LISTED = sparse.diags_array([2.0, -1.0], offsets=[0, 1], shape=(15, 15))
@@ -50,7 +49,7 @@ def test_a_low_rank_model(model, x):
             sites = latent_sites(problem.model, x)
             return log_density(problem.model, (x,), {}, sites)[0], log_density(sampled, (), {}, sites)[0]
 
-        defined, found = jit(both)()
+        defined, found = jax.jit(both)()
         assert float(found) + problem.data.log_jacobian == pytest.approx(float(defined), rel=1e-9)
 
 
@@ -67,7 +66,7 @@ def test_a_feature_model_with_its_indicators_summed_out(kind):
             each = jax.vmap(lambda z: log_density(problem.model, (x,), {}, sites | {"z": z})[0])(every_z)
             return each, log_density(sampled, (), {}, sites)[0]
 
-        defined, found = jit(both)()
+        defined, found = jax.jit(both)()
         constant = problem.data.log_jacobian - np.isfinite(x).sum() * np.log(2 * np.pi) / 2
         assert float(found) + constant == pytest.approx(logsumexp(defined), rel=1e-9)
 
@@ -95,7 +94,7 @@ def test_a_gaussian_process_in_whitened_coordinates(classifies, basis):
             defined = log_density(model, (LINE, y), {}, latent(point))[0] + jax.numpy.linalg.slogdet(jacobian)[1]
             return defined, log_density(sampled, (), {}, at(point))[0]
 
-        defined, found = jit(both)(np.random.default_rng(0).normal(size=ends[-1]))
+        defined, found = jax.jit(both)(np.random.default_rng(0).normal(size=ends[-1]))
         assert float(found) + np.linalg.slogdet(whitening.root)[1] == pytest.approx(float(defined), rel=1e-7)
 
 

@@ -17,6 +17,7 @@ from npbayes.priors.kernel_algebra import Kernel, Parameter, Points, Term
 
 _MATERN_POLYNOMIALS = {0.5: (1.0,), 1.5: (1.0, 1.0), 2.5: (1.0, 1.0, 1 / 3)}
 _TREND_MEMORY = 16.0  # in standard deviations of an input, so about five times the span of evenly spread rows
+_BEND = 1 / 3  # the size of each power in a trend, over that of the one before
 
 
 def log_normal_around(median: ArrayLike, spread: float) -> dist.Distribution:
@@ -210,8 +211,9 @@ class Linear(_OnColumns):
 class Trend(Linear):
     """Lines and planes whose slope drifts, so that a forecast goes on as the data went, within a widening band.
 
-    It is a `Matern` function of smoothness 1.5 and 16 times the `length_scale`, less its value at the `origin`. Adding
-    it to a kernel leaves the names of the other parameters as they were.
+    It is a `Matern` function of smoothness 1.5 and 16 times the `length_scale`, less its value at the `origin`. A
+    square and a cube, with a third and a ninth of the `amplitude`, let growth keep accelerating. Adding it to a kernel
+    leaves the names of the other parameters as they were.
 
     Parameters
     ----------
@@ -223,11 +225,19 @@ class Trend(Linear):
     renames_others: ClassVar[bool] = False
 
     def between(self, a: Points, b: Points) -> Array:
-        origin = self.origin * np.ones(len(self.columns))
-        own = [list(self._each_input(points, points)) for points in (a, b)]
-        to_origin = (sum(jnp.square((u - origin[j]) / size) for j, (u, _, size) in enumerate(each)) for each in own)
-        shared = sum(map(_semivariance, to_origin)) - _semivariance(self._squared_distance(a, b))
-        return jnp.square(self.amplitude) * shared
+        first, second = self._offsets(a), self._offsets(b)
+        to_origin = sum(_semivariance(sum(map(jnp.square, each))) for each in (first, second))
+        # Powers of a far outlier would swamp the matrix, so they level off.
+        products = sum(
+            jnp.tanh(u / _TREND_MEMORY) * jnp.tanh(v / _TREND_MEMORY) for u, v in zip(first, second, strict=True)
+        )
+        line = _TREND_MEMORY**2 * products
+        bends = (_BEND * line) ** 2 * (1 + _BEND**2 * line)
+        return jnp.square(self.amplitude) * (to_origin - _semivariance(self._squared_distance(a, b)) + bends)
+
+    def _offsets(self, points: Points) -> list[Array]:
+        origin, inputs = self.origin * np.ones(len(self.columns)), self._each_input(points, points)
+        return [jnp.asarray((u - origin[place]) / length) for place, (u, _, length) in enumerate(inputs)]
 
 
 def _semivariance(squares: ArrayLike) -> Array:

@@ -101,7 +101,7 @@ def test_degenerate_data_give_a_sensible_fit(case):
 def test_the_default_forecast_follows_a_trend_under_seasons():
     co2 = npb.datasets.co2_weekly().set_index("date")["co2"].resample("MS").mean().dropna()
     years = pd.Series(co2.index.year + co2.index.month / 12, co2.index)
-    fit = quiet_fit(npb.GPRegression(), years["1974":"1989"], co2["1974":"1989"], **QUICK)
+    fit = quiet_fit(npb.GPRegression(), years["1967":"1989"], co2["1967":"1989"], **QUICK)
     _, lower, upper = fit.predict(years["1990":"1995"], 0.9)
     assert co2["1990":"1995"].between(lower, upper).mean() > 0.8  # a lone Matern covers a fifth
     assert (upper - lower).mean() < 20
@@ -118,13 +118,24 @@ def test_the_evidence_adds_a_weak_trend_and_no_other():
         assert len(npb.GPRegression(kernel).resolve(x, wiggles + slope * x).kernel.terms()) == num_terms
 
 
-def test_a_trend_is_a_long_matern_less_its_value_at_the_origin():
+def test_a_trend_is_a_long_matern_less_its_value_at_the_origin_with_a_square_and_a_cube():
     points = np.vstack([[1.0, 2.0], TABLE.values[:5], [40.0, -30.0]])
     trend = Trend(amplitude=0.7, length_scale=[1.0, 3.0], origin=[1.0, 2.0]).resolved(points, [0, 1], 1.0)
     long = Matern(smoothness=1.5, amplitude=0.7 * 16 / 3**0.5, length_scale=[16.0, 48.0]).resolved(points, [0, 1], 1.0)
     with jax.enable_x64(True):
         whole = np.asarray(long.gram(points, points))
-        np.testing.assert_allclose(trend.gram(points, points), whole - whole[0] - whole[:, :1] + whole[0, 0], atol=1e-9)
+        found = np.asarray(trend.gram(points, points))
+    offsets = 16 * np.tanh((points - points[0]) / [16, 48])
+    powers = 0.7**2 * ((offsets @ offsets.T) ** 2 / 9 + (offsets @ offsets.T) ** 3 / 81)
+    np.testing.assert_allclose(found, whole - whole[0] - whole[:, :1] + whole[0, 0] + powers, atol=1e-9)
+
+
+@slow
+def test_the_default_forecast_follows_growth_that_accelerates():
+    x = np.arange(125) / 100
+    y = np.exp(2 * x) + 0.5 * np.sin(50 * x) + 0.15 * np.random.default_rng(0).normal(size=125)
+    _, lower, upper = quiet_fit(npb.GPRegression(), x[:100], y[:100], **QUICK).predict(x[100:], 0.9)
+    assert np.mean((lower < y[100:]) & (y[100:] < upper)) > 0.7
 
 
 def test_correlated_residuals_are_reported():

@@ -48,7 +48,7 @@ def panel(inputs: Inputs) -> Iterator[Figure]:
     """The fits in `benchmarks/panel.py` on three seeds, beside release 0.1.0 on one, whose checkout `--release` names.
     Times are means, from the start of the process. A fit is *sound* if its report is ok, and ArviZ finds R-hat below
     1.01 and bulk ESS above 400 for every scalar and the log-likelihood. Those shown are the worst of the seeds.
-    `exam_schools.csv` is `Exam` of the R package mlmRev."""
+    `exam_schools.csv` is `Exam` of the R package mlmRev, and `earthquakes.csv` is from Zucchini and MacDonald."""
     release, ours, theirs = inputs.released(), [], []
     for name in cases.CASES:
         ours.append(runs := [under(HERE, inputs, name, seed) for seed in SEEDS])

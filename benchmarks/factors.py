@@ -92,7 +92,7 @@ def default_fits(inputs: Inputs) -> Iterator[Figure]:
 
 def sweeps(inputs: Inputs) -> Iterator[Figure]:
     """A sweep of `InfiniteFactorAnalysis` beside the R package infinitefactor, with 20 factors and one chain, on
-    `golub` and on ten noisy copies of its columns."""
+    `golub` and on ten noisy copies of its columns. Ours includes reading the table, shared among 100 and 15 sweeps."""
     model, rival = npb.InfiniteFactorAnalysis(truncation=NUM_FACTORS), r_peer("infinitefactor")
     for x, count in ((golub(inputs), 100), (np.random.default_rng(0).normal(np.tile(golub(inputs), 10), 0.3), 15)):
         options = {"method": npb.Gibbs(sweeps_per_draw=1), "num_chains": 1, "num_warmup": count - 1, "num_samples": 1}

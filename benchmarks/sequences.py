@@ -1,50 +1,17 @@
 """Sequences.
 
-`well_log.csv` is from Ó Ruanaidh and Fitzgerald (1996), by way of the Turing change point data set. `earthquakes.csv`
-is from Zucchini and MacDonald. `alice_ch1_27chars.txt` is the first chapter of *Alice's Adventures in Wonderland*, as a
-to z and spaces.
+`well_log.csv` is from Ó Ruanaidh and Fitzgerald (1996), by way of the Turing change point data set.
+`alice_ch1_27chars.txt` is the first chapter of *Alice's Adventures in Wonderland*, as a to z and spaces.
 """
 
 import logging
 from collections.abc import Iterator
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from scipy.optimize import minimize
 
 import npbayes as npb
-from benchmarks.figures import Figure, at_least, at_most, judged, verdict
+from benchmarks.figures import Figure, at_least, at_most, verdict
 from benchmarks.harness import Inputs, peer, timed, timed_fit
-from npbayes.models.hmm.finite import Markov
-from npbayes.priors.markov import HiddenMarkovModel
-
-PUBLISHED = "-329.4603"
-
-
-def earthquakes(inputs: Inputs) -> Iterator[Figure]:
-    """The greatest log-likelihood of a stationary chain with three Poisson states, beside the published one."""
-    counts = inputs.table("earthquakes.csv")["count"].to_numpy(float)
-
-    def chain(point: jax.Array) -> HiddenMarkovModel:
-        log_rows = jax.nn.log_softmax(point[3:].reshape(3, 3))
-        stationary = jnp.linalg.solve((jnp.eye(3) - jnp.exp(log_rows) + 1).T, jnp.ones(3))
-        return HiddenMarkovModel(jnp.log(stationary), log_rows, dist.Poisson(jnp.exp(point[:3])), len(counts))
-
-    with jax.enable_x64(True):
-        loss = jax.jit(jax.value_and_grad(lambda point: -chain(point).log_prob(counts)))
-        start = np.append(np.log(np.quantile(counts, [0.2, 0.5, 0.8])), 2 * np.eye(3))
-        best = minimize(loss, start, jac=True, tol=1e-8)
-        fitted = chain(jnp.asarray(best.x))
-        rows, emitted = (
-            np.vstack([fitted.log_transitions, fitted.log_initial]),
-            fitted.emissions.log_prob(np.c_[counts]),
-        )
-    by_gibbs = Markov(np.exp(rows)).filter(np.exp(np.asarray(emitted)), np.arange(len(counts)) == 0)[1]
-    yield Figure("Rates", ", ".join(f"{rate:.3f}" for rate in np.exp(best.x[:3])), "13.146, 19.721, 29.714")
-    for name, value in (("By the NumPyro model", -best.fun), ("By the sampler's filter", by_gibbs)):
-        yield Figure(name, f"{value:.4f}", PUBLISHED, judged("", "equal", f"{value:.4f}" == PUBLISHED))
 
 
 def hmmlearn_by_bic(train: np.ndarray, counts: list[int], symbols: int | None) -> object:
@@ -92,4 +59,4 @@ def held_out(inputs: Inputs) -> Iterator[Figure]:
     )
 
 
-PARTS = [earthquakes, held_out]
+PARTS = [held_out]

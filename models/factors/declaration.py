@@ -28,6 +28,7 @@ from npbayes.models.matrix.cells import MIN_DENSITY, Cells, Product, log_likelih
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
 from npbayes.models.matrix.declaration import (
     MAX_CELLS_FOR_AUTO_GIBBS,
+    WORK_FOR_A_PRODUCT,
     Budget,
     Footprint,
     Request,
@@ -41,7 +42,6 @@ from npbayes.models.matrix.groups import engine_groups
 LowRankProblem = Problem[LowRankDefinition, MatrixData]
 
 CAPS = {"gibbs": 160, "nuts": 40, "svi": 320}
-_WORK_FOR_A_PRODUCT = 1.6
 _PILOT_SWEEPS = 300
 _MAX_SWEEPS = 10
 
@@ -78,7 +78,7 @@ def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> Marko
     (budget := _budget(problem)).check(schedule.num_chains)
     sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
     cost = problem.model.size * _footprint(problem, Request("gibbs", 0, False)).working / 6
-    work = 4e5 + sweeps(cost) * (3e4 + _WORK_FOR_A_PRODUCT * cost) + _work_of_gliding(problem)
+    work = 4e5 + sweeps(cost) * (3e4 + WORK_FOR_A_PRODUCT * cost) + _work_of_gliding(problem)
     return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule, work)
 
 

@@ -13,6 +13,7 @@ from npbayes.models.factors import hamiltonian, scale_moves
 from npbayes.models.factors.observed import Cells, Component, Sums, Table
 from npbayes.models.factors.scales import NOISE, Multiplicative, Scales
 from npbayes.models.matrix.algebra import VECTORISED, dot, fill_with_normals, multiply
+from npbayes.models.matrix.declaration import WORK_FOR_A_PRODUCT
 
 _NUM_OFFERS = 2
 _MAX_ROUNDS = 5
@@ -63,7 +64,8 @@ compiled_sweep = njit()(sweep)
 
 def num_rounds(num_cells: int, shape: tuple[int, int], size: int) -> int:
     """Return as many as take about the time of a pass over the cells."""
-    return min(1 + int(1.6 * num_cells * size / (2e5 + hamiltonian.work(max(shape), min(shape), size))), _MAX_ROUNDS)
+    of_a_round = 2e5 + hamiltonian.work(max(shape), min(shape), size)
+    return min(1 + int(WORK_FOR_A_PRODUCT * num_cells * size / of_a_round), _MAX_ROUNDS)
 
 
 def glide(rng: np.random.Generator, target: Target, state: State) -> None:

@@ -16,6 +16,7 @@ from npbayes.models.matrix.data import MIN_TALL, MatrixData, Model
 from npbayes.models.matrix.keeping import Keeping
 
 MAX_COMPONENTS = 512
+WORK_FOR_A_PRODUCT = 1.6  # of a cell and a component in a low-rank sweep, in the units of `MarkovKernel.work`
 MAX_CELLS_FOR_AUTO_GIBBS = 2_000_000
 MAX_CELLS_FOR_NUTS = 100_000
 MAX_ROWS_IN_32_BITS = 200_000

@@ -110,6 +110,7 @@ def test_the_sweep_over_rows_that_are_neither_packed_nor_transposed(name, missin
 def test_the_sweep_with_the_rounds_of_a_large_table(monkeypatch):
     monkeypatch.setattr(svd_sweep, "num_rounds", lambda *sizes: 3)
     assert (found := verdict("svd")).ok, found
+    assert (found := verdict("svd", svd_sweep.glide)).ok, found  # alone, since a sweep would mend a stale v
     monkeypatch.setattr(scale_moves, "log_prior", lambda *given: 0.0)  # reaches only the trades between trajectories
     assert not verdict("svd").ok
 

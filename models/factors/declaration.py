@@ -20,6 +20,7 @@ from npbayes.models.factors import hamiltonian, rank, svd_sweep
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
 from npbayes.models.factors.draws import completed
 from npbayes.models.factors.gibbs import gibbs_of
+from npbayes.models.factors.lines import Lines
 from npbayes.models.factors.result import FactorFit, SVDFit
 from npbayes.models.factors.starting import Starts, has_complete_rows
 from npbayes.models.factors.target import target_of, with_log_likelihood
@@ -55,7 +56,7 @@ def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefin
         is_too_small=lambda size, draws: rank.is_too_small(draws["weakest"]),
     )
     declared = declare_shared(model, data, _result, is_tall=_is_tall(data.matrix))
-    if isinstance(model, FactorDefinition) and _is_tall(matrix := data.matrix):
+    if _is_tall(matrix := data.matrix):
         num_cells = len(matrix.values) - matrix.num_complete_rows * matrix.shape[1]
         choose = gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells in incomplete rows")
         declared = replace(declared, choose_method=choose)
@@ -77,19 +78,24 @@ def _check(problem: LowRankProblem) -> None:
 def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> MarkovKernel:
     (budget := _budget(problem)).check(schedule.num_chains)
     sweeps, keeps_left = partial(affordable_sweeps, options, max_sweeps=_MAX_SWEEPS), not _is_tall(problem.data.matrix)
-    cost = problem.model.size * _footprint(problem, Request("gibbs", 0, False)).working / 6
-    work = 4e5 + sweeps(cost) * (3e4 + WORK_FOR_A_PRODUCT * cost) + _work_of_gliding(problem)
+    cost, beside = _costs(problem)
+    work = 4e5 + sweeps(cost) * (3e4 + WORK_FOR_A_PRODUCT * cost) + beside
     return budget.keeping(gibbs_of(problem.model, problem.data.standard, sweeps, keeps_left), schedule, work)
 
 
-def _work_of_gliding(problem: LowRankProblem) -> float:
-    """The SVD's trajectories come with a pass over the cells, to fill them and to draw the long side again."""
+def _costs(problem: LowRankProblem) -> tuple[float, float]:
+    """Return the multiplications in a sweep, and the work of the rest of a step.
+
+    The SVD's trajectories come with a pass over the cells, and its record draws the long side of the packed lines.
+    """
     matrix, size = problem.data.matrix, problem.model.size
     if isinstance(problem.model, FactorDefinition):
-        return hamiltonian.work(*matrix.shape, size)
-    if not (work := hamiltonian.work(max(matrix.shape), min(matrix.shape), size)):
-        return 0.0
-    return svd_sweep.num_rounds(len(matrix.values), matrix.shape, size) * work + len(matrix.values) * size
+        return size * _footprint(problem, Request("gibbs", 0, False)).working / 6, hamiltonian.work(*matrix.shape, size)
+    lines = Lines(matrix, size)
+    beside = 0.0 if _is_tall(matrix) else size * lines.num_saved / 2
+    if gliding := hamiltonian.work(max(matrix.shape), min(matrix.shape), size):
+        beside += svd_sweep.num_rounds(lines.num_swept, matrix.shape, size) * gliding + size * lines.num_swept
+    return size * lines.num_swept, beside
 
 
 def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:
@@ -131,8 +137,7 @@ def _is_tall(matrix: Matrix) -> bool:
 
 
 def _condenses(problem: LowRankProblem, engine: str) -> bool:
-    can_condense = engine == "svi" or (engine == "gibbs" and isinstance(problem.model, FactorDefinition))
-    return can_condense and _is_tall(problem.data.matrix)
+    return engine != "nuts" and _is_tall(problem.data.matrix)
 
 
 def _budget(problem: LowRankProblem) -> Budget[LowRankDefinition]:

@@ -13,7 +13,7 @@ from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, njit
 from npbayes.models.factors import hamiltonian, scale_moves, uniqueness
 from npbayes.models.factors.definition import LOCAL_FREEDOM, NOISE_SHAPE
-from npbayes.models.factors.rows import PackedRows, add_standard_scores
+from npbayes.models.factors.rows import PackedRows, Projection, drawn_scores
 from npbayes.models.factors.scales import NOISE, Scales, Shrinkage
 from npbayes.models.matrix import algebra
 from npbayes.models.matrix.algebra import VECTORISED, add_multiple, dot, multiply
@@ -39,25 +39,6 @@ class Target(NamedTuple):
     noise: univariate.Prior
     shrinkage: Shrinkage
     has_local: bool
-
-
-class Projection(NamedTuple):
-    """The loadings' products with themselves and with the centred rows, each column weighted by its precision.
-
-    The rows tell of the scores and the scales only through these.
-    """
-
-    gram: Floats
-    pulls: Floats
-    num_rows: int
-
-    def log_likelihood(self, logs: Floats) -> float:
-        """With the scores integrated out."""
-        inverse_root, white = whitened(self, logs)
-        total = dot(white.ravel(), white.ravel()) / 2
-        for k in range(len(logs)):
-            total += self.num_rows * np.log(inverse_root[k, k])
-        return total
 
 
 def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: int) -> None:
@@ -132,9 +113,7 @@ def refresh_scales(rng: np.random.Generator, target: Target, state: State, proje
 
 @njit()
 def draw_scores(rng: np.random.Generator, rows: PackedRows, state: State, projection: Projection) -> None:
-    inverse_root, white = whitened(projection, state.scales.logs)
-    add_standard_scores(rng, rows, white)
-    scores = inverse_root.T @ white
+    scores = drawn_scores(rng, rows, projection, state.scales.logs)
     for k in range(len(scores)):
         for i in range(scores.shape[1]):
             state.scores[k + 1, i] = scores[k, i]
@@ -210,22 +189,6 @@ def projected(rows: PackedRows, state: State) -> Projection:
     for k in range(len(weighted)):
         add_multiple(pulls[k], -dot(weighted[k], state.loadings[0]), rows.constant)
     return Projection(weighted @ state.loadings[1:].T, pulls, rows.num_rows)
-
-
-@njit()
-def whitened(projection: Projection, logs: Floats) -> tuple[Floats, Floats]:
-    """Return R, for which Rᵀ·R is the covariance of a row's scores, and the rows' W, for which Rᵀ·W are their means."""
-    precision, scales = projection.gram.copy(), logs.copy()
-    for k in range(len(logs)):
-        scales[k] = math.exp(logs[k])
-        for other in range(k + 1):
-            precision[k, other] *= scales[k] * scales[other]
-        precision[k, k] += 1
-    inverse_root = algebra.inverse(algebra.cholesky(precision, len(logs)))
-    for k in range(len(logs)):
-        for other in range(len(logs)):
-            precision[k, other] = inverse_root[k, other] * scales[other]
-    return inverse_root, precision @ projection.pulls
 
 
 @njit()

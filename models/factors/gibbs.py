@@ -16,7 +16,7 @@ from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.models.factors import factor_sweep, svd_sweep
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition, SVDDefinition
 from npbayes.models.factors.draws import completed
-from npbayes.models.factors.observed import Cells, Listed, Table
+from npbayes.models.factors.lines import Lines
 from npbayes.models.factors.rows import PackedRows
 from npbayes.models.factors.scales import (
     CONCENTRATION,
@@ -28,7 +28,6 @@ from npbayes.models.factors.scales import (
     Scales,
 )
 from npbayes.models.factors.starting import Start, Starts
-from npbayes.models.matrix.cells import MIN_DENSITY
 from npbayes.priors.latents import StandardisedGamma
 
 Model = TypeVar("Model", SVDDefinition, FactorDefinition)
@@ -97,29 +96,28 @@ class _LowRankGibbs(MarkovKernel[State], Generic[Model, State]):
 
 
 class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
-    """The model treats rows and columns alike, so a long table is swept as its transpose."""
+    """The sweep has only the v of the packed lines. That of the table's own is drawn for a record."""
 
     @cached_property
     def target(self) -> svd_sweep.Target:
-        matrix, priors = self.standard, self._priors
-        if matrix.density < MIN_DENSITY:
-            starts = np.searchsorted(matrix.cell_rows, np.arange(matrix.shape[0] + 1)).astype(np.uint64)
-            cells: Cells = Listed(matrix.values[None].copy(), starts, matrix.cell_columns.astype(np.uint32))
-        else:
-            table = np.ascontiguousarray(matrix.dense().T if self._is_transposed else matrix.dense())
-            cells = Table(np.nan_to_num(table), ~np.isnan(table))
+        matrix, priors, (cells, packed) = self.standard, self._priors, self._lines.cells()
         shrinkage = Multiplicative(priors["first_shape"], priors["later_shape"])
         num_cells, unit = len(matrix.values), float(self.model.unit)
-        num_rounds = svd_sweep.num_rounds(num_cells, matrix.shape, self.model.size)
-        return svd_sweep.Target(cells, num_cells, unit, priors["noise_scale"], shrinkage, num_rounds)
+        num_rounds = svd_sweep.num_rounds(self._lines.num_swept, matrix.shape, self.model.size)
+        return svd_sweep.Target(cells, packed, num_cells, unit, priors["noise_scale"], shrinkage, num_rounds)
 
     def init(self, key: Key) -> svd_sweep.State:
-        start = self._starts(key)
+        apart = None if self.keeps_left else self.target.cells.values.T[: np.count_nonzero(~self._lines.is_packed)]
+        start = self._starts(key, apart)
         right = start.right / start.scales[:, None]
         return self.state_at(start.left, right, np.ones(len(right)), self._scales_near(start))
 
     def state_at(self, u: Floats, v: Floats, weights: Floats, scales: Scales) -> svd_sweep.State:
-        left, right, weights = (np.array(each, float, order="C") for each in (*self._sides(u, v), weights[:, None]))
+        """Unless the kernel `keeps_left`, u is that of the incomplete rows."""
+        left, right = self._lines.sides(u, v)
+        apart = right[:, ~self._lines.is_packed] if self.keeps_left else right
+        right = np.pad(apart, [(0, 0), (0, len(self.target.packed.x))])
+        left, right, weights = (np.array(each, float, order="C") for each in (left, right, weights[:, None]))
         return svd_sweep.State(left, right, weights, scales)
 
     def sweep(self, rng: np.random.Generator, state: svd_sweep.State) -> None:
@@ -128,7 +126,7 @@ class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
         sweep(rng, self.target, state, self.num_sweeps(self.target.cells.values.size * self.model.size))
 
     def product(self, rng: np.random.Generator, state: svd_sweep.State) -> dict[str, Floats | float]:
-        (u, v), target, logs = self._sides(state.left, state.right), self.target, state.scales.logs
+        (u, v), target, logs = self._own_sides(rng, state), self.target, state.scales.logs
         residuals, precision = svd_sweep.residuals_at(target.cells, state, logs), svd_sweep.precision(target, state)
         likelihood = (
             target.num_cells * np.log(precision / (2 * np.pi)) - precision * np.vdot(residuals, residuals)
@@ -137,15 +135,20 @@ class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
         return {"left": u, "right": right, "noise": precision**-0.5, "offset": 0.0, "total_log_likelihood": likelihood}
 
     def _own_sites(self, rng: np.random.Generator, state: svd_sweep.State) -> dict[str, Tensor]:
-        u, v = self._sides(state.left, state.right)
+        u, v = self._own_sides(rng, state)
         return {"u": u, "v": v, "standard_values": state.weights[:, 0], "scales_gammas": _gammas(state.scales)}
 
-    @property
-    def _is_transposed(self) -> bool:
-        return self.standard.density >= MIN_DENSITY and self.standard.shape[0] > self.standard.shape[1]
+    def _own_sides(self, rng: np.random.Generator, state: svd_sweep.State) -> tuple[Floats, Floats]:
+        if not (self.keeps_left and self.target.packed.num_rows):
+            return self._lines.sides(state.left, state.right)
+        right = np.empty((len(state.right), len(self._lines.is_packed)))
+        right[:, ~self._lines.is_packed] = state.right[:, : -len(self.target.packed.x)]
+        right[:, self._lines.is_packed] = svd_sweep.drawn_side(rng, self.target, state, self._lines.unpacked)
+        return self._lines.sides(state.left, right)
 
-    def _sides(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
-        return (right, left) if self._is_transposed else (left, right)
+    @cached_property
+    def _lines(self) -> Lines:
+        return Lines(self.standard, self.model.size)
 
 
 class FactorGibbs(_LowRankGibbs[FactorDefinition, factor_sweep.State]):

@@ -1,4 +1,4 @@
-"""The rows of a factor model in their shortest form.
+"""The rows of a low-rank model in their shortest form, and their scores given the loadings.
 
 Complete rows matter only through their cross-products, so a rotation packs any number of them into as many rows as
 there are columns, and leaves rows of zeros. The scores of those matter only through their own cross-products, which
@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npbayes.arrays import Floats, Ints
-from npbayes.inference.loops import njit
-from npbayes.models.matrix.algebra import fill_with_normals
+from npbayes.inference.loops import jitable, njit
+from npbayes.models.matrix.algebra import cholesky, dot, fill_with_normals, inverse
 
 
 class PackedRows(NamedTuple):
@@ -39,9 +39,61 @@ class PackedRows(NamedTuple):
         x = rows[:, 1:].copy()
         return cls(np.nan_to_num(x), rows[:, 0].copy(), np.argwhere(np.isnan(x)).copy(), packs * num_zeros, len(table))
 
+    @classmethod
+    def plain(cls, complete: Floats) -> "PackedRows":
+        """Return complete rows as they are."""
+        return cls(np.ascontiguousarray(complete), np.ones(len(complete)), np.zeros((0, 2), int), 0, len(complete))
+
+
+class Projection(NamedTuple):
+    """The loadings' products with themselves and with the centred rows, each column weighted by its precision.
+
+    The rows tell of the scores and the scales only through these.
+    """
+
+    gram: Floats
+    pulls: Floats
+    num_rows: int
+
+    def log_likelihood(self, logs: Floats) -> float:
+        return without_scores(self, logs)
+
+
+@jitable()
+def without_scores(projection: Projection, logs: Floats) -> float:
+    """Return the log-likelihood of the log scales, with the scores integrated out."""
+    inverse_root, white = _whitened(projection, logs)
+    total = dot(white.ravel(), white.ravel()) / 2
+    for k in range(len(logs)):
+        total += projection.num_rows * np.log(inverse_root[k, k])
+    return total
+
 
 @njit()
-def add_standard_scores(rng: np.random.Generator, rows: PackedRows, scores: Floats) -> None:
+def drawn_scores(rng: np.random.Generator, rows: PackedRows, projection: Projection, logs: Floats) -> Floats:
+    inverse_root, white = _whitened(projection, logs)
+    _add_standard_scores(rng, rows, white)
+    return inverse_root.T @ white
+
+
+@njit()
+def _whitened(projection: Projection, logs: Floats) -> tuple[Floats, Floats]:
+    """Return R, for which Rᵀ·R is the covariance of a row's scores, and the rows' W, for which Rᵀ·W are their means."""
+    precision, scales = projection.gram.copy(), logs.copy()
+    for k in range(len(logs)):
+        scales[k] = math.exp(logs[k])
+        for other in range(k + 1):
+            precision[k, other] *= scales[k] * scales[other]
+        precision[k, k] += 1
+    inverse_root = inverse(cholesky(precision, len(logs)))
+    for k in range(len(logs)):
+        for other in range(len(logs)):
+            precision[k, other] = inverse_root[k, other] * scales[other]
+    return inverse_root, precision @ projection.pulls
+
+
+@jitable()
+def _add_standard_scores(rng: np.random.Generator, rows: PackedRows, scores: Floats) -> None:
     """Add to (factor, row) what independent standard normal scores become."""
     normals = np.zeros(len(rows.x) - (len(scores) if rows.num_zeros else 0))
     for k in range(len(scores)):

@@ -1,4 +1,7 @@
-"""Gibbs for the shrinkage SVD, one component at a time. It reads only the observed cells, and works in place."""
+"""Gibbs for the shrinkage SVD, one component at a time. It reads only the observed cells, and works in place.
+
+Complete columns are packed, as the factor model's rows are, and their v is drawn for all components at once.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,6 +14,7 @@ from npbayes.inference import univariate
 from npbayes.inference.loops import jitable, method, njit
 from npbayes.models.factors import hamiltonian, scale_moves
 from npbayes.models.factors.observed import Cells, Component, Sums, Table
+from npbayes.models.factors.rows import PackedRows, Projection, drawn_scores, without_scores
 from npbayes.models.factors.scales import NOISE, Multiplicative, Scales
 from npbayes.models.matrix.algebra import VECTORISED, dot, fill_with_normals, multiply
 from npbayes.models.matrix.declaration import WORK_FOR_A_PRODUCT
@@ -35,10 +39,12 @@ class State(NamedTuple):
 class Target(NamedTuple):
     """The cells are standardised, and `unit` is the scale that they were divided by.
 
-    The moves that read no cell are made `num_rounds` times for each pass over the cells.
+    Their last columns are the rows of `packed`, and `num_cells` counts the table's own. The moves that read no cell are
+    made `num_rounds` times for each pass over the cells.
     """
 
     cells: Cells
+    packed: PackedRows
     num_cells: int
     unit: float
     noise: univariate.Prior
@@ -48,13 +54,11 @@ class Target(NamedTuple):
 
 def sweep(rng: np.random.Generator, target: Target, state: State, num_sweeps: int) -> None:
     for _ in range(num_sweeps):
-        squares = draw_components(rng, target.cells, state, precision(target, state))
-        draw_noise(rng, target, state, squares)
-        draw_scales(rng, target, state)
         refresh_scales(rng, target, state)
-        for turn in range(target.num_rounds):
-            if turn:
-                draw_scales(rng, target, state)
+        squares = draw_components(rng, target.cells, state, precision(target, state), len(target.packed.x))
+        draw_noise(rng, target, state, squares)
+        for _ in range(target.num_rounds):
+            draw_scales(rng, target, state)
             trade_lengths(rng, target, state)
             reorder(rng, target, state)
 
@@ -69,26 +73,30 @@ def num_rounds(num_cells: int, shape: tuple[int, int], size: int) -> int:
 
 
 def glide(rng: np.random.Generator, target: Target, state: State) -> None:
-    """Fill any missing cells, move u and the noise with v integrated out, and draw all of v anew.
+    """Fill any missing cells, move u and the noise with v integrated out, and draw v anew.
 
-    A trajectory holds the scales, so each next one starts after those have traded length with u.
+    That of the packed columns stays behind, so a sweep must come next. A trajectory holds the scales, so each next one
+    starts after those have traded length with u.
     """
-    if not (isinstance(cells := target.cells, Table) and hamiltonian.num_steps(*cells.values.shape[::-1])):
+    cells, length = target.cells, _length(target, state)
+    if not (isinstance(cells, Table) and hamiltonian.num_steps(length, len(cells.values))):
         return
     x = cells.values
-    if target.num_cells < x.size:
+    if num_missing := len(x) * length - target.num_cells:
         x = np.where(cells.mask, x, (state.left.T * _values(state)) @ state.right)
-        x[~cells.mask] += precision(target, state) ** -0.5 * rng.standard_normal(x.size - target.num_cells)
+        x[~cells.mask] += precision(target, state) ** -0.5 * rng.standard_normal(num_missing)
     products, has_moved = x @ x.T, False
     for turn in range(target.num_rounds):
         if turn:
             scale_moves.trade(rng, target.shrinkage, state.scales, state.left, state.left.shape[1])
-        has_moved |= _follow_trajectory(rng, target, state, products, x.shape[1])
-    if has_moved:
-        sharpness = math.sqrt(precision(target, state))
-        white = state.left * _values(state)[:, None] * sharpness
-        root = np.linalg.inv(np.linalg.cholesky(white @ white.T + np.eye(len(white))))
-        state.right[:] = root.T @ ((root @ white * sharpness) @ x + rng.standard_normal(state.right.shape))
+        has_moved |= _follow_trajectory(rng, target, state, products, length)
+    if has_moved and (num_apart := _num_apart(target, state)):
+        state.right[:, :num_apart] = drawn_side(rng, target, state, PackedRows.plain(x[:, :num_apart].T))
+
+
+def drawn_side(rng: np.random.Generator, target: Target, state: State, columns: PackedRows) -> Floats:
+    """Return v of these complete columns."""
+    return drawn_scores(rng, columns, _projected(columns, state, precision(target, state)), state.scales.logs)
 
 
 def _follow_trajectory(rng: np.random.Generator, target: Target, state: State, products: Floats, length: int) -> bool:
@@ -109,8 +117,8 @@ def _values(state: State) -> Floats:
 
 
 @njit()
-def draw_components(rng: np.random.Generator, cells: Cells, state: State, precision: float) -> float:
-    """Draw u, v and λ of each component in turn, given all the others. Return the sum of the squared residuals."""
+def draw_components(rng: np.random.Generator, cells: Cells, state: State, precision: float, num_packed: int) -> float:
+    """Draw u, λ and the unpacked v of each component in turn. Return the sum of the squared residuals."""
     residuals = residuals_at(cells, state, state.scales.logs)
     drawn = nothing = Component(0.0, state.left[0], state.right[0])
     for k in range(len(state.left)):
@@ -118,7 +126,7 @@ def draw_components(rng: np.random.Generator, cells: Cells, state: State, precis
         own = Component(state.weights[k, 0] * scale, state.left[k], state.right[k])
         _draw_coefficients(rng, own.u, own.value, precision, _exchange(cells, residuals, own, drawn))
         sums = _column_sums(cells, residuals, own)
-        _draw_coefficients(rng, own.v, own.value, precision, sums)
+        _draw_coefficients(rng, own.v[: len(own.v) - num_packed], own.value, precision, sums)
         _draw_coefficients(rng, state.weights[k], scale, precision, _over_all_cells(sums, own.v))
         drawn = Component(state.weights[k, 0] * scale, own.u, own.v)
     _exchange(cells, residuals, nothing, drawn)
@@ -141,14 +149,21 @@ def draw_scales(rng: np.random.Generator, target: Target, state: State) -> None:
 
 @jitable()
 def refresh_scales(rng: np.random.Generator, target: Target, state: State) -> None:
-    given = _GivenEntries(target.cells, state, precision(target, state))
+    """Offer new scales with the packed columns' v integrated out, and then draw it."""
+    sharpness, packed = precision(target, state), target.packed
+    given = _GivenEntries(target.cells, state, sharpness, _projected(packed, state, sharpness))
     scale_moves.refresh(rng, target.shrinkage, state.scales, given, _NUM_OFFERS)
+    if packed.num_rows:
+        drawn, first = drawn_scores(rng, packed, given.projection, state.scales.logs), _num_apart(target, state)
+        for k in range(len(drawn)):
+            for j in range(drawn.shape[1]):
+                state.right[k, first + j] = drawn[k, j]
 
 
 @jitable()
 def trade_lengths(rng: np.random.Generator, target: Target, state: State) -> None:
     scale_moves.trade(rng, target.shrinkage, state.scales, state.left, state.left.shape[1])
-    scale_moves.trade(rng, target.shrinkage, state.scales, state.right, state.right.shape[1])
+    scale_moves.trade(rng, target.shrinkage, state.scales, state.right, _length(target, state))
 
 
 @jitable()
@@ -171,6 +186,25 @@ def residuals_at(cells: Cells, state: State, logs: Floats) -> Floats:
     return _residuals(cells, left, state.right)
 
 
+@jitable()
+def _num_apart(target: Target, state: State) -> int:
+    return int(state.right.shape[1] - len(target.packed.x))
+
+
+@jitable()
+def _length(target: Target, state: State) -> int:
+    return _num_apart(target, state) + target.packed.num_rows
+
+
+@njit()
+def _projected(columns: PackedRows, state: State, precision: float) -> Projection:
+    loadings, weighted = state.left.copy(), state.left.copy()
+    for k in range(len(loadings)):
+        multiply(loadings[k], state.weights[k, 0])
+        multiply(weighted[k], state.weights[k, 0] * precision)
+    return Projection(weighted @ loadings.T, weighted @ columns.x.T, columns.num_rows)
+
+
 class _Errors(NamedTuple):
     number: int
     squares: float
@@ -184,10 +218,17 @@ class _GivenEntries(NamedTuple):
     cells: Cells
     state: State
     precision: float
+    projection: Projection
 
     def log_likelihood(self, logs: Floats) -> float:
-        residuals = residuals_at(self.cells, self.state, logs).ravel()
-        return -self.precision * dot(residuals, residuals) / 2
+        total, num_apart = 0.0, self.cells.values.shape[1] - self.projection.pulls.shape[1]
+        if self.projection.num_rows:
+            total += without_scores(self.projection, logs)
+        if num_apart:
+            residuals = residuals_at(self.cells, self.state, logs)
+            for i in range(len(residuals)):
+                total -= self.precision * dot(residuals[i, :num_apart], residuals[i, :num_apart]) / 2
+        return total
 
 
 @njit()

@@ -1,6 +1,7 @@
 """Joint-distribution tests of the low-rank samplers, with missing cells and every hyperparameter learned."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.optimize import approx_fprime
 
 import npbayes as npb
 from npbayes.datasets.matrices import read_matrix
-from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, scale_moves, svd_sweep, uniqueness
+from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, lines, scale_moves, svd_sweep, uniqueness
 from npbayes.models.factors.scales import PLACES, Scales
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
@@ -27,6 +28,7 @@ MODELS = {
 MISSING = np.zeros((11, 3), bool)  # with enough complete rows to be packed
 MISSING[[0, 0, 1], [0, 2, 1]] = True
 FEW = MISSING[:4]
+UNPACKED = MISSING[:9]
 slow = pytest.mark.slow
 
 
@@ -110,14 +112,14 @@ def test_the_sweep_over_rows_that_are_neither_packed_nor_transposed(name, missin
 def test_the_sweep_with_the_rounds_of_a_large_table(monkeypatch):
     monkeypatch.setattr(svd_sweep, "num_rounds", lambda *sizes: 3)
     assert (found := verdict("svd")).ok, found
-    assert (found := verdict("svd", svd_sweep.glide)).ok, found  # alone, since a sweep would mend a stale v
+    assert (found := verdict("svd", svd_sweep.glide, UNPACKED)).ok, found  # alone, since a sweep would mend a stale v
     monkeypatch.setattr(scale_moves, "log_prior", lambda *given: 0.0)  # reaches only the trades between trajectories
     assert not verdict("svd").ok
 
 
 @slow
 def test_the_sweep_over_a_list_of_cells(monkeypatch):
-    monkeypatch.setattr(gibbs, "MIN_DENSITY", 2)
+    monkeypatch.setattr(lines, "MIN_DENSITY", 2)
     assert (found := verdict("svd")).ok, found
 
 
@@ -136,7 +138,18 @@ def test_a_prior_that_jax_evaluates_gives_the_compiled_sweeps_draws(name):
 @slow
 @pytest.mark.parametrize("move", [svd_sweep.refresh_scales, svd_sweep.trade_lengths, svd_sweep.reorder])
 def test_each_scale_move_of_the_svd(move):
-    assert (found := verdict("svd", move)).ok, found
+    assert (found := verdict("svd", move, UNPACKED)).ok, found
+
+
+@slow
+def test_the_svds_moves_over_packed_rows_and_a_trade_that_counts_only_those():
+    def moves(rng, target, state, num_rows=None):
+        svd_sweep.refresh_scales(rng, target, state)
+        packed = target.packed._replace(num_rows=num_rows or target.packed.num_rows)
+        svd_sweep.trade_lengths(rng, target._replace(packed=packed), state)
+
+    assert (found := verdict("svd", moves)).ok, found
+    assert not verdict("svd", partial(moves, num_rows=7)).ok
 
 
 def after_the_scores(move):

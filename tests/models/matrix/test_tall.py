@@ -104,7 +104,7 @@ def assert_calibrated(fit, x, signal, missing, path):
         (npb.InfiniteFactorAnalysis, {}),
         (npb.ShrinkageSVD, {}),
         (npb.InfiniteFactorAnalysis, {"method": "svi"}),
-        (npb.ShrinkageSVD, {"method": "gibbs", "num_warmup": 30, "num_samples": 20}),
+        (npb.ShrinkageSVD, {"method": "svi"}),
     ],
 )
 def test_a_tall_table_gives_its_rank_its_noise_and_its_rows(kind, options, tmp_path):
@@ -133,6 +133,15 @@ def test_the_noise_of_a_tall_factor_model_has_intervals_that_cover():
     fit = quiet_fit(npb.InfiniteFactorAnalysis(), rng.normal(low_rank(0, 100_000, 20, 4)[1], noise), num_samples=100)
     lower, upper = fit.posterior["noise_scale"].quantile([0.05, 0.95], ("chain", "draw"))
     assert np.sum((lower < noise) & (noise < upper)) >= 14
+
+
+def test_a_default_svd_of_a_tall_table_is_exact_and_converges():
+    x = low_rank(0, 100_000, 6, 2)[0]
+    fit = quiet_fit(npb.ShrinkageSVD(), x)
+    assert (fit.method, fit.diagnose().ok) == ("gibbs", True)
+    assert "SVI" not in fit.run.reason
+    lower, upper = fit.posterior["noise_scale"].quantile([0.001, 0.999])
+    assert lower < 1 < upper
 
 
 def test_no_spare_factor_of_a_wide_table_keeps_a_columns_noise():
@@ -172,9 +181,9 @@ def test_a_tall_table_gives_its_weighted_features(tmp_path):
     assert npb.load(tmp_path / "fit.nc").transform().equals(fit.transform())
 
 
-@pytest.mark.parametrize("kind", [npb.IBPFeatures, npb.ShrinkageSVD])
-def test_a_fit_too_large_for_memory_is_refused_and_the_way_out_is_named(kind, monkeypatch):
-    x = low_rank(0, 250_000, 4, 1)[0]
+@pytest.mark.parametrize(("kind", "share"), [(npb.IBPFeatures, 0), (npb.ShrinkageSVD, 0.2)])
+def test_a_fit_too_large_for_memory_is_refused_and_the_way_out_is_named(kind, share, monkeypatch):
+    x = hidden(low_rank(0, 250_000, 4, 1)[0], share=share)[0]
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=2**28))
     with pytest.raises(ValueError, match=r"on 250,000 × 4 would take about [\d.]+ GiB.*method='svi' \(about 0\.[012] "):
         npb.fit(kind(), x, method="gibbs")

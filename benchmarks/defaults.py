@@ -48,7 +48,9 @@ def panel(inputs: Inputs) -> Iterator[Figure]:
     """The fits in `benchmarks/panel.py` on three seeds, beside release 0.1.0 on one, whose checkout `--release` names.
     Times are means, from the start of the process. A fit is *sound* if its report is ok, and ArviZ finds R-hat below
     1.01 and bulk ESS above 400 for every scalar and the log-likelihood. Those shown are the worst of the seeds.
-    `exam_schools.csv` is `Exam` of the R package mlmRev, and `earthquakes.csv` is from Zucchini and MacDonald."""
+    The last rows give the first seed's effective draws for each CPU second, of the posterior's worst element or the
+    log-likelihood. An ESS of under 50 is itself rough. `exam_schools.csv` is `Exam` of the R package mlmRev, and
+    `earthquakes.csv` is from Zucchini and MacDonald."""
     release, ours, theirs = inputs.released(), [], []
     for name in cases.CASES:
         ours.append(runs := [under(HERE, inputs, name, seed) for seed in SEEDS])
@@ -61,16 +63,11 @@ def panel(inputs: Inputs) -> Iterator[Figure]:
     yield Figure("Ok where ArviZ disagrees", str(num_wrong), "", judged("", "none", not num_wrong))
     times = sum(run.ended for runs in ours for run in runs) / len(SEEDS), sum(run.ended for run in theirs)
     yield Figure("Time in all", *(f"{own:,.0f} s" for own in times), at_most(times[0] / times[1], 0.333))
-
-
-def mixing(inputs: Inputs) -> Iterator[Figure]:
-    """Effective draws for each CPU second of the process, beside release 0.1.0, on one seed. They are those of the
-    worst element of the posterior, or of the log-likelihood. An ESS of under 50 is itself rough."""
-    for name in cases.SLOW_TO_MIX:
-        runs = [under(checkout, inputs, name, 0) for checkout in (HERE, inputs.released())]
-        ours, theirs = (run.least_ess / run.cpu_seconds for run in runs)
-        shown = (f"{run.least_ess:,.0f} in {run.cpu_seconds:.0f} s" for run in runs)
-        yield Figure(name, *shown, at_least(ours / theirs, 10))
+    for name, (new, *_), old in zip(cases.CASES, ours, theirs, strict=True):
+        if name in cases.SLOW_TO_MIX:
+            shown = (f"{run.least_ess:,.0f} in {run.cpu_seconds:.0f} s" for run in (new, old))
+            gain = new.least_ess / new.cpu_seconds * old.cpu_seconds / old.least_ess
+            yield Figure(f"Mixing on {name}", *shown, at_least(gain, 10))
 
 
 def coverage(_: Inputs) -> Iterator[Figure]:
@@ -158,4 +155,4 @@ def forecasts(_: Inputs) -> Iterator[Figure]:
         yield Figure(name, ", ".join(map("{:.0%}".format, shares)))
 
 
-PARTS = [panel, mixing, coverage, traps, sipu, forecasts]
+PARTS = [panel, coverage, traps, sipu, forecasts]

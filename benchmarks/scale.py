@@ -83,8 +83,6 @@ def million(_: Inputs) -> Iterator[Figure]:
     """1,000,000 × 10, in 20 clusters."""
     yield from race(MILLION, found := apart(ours, MILLION), 20)
     yield Figure("Peak memory", "", "", at_most(found.gigabytes, 1.5, "{:.2f} GB"))
-    sample = theirs(MILLION, 20_000, np.inf, 20)
-    yield Figure("The peer on 20,000 of the rows", "", f"{sample.remark}; held-out {sample.held_out:.4f}")
 
 
 def half_million(_: Inputs) -> Iterator[Figure]:

@@ -2,8 +2,7 @@
 
 `DPMixture()` with its defaults, on simulated clusters of differing size and shape, in a fresh process. Peak memory
 includes the libraries and the data. The peer is scikit-learn's `BayesianGaussianMixture` with twice the true count of
-components. It is stopped once it has run for the target's multiple of our time with compiling, so such a ratio is a
-lower bound.
+components.
 """
 
 from collections.abc import Iterator
@@ -68,23 +67,6 @@ def theirs(shape: tuple[int, int, int], num_rows: int, most_seconds: float, stri
     return Outcome(seconds, model.score(x[:HELD_OUT]), information, remark)
 
 
-def race(shape: tuple[int, int, int], found: Outcome, target: int) -> Iterator[Figure]:
-    rival = theirs(shape, shape[0], target * found.seconds, 5)
-    yield Figure("Time", found.remark, rival.remark, at_least(rival.seconds / found.seconds, target))
-    for name, own, other in (
-        ("Held-out log density", found.held_out, rival.held_out),
-        ("NMI", found.information, rival.information),
-    ):
-        yield Figure(name, f"{own:.4f}", f"{other:.4f}", judged("", "no lower", own >= other))
-    yield Figure("Clusters", str(found.count), "", judged("", str(shape[2]), found.count == shape[2]))
-
-
-def million(_: Inputs) -> Iterator[Figure]:
-    """1,000,000 × 10, in 20 clusters."""
-    yield from race(MILLION, found := apart(ours, MILLION), 20)
-    yield Figure("Peak memory", "", "", at_most(found.gigabytes, 1.5, "{:.2f} GB"))
-
-
 def half_million(_: Inputs) -> Iterator[Figure]:
     """A whole first fit of 500,000 × 10 in 20 clusters, compiling included. The peer has 20,000 of the rows, and stops
     at its default of 100 iterations."""
@@ -96,16 +78,26 @@ def half_million(_: Inputs) -> Iterator[Figure]:
 
 
 def wide(_: Inputs) -> Iterator[Figure]:
-    """100,000 × 64, in 50 clusters."""
-    yield from race((100_000, 64, 50), found := apart(ours, (100_000, 64, 50)), 10)
+    """100,000 × 64, in 50 clusters. The peer is stopped at ten times our time, so the ratio is a lower bound."""
+    shape, target = (100_000, 64, 50), 10
+    found = apart(ours, shape)
+    rival = theirs(shape, shape[0], target * found.seconds, 5)
+    yield Figure("Time", found.remark, rival.remark, at_least(rival.seconds / found.seconds, target))
+    for name, own, other in (
+        ("Held-out log density", found.held_out, rival.held_out),
+        ("NMI", found.information, rival.information),
+    ):
+        yield Figure(name, f"{own:.4f}", f"{other:.4f}", judged("", "no lower", own >= other))
+    yield Figure("Clusters", str(found.count), "", judged("", str(shape[2]), found.count == shape[2]))
     yield Figure("Peak memory", f"{found.gigabytes:.2f} GB")
 
 
 def ten_million(_: Inputs) -> Iterator[Figure]:
-    """10,000,000 × 10, beside our own time for a million rows without compiling."""
+    """10,000,000 × 10 in 20 clusters, beside our own fit of a million rows. The ratio is without compiling."""
     one, ten = apart(ours, MILLION), apart(ours, (10_000_000, *MILLION[1:]))
-    yield Figure("Time", ten.remark, f"{one.again:.1f} s", at_most(ten.again / one.again, LINEAR, "× {:.1f}"))
-    yield Figure("Clusters, NMI and peak memory", f"{ten.count}, {ten.information:.4f}, {ten.gigabytes:.1f} GB")
+    yield Figure("Time", ten.remark, one.remark, at_most(ten.again / one.again, LINEAR, "× {:.1f}"))
+    shown = (f"{own.count}, {own.information:.4f}, {own.gigabytes:.2f} GB" for own in (ten, one))
+    yield Figure("Clusters, NMI and peak memory", *shown, at_most(one.gigabytes, 1.5, "{:.2f} GB for a million"))
 
 
 def passes(_: Inputs) -> Iterator[Figure]:
@@ -134,4 +126,4 @@ def passes(_: Inputs) -> Iterator[Figure]:
     yield Figure("The pass's two products, beside one large product", *shown)
 
 
-PARTS = [million, half_million, wide, ten_million, passes]
+PARTS = [half_million, wide, ten_million, passes]

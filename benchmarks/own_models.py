@@ -58,7 +58,8 @@ def trials(inputs: Inputs) -> Iterator[Figure]:
     """The trials' baselines as draws from a DP ("points"), and from a DP mixture of normals with a learned
     concentration. Times run from the start of a process. We take 250 draws in each of four chains on both cores. NIMBLE
     takes its default samplers on one, and is charged for 1,000 iterations of burn-in and just enough more for 400
-    effective draws of both the effect and the count. Our time without compiling is that of a second fit."""
+    effective draws of both the effect and the count. Our time without compiling is that of a second fit. For points,
+    100,000 sweeps of Neal's algorithm 8 give a mean count of 4.64."""
     nimble, table, iterations = r_peer("nimble"), inputs.table("avandia.csv"), 21_000
     arms = np.c_[
         np.tile(np.arange(len(table)), 2),

@@ -1,5 +1,6 @@
 """What the low-rank models declare to the engines."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from jax.tree_util import Partial
 
 from npbayes.arrays import Key
 from npbayes.datasets.matrices import Matrix
-from npbayes.inference.declaration import Declaration, Problem, gibbs_up_to
+from npbayes.inference.declaration import Choice, Declaration, Problem, gibbs_up_to
 from npbayes.inference.hyperparameters import Values
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.nuts import NUTSKernel
@@ -20,7 +21,7 @@ from npbayes.models.factors import hamiltonian, rank, svd_sweep
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition
 from npbayes.models.factors.draws import completed
 from npbayes.models.factors.gibbs import gibbs_of
-from npbayes.models.factors.lines import Lines
+from npbayes.models.factors.layout import Layout
 from npbayes.models.factors.result import FactorFit, SVDFit
 from npbayes.models.factors.starting import Starts, has_complete_rows
 from npbayes.models.factors.target import target_of, with_log_likelihood
@@ -55,11 +56,7 @@ def declare(given: LowRankDefinition, table: object) -> Declaration[LowRankDefin
         caps={engine: min(cap, *data.matrix.shape) for engine, cap in CAPS.items()},
         is_too_small=lambda size, draws: rank.is_too_small(draws["weakest"]),
     )
-    declared = declare_shared(model, data, _result, is_tall=_is_tall(data.matrix))
-    if _is_tall(matrix := data.matrix):
-        num_cells = len(matrix.values) - matrix.num_complete_rows * matrix.shape[1]
-        choose = gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells in incomplete rows")
-        declared = replace(declared, choose_method=choose)
+    declared = declare_shared(model, data, _result, _choice(data.matrix))
     return replace(declared, gibbs=_gibbs, nuts=_nuts, svi=_svi, truncation=truncation, check=_check)
 
 
@@ -68,6 +65,13 @@ def conditioned(prior: Prior, cells: Cells) -> tuple[Product, Values]:
     product, values = prior.sample(*cells.shape)
     numpyro.factor("x", log_likelihood(cells, product))
     return product, values
+
+
+def _choice(matrix: Matrix) -> Callable[[], Choice]:
+    if not _is_tall(matrix):
+        return gibbs_up_to(len(matrix.values), MAX_CELLS_FOR_AUTO_GIBBS, "cells")
+    num_cells = len(matrix.values) - matrix.num_complete_rows * matrix.shape[1]
+    return gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells in incomplete rows")
 
 
 def _check(problem: LowRankProblem) -> None:
@@ -86,16 +90,16 @@ def _gibbs(problem: LowRankProblem, options: Gibbs, schedule: Schedule) -> Marko
 def _costs(problem: LowRankProblem) -> tuple[float, float]:
     """Return the multiplications in a sweep, and the work of the rest of a step.
 
-    The SVD's trajectories come with a pass over the cells, and its record draws the long side of the packed lines.
+    The SVD's trajectories come with a pass over the cells, and its record draws the long side of the packed columns.
     """
     matrix, size = problem.data.matrix, problem.model.size
     if isinstance(problem.model, FactorDefinition):
         return size * _footprint(problem, Request("gibbs", 0, False)).working / 6, hamiltonian.work(*matrix.shape, size)
-    lines = Lines(matrix, size)
-    beside = 0.0 if _is_tall(matrix) else size * lines.num_saved / 2
+    layout = Layout(matrix, size)
+    beside = 0.0 if _is_tall(matrix) else size * layout.num_saved / 2
     if gliding := hamiltonian.work(max(matrix.shape), min(matrix.shape), size):
-        beside += svd_sweep.num_rounds(lines.num_swept, matrix.shape, size) * gliding + size * lines.num_swept
-    return size * lines.num_swept, beside
+        beside += svd_sweep.num_rounds(layout.num_swept, matrix.shape, size) * gliding + size * layout.num_swept
+    return size * layout.num_swept, beside
 
 
 def _nuts(problem: LowRankProblem, options: NUTS, schedule: Schedule) -> MarkovKernel:

@@ -16,7 +16,7 @@ from npbayes.inference.kernels import MarkovKernel, Record
 from npbayes.models.factors import factor_sweep, svd_sweep
 from npbayes.models.factors.definition import FactorDefinition, LowRankDefinition, SVDDefinition
 from npbayes.models.factors.draws import completed
-from npbayes.models.factors.lines import Lines
+from npbayes.models.factors.layout import Layout
 from npbayes.models.factors.rows import PackedRows
 from npbayes.models.factors.scales import (
     CONCENTRATION,
@@ -96,26 +96,26 @@ class _LowRankGibbs(MarkovKernel[State], Generic[Model, State]):
 
 
 class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
-    """The sweep has only the v of the packed lines. That of the table's own is drawn for a record."""
+    """The sweep has only the v of the packed columns. That of the table's own is drawn for a record."""
 
     @cached_property
     def target(self) -> svd_sweep.Target:
-        matrix, priors, (cells, packed) = self.standard, self._priors, self._lines.cells()
+        matrix, priors, (cells, packed) = self.standard, self._priors, self._layout.cells()
         shrinkage = Multiplicative(priors["first_shape"], priors["later_shape"])
         num_cells, unit = len(matrix.values), float(self.model.unit)
-        num_rounds = svd_sweep.num_rounds(self._lines.num_swept, matrix.shape, self.model.size)
+        num_rounds = svd_sweep.num_rounds(self._layout.num_swept, matrix.shape, self.model.size)
         return svd_sweep.Target(cells, packed, num_cells, unit, priors["noise_scale"], shrinkage, num_rounds)
 
     def init(self, key: Key) -> svd_sweep.State:
-        apart = None if self.keeps_left else self.target.cells.values.T[: np.count_nonzero(~self._lines.is_packed)]
+        apart = None if self.keeps_left else self.target.cells.values.T[: np.count_nonzero(~self._layout.is_packed)]
         start = self._starts(key, apart)
         right = start.right / start.scales[:, None]
         return self.state_at(start.left, right, np.ones(len(right)), self._scales_near(start))
 
     def state_at(self, u: Floats, v: Floats, weights: Floats, scales: Scales) -> svd_sweep.State:
         """Unless the kernel `keeps_left`, u is that of the incomplete rows."""
-        left, right = self._lines.sides(u, v)
-        apart = right[:, ~self._lines.is_packed] if self.keeps_left else right
+        left, right = self._layout.sides(u, v)
+        apart = right[:, ~self._layout.is_packed] if self.keeps_left else right
         right = np.pad(apart, [(0, 0), (0, len(self.target.packed.x))])
         left, right, weights = (np.array(each, float, order="C") for each in (left, right, weights[:, None]))
         return svd_sweep.State(left, right, weights, scales)
@@ -140,15 +140,15 @@ class SVDGibbs(_LowRankGibbs[SVDDefinition, svd_sweep.State]):
 
     def _own_sides(self, rng: np.random.Generator, state: svd_sweep.State) -> tuple[Floats, Floats]:
         if not (self.keeps_left and self.target.packed.num_rows):
-            return self._lines.sides(state.left, state.right)
-        right = np.empty((len(state.right), len(self._lines.is_packed)))
-        right[:, ~self._lines.is_packed] = state.right[:, : -len(self.target.packed.x)]
-        right[:, self._lines.is_packed] = svd_sweep.drawn_side(rng, self.target, state, self._lines.unpacked)
-        return self._lines.sides(state.left, right)
+            return self._layout.sides(state.left, state.right)
+        right = np.empty((len(state.right), len(self._layout.is_packed)))
+        right[:, ~self._layout.is_packed] = state.right[:, : -len(self.target.packed.x)]
+        right[:, self._layout.is_packed] = svd_sweep.drawn_side(rng, self.target, state, self._layout.unpacked)
+        return self._layout.sides(state.left, right)
 
     @cached_property
-    def _lines(self) -> Lines:
-        return Lines(self.standard, self.model.size)
+    def _layout(self) -> Layout:
+        return Layout(self.standard, self.model.size)
 
 
 class FactorGibbs(_LowRankGibbs[FactorDefinition, factor_sweep.State]):

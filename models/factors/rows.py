@@ -32,17 +32,23 @@ class PackedRows(NamedTuple):
     @classmethod
     def of(cls, table: Floats, num_factors: int) -> "PackedRows":
         rows, incomplete = np.column_stack([np.ones(len(table)), table]), np.isnan(table).any(1)
-        num_zeros = int(np.count_nonzero(~incomplete)) - rows.shape[1]
-        if packs := num_zeros > num_factors:
+        num_complete, num_zeros = int(np.count_nonzero(~incomplete)), 0
+        if num_complete > num_when_packed(table.shape[1], num_factors):
+            num_zeros = num_complete - rows.shape[1]
             zeros = np.zeros((num_factors, rows.shape[1]))
             rows = np.vstack([rows[incomplete], np.linalg.qr(rows[~incomplete], "r"), zeros])
         x = rows[:, 1:].copy()
-        return cls(np.nan_to_num(x), rows[:, 0].copy(), np.argwhere(np.isnan(x)).copy(), packs * num_zeros, len(table))
+        return cls(np.nan_to_num(x), rows[:, 0].copy(), np.argwhere(np.isnan(x)).copy(), num_zeros, len(table))
 
     @classmethod
     def plain(cls, complete: Floats) -> "PackedRows":
         """Return complete rows as they are."""
         return cls(np.ascontiguousarray(complete), np.ones(len(complete)), np.zeros((0, 2), int), 0, len(complete))
+
+
+def num_when_packed(num_columns: int, num_factors: int) -> int:
+    """Return the rows into which any number of complete ones are packed."""
+    return num_columns + 1 + num_factors
 
 
 class Projection(NamedTuple):

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from npbayes.arrays import Floats, Key, Tensor
 from npbayes.inference import univariate
-from npbayes.inference.declaration import Declaration, Problem
+from npbayes.inference.declaration import Choice, Declaration, Problem, gibbs_up_to
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.nuts import NUTSKernel
 from npbayes.inference.options import NUTS, SVI, Gibbs, Schedule
@@ -24,7 +24,15 @@ from npbayes.models.features.search import TYPICAL_FEATURES, FeatureSearch, Rest
 from npbayes.models.features.target import NAMES, Priors, State, Target
 from npbayes.models.matrix.cells import dense_cells, with_floats
 from npbayes.models.matrix.data import MIN_TALL, MatrixData, read
-from npbayes.models.matrix.declaration import Budget, Footprint, Request, affordable_sweeps, check_size, declare_shared
+from npbayes.models.matrix.declaration import (
+    MAX_CELLS_FOR_AUTO_GIBBS,
+    Budget,
+    Footprint,
+    Request,
+    affordable_sweeps,
+    check_size,
+    declare_shared,
+)
 from npbayes.models.matrix.groups import engine_groups
 
 FeatureProblem = Problem[BuffetDefinition, MatrixData]
@@ -48,7 +56,7 @@ def declare(given: BuffetDefinition, table: object) -> Declaration[BuffetDefinit
         first={"nuts": FIRST_FOR_NUTS},
         infinite=_INFINITE_UNDER,
     )
-    declared = declare_shared(model, data, _result, is_tall=_is_tall(data))
+    declared = declare_shared(model, data, _result, partial(_choose_method, data))
 
     def identity(problem: FeatureProblem) -> object:
         """The checkpoints of an earlier sweep hold other states."""
@@ -66,6 +74,13 @@ def target_of(problem: FeatureProblem) -> Target:
 def priors_of(model: BuffetDefinition) -> Priors:
     concentration, noise, feature_scale = (univariate.prior_of(getattr(model, name)) for name in NAMES)
     return concentration, noise, feature_scale
+
+
+def _choose_method(data: MatrixData) -> Choice:
+    num_cells = len(data.matrix.values)
+    if _is_tall(data) and num_cells <= MAX_CELLS_FOR_AUTO_GIBBS:
+        return "svi", f"Gibbs mixes slowly beyond {MIN_TALL:,} rows"
+    return gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells")()
 
 
 def _sufficient(size: int | None, draws: Draws) -> int:

@@ -6,13 +6,13 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from npbayes.inference.declaration import Choice, Declaration, Problem, gibbs_up_to
+from npbayes.inference.declaration import Choice, Declaration, Problem
 from npbayes.inference.kernels import Draws, MarkovKernel
 from npbayes.inference.memory import STORAGE_BUDGET, check_memory
 from npbayes.inference.options import Gibbs, Schedule
 from npbayes.inference.result import Fit, Run
 from npbayes.inference.serialization import encode
-from npbayes.models.matrix.data import MIN_TALL, MatrixData, Model
+from npbayes.models.matrix.data import MatrixData, Model
 from npbayes.models.matrix.keeping import Keeping
 
 MAX_COMPONENTS = 512
@@ -25,7 +25,10 @@ _BYTES_OF_A_CELL = 48  # with its place, its standardised copy and its coordinat
 
 
 def declare_shared(
-    model: Model, data: MatrixData, result: Callable[[Problem[Model, MatrixData], Draws, Run], Fit], *, is_tall: bool
+    model: Model,
+    data: MatrixData,
+    result: Callable[[Problem[Model, MatrixData], Draws, Run], Fit],
+    choose_method: Callable[[], Choice],
 ) -> Declaration[Model, MatrixData]:
     """Return a declaration to which a family adds its kernels, its truncation and its check."""
     return Declaration(
@@ -33,18 +36,11 @@ def declare_shared(
         data=data,
         result=result,
         identity=_identity,
-        choose_method=lambda: _choose_method(data, is_tall),
+        choose_method=choose_method,
         lengths={"gibbs": (200, 1000), "nuts": (500, 500), "svi": (0, 50)},
         in_64_bits=_in_64_bits(data),
         audits_by_gibbs=True,
     )
-
-
-def _choose_method(data: MatrixData, is_tall: bool) -> Choice:
-    num_cells = len(data.matrix.values)
-    if is_tall and num_cells <= MAX_CELLS_FOR_AUTO_GIBBS:
-        return "svi", f"Gibbs mixes slowly beyond {MIN_TALL:,} rows"
-    return gibbs_up_to(num_cells, MAX_CELLS_FOR_AUTO_GIBBS, "cells")()
 
 
 def _in_64_bits(data: MatrixData) -> tuple[str, ...]:

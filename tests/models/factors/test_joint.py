@@ -13,7 +13,7 @@ from scipy.optimize import approx_fprime
 
 import npbayes as npb
 from npbayes.datasets.matrices import read_matrix
-from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, lines, scale_moves, svd_sweep, uniqueness
+from npbayes.models.factors import factor_sweep, gibbs, hamiltonian, layout, scale_moves, svd_sweep, uniqueness
 from npbayes.models.factors.scales import PLACES, Scales
 
 SHAPES = {"first_shape": dist.Gamma(6.0, 2.0), "later_shape": dist.Uniform(1.5, 4.0)}
@@ -119,8 +119,22 @@ def test_the_sweep_with_the_rounds_of_a_large_table(monkeypatch):
 
 @slow
 def test_the_sweep_over_a_list_of_cells(monkeypatch):
-    monkeypatch.setattr(lines, "MIN_DENSITY", 2)
+    monkeypatch.setattr(layout, "MIN_DENSITY", 2)
     assert (found := verdict("svd")).ok, found
+
+
+def test_a_wide_table_is_swept_as_its_transpose():
+    """So the tests of packed rows hold for packed columns."""
+    rng = np.random.default_rng(0)
+    x, sides, found = np.where(MISSING, np.nan, rng.normal(size=MISSING.shape)), rng.normal(size=(3, 14)), []
+    for table, order in ((x, 1), (x.T, -1)):
+        kernel = gibbs.gibbs_of(MODELS["svd"], read_matrix(table), lambda cost: 5)
+        scales = Scales.at(np.zeros(3), np.zeros(3), {"noise_scale": 1.0, "first_shape": 2.0, "later_shape": 3.0})
+        state = kernel.state_at(*np.split(sides, [11], 1)[::order], np.ones(3), scales)
+        draw = kernel.product(np.random.default_rng(1), kernel.step(np.zeros(2, int), state))
+        assert kernel.target.packed.num_zeros
+        found.append(draw["left"].T @ draw["right"])
+    np.testing.assert_allclose(found[0], found[1].T, rtol=1e-6)
 
 
 @slow

@@ -8,12 +8,12 @@ import numpy as np
 from npbayes.arrays import Bools, Floats
 from npbayes.datasets.matrices import Matrix
 from npbayes.models.factors.observed import Cells, Listed, Table
-from npbayes.models.factors.rows import PackedRows
+from npbayes.models.factors.rows import PackedRows, num_when_packed
 from npbayes.models.matrix.cells import MIN_DENSITY
 
 
 @dataclass(frozen=True)
-class Lines:
+class Layout:
     """The sweep's columns. The model treats both sides alike, so those of a table are its long side.
 
     The complete ones are packed, if that makes them fewer for `size` components.
@@ -43,19 +43,19 @@ class Lines:
         return len(self.matrix.values) if self._is_listed else int(np.prod(self.matrix.shape)) - self.num_saved
 
     def cells(self) -> tuple[Cells, PackedRows]:
-        """Return the cells, and the packed lines, which are their last columns."""
+        """Return the cells, and the packed columns, which come last in them."""
         if self._is_listed:
             matrix, packed = self.matrix, PackedRows.plain(np.zeros((0, self._width)))
             starts = np.searchsorted(matrix.cell_rows, np.arange(self._width + 1)).astype(np.uint64)
             return Listed(matrix.values[None].copy(), starts, matrix.cell_columns.astype(np.uint32)), packed
-        lines = self._dense()
-        packed = PackedRows.of(lines[self.is_packed], self.size)
-        table = np.vstack([lines[~self.is_packed], packed.x]).T.copy()
+        columns = self._dense()
+        packed = PackedRows.of(columns[self.is_packed], self.size)
+        table = np.vstack([columns[~self.is_packed], packed.x]).T.copy()
         return Table(np.nan_to_num(table), ~np.isnan(table)), packed
 
     @cached_property
     def unpacked(self) -> PackedRows:
-        """The packed lines, as the matrix has them."""
+        """The packed columns, as the matrix has them."""
         return PackedRows.plain(self._dense()[self.is_packed])
 
     def sides(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
@@ -75,4 +75,4 @@ class Lines:
 
     @property
     def _num_when_packed(self) -> int:
-        return self._width + 1 + self.size
+        return num_when_packed(self._width, self.size)

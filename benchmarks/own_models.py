@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import galaxies, user_models
+from benchmarks import algorithm_8, galaxies, user_models
 from benchmarks.figures import LINEAR, Figure, at_most, judged, verdict
 from benchmarks.harness import Inputs, in_a_fresh_process, r_peer, timed_fit
 
@@ -54,19 +54,29 @@ def posteriordb(inputs: Inputs) -> Iterator[Figure]:
             yield Figure(f"{name}, {method}", f"{run.seconds:.0f} s, {verdict(run.value)}", "", result)
 
 
-def trials(inputs: Inputs) -> Iterator[Figure]:
-    """The trials' baselines as draws from a DP ("points"), and from a DP mixture of normals with a learned
-    concentration. Times run from the start of a process. We take 250 draws in each of four chains on both cores. NIMBLE
-    takes its default samplers on one, and is charged for 1,000 iterations of burn-in and just enough more for 400
-    effective draws of both the effect and the count. Our time without compiling is that of a second fit. For points,
-    100,000 sweeps of Neal's algorithm 8 give a mean count of 4.64."""
-    nimble, table, iterations = r_peer("nimble"), inputs.table("avandia.csv"), 21_000
-    arms = np.c_[
+def _arms(inputs: Inputs) -> np.ndarray:
+    table = inputs.table("avandia.csv")
+    return np.c_[
         np.tile(np.arange(len(table)), 2),
         np.repeat([1, 0], len(table)),
         np.r_[table["treated"], table["control"]],
         np.r_[table["treated_events"], table["control_events"]],
     ]
+
+
+def _compared(*draws: np.ndarray) -> tuple[list[str], str]:
+    """Return two means with their Monte Carlo errors, and the verdict on their distance."""
+    means, errors = np.transpose([(np.mean(each), np.std(each) / galaxies.ess(each) ** 0.5) for each in draws])
+    shown = [f"{mean:.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True)]
+    return shown, at_most(abs(means[0] - means[1]) / np.hypot(*errors), 3, "{:.1f} errors")
+
+
+def trials(inputs: Inputs) -> Iterator[Figure]:
+    """The trials' baselines as draws from a DP ("points"), and from a DP mixture of normals with a learned
+    concentration. Times run from the start of a process. We take 250 draws in each of four chains on both cores. NIMBLE
+    takes its default samplers on one, and is charged for 1,000 iterations of burn-in and just enough more for 400
+    effective draws of both the effect and the count. Our time without compiling is that of a second fit."""
+    nimble, arms, iterations = r_peer("nimble"), _arms(inputs), 21_000
     for model in ("points", "mixture"):
         with tempfile.TemporaryDirectory() as folder:
             np.savetxt(path := str(Path(folder, "arms.txt")), arms, "%d")
@@ -74,18 +84,23 @@ def trials(inputs: Inputs) -> Iterator[Figure]:
         ready, numbers = nimble([model, 1, iterations], arms)
         theirs, sampling = numbers[1:].reshape(2, -1), numbers[0]
         for name, own, other in zip(("effect", "count"), ours, theirs, strict=True):
-            means, errors = zip(
-                *((np.mean(each), np.std(each) / galaxies.ess(each) ** 0.5) for each in (own, other)), strict=True
-            )
-            gap = abs(means[0] - means[1]) / np.hypot(*errors)
-            shown = (f"{mean:.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True))
-            yield Figure(f"{model}: mean {name}", *shown, at_most(gap, 3, "{:.1f} errors") if name == "effect" else "")
+            shown, result = _compared(own, other)
+            yield Figure(f"{model}: mean {name}", *shown, result if name == "effect" else "")
         reached, needed = min(map(galaxies.ess, ours)), 400 / min(map(galaxies.ess, theirs))
         sampling *= (1000 + needed * theirs.shape[1]) / iterations
         ratio = first / (ready + sampling)
         result = judged(f"× {ratio:.2f}", "≤ 0.5", ratio <= 0.5 and reached >= 400)
         yield Figure("400 effective draws", f"{first:.1f} s for {reached:,.0f}", f"{ready + sampling:.1f} s", result)
         yield Figure("Without compiling", f"{again:.1f} s", f"{sampling:.1f} s", f"× {again / sampling:.2f}")
+
+
+def count_of_trials(inputs: Inputs) -> Iterator[Figure]:
+    """NIMBLE's count for points is not ours. The peer here is 100,000 sweeps of Neal's algorithm 8."""
+    arms = _arms(inputs)
+    ours = timed_fit(user_models.points, *arms.T, num_samples=2500).value.draws("baseline_num_clusters").values
+    studies = arms[:, 2:].T.reshape(4, -1).T.astype(float)
+    shown, result = _compared(ours, algorithm_8.counts(np.random.default_rng(0), studies, 101_000)[1000:])
+    yield Figure("Mean count", *shown, result)
 
 
 def beside_the_zoo(_: Inputs) -> Iterator[Figure]:
@@ -119,4 +134,4 @@ def rows(_: Inputs) -> Iterator[Figure]:
     yield Figure("Ten times the rows", "", "", at_most(seconds[1] / seconds[0], LINEAR, "× {:.1f}"))
 
 
-PARTS = [posteriordb, trials, beside_the_zoo, rows]
+PARTS = [posteriordb, trials, count_of_trials, beside_the_zoo, rows]

@@ -96,8 +96,10 @@ def ten_million(_: Inputs) -> Iterator[Figure]:
     """10,000,000 × 10 in 20 clusters, beside our own fit of a million rows. The ratio is without compiling."""
     one, ten = apart(ours, MILLION), apart(ours, (10_000_000, *MILLION[1:]))
     yield Figure("Time", ten.remark, one.remark, at_most(ten.again / one.again, LINEAR, "× {:.1f}"))
-    shown = (f"{own.count}, {own.information:.4f}, {own.gigabytes:.2f} GB" for own in (ten, one))
-    yield Figure("Clusters, NMI and peak memory", *shown, at_most(one.gigabytes, 1.5, "{:.2f} GB for a million"))
+    shown = (f"{own.count}, {own.information:.4f}" for own in (ten, one))
+    yield Figure("Clusters and NMI", *shown, judged("", str(MILLION[2]), ten.count == one.count == MILLION[2]))
+    shown = (f"{own.gigabytes:.2f} GB" for own in (ten, one))
+    yield Figure("Peak memory", *shown, at_most(one.gigabytes, 1.5, "{:.2f} GB for a million"))
 
 
 def passes(_: Inputs) -> Iterator[Figure]:

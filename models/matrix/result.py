@@ -195,8 +195,9 @@ class MatrixFit(TableFit):
     def audited(self) -> dict[str, np.ndarray]:
         cells = np.sort(np.random.default_rng(0).integers(len(self._matrix.values), size=audit.NUM_PROBES))
         signal = self._cells.signal(self._matrix.cell_rows[cells], self._matrix.cell_columns[cells])
-        noise = self._columns.noise[None, :, : 1 if isinstance(self.model, OneScaleModel) else None]
-        return {"the reconstruction": signal[None], "the noise": noise}
+        # A tall table keeps the matrices of a few dozen draws, and one number's coverage needs them all.
+        noise = {"the noise": self.posterior["noise_scale"].values} if "noise_scale" in self.posterior else {}
+        return {"the reconstruction": signal[None], **noise}
 
     def _model_checks(self) -> Iterator[Check]:
         right, noise, _ = self._columns

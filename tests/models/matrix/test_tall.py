@@ -173,6 +173,7 @@ def test_a_tall_table_gives_its_weighted_features(tmp_path):
     x, weights = images(0, corner_patterns(), 50_000, weighted=True)
     given, missing = hidden(x, share=0.003)
     fit = quiet_fit(npb.IBPFactorAnalysis(), given)
+    assert fit.audited()["the noise"].size == fit.posterior["num_features"].size > len(fit.pooled("right"))
     assert finds(fit, corner_patterns())
     assert np.sqrt(np.mean((fit.reconstruct() - weights @ corner_patterns()) ** 2)) < 0.5 * np.sqrt(4 / 36)
     _, lower, upper = (table.to_numpy() for table in fit.impute(0.9))

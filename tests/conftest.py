@@ -3,14 +3,14 @@ import os
 
 import matplotlib.pyplot as plt
 import pytest
-from jax._src import compiler
+import unoptimised
 from threadpoolctl import threadpool_limits
 
-from npbayes.inference.runtime import bound_compiled_code
-from npbayes.priors.compiling import compiler_options
+from npbayes.inference import runtime
 
 plt.switch_backend("Agg")
 gc.set_threshold(50_000)  # tracing and compiling make so many objects that collecting took 6% of the time
+runtime.MAX_MEMORY_MAPS *= 3  # a test compiles more than a user's session, and would drop what the next one needs
 
 # Workers that share cores spend much of their time waiting for one another's threads, so each gets its own.
 if (_worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
@@ -19,13 +19,11 @@ if (_worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
     threadpool_limits(1)
 
 
-def _cheap_options(*args, env_options_overrides=None, original=compiler.get_compile_options, **kwargs):
-    """Leave unoptimised the programs that bring no options, most of which are tiny and run once."""
-    options = env_options_overrides or compiler_options({"xla_backend_optimization_level": 0})
-    return original(*args, env_options_overrides=options, **kwargs)
-
-
-compiler.get_compile_options = _cheap_options  # XLA_FLAGS would reach the notebooks, and abort on a flag that has gone
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """`make test` and the long chains run as compiled for users."""
+    marks = {mark.name for mark in item.iter_markers()}
+    unoptimised.include_ours("slow" in marks and "long_chains" not in marks)
 
 
 @pytest.fixture(autouse=True)
@@ -37,4 +35,4 @@ def _close_figures():
 @pytest.fixture(autouse=True)
 def _bound_compiled_code():
     """Many tests reach JAX without passing through `fit`, which does this."""
-    bound_compiled_code()
+    runtime.bound_compiled_code()

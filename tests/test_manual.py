@@ -23,7 +23,10 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
 
     monkeypatch.setenv("NPBAYES_QUICK", "1")
     monkeypatch.delenv("MPLBACKEND", raising=False)  # or the kernel would show no pictures
-    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tmp_path), timeout=600)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    notebook = nbformat.read(path, 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import unoptimised; unoptimised.include_ours(True)"))
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
     assert any("image/png" in output.get("data", ()) for cell in notebook.cells for output in cell.get("outputs", ()))
 
 

@@ -1,5 +1,6 @@
 """The sampler for many rows, on few enough to list every partition: in one process, and in two of two devices."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -74,7 +75,8 @@ def test_two_processes_give_the_posterior_of_one(tmp_path):
     np.save(tmp_path / "many.npy", many)
     np.save(tmp_path / "counts.npy", counts := corpora.disjoint()[0])
     script = [sys.executable, Path(__file__).with_name("worker.py"), address, tmp_path]
-    workers = [subprocess.Popen([*script, str(rank)]) for rank in range(2)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    workers = [subprocess.Popen([*script, str(rank)], env=environment) for rank in range(2)]
     try:
         assert [worker.wait(400) for worker in workers] == [0, 0]
     finally:

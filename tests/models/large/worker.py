@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import unoptimised
 
 import npbayes as npb
 
@@ -15,6 +16,7 @@ address, folder, rank = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))  # or it would wait for the other
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+unoptimised.include_ours(True)
 warnings.simplefilter("ignore", npb.DiagnosticWarning)
 
 few, many = (np.array_split(np.load(folder / name), 2)[rank] for name in ("few.npy", "many.npy"))

@@ -21,9 +21,9 @@ if (_worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """`make test` and the long chains run as compiled for users."""
+    """`make test` runs as compiled for users."""
     marks = {mark.name for mark in item.iter_markers()}
-    unoptimised.include_ours("slow" in marks and "long_chains" not in marks)
+    unoptimised.include_ours("slow" in marks and "optimised" not in marks)
 
 
 @pytest.fixture(autouse=True)

@@ -193,6 +193,8 @@ def test_matrix_products_are_in_full_precision(fitted):
 
 @pytest.mark.slow
 def test_the_posterior_is_the_recorded_one(fitted):
+    if fitted.engine == "svi":
+        pytest.skip("test_released.py compares it")
     assert recorded_draws.least_p_value(f"{type(fitted.case.model).__name__}-{fitted.engine}") > recorded_draws.LEVEL
 
 

@@ -115,6 +115,13 @@ def test_a_user_s_posterior_is_the_recorded_one(engine):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised  # point estimates are compared to five digits
+@pytest.mark.parametrize("name", recorded_draws.CASES)
+def test_a_variational_posterior_is_the_recorded_one(name):
+    assert recorded_draws.least_p_value(f"{name}-svi") > recorded_draws.LEVEL
+
+
+@pytest.mark.slow
 def test_a_posterior_that_has_moved_is_caught():
     assert recorded_draws.least_p_value("DPMixture-gibbs") > recorded_draws.LEVEL
     assert recorded_draws.least_p_value("DPMixture-gibbs", concentration=2) < recorded_draws.LEVEL

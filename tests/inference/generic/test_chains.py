@@ -21,7 +21,7 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.relabel import exchanged, ordered_pieces
 from npbayes.inference.generic.target import Target
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 fit = partial(quiet_fit, num_chains=2)
 slow = pytest.mark.slow
 Y = np.array([-1.6, -1.2, -1.4, 1.5, 0.3])

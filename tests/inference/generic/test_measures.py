@@ -26,7 +26,7 @@ from npbayes.inference.generic.target import Target
 from npbayes.priors.compiling import jit
 from npbayes.priors.dirichlet_process import Sizes
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 fit = partial(quiet_fit, num_chains=2, num_warmup=200)
 Y, GROUPS = np.array([-1.6, -1.1, 0.2, 1.5, 0.9]), np.array(list("aabba"))

@@ -22,7 +22,7 @@ from npbayes.inference.generic.arguments import Arguments
 from npbayes.inference.generic.target import Target
 from npbayes.priors.compiling import jit
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 fit = partial(quiet_fit, num_chains=2, num_warmup=300)
 X, Y = np.array([0.5, -1.0, 1.5, 1.0, -0.5]), np.array([0.6, -0.7, -0.5, -0.8, -0.3])

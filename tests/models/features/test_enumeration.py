@@ -14,7 +14,7 @@ from scipy.special import beta, gammaln, softmax
 import npbayes as npb
 from npbayes.models.features.scoring import annealed
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 X = np.array([[1.4, -0.3], [1.1, np.nan], [-0.2, 1.2]])
 FIXED = {"noise_scale": 0.6, "feature_scale": 0.9}
 PATTERNS = np.array(list(itertools.product([0, 1], repeat=3)))

@@ -19,7 +19,7 @@ from npbayes.models.gp.process import Process
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential
 from npbayes.priors.compiling import jit
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 RNG = np.random.default_rng(0)
 X, NEW = RNG.uniform(0, 4, (30, 2)), RNG.uniform(-2, 6, (5, 2))

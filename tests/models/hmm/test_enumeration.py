@@ -15,7 +15,7 @@ from npbayes.models.mixture.loops import rows
 
 from ..mixture import exact
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 ALPHA, GAMMA, KAPPA = 1.5, 1.2, 2.0
 STARTS = np.array([1, 0, 0, 0, 1, 0], bool)

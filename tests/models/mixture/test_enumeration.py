@@ -10,7 +10,7 @@ import npbayes as npb
 
 from . import exact
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 COLLAPSED, BLOCKED = npb.Gibbs(collapsed=True), npb.Gibbs(collapsed=False, sweeps_per_draw=2)
 NUTS = npb.NUTS(target_accept_prob=0.9)
 DP, PITMAN_YOR = (1.5, 0.0), (0.7, 0.4)

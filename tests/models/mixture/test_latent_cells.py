@@ -18,7 +18,7 @@ from npbayes.priors.components.readings import Reading
 
 from . import exact
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 PRIOR = {"mean": [0.3, 0.6], "mean_precision": 0.5, "degrees_of_freedom": 6.0, "scale": 2.5 * exact.MATRIX}
 NUM_ATOMS = 400_000

@@ -15,7 +15,7 @@ import npbayes as npb
 
 from . import exact
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 slow = pytest.mark.slow
 METHODS = {
     "collapsed": npb.Gibbs(collapsed=True, sweeps_per_draw=2),

@@ -22,7 +22,7 @@ from npbayes.inference.options import Schedule
 from npbayes.models.topics.token_loop import sweep
 from npbayes.models.topics.tokens import Tokens
 
-pytestmark = pytest.mark.long_chains
+pytestmark = pytest.mark.optimised
 COUNTS = np.array([[2, 1, 0, 0], [0, 0, 0, 0], [1, 0, 2, 0]])
 DOCUMENTS, WORDS = np.array([0, 0, 0, 2, 2, 2]), np.array([0, 0, 1, 0, 2, 2])
 VALUES = {"concentration": 1.7, "word_concentration": 0.4}

@@ -26,7 +26,8 @@ def split(inputs: Inputs, times: int = 1) -> tuple[np.ndarray, np.ndarray]:
     if times == 1:
         return rows[~held_out], rows[held_out]
     source = timed_fit(npb.DPMixture(), rows, method="svi").value
-    return source.sample(times * int(np.sum(~held_out))).to_numpy(), source.sample(int(held_out.sum()), 1).to_numpy()
+    train, test = source.sample(times * int(np.sum(~held_out))), source.sample(int(held_out.sum()), 1)
+    return train.to_numpy(float), test.to_numpy(float)  # scikit-learn scores integers too high: it truncates distances
 
 
 def gibbs_until(target: float, train: np.ndarray, test: np.ndarray, seed: int) -> tuple[float, float, int]:

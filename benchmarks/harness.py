@@ -92,7 +92,9 @@ def figures_of(part: Callable[[Inputs], Any], inputs: Inputs) -> list[Any]:
 
 
 def describe_machine() -> str:
-    processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or platform.machine()
+    details = Path("/proc/cpuinfo").read_text()
+    processor = re.search(r"model name\s*: (.*)|$", details)[1] or platform.machine()
+    processor += " with AVX-512" * ("avx512f" in details)
     versions = ", ".join(f"{name} {version(name)}" for name in ("JAX", "NumPyro", "Numba"))
     return f"{os.cpu_count()} cores of an {processor}, Python {platform.python_version()}, {versions}"
 

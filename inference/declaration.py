@@ -46,6 +46,8 @@ class Declaration(Generic[Model, Data]):
         Returns another declaration for an engine's options, where they change more than the kernel.
     audits_by_gibbs
         Whether a short run of Gibbs is cheap enough to check SVI by.
+    affords_nuts
+        Whether NUTS is quick enough to follow an automatic SVI that fails its audit, where Gibbs cannot.
     advice_on_svi
         What to do if SVI fails its audit.
     """
@@ -65,6 +67,7 @@ class Declaration(Generic[Model, Data]):
     check: Callable[["Problem[Model, Data]"], None] | None = None
     variant: Callable[[Engine], "Declaration | None"] | None = None
     audits_by_gibbs: bool = False
+    affords_nuts: Callable[["Problem[Model, Data]"], bool] = lambda _: False
     advice_on_svi: str = "Use method='gibbs'."
 
     def under(self, engine: Engine) -> "Problem[Model, Data]":

@@ -127,10 +127,19 @@ def fit(
         return Job(reason, schedule, int(seed), progress_bar, store, is_open_ended and problem.engine.name != "svi")
 
     def finish(variational: Problem, optimum: object, draws: Draws) -> Fit | None:
-        exact, why = variational.exact(optimum, declaration), "SVI was tried first, and its intervals were too narrow"
-        return job(exact, why, checkpoint, exact.work(draws)).fit(exact) if exact else None
+        why = "SVI was tried first, and failed its check"
+        if exact := variational.exact(optimum, declaration):
+            return job(exact, why, checkpoint, exact.work(draws)).fit(exact)
+        if declaration.affords_nuts(variational):
+            exact = declaration.under(NUTS()).at(variational.truncation)
+            return job(exact, why, checkpoint).fit(exact)
+        return None
 
-    if reason and isinstance(engine, SVI) and problem.declaration.audits_by_gibbs:
+    if (
+        reason
+        and isinstance(engine, SVI)
+        and (problem.declaration.audits_by_gibbs or declaration.affords_nuts(problem))
+    ):
         return job(problem, reason, None).fit(problem, finish)  # a checkpoint is for the chains that may follow
     return job(problem, reason, checkpoint).fit(problem)
 

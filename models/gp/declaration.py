@@ -30,6 +30,7 @@ from npbayes.models.gp.variational import full_rank_normal, normal_draws
 from npbayes.models.gp.whitening import Whitening, whitened_model
 
 _MAX_NUTS_COST = 8e6
+_MAX_COST_AFTER_SVI = 4e7  # two or three minutes of NUTS on two cores
 _CLASSIFIER_STEPS = 3  # under either engine, its draws take about this many times the evaluations
 _SVI_DRAWS_COST = 2e9
 
@@ -51,17 +52,16 @@ class Surveys:
             self.found[size] = survey(self.model.target(self.data), self.model.basis, size)
         return self.found[size]
 
-    @property
-    def draw_cost(self) -> float:
-        return self.at(0).target.cost * (_CLASSIFIER_STEPS if self.model.classifies else 1)
+    def draw_cost(self, min_centres: int | None = 0) -> float:
+        return self.at(min_centres).target.cost * (_CLASSIFIER_STEPS if self.model.classifies else 1)
 
     def choose_method(self) -> Choice:
-        if self.draw_cost <= _MAX_NUTS_COST:
+        if self.draw_cost() <= _MAX_NUTS_COST:
             return "nuts", "the data are few enough for it"
         return "svi", "NUTS would be slow at this size"
 
     def svi_length(self) -> tuple[int, int]:
-        return 0, int(np.clip(_SVI_DRAWS_COST / self.draw_cost, 50, 250))
+        return 0, int(np.clip(_SVI_DRAWS_COST / self.draw_cost(), 50, 250))
 
     def is_too_small(self, size: int, draws: Draws) -> bool:
         found = self.at(size)
@@ -98,6 +98,7 @@ def declare(given: ProcessDefinition, x: object, y: object) -> Declaration[Proce
         ),
         in_64_bits=("nuts", "svi"),  # a smooth kernel's matrix is too close to singular for float32
         check=_check,
+        affords_nuts=lambda problem: surveys.draw_cost(problem.truncation) <= _MAX_COST_AFTER_SVI,
         advice_on_svi="Use method='nuts'.",
     )
 

@@ -1,4 +1,4 @@
-"""A variational fit's report is ok only if its intervals are right, and "auto" goes on to Gibbs if they are not."""
+"""A variational fit's report is ok only if its intervals are right, and "auto" goes on to chains if not."""
 
 import numpy as np
 import numpyro
@@ -10,7 +10,9 @@ from numpyro.infer.autoguide import AutoDelta, AutoMultivariateNormal
 
 import npbayes as npb
 from npbayes.inference import audit
+from npbayes.models.gp import declaration as processes
 from npbayes.models.mixture import declaration, declaration_in_passes
+from npbayes.priors import Matern
 
 slow = pytest.mark.slow
 
@@ -63,6 +65,22 @@ def test_auto_keeps_svi_only_where_it_is_right(distance, method, monkeypatch):
     weight, binomial = fit.raw["weight"].values[..., 0], np.sqrt(0.24 / 8000)
     assert abs(weight.mean() - 0.6) < 3 * weight.std()
     assert (weight.std() > 1.5 * binomial) == (method == "gibbs")
+
+
+@slow
+def test_auto_follows_a_process_s_failed_svi_with_nuts_if_it_can(monkeypatch):
+    def fitted(inputs):
+        return quiet_fit(npb.GPRegression(Matern()), inputs, y, num_chains=2, num_warmup=100, num_samples=100)
+
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 6, (60, 12))  # the length scales of the idle inputs have skewed posteriors
+    y = np.sin(2 * x[:, 0]) + 0.2 * rng.normal(size=60)
+    monkeypatch.setattr(processes, "_MAX_NUTS_COST", 0)
+    kept = fitted(x[:, 0])
+    assert (kept.method, kept.run.audit.status) == ("svi", "ok")
+    assert fitted(x).method == "nuts"
+    monkeypatch.setattr(processes, "_MAX_COST_AFTER_SVI", 0)
+    assert fitted(x).run.audit.status == "failure"
 
 
 @slow

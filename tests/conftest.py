@@ -21,9 +21,8 @@ if (_worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """`make test` runs as compiled for users."""
-    marks = {mark.name for mark in item.iter_markers()}
-    unoptimised.include_ours("slow" in marks and "optimised" not in marks)
+    """Quick tests run as compiled for users, and so do slow ones beside them, since they share fixtures."""
+    unoptimised.include_ours(item.config.option.markexpr == "slow" and not item.get_closest_marker("optimised"))
 
 
 @pytest.fixture(autouse=True)

@@ -98,15 +98,24 @@ def _refuse_other_data(fits: Fits, in_folds: bool) -> None:
         return
     (first, reference), *others = shown.items()
     for name, values in others:
-        # A user's own model may have seen its data in float32.
-        common = np.float32 if np.float32 in (values.dtype, reference.dtype) else np.float64
-        if not np.array_equal(values.astype(common), reference.astype(common)):
+        if not _are_equal(values, reference):
+            if _are_equal(*(fits[own].scored_values(in_folds=True) for own in (first, name))):
+                raise ValueError(
+                    f"{first!r} and {name!r} share their outcome, but the LOO of a DPRegression scores its inputs too. "
+                    "Pass folds=10 for K-fold scores of the outcome alone"
+                )
             sizes = f"{reference.size:,} and {values.size:,} values"
             raise ValueError(
                 f"{first!r} and {name!r} were fitted to different data ({sizes}); scores compare only for the same "
                 "rows and columns, in the same order and units"
             )
         _refuse_other_measures({own: fits[own].scored_measure(in_folds) for own in (first, name)})
+
+
+def _are_equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """A user's own model may have seen its data in float32."""
+    common = np.float32 if np.float32 in (first.dtype, second.dtype) else np.float64
+    return np.array_equal(first.astype(common), second.astype(common))
 
 
 def _refuse_other_measures(pair: Mapping[Hashable, NDArray[Any] | None]) -> None:

@@ -172,6 +172,6 @@ def test_a_tree_compares_with_a_mixture_and_a_series_does_not():
 def test_regressions_compare_by_folds():
     x, y = (column for _, column in npb.datasets.mcycle()[::2].items())
     fits = {name: short_fit(getattr(npb, name)(), x, y, num_samples=30) for name in ("DPRegression", "GPRegression")}
-    with pytest.raises(ValueError, match="different data"):  # one leaves out x as well as y
+    with pytest.raises(ValueError, match="Pass folds=10 for K-fold scores of the outcome"):
         npb.compare(fits)
     assert (npb.compare(fits, folds=2)["elpd"] / len(y)).between(-6, -4).all()

@@ -1,4 +1,6 @@
-"""Whether a basis is enough, whether the draws missed a mode, and whether the fit missed fine structure."""
+"""Whether a basis is enough, whether the draws missed a mode, and whether the residuals are as the model says."""
+
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import scipy
@@ -18,6 +20,9 @@ _NEARLY_THERE = 0.8
 _MAX_NEIGHBOURS = 20_000
 _MAX_STANDARD_ERRORS = 4.5
 _MIN_CORRELATION = 0.03
+_MIN_ROWS_IN_A_QUARTER = 10
+_FALSE_ALARMS = 1e-3
+_MAX_NOISE_RATIO = 2.0
 
 
 def check_basis(functions: Functions) -> Check:
@@ -47,6 +52,22 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
         return Check("residuals", "ok", text)
     advice = "The curve misses fine detail, so its intervals are too narrow. Add a kernel with a short length_scale."
     return Check("residuals", "notice" if is_exact else "failure", f"{text} {advice}")
+
+
+def check_noise(noise: Floats, columns: Mapping[str, Floats]) -> Iterator[Check]:
+    """Say if a draw of the rows' `noise` changes in size along one of the named columns, by their quarters."""
+    if len(noise) < 4 * _MIN_ROWS_IN_A_QUARTER:
+        return
+    rows, ratios = np.arange(0, len(noise), -(-len(noise) // _MAX_NEIGHBOURS)), {}
+    for name, column in columns.items():
+        quarters = np.array_split(abs(noise[rows])[np.argsort(column[rows], kind="stable")], 4)
+        if scipy.stats.kruskal(*quarters).pvalue * len(columns) < _FALSE_ALARMS:
+            sizes = [quarter.mean() for quarter in quarters]
+            ratios[name] = max(sizes) / min(sizes)
+    if ratios and ratios[worst := max(ratios, key=ratios.__getitem__)] > _MAX_NOISE_RATIO:
+        text = f"its size changes {ratios[worst]:.1f}-fold with {worst}, and the model takes it as constant."
+        advice = "The bands are too narrow where it is large, and the curve may follow it. Use DPRegression."
+        yield Check("noise", "notice", f"{text} {advice}")
 
 
 def missed_mode(process: Process, draws: dict[str, Floats], modes: list[tuple[float, dict[str, Floats]]]) -> str:

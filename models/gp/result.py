@@ -25,7 +25,7 @@ from npbayes.models.gp.definition import ProcessDefinition
 from npbayes.models.gp.functions import Functions, Mixture
 from npbayes.models.gp.groups import by_row, prior_groups
 from npbayes.models.gp.reading import Data, outcomes
-from npbayes.models.gp.report import check_basis, check_residuals
+from npbayes.models.gp.report import check_basis, check_noise, check_residuals
 from npbayes.priors.checks import check_count
 
 if TYPE_CHECKING:
@@ -138,9 +138,15 @@ class ProcessFit(Fit):
         if not self._is_exact:
             yield check_basis(self._functions)
         x, y = self._data.x.values, self._data.y
-        if len(y) > 1:
-            f = self._functions.summarised(x, lambda _, at: at.means.mean(0), max_draws=_NUM_RESIDUAL_DRAWS)
-            yield check_residuals(x, y - (f if self._data.classes is None else expit(f)), is_exact=self._is_exact)
+        if len(y) < 2:
+            return
+        f, scale = self._functions.summarised(x, lambda _, at: np.mean(at, 1), max_draws=_NUM_RESIDUAL_DRAWS)
+        yield check_residuals(x, y - (f if self._data.classes is None else expit(f)), is_exact=self._is_exact)
+        if self._data.classes is None:
+            # The mean's residuals would shrink where rows are sparse. Those of a draw have the noise's own size.
+            noise = y - np.random.default_rng(0).normal(f, scale)
+            inputs = {f"input {name!r}": column for name, column in zip(self._data.x.columns, x.T, strict=True)}
+            yield from check_noise(noise, inputs | {"the curve's height": f})
 
     def _findings(self) -> Findings:
         data = self._data

@@ -12,7 +12,7 @@ import npbayes as npb
 from npbayes.inference.serialization import decode, encode
 from npbayes.models.gp import basis
 from npbayes.models.gp.process import Process
-from npbayes.models.gp.report import check_residuals, missed_mode
+from npbayes.models.gp.report import check_noise, check_residuals, missed_mode
 from npbayes.models.gp.trend import leading_input
 from npbayes.priors import Linear, Matern, Periodic, SquaredExponential, Trend
 
@@ -138,10 +138,35 @@ def test_the_default_forecast_follows_growth_that_accelerates():
     assert np.mean((lower < y[100:]) & (y[100:] < upper)) > 0.7
 
 
+@slow
+def test_nuts_follows_svi_only_if_the_basis_as_grown_is_affordable():
+    declared = npb.GPRegression(Matern()).declare(LONG, WAVES)
+    first = declared.under(npb.SVI())
+    assert declared.affords_nuts(first)
+    assert not declared.affords_nuts(first.at(512))
+
+
 def test_correlated_residuals_are_reported():
     assert check_residuals(LONG[:, None], WAVES, is_exact=False).status == "failure"
     assert check_residuals(LONG[:, None], WAVES, is_exact=True).status == "notice"
     assert check_residuals(LONG[:, None].round(), WAVES - np.sin(3 * LONG), is_exact=False).status == "ok"
+
+
+def test_noise_that_changes_is_noted_and_heavy_tails_are_not():
+    rng = np.random.default_rng(0)
+    assert not any(list(check_noise(rng.standard_t(2, 600), {"x": LONG})) for _ in range(50))
+    (check,) = check_noise(rng.normal(0, np.where(abs(LONG - 5) < 2.5, 3, 1)), {"idle": rng.random(600), "x": LONG})
+    assert (check.status, "with x" in str(check)) == ("notice", True)
+
+
+@slow
+def test_the_report_notes_the_changing_noise_of_the_crash_and_not_sparse_rows():
+    crash = npb.datasets.mcycle()
+    assert "-fold with" in str(quiet_fit(npb.GPRegression(), crash["times"], crash["accel"], **QUICK).diagnose())
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 1, 99), np.arange(2, 36))  # the curve can pass through each of the last
+    y = np.sin(5 * x) + 0.1 * rng.normal(size=len(x))
+    assert "-fold with" not in str(quiet_fit(npb.GPRegression(Matern()), x, y, **QUICK).diagnose())
 
 
 def test_a_mode_that_the_draws_miss_is_reported():

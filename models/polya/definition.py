@@ -21,6 +21,7 @@ from npbayes.priors.polya import cell_of, check_base, check_depth, polya_tree
 from npbayes.priors.supports import ends_of
 
 _AUTOMATIC_DEPTHS = (8, 10)
+_EVIDENCE_FOR_A_BOUND = 3.0  # a wrong one gives a new value no density at all, so it needs odds of 20 to 1
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -75,8 +76,15 @@ class PolyaDefinition(Definition):
         )
         if self.base is not None:
             return model
-        rivals = (replace(model, base=base, bounds=None) for base in reading.candidate_bases(values, *self.ends))
-        return max(rivals, key=lambda rival: rival.log_marginal(rival.unrounded(values)))
+        best, log_evidence = model._with_best_base(values, *self.ends)
+        if self.bounds is None and values.min() >= 0:
+            bounded, rival = model._with_best_base(values, 0.0, np.inf)
+            return bounded if rival > log_evidence + _EVIDENCE_FOR_A_BOUND else best
+        return best
+
+    def _with_best_base(self, values: pd.Series, low: float, high: float) -> tuple[Self, float]:
+        rivals = (replace(self, base=base, bounds=None) for base in reading.candidate_bases(values, low, high))
+        return max(((own, own.log_marginal(own.unrounded(values))) for own in rivals), key=lambda pair: pair[1])
 
     def log_marginal_likelihood(self, data: object) -> float:
         """Return the log density of the data with the tree, its shift and its precision integrated out.

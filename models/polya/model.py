@@ -43,7 +43,8 @@ class PolyaTree(PolyaDefinition, ZooModel[PolyaFit]):
         A continuous NumPyro distribution with a ``cdf``. By default a fitted normal, logistic or Cauchy one, or with
         `bounds` an exponential or a uniform one: whichever gives the tree the highest marginal likelihood.
     bounds
-        ``(low, high)`` for the fitted base, with None for an open end. Values may lie on a bound.
+        ``(low, high)`` for the fitted base, with None for an open end. Values may lie on a bound. By default data
+        that are never negative are bounded at 0, if the log evidence favours that by 3.
     precision
         How closely the density follows the base: a number, or a prior to learn it under. By default LogNormal(0, 2).
     depth

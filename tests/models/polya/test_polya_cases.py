@@ -42,6 +42,18 @@ def test_values_on_the_edges_make_no_spike(bounds):
         assert fit.sample(1000).min() >= 0 == fit.cdf([0]).item()
 
 
+def test_waiting_times_are_never_negative_unless_the_bounds_are_open():
+    waits = np.ceil(np.random.default_rng(0).exponential(40, 60))
+    fit = short_fit(npb.PolyaTree(), waits)
+    assert fit.sample(1000).min() >= 0 == fit.cdf([0]).item()
+    assert npb.PolyaTree(bounds=(None, None)).resolve(waits).ends[0] == -np.inf
+
+
+def test_values_that_are_positive_by_chance_get_no_bound():
+    samples = np.random.default_rng(0).normal(2, 1, (40, 30))
+    assert {npb.PolyaTree().resolve(x).ends[0] for x in samples[samples.min(1) > 0]} == {-np.inf}
+
+
 @slow
 def test_units_change_only_the_jacobian():
     scales = (1e-4, 1, 1e6)

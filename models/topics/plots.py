@@ -150,7 +150,7 @@ def _count(found: History, ax: Axes) -> None:
     ax.legend(frameon=False, fontsize="small", loc="lower right")
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    finish(ax, "Topics in use, short-lived ones included", "step", "topics")
+    finish(ax, "Topics in use", "step", "with short-lived ones")
 
 
 def _covariate(found: Subjects, against: object) -> pd.Series:

@@ -14,6 +14,7 @@ from npbayes.models.mixture.tables.parts import exact_cells, gaussian_places, re
 from npbayes.priors.components.units import Units
 
 _MIN_TIED_ROWS = 10
+_MIN_TIED_SHARE = 0.8  # of a cluster, which often takes in a few rows of a rarer value nearby
 _MAX_SHARE_ON_TIES = 0.2
 
 
@@ -44,14 +45,15 @@ def check_ties(
     shares = []
     for labels in raw["assignment"].values[:, -1]:
         clusters = rows.groupby(labels)
-        tied = (clusters.min() == clusters.max()) & (clusters.count() >= _MIN_TIED_ROWS)
-        shares.append((tied * clusters.count()).sum() / len(rows))
+        sizes, num_tied = clusters.count(), (rows == clusters.transform("median")).groupby(labels).sum()
+        is_tied = (num_tied >= _MIN_TIED_SHARE * sizes) & (num_tied >= _MIN_TIED_ROWS)
+        shares.append((is_tied * sizes).sum() / len(rows))
     for name, share, varies in zip(table.columns[places], np.mean(shares, 0), rows.max() > rows.min(), strict=True):
         if varies and share > _MAX_SHARE_ON_TIES:
             yield Check(
                 "ties",
                 "failure",
-                f"{share:.0%} of the {unit} sit in {kind} that hold a single value of column {name!r}, so the {kind} "
-                "follow its rounding or its repeats. Leave its family to the default. If it was, give it the dtype "
-                "'category', ordered if its values are, or drop it.",
+                f"{share:.0%} of the {unit} sit in {kind} that hold mostly a single value of column {name!r}, so the "
+                f"{kind} follow its rounding or its repeats. Leave its family to the default. If it was, give it the "
+                "dtype 'category', ordered if its values are, or drop it.",
             )

@@ -130,6 +130,15 @@ def test_one_wild_cell_does_not_set_the_prior(wild):
     assert found.mean.scale == pytest.approx(clean.mean.scale, rel=0.1)
 
 
+def test_clusters_that_follow_ties_fail_although_each_holds_a_few_other_values():
+    rng = np.random.default_rng(0)
+    score = rng.choice([3.4, 4.3, 6.9, 7.7, 10.3, 11.1], 600, p=np.tile([0.9, 0.1], 3) / 3)
+    table = pd.DataFrame({"score": score, "other": rng.normal(size=600)})
+    model = npb.DPMixture(npb.Gaussian())
+    assert "single value of column 'score'" in " ".join(repr(short_fit(model, table).diagnose()).split())
+    assert "ties" not in repr(short_fit(model, table + rng.normal(0, 0.3, table.shape).round(1)).diagnose())
+
+
 @slow
 @pytest.mark.parametrize("seed", range(3))
 def test_off_and_on(seed):

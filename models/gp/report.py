@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import scipy
 
-from npbayes.arrays import Floats
+from npbayes.arrays import Floats, Ints
 from npbayes.inference.diagnostics import Check
 from npbayes.models.gp.basis import MAX_EXACT_ROWS, standardised
 from npbayes.models.gp.functions import Functions
@@ -17,7 +17,7 @@ MAX_LEFT_OUT = 0.1
 _MAX_DEFICIT = 3.0
 _MIN_DISTANCE = 3.0  # in standard deviations of the draws
 _NEARLY_THERE = 0.8
-_MAX_NEIGHBOURS = 20_000
+_MAX_CHECKED_ROWS = 20_000
 _MAX_STANDARD_ERRORS = 4.5
 _MIN_CORRELATION = 0.03
 _MIN_ROWS_IN_A_QUARTER = 10
@@ -40,7 +40,7 @@ def check_residuals(x: Floats, residuals: Floats, *, is_exact: bool) -> Check:
 
     With a basis that is a failure: the basis may be what hides the detail, and its own check could not tell.
     """
-    points, rows = standardised(x), np.arange(0, len(x), -(-len(x) // _MAX_NEIGHBOURS))
+    points, rows = standardised(x), _checked_rows(len(x))
     # Noise far below any real distance breaks ties, which would give repeated rows all the same neighbour.
     points += np.random.default_rng(0).normal(0, 1e-9, points.shape)
     nearest = scipy.spatial.KDTree(points).query(points[rows], 2, eps=1.0)[1][:, 1]
@@ -58,7 +58,7 @@ def check_noise(noise: Floats, columns: Mapping[str, Floats]) -> Iterator[Check]
     """Say if a draw of the rows' `noise` changes in size along one of the named columns, by their quarters."""
     if len(noise) < 4 * _MIN_ROWS_IN_A_QUARTER:
         return
-    rows, ratios = np.arange(0, len(noise), -(-len(noise) // _MAX_NEIGHBOURS)), {}
+    rows, ratios = _checked_rows(len(noise)), {}
     for name, column in columns.items():
         quarters = np.array_split(abs(noise[rows])[np.argsort(column[rows], kind="stable")], 4)
         if scipy.stats.kruskal(*quarters).pvalue * len(columns) < _FALSE_ALARMS:
@@ -68,6 +68,10 @@ def check_noise(noise: Floats, columns: Mapping[str, Floats]) -> Iterator[Check]
         text = f"its size changes {ratios[worst]:.1f}-fold with {worst}, and the model takes it as constant."
         advice = "The bands are too narrow where it is large, and the curve may follow it. Use DPRegression."
         yield Check("noise", "notice", f"{text} {advice}")
+
+
+def _checked_rows(num_rows: int) -> Ints:
+    return np.arange(0, num_rows, -(-num_rows // _MAX_CHECKED_ROWS))
 
 
 def missed_mode(process: Process, draws: dict[str, Floats], modes: list[tuple[float, dict[str, Floats]]]) -> str:

@@ -157,6 +157,8 @@ def test_noise_that_changes_is_noted_and_heavy_tails_are_not():
     assert not any(list(check_noise(rng.standard_t(2, 600), {"x": LONG})) for _ in range(50))
     (check,) = check_noise(rng.normal(0, np.where(abs(LONG - 5) < 2.5, 3, 1)), {"idle": rng.random(600), "x": LONG})
     assert (check.status, "with x" in str(check)) == ("notice", True)
+    x = rng.random(5000)
+    assert not list(check_noise(rng.normal(0, 1 + 0.5 * x), {"x": x}))  # significant, but far under twofold
 
 
 @slow
